@@ -1,0 +1,1 @@
+"""A compatibility matrix for PyTorch models and the back ends they ship through."""

@@ -1,0 +1,3 @@
+from torchmatrix.cli.app import main
+
+main()

@@ -1,0 +1,31 @@
+"""What broke, was fixed or fails differently between neighbouring versions."""
+
+from collections.abc import Sequence
+
+from torchmatrix.analysis.neighbours import neighbours
+from torchmatrix.records import NO_VERDICT, CellResult, Change, ChangeKind
+
+WORST_FIRST: tuple[ChangeKind, ...] = ("broke", "changed", "fixed")
+
+
+def find_changes(cells: Sequence[CellResult]) -> list[Change]:
+    """Cells without a verdict are stepped over, so they neither make a change nor hide one."""
+    judged = [cell for cell in cells if cell.status not in NO_VERDICT]
+    changes = [
+        Change(kind=kind, before=before.id, after=after.id, axis=axis, packages=_differences(before, after))
+        for before, after, axis in neighbours(judged)
+        if (kind := _kind(before, after))
+    ]
+    return sorted(changes, key=lambda change: WORST_FIRST.index(change.kind))
+
+
+def _kind(before: CellResult, after: CellResult) -> ChangeKind | None:
+    if before.failed and after.failed:
+        return "changed" if before.signature != after.signature else None
+    return "broke" if after.failed else "fixed" if before.failed else None
+
+
+def _differences(before: CellResult, after: CellResult) -> dict[str, tuple[str | None, str | None]]:
+    old, new = ({**cell.packages, "python": cell.python, "route": cell.route} for cell in (before, after))
+    names = sorted(old.keys() | new.keys())
+    return {name: (old.get(name), new.get(name)) for name in names if old.get(name) != new.get(name)}

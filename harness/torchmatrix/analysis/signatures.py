@@ -1,0 +1,57 @@
+"""Tells one fault from another, whichever machine, folder or graph it turned up in."""
+
+import re
+
+from torchmatrix.files import digest
+
+LONGEST_MESSAGE = 4000
+LONGEST_HEADLINE = 400
+
+_COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
+_EXCEPTION_LINE = re.compile(r"^\s*([\w.]*(?:Error|Exception): .+)$", re.MULTILINE)
+_NOISE = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(?:(?<![\w.])/|\w+://)[^\s'\"`,:;()\[\]]+", "<path>"),  # ONNX names its nodes by path too
+        (r"\b[\w./-]+\.(?:py|pyx|cc|cpp|cu|h|hpp|so)\b", "<path>"),
+        (r"\b0x[0-9a-fA-F]+\b", "<address>"),
+        (r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=[a-f]*\d)[0-9a-f]{12,}\b", "<id>"),
+        (r"\btmp\w{6,}\b", "<temporary>"),
+        (r"\.___torch_mangle_\d+", ""),
+        (r"\b([usi]|lv|gv)\d+\b(?!\.)", r"\1"),  # symbolic sizes and generated variables
+        (r"(?<=[A-Za-z])(?:[._]\d+)+\b", ""),  # a graph's counters: conv_12, width.1
+        (r"(?<![A-Za-z\d])[-+]?\d+(?:\.\d+)*(?:e[-+]?\d+)?(?:\+\w+)?", "<n>"),
+        (r"\s+", " "),
+    )
+]
+
+
+def clean_message(text: str) -> str:
+    """Without colour codes, and with the cause first where a stack trace had buried it."""
+    text = _COLOUR.sub("", text).strip()
+    if "Traceback" in text and (causes := _EXCEPTION_LINE.findall(text)) and not text.startswith(causes[-1]):
+        text = f"{causes[-1]}\n\n{text}"
+    text = text.encode(errors="replace").decode()
+    return text if len(text) <= LONGEST_MESSAGE else f"{text[:LONGEST_MESSAGE]} [the log has the rest]"
+
+
+def headline(message: str) -> str:
+    text = _opening(message)
+    return text if len(text) <= LONGEST_HEADLINE else f"{text[:LONGEST_HEADLINE]}…"
+
+
+def signature(status: str, stage: str | None, fault: str) -> str:
+    text = _opening(fault)
+    for pattern, replacement in _NOISE:
+        text = pattern.sub(replacement, text)
+    return digest(status, stage, text.strip(" ."))[:12]
+
+
+def _opening(message: str) -> str:
+    """The first line, and the next for as long as a colon announces more."""
+    lines = []
+    for line in filter(None, map(str.strip, message.splitlines())):
+        lines.append(line)
+        if not line.endswith(":"):
+            break
+    return " ".join(lines)

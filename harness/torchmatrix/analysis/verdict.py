@@ -1,0 +1,154 @@
+"""Decides between pass, mismatch and unverified."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from torchmatrix.analysis.compare import Comparison, compare
+from torchmatrix.analysis.detections import DetectionList, Outputs, find_detection_lists
+from torchmatrix.analysis.tolerance import Array, Tolerance, coarsest, derive, is_exact, rounded_up, widened
+
+# The reference must move by this many tolerances between inputs, or agreeing with it says little.
+SENSITIVITY = 4
+LOOSE = Tolerance(atol=0, rtol=1e-2)  # pairs detections across precisions, before the noise is known
+
+
+@dataclass(frozen=True)
+class Evidence:
+    eager: Sequence[Outputs]  # the export example first
+    eager_again: Sequence[Array]  # on the example
+    eager_float64: Sequence[Sequence[Array]]  # empty if the model does not run in float64
+    outputs: Sequence[Sequence[Array]]  # for each input, then for the example again after warm-up
+    dtypes: Sequence[str] = ()  # of the model's inputs, weights and outputs
+    precision: str = "float32"  # what the back end computes in
+    inputs_vary: bool = True
+    score_thresholds: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["pass", "mismatch", "unverified"]
+    message: str | None = None
+    fault: str = ""  # a mismatch without its figures, for the signature
+    max_abs_error: float | None = None
+    tolerances: Mapping[str, Tolerance] = dataclasses.field(default_factory=dict)
+
+
+def judge(evidence: Evidence, override: Mapping[str, float]) -> Verdict:
+    lists = find_detection_lists(evidence.eager, evidence.score_thresholds)
+    if compare(evidence.eager[0], evidence.eager_again, _tolerances(evidence, {}), lists).differences:
+        return Verdict(
+            "unverified",
+            "Eager torch answers differently when given the same input twice, so there is nothing to compare "
+            "with. Take randomness and state out of forward().",
+        )
+    float64 = _named_float64(evidence)
+    derived = _tolerances(evidence, _noise(evidence, float64, lists))
+    tolerances = {name: dataclasses.replace(tolerance, **override) for name, tolerance in derived.items()}
+    order = [*range(len(evidence.eager)), 0]
+    comparisons = [
+        compare(evidence.eager[sample], arrays, tolerances, lists, float64[sample])
+        for sample, arrays in zip(order, evidence.outputs, strict=True)
+    ]
+    worst = max((error for c in comparisons for error in c.errors.values()), default=math.inf)
+    inexact = {name for sample in evidence.eager for name, array in sample.items() if not is_exact(array)}
+    verdict = Verdict(
+        "pass",
+        max_abs_error=worst if math.isfinite(worst) else None,
+        tolerances={name: tolerance for name, tolerance in tolerances.items() if name in inexact},
+    )
+    if any(comparison.differences for comparison in comparisons):
+        message, fault = _describe_mismatch(comparisons, tolerances)
+        return dataclasses.replace(verdict, status="mismatch", message=message, fault=fault)
+    if doubt := _doubt(evidence, derived, lists, comparisons):
+        return dataclasses.replace(verdict, status="unverified", message=doubt)
+    if forgiven := sum(comparison.forgiven for comparison in comparisons[:-1]):
+        return dataclasses.replace(verdict, message=f"Forgave {forgiven} detection(s) tied at a cut-off.")
+    return verdict
+
+
+def _named_float64(evidence: Evidence) -> list[Outputs | None]:
+    named: list[Outputs | None] = [None] * len(evidence.eager)
+    for sample, arrays in enumerate(evidence.eager_float64):
+        if len(arrays) == len(evidence.eager[sample]):
+            named[sample] = dict(zip(evidence.eager[sample], arrays, strict=True))
+    return named
+
+
+def _tolerances(evidence: Evidence, noise: Mapping[str, Sequence[float]]) -> dict[str, Tolerance]:
+    model, backend = coarsest(evidence.dtypes), coarsest([evidence.precision])
+    names = dict.fromkeys(name for sample in evidence.eager for name in sample)
+    return {
+        name: derive([s[name] for s in evidence.eager if name in s], noise.get(name, ()), model, backend)
+        for name in names
+    }
+
+
+def _noise(
+    evidence: Evidence, float64: Sequence[Outputs | None], lists: Sequence[DetectionList]
+) -> dict[str, list[float]]:
+    noise: dict[str, list[float]] = {}
+    for sample, precise in zip(evidence.eager, float64, strict=True):
+        if precise is None:
+            continue
+        ours = {name: array if is_exact(array) else widened(array) for name, array in sample.items()}
+        theirs = [array if is_exact(array) else widened(array) for array in precise.values()]
+        comparison = compare(ours, theirs, dict.fromkeys(sample, LOOSE), lists)
+        # A detection that only one precision finds is a step in the model, not rounding noise.
+        steps = [d for d in lists if any(found.output in d.members for found in comparison.differences)]
+        for name, error in comparison.errors.items():
+            if math.isfinite(error) and not any(name in detections.members for detections in steps):
+                noise.setdefault(name, []).append(error)
+    return noise
+
+
+def _describe_mismatch(comparisons: Sequence[Comparison], tolerances: Mapping[str, Tolerance]) -> tuple[str, str]:
+    call = next(index for index, comparison in enumerate(comparisons) if comparison.differences)
+    first = comparisons[call].differences[0]
+    where = {0: "the export example", len(comparisons) - 1: "the export example, after warm-up"}
+    lines = [f"{first.output} has {first.detail}, on {where.get(call, f'input {call + 1}')}."]
+    needed = max(found.atol_needed for comparison in comparisons for found in comparison.differences)
+    if math.isfinite(needed):
+        used = tolerances[first.output]
+        lines.append(
+            f"The tolerance is atol {used.atol:.2g}, rtol {used.rtol:.2g}; atol {rounded_up(needed):g} would pass."
+        )
+    else:
+        lines.append("No tolerance would pass.")
+    if call not in where:
+        lines.append("The export example matches, so export may have frozen a value or a branch.")
+    return "\n".join(lines), f"{first.kind} of {first.output}"
+
+
+def _doubt(
+    evidence: Evidence,
+    tolerances: Mapping[str, Tolerance],
+    lists: Sequence[DetectionList],
+    comparisons: Sequence[Comparison],
+) -> str | None:
+    """Why agreeing with this reference proves nothing, if that is so."""
+    example, *others = evidence.eager
+    if not example:
+        return "The model returns no tensor, so there is nothing to compare."
+    for sample in evidence.eager:
+        for name, array in sample.items():
+            if not np.isfinite(array).all():
+                return f"Eager torch gives NaN or infinity in {name}. Use inputs that the model is meant for."
+    for name in example:
+        if not any(sample[name].size for sample in others if name in sample):
+            return f"{name} is empty in eager torch, so agreeing proves nothing. Use inputs that fill it."
+    if not evidence.inputs_vary:
+        return "inputs() gives the same values under every seed, so only the export example was checked."
+    strict = {
+        name: Tolerance(SENSITIVITY * tolerance.atol, SENSITIVITY * tolerance.rtol)
+        for name, tolerance in tolerances.items()
+    }
+    if not any(compare(example, list(other.values()), strict, lists).differences for other in others):
+        return "The output barely changes with the input, so agreeing proves nothing. Use trained weights."
+    if all(comparison.forgiven for comparison in comparisons):
+        return "The detections differ at a cut-off on every input, which is too often to be a tie."
+    return None

@@ -1,0 +1,90 @@
+"""The commands. The heavy imports wait until a command runs."""
+
+import signal
+import sys
+import time
+from importlib.metadata import version
+from typing import Annotated, NoReturn
+
+from cyclopts import App, CycloptsError, Parameter, validators
+
+from torchmatrix.errors import HarnessError, UsageError
+from torchmatrix.plan.selection import Selection
+from torchmatrix.processes import interrupted
+
+FORCE_QUIT_AFTER_SECONDS = 2  # wrappers forward Ctrl-C, so one press can arrive twice
+
+app = App(
+    name="torchmatrix",
+    help="Find which PyTorch models break on which back end when a version changes.",
+    version=lambda: version("torchmatrix"),
+    default_parameter=Parameter(negative=(), show_default=False),
+    result_action="return_value",
+)
+
+
+@app.command
+def run(*, selection: Selection | None = None) -> int:
+    """Run the matrix and write the report."""
+    from torchmatrix.cli.run import run_matrix
+
+    return run_matrix(selection or Selection())
+
+
+@app.command
+def plan(*, selection: Selection | None = None) -> int:
+    """List the cells, their versions and what is cached. Installs nothing."""
+    from torchmatrix.cli.plan import show_plan
+
+    return show_plan(selection or Selection())
+
+
+@app.command
+def cache(*, prune: Annotated[float | None, Parameter(validator=validators.Number(gte=0))] = None) -> int:
+    """List the stored environments, or prune them.
+
+    Parameters
+    ----------
+    prune
+        Drop the least recently used environments until the rest fit in this many GB.
+        0 also forgets all cached results.
+    """
+    from torchmatrix.cli.cache import show_cache
+
+    return show_cache(prune)
+
+
+def main() -> NoReturn:
+    _stop_gently_on_signals()
+    try:
+        sys.exit(app(exit_on_error=False, print_error=False) or 0)
+    except (CycloptsError, UsageError) as error:
+        _quit(2, str(error))
+    except (HarnessError, OSError) as error:
+        _quit(3, str(error))
+    except KeyboardInterrupt:
+        _quit(130, "interrupted before any cell ran.")
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        # Python's own exit code, 1, would say that a model failed.
+        _quit(3, "this is a bug in torchmatrix, and says nothing of your models.")
+
+
+def _quit(code: int, message: str) -> NoReturn:
+    print(f"torchmatrix: {message}", file=sys.stderr)
+    sys.exit(code)
+
+
+def _stop_gently_on_signals() -> None:
+    """The first signal asks every thread to wind up. A later one ends the process."""
+    first: list[float] = []
+
+    def stop(number: int, _frame: object) -> None:
+        interrupted.set()
+        first.append(time.monotonic())
+        if first[-1] - first[0] > FORCE_QUIT_AFTER_SECONDS:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)

@@ -1,0 +1,32 @@
+"""`torchmatrix cache`."""
+
+from datetime import datetime
+
+from torchmatrix.cli.console import make_console, make_table
+from torchmatrix.environments.locking import package_name
+from torchmatrix.environments.store import GB
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.execution.cache import ResultCache
+from torchmatrix.plan.backends import backends
+from torchmatrix.report.wording import counted, versions_label
+
+
+def show_cache(prune_to_gb: float | None) -> int:
+    console = make_console()
+    store = Toolbox(console.print).store
+    if prune_to_gb is not None:
+        store.prune(int(prune_to_gb * GB))
+    if prune_to_gb == 0:
+        ResultCache(store.root).clear()
+    shown = ["torch", *(package_name(backend.package) for backend in backends().values() if backend.package)]
+    environments = store.environments()
+    table = make_table(console, "Last used", "Python", "Packages", "Folder")
+    for environment in environments:
+        packages = versions_label({n: environment.packages[n] for n in shown if n in environment.packages})
+        used = f"{datetime.fromtimestamp(environment.last_used):%Y-%m-%d %H:%M}"
+        table.add_row(used, environment.python, packages, environment.folder.name)
+    if environments:
+        console.print(table)
+    size = f"{store.size() / GB:.1f} GB of at most {store.cap / GB:g} GB"
+    console.print(f"{counted(len(environments), 'environment')} in {store.root}: {size}.", soft_wrap=True)
+    return 0

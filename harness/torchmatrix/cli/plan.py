@@ -1,0 +1,59 @@
+"""`torchmatrix plan`."""
+
+from torchmatrix.cli.console import make_console, make_table
+from torchmatrix.environments.locking import package_name
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.errors import HarnessError
+from torchmatrix.execution.runner import Runner
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.matrix import select_matrix
+from torchmatrix.plan.planner import make_plan
+from torchmatrix.plan.selection import Selection
+from torchmatrix.report.wording import backend_label, counted, versions_label
+
+
+def show_plan(selection: Selection) -> int:
+    matrix = select_matrix(selection)
+    console = make_console()
+    tools = Toolbox(console.print)
+    plan = make_plan(matrix, tools, obtain_pythons=False)
+    runner = Runner(plan, tools, use_cache=not selection.no_cache)
+
+    environments: dict[object, list[Cell]] = {}
+    for cell in plan.cells:
+        key = cell.lock.key if cell.lock else (str(cell.problem), versions_label(cell.axes))
+        environments.setdefault(key, []).append(cell)
+    cached = {cell for cell in plan.cells if runner.cached(cell)}
+    for cells in environments.values():
+        console.print(_heading(cells[0], tools), style="bold", soft_wrap=True)
+        table = make_table(console, "Model", "Back end", "Target", "State")
+        table.show_header = False
+        for cell in cells:
+            state = "cached" if cell in cached else "to run" if cell.lock else ""
+            if cell.context:
+                state += " (context: only if the newer version fails)"
+            backend = backend_label(cell.backend.name, cell.options)
+            table.add_row(f"  {cell.model.name}", backend, cell.target, state)
+        console.print(table, "")
+
+    selected = [cell for cell in plan.cells if not cell.context]
+    locks = {cell.lock.key: cell.lock for cell in selected if cell.lock}
+    summary = (
+        f"{counted(len(selected), 'cell')}: {len(cached.intersection(selected))} cached, "
+        f"{sum(not cell.lock for cell in selected)} cannot run. {counted(len(locks), 'environment')}: "
+        f"{sum(not tools.store.has(lock) for lock in locks.values())} to build."
+    )
+    console.print("\n".join([*plan.notes, summary]), soft_wrap=True)
+    return 3 if not locks or any(isinstance(cell.problem, HarnessError) for cell in selected) else 0
+
+
+def _heading(cell: Cell, tools: Toolbox) -> str:
+    lock = cell.lock
+    if not lock:
+        status = "error" if isinstance(cell.problem, HarnessError) else "unavailable"
+        return f"{versions_label(cell.axes)}: {status}. {cell.problem}"
+    shown = dict.fromkeys([*map(package_name, cell.requirements), *cell.choices, "numpy"])
+    packages = versions_label({name: lock.packages[name] for name in shown if name in lock.packages})
+    python = f"Python {lock.python}" + ("" if tools.interpreters.find(lock.python) else " (to obtain)")
+    state = "built" if tools.store.has(lock) else "to build"
+    return "\n  ".join([f"{packages}; {python}; as of {lock.day or 'today'}; {state}", *lock.notes])

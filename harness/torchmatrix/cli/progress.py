@@ -1,0 +1,77 @@
+"""Live progress in a terminal; one plain line a cell anywhere else."""
+
+import threading
+from typing import Self
+
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Column
+from rich.text import Text
+
+from torchmatrix.analysis.signatures import headline
+from torchmatrix.cli.console import STYLES
+from torchmatrix.plan.cells import Cell
+from torchmatrix.records import CellResult
+from torchmatrix.report.wording import STATUSES, backend_label, latency_label, subject, versions_label
+
+
+class ProgressDisplay:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._live = Progress(
+            SpinnerColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+            console=console,
+            transient=True,
+            expand=True,
+            refresh_per_second=2,  # rarely, since it goes on while cells are timed
+        )
+        self._overall = self._live.add_task("Resolving versions", total=None)
+        self._running: dict[str, TaskID] = {}
+        self._done = self._total = 0
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        else:
+            self.announce("Resolving versions")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._console.is_terminal:
+            self._live.stop()
+
+    def announce(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def add(self, count: int) -> None:
+        self._total += count
+        self._show_count()
+
+    def at_stage(self, cell: Cell, stage: str) -> None:
+        name = f"{cell.model.name} on {backend_label(cell.backend.title, cell.options)}"
+        with self._lock:
+            if cell.id not in self._running:
+                self._running[cell.id] = self._live.add_task("", total=None)
+            self._live.update(self._running[cell.id], description=f"{stage}: {name} ({versions_label(cell.axes)})")
+
+    def finished(self, result: CellResult) -> None:
+        with self._lock:
+            self._done += 1
+            if result.id in self._running:
+                self._live.remove_task(self._running.pop(result.id))
+            self._show_count()
+            marks = [name for name in ("expected", "context", "cached") if getattr(result, name)]
+            said = headline(result.message or "") if result.status not in ("pass", "converted") else ""
+            line = Text.assemble(
+                f"[{self._done}/{self._total}] ",
+                (f"{STATUSES[result.status][0]} {result.status:<11}", STYLES[result.status]),
+                f" {subject(result)} ({', '.join([versions_label(result.axes), *marks])})",
+                f": {detail}" if (detail := said or latency_label(result)) else "",
+            )
+            self._console.print(line, soft_wrap=True)
+
+    def _show_count(self) -> None:
+        self._live.update(self._overall, description=f"{self._done} of {self._total} cells done")

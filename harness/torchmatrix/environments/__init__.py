@@ -1,0 +1,1 @@
+"""Releases, interpreters, locks, and the store of built environments."""

@@ -1,0 +1,34 @@
+"""Reads incompatibilities.toml."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+
+@dataclass(frozen=True)
+class Rule:
+    when: tuple[Requirement, ...]
+    needs: Requirement
+    reason: str
+
+    def is_broken_by(self, packages: Mapping[str, str]) -> bool:
+        applies = all(_holds(condition, packages) for condition in self.when)
+        return applies and self.needs.name in packages and not _holds(self.needs, packages)
+
+
+def _holds(requirement: Requirement, packages: Mapping[str, str]) -> bool:
+    version = packages.get(requirement.name)
+    return version is not None and requirement.specifier.contains(version, prereleases=True)
+
+
+@cache
+def rules() -> tuple[Rule, ...]:
+    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    return tuple(
+        Rule(tuple(map(Requirement, rule["when"])), Requirement(rule["needs"]), rule["reason"])
+        for rule in table["rule"]
+    )

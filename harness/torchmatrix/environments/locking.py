@@ -1,0 +1,190 @@
+"""Resolves a stack to exact versions with uv. Installs nothing."""
+
+import dataclasses
+import re
+import sys
+import tempfile
+import threading
+import tomllib
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from torchmatrix.environments.dating import resolution_day
+from torchmatrix.environments.incompatibilities import Rule, rules
+from torchmatrix.environments.index import Index
+from torchmatrix.environments.stack import Lock, Stack
+from torchmatrix.environments.uv import Uv, complaint
+from torchmatrix.errors import HarnessError, Unavailable
+
+# Every stack has these. Knowing that they are compiled saves uv from trying to build them.
+_ALWAYS_COMPILED = ("numpy", "pillow")
+_BEYOND_ANY_MINOR = 40
+# uv's verdict on a package that it could not even ask about.
+_UNREACHED = re.compile(r"could not be queried|\b40[13] (Unauthorized|Forbidden)|network was disabled", re.I)
+
+
+def package_name(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+class _BuildFailed(HarnessError):
+    def __init__(self, package: str, message: str) -> None:
+        super().__init__(message)
+        self.package = package
+
+
+class Locker:
+    def __init__(self, index: Index, uv: Uv) -> None:
+        self._index = index
+        self._uv = uv
+        self._answers: dict[tuple[Stack, str], Lock | Unavailable | HarnessError] = {}
+        self._in_progress: dict[tuple[Stack, str], threading.Lock] = {}
+
+    def lock(self, stack: Stack, python: str) -> Lock:
+        key = (stack, python)
+        with self._in_progress.setdefault(key, threading.Lock()):
+            if key not in self._answers:
+                try:
+                    self._answers[key] = self._lock(stack, python)
+                except (Unavailable, HarnessError) as error:
+                    self._answers[key] = error
+        answer = self._answers[key]
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def missing_wheel(self, pins: Mapping[str, str], python: str) -> str | None:
+        for name, version in pins.items():
+            project = self._index.project(name)
+            if project.compiled and not project.versions[Version(version)].supports(python):
+                return f"No wheel for Python {python}. {self.wheel_offer(name, version)}"
+        return None
+
+    def wheel_offer(self, name: str, version: str) -> str:
+        release = self._index.project(name).versions[Version(version)]
+        offered = [f"3.{minor}" for minor in range(6, _BEYOND_ANY_MINOR + 1) if release.supports(f"3.{minor}")]
+        if not offered:
+            return f"{name} {version} has no wheel for this platform."
+        last = "any later one" if offered[-1] == f"3.{_BEYOND_ANY_MINOR}" else offered[-1]
+        return f"{name} {version} has wheels for Python {offered[0]} to {last}."
+
+    def _lock(self, stack: Stack, python: str) -> Lock:
+        pins = dict(stack.pins)
+        if reason := self.missing_wheel(pins, python):
+            raise Unavailable(reason)
+        day = resolution_day(stack.as_of, pins, self._index)
+        if not (day and stack.backend_package) or (backend := package_name(stack.backend_package)) in pins:
+            return self._lock_at(stack, pins, python, day)
+        allowed = Requirement(stack.backend_package).specifier
+        releases = [release for release in self._index.project(backend).releases if release.version in allowed]
+        if not releases or any(release.day is None or release.day <= day for release in releases):
+            return self._lock_at(stack, pins, python, day)
+        refusals = []
+        for release in reversed(releases):
+            with_backend = pins | {backend: str(release.version)}
+            try:
+                if reason := self.missing_wheel(with_backend, python):
+                    raise Unavailable(reason)
+                lock = self._lock_at(
+                    stack, with_backend, python, resolution_day(stack.as_of, with_backend, self._index)
+                )
+            except Unavailable as refusal:
+                refusals.append(refusal)
+            else:
+                note = f"{backend} has no release from {day} or before, so its newest that installs is used."
+                return dataclasses.replace(lock, notes=[note, *lock.notes])
+        raise refusals[0]
+
+    def _lock_at(self, stack: Stack, pins: dict[str, str], python: str, day: date | None) -> Lock:
+        """Resolve until no known incompatibility is left, and no compiled package lacks a wheel."""
+        direct = [package_name(requirement) for requirement in stack.requirements]
+        wheels_only = {*_ALWAYS_COMPILED, *(n for n in (*direct, *pins) if self._index.project(n).compiled)}
+        applied: list[Rule] = []
+        while True:
+            try:
+                lock, sources = self._compile(stack, pins, python, day, applied, wheels_only)
+            except _BuildFailed as failure:
+                if failure.package in wheels_only or not self._index.project(failure.package).compiled:
+                    raise
+                wheels_only.add(failure.package)
+                continue
+            compiled = {name for name in sources if self._index.project(name).compiled} - wheels_only
+            broken = [
+                rule
+                for rule in rules()
+                if rule not in applied and rule.needs.name not in pins and rule.is_broken_by(lock.packages)
+            ]
+            if not compiled and not broken:
+                return lock
+            wheels_only |= compiled
+            applied += broken
+
+    def _compile(
+        self,
+        stack: Stack,
+        pins: dict[str, str],
+        python: str,
+        day: date | None,
+        applied: list[Rule],
+        wheels_only: set[str],
+    ) -> tuple[Lock, list[str]]:
+        """The lock, and the packages in it that would be built from source."""
+        # A pin overrides the oldest back end that we vouch for, but not a model's own requirement.
+        requirements = [
+            package_name(text) if text == stack.backend_package and package_name(text) in pins else text
+            for text in stack.requirements
+        ]
+        # With ===, 2.5.0 does not also mean 2.5.0+cpu.
+        constraints = [f"{name}==={version}" for name, version in pins.items()]
+        constraints += [str(rule.needs) for rule in applied]
+        arguments = ["--python", sys.executable, "--python-version", python, "--resolution", "highest"]
+        arguments += ["--only-binary", ",".join(sorted(wheels_only))]
+        # Or a Python too new for any release would get a development build.
+        asked_for = {package_name(text) for text in requirements if Requirement(text).specifier.prereleases}
+        arguments += [f"--prerelease-package={name}=disallow" for name in sorted(wheels_only - {*pins, *asked_for})]
+        arguments += ["--exclude-newer", f"{day}T23:59:59.999Z" if day else "false"]
+        if day:
+            undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
+            arguments += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated)]
+        with tempfile.TemporaryDirectory() as folder:
+            wanted, limits = Path(folder, "requirements.in"), Path(folder, "constraints.txt")
+            wanted.write_text("\n".join(requirements), encoding="utf-8")
+            limits.write_text("\n".join(constraints), encoding="utf-8")
+            done = self._uv.run(
+                "pip", "compile", wanted, "-c", limits, "--format", "pylock.toml", "--no-header", *arguments
+            )
+        if done.returncode:
+            raise _refusal(complaint(done), done.stderr, python, day, applied)
+        notes = [f"Held to {rule.needs}: {rule.reason}." for rule in applied]
+        return _read_pylock(done.stdout, python, day, notes)
+
+
+def _refusal(message: str, output: str, python: str, day: date | None, applied: list[Rule]) -> Exception:
+    if built := re.search(r"Failed to (?:download and )?build `([\w.-]+)", message):
+        return _BuildFailed(canonicalize_name(built[1]), f"uv could not resolve the packages: {message}")
+    if "No solution found" not in message or _UNREACHED.search(output):
+        return HarnessError(f"uv could not resolve the packages: {message}")
+    reason = message.partition("dependencies")[2].partition(" hint: ")[0].strip(" :")
+    held = "".join(f" It needs {rule.needs}: {rule.reason}." for rule in applied)
+    dated = f" as of {day} (--as-of today lifts the date)" if day else ""
+    return Unavailable(f"These packages do not install together on Python {python}{dated}. {reason}{held}")
+
+
+def _read_pylock(text: str, python: str, day: date | None, notes: list[str]) -> tuple[Lock, list[str]]:
+    packages, files, sizes, sources = {}, {}, {}, []
+    for entry in tomllib.loads(text)["packages"]:
+        name = entry["name"]
+        origins = entry.get("wheels") or [entry.get("sdist") or entry.get("archive") or entry.get("vcs") or {}]
+        packages[name] = entry.get("version", "0")
+        files[name] = sorted(
+            origin.get("hashes", {}).get("sha256") or origin.get("commit-id") or str(origin) for origin in origins
+        )
+        sizes[name] = max(origin.get("size", 0) for origin in origins)
+        if "sdist" in entry and "wheels" not in entry:
+            sources.append(name)
+    return Lock(python, packages, files, sizes, text, day, notes), sources

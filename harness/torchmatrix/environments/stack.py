@@ -1,0 +1,33 @@
+"""What an environment is asked to hold, and what that resolves to."""
+
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import Literal
+
+from torchmatrix.files import digest
+
+AsOf = date | Literal["era", "today"]
+
+
+@dataclass(frozen=True)
+class Stack:
+    pins: tuple[tuple[str, str], ...]  # exact versions; they constrain, and install nothing
+    requirements: tuple[str, ...]
+    backend_package: str | None  # the requirement among them that is the back end itself
+    as_of: AsOf
+
+
+@dataclass(frozen=True)
+class Lock:
+    python: str
+    packages: dict[str, str]
+    files: dict[str, list[str]]  # hashes, so that another build of one version is another lock
+    download_bytes: dict[str, int]
+    pylock: str
+    day: date | None
+    notes: list[str]
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.python, self.packages, self.files)

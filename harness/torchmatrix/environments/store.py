@@ -1,0 +1,161 @@
+"""Built environments: atomic, safe against a second run, reused, and kept under a cap."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from torchmatrix.environments.interpreters import Interpreter
+from torchmatrix.environments.stack import Lock
+from torchmatrix.environments.uv import Uv, complaint
+from torchmatrix.errors import HarnessError, UsageError
+from torchmatrix.files import try_lock
+from torchmatrix.processes import wait_for_lock
+
+GB = 10**9
+DEFAULT_CAP_GB = 40
+UNPACKED_PER_DOWNLOADED = 2.5  # torch 1.12 and 2.x with their CUDA libraries unpack to 2.0 to 2.4 times
+UNKNOWN_TORCH_BYTES = 3 * GB  # for an index that does not state sizes
+SPARE_BYTES = GB // 2
+MANIFEST = "torchmatrix.json"
+
+
+def store_root() -> Path:
+    named = os.environ.get("TORCHMATRIX_CACHE")
+    return (Path(named).expanduser() if named else platformdirs.user_cache_path("torchmatrix")).resolve()
+
+
+def store_cap() -> int:
+    text = os.environ.get("TORCHMATRIX_CACHE_GB") or str(DEFAULT_CAP_GB)
+    with contextlib.suppress(ValueError, OverflowError):
+        if float(text) >= 0:
+            return int(float(text) * GB)
+    raise UsageError(f"TORCHMATRIX_CACHE_GB is {text!r}. Set it to a number of gigabytes, such as 20.")
+
+
+@dataclass(frozen=True)
+class Environment:
+    folder: Path
+    python: str
+    packages: dict[str, str]
+    files: dict[str, list[str]]
+    last_used: float
+
+
+class Store:
+    def __init__(self, root: Path, cap: int, uv: Uv, announce: Callable[[str], None]) -> None:
+        self.root = root
+        self.cap = cap
+        self._folder = root / "environments"
+        self._uv = uv
+        self._announce = announce
+
+    def has(self, lock: Lock) -> bool:
+        return _is_whole(self._folder / lock.key)
+
+    def environments(self) -> list[Environment]:
+        """Least recently used first."""
+        found = []
+        for manifest in self._folder.glob(f"[!.]*/{MANIFEST}"):
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                facts = json.loads(manifest.read_bytes())
+                found.append(Environment(manifest.parent, **facts, last_used=manifest.stat().st_mtime))
+        return sorted(found, key=lambda environment: environment.last_used)
+
+    def size(self) -> int:
+        """Environments and downloads, counting each hard-linked file once."""
+        blocks = {}
+        for top in (self._folder, self.root / "downloads"):
+            for folder, _, names in os.walk(top):
+                for name in names:
+                    with contextlib.suppress(OSError):
+                        facts = os.lstat(f"{folder}/{name}")
+                        blocks[facts.st_ino] = facts.st_blocks
+        return 512 * sum(blocks.values())
+
+    @contextlib.contextmanager
+    def use(self, lock: Lock, interpreter: Interpreter) -> Iterator[Path]:
+        """The environment's Python. No run drops the environment until this ends."""
+        folder = self._folder / lock.key
+        with wait_for_lock(self._lease(folder), shared=True):
+            if not _is_whole(folder):
+                with wait_for_lock(self.root / "locks" / "build"):
+                    if not _is_whole(folder):
+                        self._build(lock, interpreter, folder)
+            (folder / MANIFEST).touch()
+            yield folder / "bin" / "python"
+
+    def prune(self, keep_bytes: int) -> None:
+        with wait_for_lock(self.root / "locks" / "build"):
+            self._drop_until(lambda: self.size() <= keep_bytes)
+
+    def _lease(self, folder: Path) -> Path:
+        return self.root / "locks" / folder.name
+
+    def _build(self, lock: Lock, interpreter: Interpreter, folder: Path) -> None:
+        # One build at a time, so whatever is here was left by a run that was killed.
+        for leftover in (*self._folder.glob(".*"), folder):
+            shutil.rmtree(leftover, ignore_errors=True)
+        self._make_room(lock)
+        self._announce(f"Building an environment: torch {lock.packages['torch']}, Python {lock.python}")
+        partial = self._folder / f".{os.getpid()}-{lock.key}"
+        try:
+            self._install("venv", "--relocatable", "--python", interpreter.path, partial)
+            (partial / "pylock.toml").write_text(lock.pylock, encoding="utf-8")
+            self._install("pip", "sync", "--python", partial / "bin" / "python", partial / "pylock.toml")
+            facts = {"python": lock.python, "packages": lock.packages, "files": lock.files}
+            (partial / MANIFEST).write_text(json.dumps(facts), encoding="utf-8")
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def _install(self, *arguments: str | Path) -> None:
+        done = self._uv.run(*arguments)
+        if done.returncode:
+            raise HarnessError(f"uv could not build the environment: {complaint(done)}")
+
+    def _make_room(self, lock: Lock) -> None:
+        def fits_disk() -> bool:
+            return self._bytes_needed(lock) + SPARE_BYTES <= shutil.disk_usage(self.root).free
+
+        self._drop_until(lambda: fits_disk() and self.size() + self._bytes_needed(lock) <= self.cap)
+        if not fits_disk():
+            raise HarnessError(
+                f"This environment needs about {(self._bytes_needed(lock) + SPARE_BYTES) / GB:.1f} GB, and "
+                f"{self.root} has {shutil.disk_usage(self.root).free / GB:.1f} GB free. "
+                "Free some space, or point TORCHMATRIX_CACHE at a larger disk."
+            )
+
+    def _bytes_needed(self, lock: Lock) -> int:
+        """Files that another environment holds are linked, not copied."""
+        others = self.environments()
+        sizes = lock.download_bytes | {"torch": lock.download_bytes.get("torch") or UNKNOWN_TORCH_BYTES}
+        new = [name for name, files in lock.files.items() if all(e.files.get(name) != files for e in others)]
+        return int(UNPACKED_PER_DOWNLOADED * sum(sizes[name] for name in new))
+
+    def _drop_until(self, enough: Callable[[], bool]) -> None:
+        for environment in self.environments():
+            if enough():
+                return
+            if unused := try_lock(self._lease(environment.folder)):
+                with unused:
+                    self._drop(environment)
+
+    def _drop(self, environment: Environment) -> None:
+        self._announce(f"Dropping the least recently used environment ({environment.folder.name})")
+        shutil.rmtree(environment.folder.rename(self._folder / f".dropped-{environment.folder.name}"))
+        # Its files take up space until uv's links to them are gone too.
+        others = self.environments()
+        unshared = [n for n, files in environment.files.items() if all(e.files.get(n) != files for e in others)]
+        if unshared and self._uv.owns_cache:
+            self._uv.run("cache", "clean", *unshared)
+
+
+def _is_whole(folder: Path) -> bool:
+    # bin/python is a link, which dangles once its interpreter is uninstalled.
+    return (folder / MANIFEST).exists() and (folder / "bin" / "python").exists()

@@ -1,0 +1,28 @@
+"""Wires the parts of this package together for one command."""
+
+from collections.abc import Callable
+
+from torchmatrix.environments.index import Index
+from torchmatrix.environments.interpreters import Interpreters
+from torchmatrix.environments.locking import Locker
+from torchmatrix.environments.settings import read_index_settings
+from torchmatrix.environments.store import Store, store_cap, store_root
+from torchmatrix.environments.uv import Uv
+from torchmatrix.errors import UsageError
+
+
+class Toolbox:
+    def __init__(self, announce: Callable[[str], None]) -> None:
+        root, settings = store_root(), read_index_settings()
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot keep environments in {root}: {error.strerror}. "
+                "Point TORCHMATRIX_CACHE at a folder that you can write to."
+            ) from None
+        uv = Uv(settings, root / "downloads")
+        self.index = Index(settings)
+        self.locker = Locker(self.index, uv)
+        self.interpreters = Interpreters(root / "pythons", uv, announce)
+        self.store = Store(root, store_cap(), uv, announce)

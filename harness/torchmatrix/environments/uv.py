@@ -1,0 +1,53 @@
+"""Calls uv with the user's index settings, and without those that would change a lock."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import uv
+
+from torchmatrix.environments.settings import IndexSettings, without_credentials
+from torchmatrix.processes import run_tool
+
+# Either replaced by IndexSettings, or meant for the user's own project and not for our environments.
+_NOT_INHERITED = (
+    "UV_INDEX_URL",
+    "UV_EXTRA_INDEX_URL",
+    "UV_FIND_LINKS",
+    "UV_CONSTRAINT",
+    "UV_OVERRIDE",
+    "UV_EXCLUDE",
+    "UV_EXCLUDE_NEWER",
+    "UV_PRERELEASE",
+    "UV_PYTHON",
+    "UV_SYSTEM_PYTHON",
+    "UV_MANAGED_PYTHON",
+    "UV_TORCH_BACKEND",
+    "UV_COMPILE_BYTECODE",
+    "UV_WORKING_DIR",
+    "UV_PROJECT",
+    "VIRTUAL_ENV",
+    "PYTHONPATH",
+)
+
+
+class Uv:
+    def __init__(self, settings: IndexSettings, downloads: Path) -> None:
+        self.owns_cache = "UV_CACHE_DIR" not in os.environ
+        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        # Beside the environments by default, because hard links do not cross file systems.
+        cache = Path(os.environ.get("UV_CACHE_DIR", downloads)).absolute()
+        self._environment = inherited | settings.uv_variables() | {"UV_CACHE_DIR": str(cache), "NO_COLOR": "1"}
+
+    def run(self, *arguments: str | Path, **variables: str) -> subprocess.CompletedProcess[str]:
+        # From the root folder, where no project's overrides and constraints apply.
+        done = run_tool([uv.find_uv_bin(), *arguments], self._environment | variables, cwd=Path("/"))
+        done.stderr = without_credentials(done.stderr)
+        return done
+
+
+def complaint(done: subprocess.CompletedProcess[str]) -> str:
+    """uv's error on one line, without the warnings before it."""
+    _, found, error = done.stderr.partition("error: ")
+    text = error if found else done.stderr
+    return " ".join(text.replace("cause: ", "").split())[:1500] or f"uv exited with {done.returncode}"

@@ -1,0 +1,73 @@
+"""The ways in which people name a version."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+LATEST = "latest"
+
+
+def line(version: Version) -> tuple[int, int]:
+    return version.major, version.minor
+
+
+@dataclass(frozen=True)
+class VersionSpec:
+    """`1.12` (the newest 1.12.x), `1.12.0` (exact), `latest`, or a range such as `>=2.5`."""
+
+    text: str
+
+    @classmethod
+    def parse(cls, text: str) -> "VersionSpec":
+        cleaned = "".join(text.split()).lower()
+        cleaned = re.sub(r"^(==)?v?(?=\d|latest)", "", cleaned)
+        cleaned = re.sub(r"^(\d+(\.\d+)?)\.[x*]$", r"\1", cleaned)
+        spec = cls(cleaned)
+        try:
+            if cleaned and spec._specifiers is not None:
+                return spec
+        except (InvalidSpecifier, InvalidVersion):
+            pass
+        raise ValueError(f"{text!r} is not a version. Write one like 1.12, 1.12.0, latest or >=2.5.")
+
+    def __str__(self) -> str:
+        return self.text
+
+    @property
+    def is_range(self) -> bool:
+        return self.text[0] in "<>=!~"
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a date decides what it means."""
+        return self.is_range or self.text == LATEST
+
+    @property
+    def is_exact(self) -> bool:
+        return not self.is_open and not re.fullmatch(r"\d+(\.\d+)?", self.text)
+
+    @property
+    def spans_lines(self) -> bool:
+        """`>=2.5` asks for several versions; `<2` only sets a ceiling."""
+        return self.is_range and any(s.operator in (">", ">=", "~=") for s in self._specifiers)
+
+    @cached_property
+    def _specifiers(self) -> SpecifierSet:
+        if self.is_open:
+            return SpecifierSet(self.text if self.is_range else "")
+        return SpecifierSet(f"=={Version(self.text)}" if self.is_exact else f"=={self.text}.*")
+
+    def matches(self, version: Version) -> bool:
+        return self._specifiers.contains(version, prereleases=True)
+
+    def choose(self, versions: Iterable[Version]) -> list[Version]:
+        """The newest match; for a range with a lower end, the newest of each release line in it."""
+        # A plain build comes before a local one such as 2.5.0+cpu, which may be on a side index.
+        matching = sorted(filter(self.matches, versions), key=lambda v: (Version(v.public), not v.local, v))
+        if self.spans_lines:
+            return list({line(version): version for version in matching}.values())
+        return matching[-1:]

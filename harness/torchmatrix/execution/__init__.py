@@ -1,0 +1,1 @@
+"""Scheduling cells, supervising workers and caching results."""

@@ -1,0 +1,81 @@
+"""Finished cells, kept for as long as nothing that could change them has changed."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from torchmatrix.execution.dependencies import Read, changed_since, fingerprint, with_named_files
+from torchmatrix.execution.machine import describe_machine
+from torchmatrix.files import digest, file_digest, write_atomically
+from torchmatrix.plan.cells import Cell
+from torchmatrix.records import Outcome
+
+# A crash or a timeout may be the machine's doing, so it is tried again.
+_CACHED_STATUSES = ("pass", "converted", "unverified", "mismatch", "fail")
+# These steer kernels, libraries and compilers from outside.
+_INFLUENTIAL_VARIABLES = re.compile(
+    r"(ATEN|C10|DNNL|ONEDNN|MKL|MKLDNN|OMP|GOMP|KMP|OPENBLAS|NPY|ORT|TVM|PYTORCH|TORCH|PROTOCOL_BUFFERS|LD|DYLD)_"
+    r"|TORCH(?!MATRIX)|(CC|CXX)$"
+)
+
+
+class Entry(BaseModel):
+    outcome: Outcome
+    log: str
+    reads: list[tuple[str, str, str]]
+
+
+class ResultCache:
+    def __init__(self, store_root: Path) -> None:
+        self.folder = store_root / "results"
+
+    def key(self, cell: Cell, conditions: object) -> str:
+        assert cell.lock
+        model = cell.model
+        return digest(
+            cell.lock.key,
+            # A relative path in a model means another file in another folder.
+            [model.path, model.depends_on, None if model.in_zoo else Path.cwd()],
+            [cell.backend.name, cell.options, cell.target, conditions],
+            _own_code(),
+            describe_machine(),
+            {name: value for name, value in os.environ.items() if _INFLUENTIAL_VARIABLES.match(name)},
+        )
+
+    def get(self, key: str) -> Entry | None:
+        try:
+            entry = Entry.model_validate_json((self.folder / f"{key}.json").read_bytes())
+            unchanged = all(fingerprint((kind, name)) == mark for kind, name, mark in entry.reads)
+        except (OSError, ValidationError):
+            return None
+        return entry if unchanged else None
+
+    def put(self, key: str, cell: Cell, outcome: Outcome, log: str, reads: Iterable[Read], began_ns: int) -> None:
+        path = self.folder / f"{key}.json"
+        # A result that cannot be kept is still a result.
+        with contextlib.suppress(OSError, ValueError):
+            path.unlink(missing_ok=True)  # what is there is older than this outcome, kept or not
+            # Loading stops short of what it would have read, and may have failed on any of that.
+            if outcome.status not in _CACHED_STATUSES or outcome.stage in ("import", "load"):
+                return
+            used = with_named_files([("file", str(cell.model.path)), *reads])
+            used |= {("pattern", p) for given in cell.model.depends_on for p in (given, f"{given}/**")}
+            marks = [(*read, fingerprint(read)) for read in sorted(used)]
+            if not changed_since(used, began_ns):
+                write_atomically(path, Entry(outcome=outcome, log=log, reads=marks).model_dump_json())
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@cache
+def _own_code() -> str:
+    package = Path(__file__).parents[1]
+    sources = [path for part in ("worker", "execution", "analysis") for path in (package / part).rglob("*.py")]
+    return digest([file_digest(path) for path in sorted([*sources, package / "records.py"])])

@@ -1,0 +1,36 @@
+"""Decides which cell a free lane runs next."""
+
+import threading
+from collections import Counter, deque
+
+from torchmatrix.execution.lane import worker_key
+from torchmatrix.plan.cells import Cell
+
+WORTH_A_SECOND_WORKER = 2  # waiting cells; for fewer, importing torch again costs more than it saves
+
+
+class CellQueue:
+    """Hands a lane the next cell of its own environment, else an untouched one, else helps with a busy one."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[tuple[str, str], deque[Cell]] = {}
+        self._lanes: dict[int, tuple[str, str]] = {}
+        self._lock = threading.Lock()
+
+    def put(self, cell: Cell) -> None:
+        self._waiting.setdefault(worker_key(cell), deque()).append(cell)
+
+    def take(self) -> Cell | None:
+        with self._lock:
+            own = self._lanes.pop(threading.get_ident(), None)
+            busy = Counter(self._lanes.values())
+            open_keys = [
+                key
+                for key, cells in self._waiting.items()
+                if cells and (key == own or not busy[key] or len(cells) >= WORTH_A_SECOND_WORKER)
+            ]
+            if not open_keys:
+                return None
+            key = min(open_keys, key=lambda key: (key != own, busy[key]))
+            self._lanes[threading.get_ident()] = key
+            return self._waiting[key].popleft()

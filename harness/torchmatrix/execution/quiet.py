@@ -1,0 +1,23 @@
+"""Keeps all our other work still while a cell is timed, in this run and any other on the store."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from torchmatrix.processes import wait_for_lock
+
+
+@contextlib.contextmanager
+def working(store_root: Path) -> Iterator[Callable[[], None]]:
+    """Work beside others. Calling the yielded function waits until the caller works alone."""
+    room, door = store_root / "locks" / "machine", store_root / "locks" / "machine-door"
+    with contextlib.ExitStack() as held:
+
+        def enter(shared: bool) -> None:
+            held.close()
+            # Whoever waits to be alone holds the door, so that no new work slips in first.
+            with wait_for_lock(door):
+                held.enter_context(wait_for_lock(room, shared=shared))
+
+        enter(shared=True)
+        yield lambda: enter(shared=False)

@@ -1,0 +1,169 @@
+"""Runs a plan's cells: from the cache where it can, side by side where it must."""
+
+import contextlib
+import functools
+import shutil
+import time
+import traceback
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Protocol
+
+from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.store import GB
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.errors import Unavailable
+from torchmatrix.execution import machine
+from torchmatrix.execution.cache import Entry, ResultCache
+from torchmatrix.execution.lane import Conditions, Finished, Lane
+from torchmatrix.execution.queue import CellQueue
+from torchmatrix.execution.supervisor import Limits
+from torchmatrix.files import try_lock, write_atomically
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.planner import Plan
+from torchmatrix.processes import check_interrupted, interrupted, wait_for_lock
+from torchmatrix.records import CellResult, Outcome
+
+
+class Progress(Protocol):
+    def add(self, count: int) -> None: ...
+
+    def at_stage(self, cell: Cell, stage: str) -> None: ...
+
+    def finished(self, result: CellResult) -> None: ...
+
+
+class Runner:
+    def __init__(self, plan: Plan, tools: Toolbox, *, use_cache: bool) -> None:
+        self.results: dict[Cell, CellResult] = {}
+        self._plan = plan
+        self._tools = tools
+        self._use_cache = use_cache
+        self._cache = ResultCache(tools.store.root)
+
+    def cached(self, cell: Cell) -> Entry | None:
+        usable = self._use_cache and cell.lock
+        return self._cache.get(self._cache.key(cell, self._conditions(cell))) if usable else None
+
+    def run(self, out: Path, progress: Progress) -> None:
+        """Returns early on Ctrl-C, with the finished cells in `results`."""
+        with contextlib.suppress(KeyboardInterrupt), _scratch_folder(self._tools.store.root) as scratch:
+            while cells := [cell for cell in self.wanted() if cell not in self.results]:
+                self._run_all(cells, scratch, out, progress)
+
+    def wanted(self) -> list[Cell]:
+        """The selected cells, and the context for those that have failed so far."""
+        failed = {cell for cell, result in self.results.items() if result.failed}
+        return [cell for cell in self._plan.cells if not cell.context or failed.intersection(cell.context_for)]
+
+    def _run_all(self, cells: Sequence[Cell], scratch: Path, out: Path, progress: Progress) -> None:
+        def record(cell: Cell, outcome: Outcome, log: str = "", cached: bool = False) -> None:
+            self.results[cell] = self._result(cell, outcome, _keep_log(log, out, cell), cached)
+            progress.finished(self.results[cell])
+
+        progress.add(len(cells))
+        queue = CellQueue()
+        for cell in cells:
+            check_interrupted()
+            if cell.problem:
+                status = "unavailable" if isinstance(cell.problem, Unavailable) else "error"
+                record(cell, Outcome(status=status, stage="install", message=str(cell.problem)))
+            elif entry := self.cached(cell):
+                record(cell, entry.outcome, entry.log, cached=True)
+            else:
+                queue.put(cell)
+        failed_builds: dict[str, Outcome] = {}
+
+        def work() -> None:
+            try:
+                with contextlib.closing(Lane(self._tools, scratch, failed_builds)) as lane:
+                    while cell := queue.take():
+                        finished = self._run_one(lane, cell, progress)
+                        record(cell, finished.outcome, finished.log)
+            except BaseException:
+                interrupted.set()
+                raise
+
+        jobs = self._plan.settings.jobs or machine.default_jobs(self._plan.settings.threads)
+        with ThreadPoolExecutor(jobs) as pool:
+            for lane in [pool.submit(work) for _ in range(jobs)]:
+                lane.result()
+
+    def _run_one(self, lane: Lane, cell: Cell, progress: Progress) -> Finished:
+        check_interrupted()
+        conditions = self._conditions(cell)
+        key, began = self._cache.key(cell, conditions), time.time_ns()
+        try:
+            finished = lane.run(cell, conditions, functools.partial(progress.at_stage, cell))
+        except Exception as error:
+            lane.close()
+            message = f"A bug in torchmatrix ({type(error).__name__}: {error}). The log has the traceback."
+            return Finished(Outcome(status="error", message=message), traceback.format_exc())
+        self._cache.put(key, cell, finished.outcome, finished.log, finished.reads, began)
+        return finished
+
+    def _conditions(self, cell: Cell) -> Conditions:
+        settings = self._plan.settings
+        memory = int(settings.memory_gb * GB) if settings.memory_gb else machine.default_memory_limit()
+        tolerance: dict[str, float] = {}
+        for override in filter(cell.is_in, settings.tolerances):
+            tolerance |= override.model_dump(include={"atol", "rtol"}, exclude_none=True)
+        return Conditions(Limits(settings.timeout, memory), settings.threads, settings.latency_seconds, tolerance)
+
+    def _result(self, cell: Cell, outcome: Outcome, log: str | None, cached: bool) -> CellResult:
+        settings, lock = self._plan.settings, cell.lock
+        packages = dict(cell.versions)
+        python = packages.pop("python", None)
+        known = (entry for entry in settings.expected if cell.is_in(entry) and entry.describes(outcome))
+        return CellResult(
+            **dict(outcome),
+            id=cell.id,
+            model=cell.model.name,
+            backend=cell.backend.name,
+            backend_title=cell.backend.title,
+            options=cell.options,
+            target=cell.target,
+            python=python and minor_of(python),
+            python_version=python,
+            packages=packages if lock else {},
+            requested=cell.requested,
+            axes=cell.axes,
+            as_of=str(lock.day) if lock and lock.day else None,
+            notes=lock.notes if lock else [],
+            rerun=cell.rerun_command(self._plan.rerun_flags),
+            log=log,
+            expected=next((entry.reason for entry in known), None),
+            required=any(map(cell.is_in, settings.require)),
+            cached=cached,
+            context=cell.context,
+        )
+
+
+def _keep_log(log: str, out: Path, cell: Cell) -> str | None:
+    name = f"logs/{cell.id}.log"
+    with contextlib.suppress(OSError):  # a full disk must not cost the verdict too
+        if log:
+            write_atomically(out / name, log)
+            return name
+    return None
+
+
+@contextlib.contextmanager
+def _scratch_folder(store_root: Path) -> Iterator[Path]:
+    """Also clears away those of runs that were killed."""
+    parent = store_root / "scratch"
+    for lock in parent.glob("*.lock"):
+        if abandoned := try_lock(lock):
+            with abandoned:
+                shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
+                lock.unlink(missing_ok=True)
+    folder = parent / uuid.uuid4().hex[:8]
+    with wait_for_lock(folder.with_suffix(".lock")):
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.with_suffix(".lock").unlink(missing_ok=True)

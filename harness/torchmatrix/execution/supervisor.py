@@ -1,0 +1,232 @@
+"""Starts a worker, and watches each of its cells for crashes, hangs and runaway memory."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from torchmatrix.environments.store import GB
+from torchmatrix.errors import HarnessError
+from torchmatrix.plan.backends import WORKER, Backend
+from torchmatrix.processes import check_interrupted, descendants, kill_all
+from torchmatrix.worker import protocol
+
+IMPORT_SECONDS = 600
+POLL_SECONDS = 0.1
+MAX_LOG_BYTES = 50_000_000
+# Apple's frameworks do not survive a fork.
+START_METHOD = "spawn" if sys.platform == "darwin" else "fork"
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    memory_bytes: int
+
+
+@dataclass
+class Observation:
+    """All that a cell's process reported, and how it ended."""
+
+    facts: dict[str, Any] = field(default_factory=dict)
+    reads: list[tuple[str, str]] = field(default_factory=list)
+    seconds: float = 0
+
+    @property
+    def outcome(self) -> dict[str, Any]:
+        outcome: dict[str, Any] = self.facts["outcome"]
+        return outcome
+
+    def end(self, status: str, message: str) -> None:
+        self.facts["outcome"] = {"status": status, "stage": self.facts.get("stage"), "message": message}
+
+
+def worker_variables(backend: Backend, threads: int) -> dict[str, str]:
+    """The user's, less those that would let other packages into the environment."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    ours = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONNOUSERSITE": "1", "PYTHONUTF8": "1"}
+    return kept | ours | dict.fromkeys(_THREAD_VARIABLES, str(threads)) | backend.environment
+
+
+class Worker:
+    def __init__(self, python: Path, backend: Backend, threads: int, log: Path) -> None:
+        self.log = log
+        with log.open("wb") as output:
+            self._process = subprocess.Popen(
+                [python, WORKER / "__main__.py", backend.name, START_METHOD],
+                env=worker_variables(backend, threads),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                bufsize=0,
+                start_new_session=True,
+            )
+        self._import_failure: Observation | None = None
+        self._imported = False
+
+    @property
+    def usable(self) -> bool:
+        return self._import_failure is not None or self._process.poll() is None
+
+    def close(self) -> None:
+        with self._process:
+            self._end_tree()
+            self._process.kill()
+
+    def import_failure(self) -> Observation | None:
+        """Waits for torch and the back end to be imported. If they cannot be, every cell shares that."""
+        if not self._imported:
+            self._import_failure = self._await_imports()
+            self._imported = True
+        return self._import_failure
+
+    def run(
+        self,
+        folder: Path,
+        limits: Limits,
+        errand_seconds: float,
+        on_stage: Callable[[str], None],
+        make_quiet: Callable[[], None],
+    ) -> Observation:
+        seen = Observation({"stage": "import"})
+        for name in (protocol.EVENTS, protocol.LOG):
+            (folder / name).touch()
+        assert self._process.stdin
+        self._process.stdin.write(json.dumps(str(folder)).encode() + b"\n")
+        pid = None
+        clocks: defaultdict[str | None, float] = defaultdict(float)
+        try:
+            with (folder / protocol.EVENTS).open("rb") as events:
+                while True:
+                    started = time.monotonic()
+                    reply = self._reply() or {}
+                    pid = reply.get("pid", pid)
+                    _read_events(events, seen)
+                    # The last import of a spawned cell is as much off the clock as a forked one's.
+                    errand = "import" if seen.facts["stage"] == "import" else seen.facts.get("errand")
+                    clocks[errand] += time.monotonic() - started
+                    seen.seconds = sum(clocks.values())
+                    if "returncode" in reply:
+                        if "outcome" not in seen.facts:
+                            seen.end("crash", _ending(reply["returncode"]))
+                        return seen
+                    if "gone" in reply:
+                        raise HarnessError(f"The worker itself ended. {_ending(self._process.wait())}")
+                    allowed = {None: limits.seconds, "import": IMPORT_SECONDS}.get(errand, errand_seconds)
+                    if pid and self._stop_if_over(pid, clocks[errand] > allowed, limits, folder, seen):
+                        return seen
+                    on_stage(seen.facts["stage"])
+                    if seen.facts.pop("wants_quiet", False) and not (folder / protocol.QUIET).exists():
+                        on_stage("waiting to be timed")
+                        make_quiet()
+                        (folder / protocol.QUIET).touch()
+        finally:
+            if pid:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, signal.SIGKILL)
+            self._end_tree()
+
+    def _await_imports(self) -> Observation | None:
+        seen = Observation({"stage": "import"})
+        deadline = time.monotonic() + IMPORT_SECONDS
+        while (reply := self._reply()) is None and time.monotonic() < deadline:
+            pass
+        if reply is None:
+            seen.end("timeout", f"Still importing after {IMPORT_SECONDS} s.")
+        elif "gone" in reply:
+            seen.end("crash", _ending(self._process.wait()))
+        elif "outcome" in reply:
+            seen.facts |= reply
+        else:
+            return None
+        return seen
+
+    def _reply(self) -> Mapping[str, Any] | None:
+        check_interrupted()
+        assert self._process.stdout
+        if not select.select([self._process.stdout], [], [], POLL_SECONDS)[0]:
+            return None
+        line = self._process.stdout.readline()
+        return json.loads(line) if line else {"gone": True}
+
+    def _stop_if_over(self, pid: int, late: bool, limits: Limits, folder: Path, seen: Observation) -> bool:
+        if "outcome" in seen.facts and not late:
+            return False
+        if late:
+            seen.end("timeout", f"No result within {limits.seconds:g} s. The log shows where it was.")
+        elif _memory(descendants(self._process.pid), limits.memory_bytes) > limits.memory_bytes:
+            seen.end("crash", f"Used more than the memory limit of {limits.memory_bytes / GB:.1f} GB.")
+        elif (folder / protocol.LOG).stat().st_size > MAX_LOG_BYTES:
+            seen.end("crash", f"Printed more than the limit of {MAX_LOG_BYTES // 10**6} MB.")
+        else:
+            return False
+        with contextlib.suppress(ProcessLookupError):
+            if late:
+                os.kill(pid, signal.SIGUSR1)
+                time.sleep(POLL_SECONDS)
+            os.kill(pid, signal.SIGKILL)
+        while not self._reply():  # the exit status, which must not be taken for the next cell's
+            pass
+        return True
+
+    def _end_tree(self) -> None:
+        """Until none is left, since a process may fork while its siblings are being ended."""
+        while alive := [process for process in descendants(self._process.pid) if _is_alive(process)]:
+            kill_all(alive)
+            time.sleep(0.01)
+
+
+def _read_events(events: Any, seen: Observation) -> None:
+    while (line := events.readline()).endswith(b"\n"):
+        facts = json.loads(line)
+        if "reads" in facts:
+            seen.reads.append(tuple(facts["reads"]))
+        else:
+            seen.facts |= facts
+    events.seek(-len(line), os.SEEK_CUR)  # half a line: the rest is on its way
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _memory(processes: list[psutil.Process], limit: int) -> int:
+    """Resident sizes count shared pages once a fork, so a total past the limit is measured again, slowly."""
+
+    def total(measure: Callable[[psutil.Process], int]) -> int:
+        size = 0
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                size += measure(process)
+        return size
+
+    resident = total(lambda process: process.memory_info().rss)
+    if resident > limit and len(processes) > 1 and sys.platform == "linux":
+        return total(lambda process: process.memory_full_info().pss)
+    return resident
+
+
+def _ending(returncode: int) -> str:
+    if returncode >= 0:
+        return f"The process exited with code {returncode} before it finished."
+    try:
+        name = signal.Signals(-returncode).name
+    except ValueError:
+        name = f"signal {-returncode}"
+    hint = "\nThe system may have run out of memory." if name == "SIGKILL" else ""
+    return f"Killed by {name}.{hint}"

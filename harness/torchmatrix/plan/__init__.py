@@ -1,0 +1,1 @@
+"""matrix.yaml and flags become a list of cells."""

@@ -1,0 +1,96 @@
+"""A cell: one model, through one back end, in one environment, on one target."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.locking import package_name
+from torchmatrix.environments.stack import AsOf, Lock, Stack
+from torchmatrix.errors import HarnessError, Unavailable
+from torchmatrix.files import digest
+from torchmatrix.plan.backends import Backend
+from torchmatrix.plan.choices import Choice
+from torchmatrix.plan.models import Model
+from torchmatrix.plan.selectors import Selector
+from torchmatrix.plan.values import OWN_AXES
+
+
+@dataclass(eq=False)
+class Cell:
+    model: Model
+    backend: Backend
+    options: dict[str, Any]
+    target: str
+    choices: dict[str, Choice]  # torch, then whichever of torchvision, python and pins were asked for
+    axes: dict[str, str] = field(default_factory=dict)
+    lock: Lock | None = None
+    problem: Unavailable | HarnessError | None = None
+    context_for: list["Cell"] = field(default_factory=list)
+
+    @property
+    def context(self) -> bool:
+        return not all(choice.selected for choice in self.choices.values())
+
+    @property
+    def requested(self) -> dict[str, str]:
+        return {name: choice.asked for name, choice in self.choices.items()}
+
+    @property
+    def id(self) -> str:
+        """From what was asked for, so that `latest` is the same cell from night to night."""
+        readable = f"{self.model.name[:60]}-{self.backend.name}-torch-{self.requested['torch'][:20]}"
+        unique = digest(self.line, self.requested)[:6]
+        return re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{readable}-{unique}")
+
+    @property
+    def line(self) -> tuple[str, ...]:
+        """What cells have in common if they differ only in versions."""
+        return self.model.name, self.backend.name, str(self.options), self.target
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Everything installed, and Python, as far as they are known yet."""
+        if self.lock:
+            return {**self.lock.packages, "python": self.lock.python}
+        return {name: choice.version for name, choice in self.choices.items() if choice.version}
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        torch = self.choices["torch"].version or "0"
+        return (*self.backend.requirements_for(torch), *self.model.requirements)
+
+    @property
+    def indirect_pins(self) -> set[str]:
+        """Pinned packages that neither the back end nor the model asks for by name."""
+        return set(self.choices) - {*OWN_AXES, *map(package_name, self.requirements)}
+
+    def stack(self, as_of: AsOf, without: set[str] | None = None) -> Stack:
+        left_out = {"python", *(without or ())}
+        pins = [(name, c.version) for name, c in self.choices.items() if c.version and name not in left_out]
+        return Stack(tuple(pins), self.requirements, self.backend.package, as_of)
+
+    def is_in(self, selector: Selector) -> bool:
+        newest = frozenset(name for name, asked in self.requested.items() if asked == "latest")
+        return selector.selects(self.model.name, self.backend.name, self.options, self.target, self.versions, newest)
+
+    def rerun_command(self, more_flags: tuple[str, ...]) -> str:
+        model = self.model.name if self.model.in_zoo else f"./{os.path.relpath(self.model.path)}"
+        words = ["torchmatrix", "run", *more_flags, "--model", model, "--backend", self.backend.name]
+        for name, choice in self.choices.items():
+            version = _exact(choice.version) if choice.version else choice.asked
+            if name != "python":
+                operator = "" if version[0] in "<>!~" else "=="
+                words += [f"--{name}", version] if name in OWN_AXES else ["--pin", f"{name}{operator}{version}"]
+        if self.lock:
+            words += ["--python", minor_of(self.lock.python), "--as-of", str(self.lock.day or "today")]
+        elif "python" in self.choices:
+            words += ["--python", self.choices["python"].asked]
+        return shlex.join([*words, "--no-cache", "--no-context", "--out", "reports/rerun"])
+
+
+def _exact(version: str) -> str:
+    """6.2 would mean the newest 6.2.x."""
+    return f"{version}.0" if re.fullmatch(r"\d+\.\d+", version) else version

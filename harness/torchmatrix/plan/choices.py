@@ -1,0 +1,85 @@
+"""Turns the versions that were asked for into releases."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from packaging.version import Version
+
+from torchmatrix.environments.stack import AsOf
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.environments.versions import VersionSpec, line
+from torchmatrix.errors import HarnessError, Unavailable, UsageError, suggest
+from torchmatrix.plan.backends import backends
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One value on a version axis."""
+
+    asked: str
+    version: str | None = None
+    problem: Unavailable | HarnessError | None = None
+    selected: bool = True  # False: an older version from matrix.yaml, there only to compare with
+
+
+def choices_for(package: str, specs: Sequence[VersionSpec], as_of: AsOf, tools: Toolbox) -> list[Choice]:
+    found = []
+    for spec in specs:
+        try:
+            versions = _pythons(spec, tools) if package == "python" else _releases(package, spec, as_of, tools)
+        except (Unavailable, HarnessError) as problem:
+            found.append(Choice(spec.text, problem=problem))
+        else:
+            # Each line of a range keeps its own name as the range grows.
+            found += [Choice("{}.{}".format(*line(v)) if spec.spans_lines else spec.text, str(v)) for v in versions]
+    return found
+
+
+def nearest_older(selected: Sequence[Choice], listed: Sequence[Choice]) -> set[str]:
+    """For each selected version, the nearest older one listed, unless that is selected too."""
+    chosen = {Version(choice.version) for choice in selected if choice.version}
+    known = chosen | {Version(choice.version) for choice in listed if choice.version}
+    nearest = {max((other for other in known if other < version), default=None) for version in chosen}
+    return {str(version) for version in nearest - chosen if version}
+
+
+def _pythons(spec: VersionSpec, tools: Toolbox) -> list[Version]:
+    known = tools.interpreters.known
+    if spec.is_exact and "{}.{}".format(*line(Version(spec.text))) in known:
+        return [Version(spec.text)]
+    if versions := spec.choose(map(Version, known)):
+        return versions
+    raise Unavailable(f"There is no Python {spec}. The newest is {known[0]}.")
+
+
+def _releases(package: str, spec: VersionSpec, as_of: AsOf, tools: Toolbox) -> list[Version]:
+    project = tools.index.project(package)
+    if not project.versions:
+        if package in ("torch", "torchvision"):
+            raise HarnessError(f"Your package index has no {package}. Check your index settings.")
+        raise UsageError(f"The pinned package `{package}` is not in the index. {_likely_package(package)}")
+    releases = project.releases
+    if isinstance(as_of, date):
+        if package == "torch" and not project.dated:
+            raise UsageError("--as-of needs upload times, which your index lacks. Use today, and pins.")
+        if spec.is_open:
+            releases = [release for release in releases if not release.day or release.day <= as_of]
+    # Naming a version in full reaches yanked ones and pre-releases too.
+    if versions := spec.choose(project.versions if spec.is_exact else [r.version for r in releases]):
+        return versions
+    unusable = [str(version) for version in sorted(project.versions) if spec.matches(version)]
+    if unusable:
+        raise Unavailable(
+            f"{package} {spec} has no release here: {', '.join(unusable[-3:])} is yanked, a pre-release, "
+            "after the --as-of date or without a wheel for this platform."
+        )
+    lines = list(dict.fromkeys("{}.{}".format(*line(release.version)) for release in releases))
+    raise Unavailable(f"There is no {package} {spec}. The newest lines are {', '.join(lines[-25:]) or 'none'}.")
+
+
+def _likely_package(name: str) -> str:
+    known = {"numpy", "onnx", "onnxscript", "protobuf"}
+    known |= {backend.package.partition(">")[0] for backend in backends().values() if backend.package}
+    hint = suggest(name, known)
+    return hint if hint.startswith("Did") else "Check its spelling."

@@ -1,0 +1,93 @@
+"""Loads matrix.yaml, and words each mistake with its line, cause and likely fix."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from torchmatrix.errors import UsageError, suggest
+from torchmatrix.plan.config import Config, ModelEntry, Settings, TorchEntry
+from torchmatrix.plan.document import Document, read_document
+from torchmatrix.plan.models import zoo
+from torchmatrix.plan.selectors import Expected, Selector, ToleranceOverride
+
+DEFAULT_NAMES = ("matrix.yaml", "matrix.yml")
+MOST_ERRORS = 10
+_SELECTOR_KEYS = ("exclude", "expected", "require", "tolerances")
+_ENTRY_TYPES: dict[str | int, type[BaseModel]] = {
+    "torch": TorchEntry,
+    "models": ModelEntry,
+    "exclude": Selector,
+    "require": Selector,
+    "expected": Expected,
+    "tolerances": ToleranceOverride,
+}
+
+
+def find_config(named: Path | None) -> Path | None:
+    return named or next((path for path in map(Path, DEFAULT_NAMES) if path.exists()), None)
+
+
+def load_settings(path: Path | None, profile: str | None, more_models: list[str]) -> Settings:
+    config = _load(read_document(path), more_models) if path else Config()
+    if profile is None:
+        return config
+    if profile not in config.profiles:
+        hint = suggest(profile, config.profiles) if config.profiles else "Add it under `profiles:`."
+        raise UsageError(f"{path or 'The default matrix'} has no profile `{profile}`. {hint}")
+    overrides = config.profiles[profile]
+    return config.model_copy(update={key: getattr(overrides, key) for key in overrides.model_fields_set})
+
+
+def _load(document: Document, more_models: list[str]) -> Config:
+    try:
+        config = Config.model_validate(document.data, context={"folder": document.path.parent})
+        mistakes = list(_unmatched_models(config, more_models))
+    except ValidationError as error:
+        details = error.errors()
+        # A misspelt key is also a missing one; once is enough.
+        misspelt = {detail["loc"][:-1] for detail in details if detail["type"] == "extra_forbidden"}
+        mistakes = [
+            (detail["loc"], _explain(detail))
+            for detail in details
+            if not (detail["type"] == "missing" and detail["loc"][:-1] in misspelt)
+        ]
+    if mistakes:
+        located = sorted((document.line(location), text) for location, text in mistakes)
+        raise UsageError("\n".join(f"{document.path}, line {n}: {text}" for n, text in located[:MOST_ERRORS]))
+    return config
+
+
+def _explain(detail: ErrorDetails) -> str:
+    location, kind = detail["loc"], detail["type"]
+    key = next((step for step in reversed(location) if isinstance(step, str)), "")
+    if kind == "value_error":
+        return detail["msg"].removeprefix("Value error, ")
+    if kind == "extra_forbidden":
+        top = Config if len(location) == 1 else Settings
+        owner = _ENTRY_TYPES[location[-3]] if len(location) > 2 and isinstance(location[-2], int) else top
+        return f"There is no key `{key}` here. {suggest(key, owner.model_fields)}"
+    if kind == "missing":
+        return f"This entry needs `{key}:`."
+    if detail["input"] is None:
+        return f"`{key}` has an empty value. Fill it in, or remove it."
+    if kind in ("model_type", "dict_type"):
+        example = "{onnxruntime: 1.16}" if key == "pins" else "{key: value}"
+        return f"`{key}` takes keys and values, like {example}, with a space after each colon."
+    return f"`{key}` cannot be {detail['input']!r}. {detail['msg']}."
+
+
+def _unmatched_models(config: Config, more: list[str]) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    """A `require:` that a typo keeps from matching would pass for ever."""
+    sections: dict[tuple[str, ...], Settings] = {(): config}
+    sections |= {("profiles", name): profile for name, profile in config.profiles.items()}
+    names = {*zoo(), *more, *(entry.file.stem for part in sections.values() for entry in part.models)}
+    for prefix, section in sections.items():
+        for key in _SELECTOR_KEYS:
+            for index, selector in enumerate(getattr(section, key)):
+                for pattern in selector.model:
+                    if not any(name == pattern or fnmatchcase(name, pattern) for name in names):
+                        text = f"`{pattern}` matches no model. {suggest(Path(pattern).stem, names)}"
+                        yield (*prefix, key, index, "model"), text

@@ -1,0 +1,131 @@
+"""From the selected matrix to cells, each with its lock or the reason why it has none."""
+
+import dataclasses
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torchmatrix.analysis.neighbours import neighbours
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.environments.versions import VersionSpec
+from torchmatrix.errors import UsageError
+from torchmatrix.plan.backends import backend_named
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.choices import Choice, choices_for, nearest_older
+from torchmatrix.plan.config import Settings, TorchEntry
+from torchmatrix.plan.matrix import Matrix
+from torchmatrix.plan.resolving import Resolver
+from torchmatrix.plan.values import OWN_AXES
+
+MAX_CELLS = 50_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    cells: list[Cell]
+    notes: list[str]
+    rerun_flags: tuple[str, ...]
+
+
+def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
+    resolver = Resolver(tools, matrix.settings.as_of, obtain_pythons)
+    cells = _without_excluded(list(_all_cells(matrix, tools)), matrix.settings)
+    pinned = {name for cell in cells if not cell.context for name in cell.choices}
+    resolver.drop_idle_pins(cells)
+    cells = _distinct(cells)
+    _set_axes(cells)
+    cells = _with_useful_context(cells)
+    resolver.lock(cells)
+    # Again, now that it is known which Python and packages each cell got.
+    cells = _without_excluded(cells, matrix.settings)
+    idle = (pinned - {name for cell in cells for name in cell.choices}) & matrix.flagged.keys()
+    notes = [f"The pin on {name} has no effect: no selected environment contains it." for name in sorted(idle)]
+    if matrix.settings.as_of == "era" and any(cell.lock for cell in cells) and not tools.index.project("torch").dated:
+        notes.append("Your index gives no upload times, so unpinned packages are today's, not the era's.")
+    if not cells:
+        notes = ["`exclude:` in the matrix file leaves no cell of this selection."]
+    return Plan(matrix.settings, cells, notes, matrix.rerun_flags)
+
+
+def _all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
+    settings = matrix.settings
+    columns = [{"torch": [torch], **_other_axes(entry, matrix, tools)} for torch, entry in _torch_axis(matrix, tools)]
+    rows = list(itertools.product(matrix.models, settings.backends, settings.targets))
+    count = len(rows) * sum(math.prod(map(len, axes.values())) for axes in columns)
+    if count > MAX_CELLS:
+        raise UsageError(f"This matrix has {count:,} cells; the limit is {MAX_CELLS:,}. List fewer versions.")
+    for model, backend, target in rows:
+        for axes in columns:
+            for values in itertools.product(*axes.values()):
+                if sum(not value.selected for value in values) <= 1:  # context differs in one thing only
+                    choices = dict(zip(axes, values, strict=True))
+                    yield Cell(model, backend_named(backend.name), backend.options, target, choices)
+
+
+def _torch_axis(matrix: Matrix, tools: Toolbox) -> list[tuple[Choice, TorchEntry]]:
+    def resolve(entries: Sequence[TorchEntry]) -> list[tuple[Choice, TorchEntry]]:
+        as_of = matrix.settings.as_of
+        return [(c, entry) for entry in entries for c in choices_for("torch", [entry.version], as_of, tools)]
+
+    selected = resolve(matrix.torch)
+    listed = resolve(matrix.settings.torch) if matrix.context and "torch" in matrix.flagged else []
+    older = nearest_older([choice for choice, _ in selected], [choice for choice, _ in listed])
+    return selected + [(dataclasses.replace(c, selected=False), e) for c, e in listed if c.version in older]
+
+
+def _other_axes(entry: TorchEntry, matrix: Matrix, tools: Toolbox) -> dict[str, list[Choice]]:
+    settings = matrix.settings
+    in_file: dict[str, list[VersionSpec]] = {"torchvision": settings.torchvision, "python": settings.python}
+    in_file |= settings.pins | entry.pins
+    axes = {}
+    for name in sorted((in_file.keys() | matrix.flagged.keys()) - {"torch"}):
+        selected = choices_for(name, matrix.flagged.get(name) or in_file[name], settings.as_of, tools)
+        if matrix.context and name in matrix.flagged:
+            listed = choices_for(name, in_file.get(name, []), settings.as_of, tools)
+            older = nearest_older(selected, listed)
+            selected += [dataclasses.replace(c, selected=False) for c in listed if c.version in older]
+        if selected:
+            axes[name] = selected
+    return axes
+
+
+def _without_excluded(cells: list[Cell], settings: Settings) -> list[Cell]:
+    return [cell for cell in cells if not any(map(cell.is_in, settings.exclude))]
+
+
+def _position(cell: Cell) -> dict[str, str]:
+    return {name: choice.version or choice.asked for name, choice in cell.choices.items()}
+
+
+def _distinct(cells: list[Cell]) -> list[Cell]:
+    """Two ways of asking for one release make one cell."""
+    first: dict[object, Cell] = {}
+    for cell in sorted(cells, key=lambda cell: cell.context):
+        first.setdefault((cell.line, *_position(cell).items()), cell)
+    return list(first.values())
+
+
+def _set_axes(cells: list[Cell]) -> None:
+    """A pin is an axis where it takes several values on one torch. Otherwise it just goes with that torch."""
+    values: defaultdict[object, set[str]] = defaultdict(set)
+    positions = {cell: _position(cell) for cell in cells}
+    for cell, position in positions.items():
+        for name, version in position.items():
+            values[cell.line, position["torch"], name].add(version)
+    for cell, position in positions.items():
+        cell.axes = {
+            name: version
+            for name, version in position.items()
+            if name in OWN_AXES or len(values[cell.line, position["torch"], name]) > 1
+        }
+
+
+def _with_useful_context(cells: list[Cell]) -> list[Cell]:
+    resolved = [cell for cell in cells if all(choice.version for choice in cell.choices.values())]
+    for older, newer, _ in neighbours(resolved):
+        if older.context and not newer.context:
+            older.context_for.append(newer)
+    return [cell for cell in cells if not cell.context or cell.context_for]

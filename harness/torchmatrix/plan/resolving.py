@@ -1,0 +1,131 @@
+"""Gives each cell its Python and its lock."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from torchmatrix.environments.incompatibilities import rules
+from torchmatrix.environments.sharing import share_pythons
+from torchmatrix.environments.stack import AsOf, Lock, Stack
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.errors import HarnessError, Unavailable
+from torchmatrix.plan.backends import Backend
+from torchmatrix.plan.cells import Cell
+
+CONCURRENT_RESOLUTIONS = 4
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+def _in_parallel(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+    with ThreadPoolExecutor(CONCURRENT_RESOLUTIONS) as pool:
+        return list(pool.map(function, items))
+
+
+class Resolver:
+    def __init__(self, tools: Toolbox, as_of: AsOf, obtain_pythons: bool) -> None:
+        self._tools = tools
+        self._as_of = as_of
+        self._obtain_pythons = obtain_pythons
+
+    def drop_idle_pins(self, cells: Sequence[Cell]) -> None:
+        """A pin affects only environments that contain its package, which takes a lock to learn."""
+        bare = {
+            cell: cell.stack(self._as_of, without=cell.indirect_pins)
+            for cell in cells
+            if cell.indirect_pins and cell.choices["torch"].version
+        }
+        stacks = list(dict.fromkeys(bare.values()))
+        contents = dict(zip(stacks, _in_parallel(self._contents, stacks), strict=True))
+        for cell, stack in bare.items():
+            if packages := contents[stack]:
+                idle = cell.indirect_pins - packages
+                cell.choices = {name: choice for name, choice in cell.choices.items() if name not in idle}
+
+    def lock(self, cells: Sequence[Cell]) -> None:
+        groups: defaultdict[object, list[Cell]] = defaultdict(list)
+        for cell in cells:
+            cell.problem = next((choice.problem for choice in cell.choices.values() if choice.problem), None)
+            if not cell.problem:
+                named = cell.choices["python"].version if "python" in cell.choices else None
+                groups[cell.backend.name, cell.model.requirements, named].append(cell)
+        _in_parallel(self._lock_group, groups.values())
+
+    def _lock_group(self, cells: list[Cell]) -> None:
+        """These cells differ in versions at most, so they should share a Python."""
+        named = cells[0].choices.get("python")
+        stacks = {cell: cell.stack(self._as_of) for cell in cells}
+        ordered = sorted(dict.fromkeys(stacks.values()), key=lambda s: [Version(v) for _, v in s.pins])
+        try:
+            if named and named.version:
+                pythons = dict.fromkeys(ordered, named.version)
+            else:
+                pythons = share_pythons(ordered, self._candidates(cells[0].backend), self._can_use)
+        except HarnessError as error:
+            for cell in cells:
+                cell.problem = error
+            return
+        for cell, stack in stacks.items():
+            try:
+                cell.lock = self._final_lock(stack, pythons.get(stack) or self._nearest_miss(stack))
+            except (Unavailable, HarnessError) as problem:
+                cell.problem = problem
+
+    def _candidates(self, backend: Backend) -> list[str]:
+        return list(SpecifierSet(backend.python).filter(self._tools.interpreters.known))
+
+    def _contents(self, stack: Stack) -> set[str]:
+        """Empty if it does not resolve; the pins may be what it lacks."""
+        try:
+            python = next((p for p in self._tools.interpreters.known if self._suits([stack], p)), None)
+            return set(self._lock(stack, python).packages) if python else set()
+        except HarnessError:
+            return set()
+
+    def _lock(self, stack: Stack, python: str) -> Lock:
+        installed = self._tools.interpreters.find(python)
+        return self._tools.locker.lock(stack, installed.version if installed else python)
+
+    def _final_lock(self, stack: Stack, python: str) -> Lock:
+        lock = self._lock(stack, python)  # first, so that no Python is fetched in vain
+        if not self._obtain_pythons:
+            return lock
+        self._tools.interpreters.obtain(python)
+        return self._lock(stack, python)
+
+    def _has_wheels(self, stacks: Sequence[Stack], python: str) -> bool:
+        return not any(self._tools.locker.missing_wheel(dict(stack.pins), python) for stack in stacks)
+
+    def _suits(self, stacks: Sequence[Stack], python: str) -> bool:
+        try:
+            return self._has_wheels(stacks, python) and not any(
+                rule.is_broken_by({**self._lock(stack, python).packages, "python": python})
+                for stack in stacks
+                for rule in rules()
+                if rule.needs.name == "python"
+            )
+        except Unavailable:
+            return False
+
+    def _can_use(self, stacks: Sequence[Stack], python: str) -> bool:
+        if not self._suits(stacks, python):
+            return False
+        if self._obtain_pythons:
+            try:
+                self._tools.interpreters.obtain(python)
+            except HarnessError:
+                return False
+        return self._suits(stacks, python)  # a package may refuse the very patch release that came
+
+    def _nearest_miss(self, stack: Stack) -> str:
+        """The Python whose refusal best explains why none would do."""
+        known = self._tools.interpreters.known
+        candidates = [python for python in known if self._has_wheels([stack], python)]
+        if not candidates:
+            offers = [self._tools.locker.wheel_offer(name, version) for name, version in stack.pins]
+            raise Unavailable(f"No Python has wheels for all of these. {' '.join(offers)}")
+        return next((python for python in candidates if self._suits([stack], python)), candidates[0])

@@ -1,0 +1,68 @@
+"""Waiting that Ctrl-C can end from any thread, and child processes that end with it."""
+
+import contextlib
+import subprocess
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from torchmatrix.files import try_lock
+
+POLL_SECONDS = 0.05
+
+interrupted = threading.Event()
+
+
+def check_interrupted() -> None:
+    if interrupted.is_set():
+        raise KeyboardInterrupt
+
+
+def wait_for_lock(path: Path, *, shared: bool = False) -> IO[bytes]:
+    while (held := try_lock(path, shared=shared)) is None:
+        interrupted.wait(POLL_SECONDS)
+        check_interrupted()
+    return held
+
+
+def descendants(pid: int) -> list[psutil.Process]:
+    try:
+        return psutil.Process(pid).children(recursive=True)
+    except psutil.NoSuchProcess:
+        return []
+
+
+def kill_all(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def run_tool(
+    command: Sequence[str | Path], environment: Mapping[str, str], cwd: Path | None = None
+) -> subprocess.CompletedProcess[str]:
+    # In its own session: killed by the terminal's Ctrl-C, it would seem to have failed.
+    with subprocess.Popen(
+        command,
+        env=environment,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            while True:
+                check_interrupted()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    output, errors = process.communicate(timeout=POLL_SECONDS)
+                    return subprocess.CompletedProcess(command, process.returncode, output, errors)
+        except BaseException:
+            kill_all(descendants(process.pid))
+            process.kill()
+            raise

@@ -1,0 +1,14 @@
+"""Started by path. Loads this folder as a package without putting it, or the host, on sys.path."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+PACKAGE = "torchmatrix_worker"
+
+if __name__ == "__main__":
+    del sys.path[0]
+    spec = importlib.util.spec_from_file_location(PACKAGE, Path(__file__).with_name("__init__.py"))
+    assert spec is not None
+    sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+    importlib.import_module(PACKAGE + ".server").main(*sys.argv[1:])

@@ -1,0 +1,136 @@
+"""One cell from model file to outputs. It judges nothing: the host compares."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import protocol
+from .backends.interface import Arrays, Runner, Task
+from .backends.torch_runtime import to_array, torch_runner
+from .model_file import LoadedModel, load_model
+from .protocol import Events, Job
+from .reads import watching
+from .reference import compute_reference, in_float64
+from .stages import Stopped, describe, stage
+from .timing import steady_calls, timed_call
+
+
+def run_cell(backend: ModuleType, folder: Path) -> None:
+    events = Events(folder)
+    process = os.getpid()
+    try:
+        outcome = _Cell(backend, folder, events).run()
+    except Stopped as stopped:
+        outcome = stopped.outcome
+    except BaseException as error:
+        traceback.print_exc()
+        outcome = {"status": "error", "stage": None, "message": f"The worker failed: {describe(error)}"}
+    if os.getpid() == process:  # a model that forks returns here twice
+        events.send(outcome=outcome)
+
+
+class _Cell:
+    def __init__(self, backend: ModuleType, folder: Path, events: Events) -> None:
+        self.backend = backend
+        self.name = backend.__name__.rpartition(".")[2]
+        self.folder = folder
+        self.events = events
+        self.job = Job(**json.loads((folder / protocol.JOB).read_text(encoding="utf-8")))
+        self.first_call_ms: float | None = None
+
+    def run(self) -> dict[str, Any]:
+        os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=self.folder)
+        torch.set_num_threads(self.job.threads)
+        self.events.send(route=self.backend.route(self.job.options))
+        model, task = self._load_and_reference()
+        if self.name == "eager":
+            return self._measure(torch_runner(model.module, task), model, task)
+        if "bfloat16" in task.boundary_dtypes and not self.backend.BACKEND.get("runs_on_torch"):
+            message = "The model takes or returns bfloat16, which NumPy arrays cannot carry to this back end."
+            raise Stopped("unavailable", "export", message)
+        with stage("export", self.events):
+            artifact = self.backend.export(model.module, tuple(t.clone() for t in model.samples[0]), task)
+        if hasattr(self.backend, "convert"):
+            with stage("convert", self.events):
+                artifact = self.backend.convert(artifact, task)
+        reason = self.backend.cannot_run() if hasattr(self.backend, "cannot_run") else None
+        if reason:
+            return {"status": "converted", "stage": None, "message": reason}
+        with stage("run", self.events):
+            runner = self.backend.load(artifact, task)
+        self.events.wait_for_quiet()
+        return self._measure(runner, model, task)
+
+    def _load_and_reference(self) -> tuple[LoadedModel, Task]:
+        path = Path(self.job.model_file)
+        sys.dont_write_bytecode = True  # leave nothing in the user's folders
+        with watching(self.events, self.folder, path.parent):
+            with stage("load", self.events):
+                model = load_model(path, self.name)
+            task = Task(
+                folder=self.folder,
+                options=self.job.options,
+                convert_options=model.convert_options,
+                threads=self.job.threads,
+                inputs=[to_array(tensor) for tensor in model.samples[0]],
+                input_dtypes=[tensor.dtype for tensor in model.samples[0]],
+            )
+            if self.name == "eager":
+                self._time_first_eager_call(model, task)
+            with stage("reference", self.events):
+                reference = compute_reference(model)
+        sys.dont_write_bytecode = False
+        self._save(protocol.EAGER, reference.outputs)
+        self._save(protocol.EAGER_AGAIN, [reference.again])
+        with self.events.off_the_clock("float64"):
+            self._save(protocol.EAGER_FLOAT64, in_float64(model) if self.job.float64 else [])
+        self.events.send(reference=reference.facts)
+        task.outputs = reference.outputs[0]
+        task.boundary_dtypes = reference.facts["boundary_dtypes"]
+        return model, task
+
+    def _time_first_eager_call(self, model: LoadedModel, task: Task) -> None:
+        """After the reference, no call of the eager model would be a first one."""
+        self.events.wait_for_quiet()
+        with stage("reference", self.events):
+            _, self.first_call_ms = timed_call(torch_runner(model.module, task), task.inputs)
+
+    def _measure(self, runner: Runner, model: LoadedModel, task: Task) -> dict[str, Any]:
+        samples = [[to_array(tensor) for tensor in sample] for sample in model.samples]
+        seconds = self.job.latency_seconds
+        self.events.send(execution="native")
+        with stage("run", self.events):
+            calls = [timed_call(runner, sample) for sample in samples]
+            with self.events.off_the_clock("timing"):
+                # Checked too: a JIT swaps in optimised code after its first calls.
+                warm_outputs, times = steady_calls(runner, samples[0], seconds, calls[-1][1])
+        eager_times = times
+        if self.name != "eager":
+            with stage("reference", self.events), self.events.off_the_clock("timing"):
+                eager = torch_runner(model.module, task)
+                _, eager_times = steady_calls(eager, samples[0], seconds / 2, timed_call(eager, samples[0])[1])
+        self._save(protocol.OUTPUTS, [outputs for outputs, _ in calls] + [warm_outputs])
+        return {
+            "status": "ran",
+            "first_call_ms": self.first_call_ms or calls[0][1],
+            "times_ms": times,
+            "eager_times_ms": eager_times,
+        }
+
+    def _save(self, name: str, samples: list[Arrays]) -> None:
+        arrays: dict[str, Any] = {
+            protocol.array_key(sample, index): array
+            for sample, outputs in enumerate(samples)
+            for index, array in enumerate(outputs)
+        }
+        np.savez(self.folder / name, counts=[len(outputs) for outputs in samples], **arrays)

@@ -1,0 +1,113 @@
+"""Tells the host which local files and variables a model uses, for the result cache."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import io
+import os
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+from .protocol import Events
+
+_INSTALLED = tuple(
+    str(folder) + os.sep
+    for root in (sys.prefix, sysconfig.get_path("stdlib"), Path(__file__).parent)
+    for folder in (root, Path(root).resolve())
+)
+_NOT_DATA = ("/proc/", "/sys/", "/dev/")
+
+
+def is_local(filename: str) -> bool:
+    """Whether this is the user's own, not something the lock or the worker's hash covers."""
+    return not filename.startswith((*_INSTALLED, *_NOT_DATA, "<"))
+
+
+class _Watcher:
+    def __init__(self, events: Events, scratch: Path, model_folder: Path) -> None:
+        self._events = events
+        self._scratch = str(scratch)
+        self._model_folder = model_folder
+        self._seen: set[tuple[str, str]] = set()
+
+    def send(self, kind: str, name: str) -> None:
+        if (kind, name) not in self._seen:
+            self._seen.add((kind, name))
+            self._events.send(reads=[kind, name])
+
+    def path(self, kind: str, path: Any) -> None:
+        if isinstance(path, (str, bytes, os.PathLike)):
+            # Not resolved: a link that is pointed elsewhere must count as a change.
+            name = str(Path(os.fsdecode(path)).absolute())
+            if is_local(name) and not name.startswith(self._scratch):
+                self.send(kind, name)
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> None:
+        """Called on every import. A file that appears later beside the model would be imported."""
+        if path is None and is_local(_importer()):
+            self.path("file", self._model_folder / f"{name}.py")
+            self.path("file", self._model_folder / name / "__init__.py")
+
+    def variable(self, _environ: Any, name: str) -> None:
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+            frame = frame.f_back
+        if is_local(frame.f_code.co_filename):
+            self.send("variable", name)
+
+    def modules(self, before: set[str]) -> None:
+        for name in set(sys.modules) - before:
+            self.path("file", getattr(sys.modules[name], "__dict__", {}).get("__file__"))
+
+
+def _importer() -> str:
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame.f_code.co_filename
+
+
+@contextlib.contextmanager
+def _observed(owner: Any, name: str, observe: Callable[..., None], count: int = 1) -> Iterator[None]:
+    original = getattr(owner, name)
+
+    def observing(*args: Any, **kwargs: Any) -> Any:
+        if len(args) >= count:
+            observe(*args[:count])
+        return original(*args, **kwargs)
+
+    setattr(owner, name, observing)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextlib.contextmanager
+def watching(events: Events, scratch: Path, model_folder: Path) -> Iterator[None]:
+    watcher = _Watcher(events, scratch, model_folder)
+    modules_before = set(sys.modules)
+    # Wrapped, not audited: Python 3.7 has no audit hooks, and none has one for stat, which is all
+    # that Python sees of a file that torch.jit.load reads.
+    functions: list[tuple[Any, str, str]] = [
+        (builtins, "open", "file"),
+        (io, "open", "file"),
+        (os, "open", "file"),
+        (os, "stat", "file"),
+        (os, "listdir", "folder"),
+        (os, "scandir", "folder"),
+    ]
+    # pathlib holds references of its own to these, in some Python versions.
+    functions += [(Path, name, "file") for name in ("open", "stat", "exists", "is_file")]
+    functions += [(Path, name, "folder") for name in ("iterdir", "glob", "rglob")]
+    with contextlib.ExitStack() as stack:
+        for owner, name, kind in functions:
+            stack.enter_context(_observed(owner, name, lambda path, kind=kind: watcher.path(kind, path)))
+        stack.enter_context(_observed(type(os.environ), "__getitem__", watcher.variable, count=2))
+        sys.meta_path.insert(0, watcher)
+        stack.callback(sys.meta_path.remove, watcher)
+        stack.callback(watcher.modules, modules_before)
+        yield

@@ -1,0 +1,72 @@
+"""What eager torch answers, and what the host needs to know how exact that answer is."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .backends.interface import Arrays
+from .backends.torch_runtime import to_array
+from .model_file import LoadedModel
+from .nesting import FlatModel
+from .stages import describe
+
+# Where detectors keep the score below which they drop a box.
+_THRESHOLD_ATTRIBUTES = ("score_thresh", "score_threshold", "conf_thres", "conf_threshold")
+
+
+@dataclass
+class Reference:
+    outputs: list[Arrays]
+    again: Arrays
+    facts: dict[str, Any]
+
+
+def compute_reference(model: LoadedModel) -> Reference:
+    named = [_call(model.module, sample) for sample in model.samples]
+    again = _call(model.module, model.samples[0])
+    example, *others = model.samples
+    boundary = example + [tensor for _, tensor in named[0]]
+    facts = {
+        "names": [[name for name, _ in outputs] for outputs in named],
+        "dtypes": _dtypes([*boundary, *model.module.parameters()]),
+        "boundary_dtypes": _dtypes(boundary),
+        "inputs_vary": any(not torch.equal(a, b) for other in others for a, b in zip(example, other)),
+        "score_thresholds": _score_thresholds(model.module),
+    }
+    return Reference([_arrays(outputs) for outputs in named], _arrays(again), facts)
+
+
+def _call(module: FlatModel, sample: list[torch.Tensor]) -> list[tuple[str, torch.Tensor]]:
+    # Copies, since a model may write to its inputs or reuse an output buffer.
+    with torch.no_grad():
+        return [(name, tensor.clone()) for name, tensor in module.named(*[t.clone() for t in sample])]
+
+
+def _arrays(outputs: list[tuple[str, torch.Tensor]]) -> Arrays:
+    return [to_array(tensor) for _, tensor in outputs]
+
+
+def _dtypes(tensors: list[torch.Tensor]) -> list[str]:
+    return sorted({str(tensor.dtype).replace("torch.", "") for tensor in tensors})
+
+
+def in_float64(model: LoadedModel) -> list[Arrays]:
+    """Empty if the model does not run in float64, which is no fault."""
+    try:
+        double = copy.deepcopy(model.module).double()
+        return [
+            _arrays(_call(double, [t.double() if t.is_floating_point() else t for t in sample]))
+            for sample in model.samples
+        ]
+    except Exception as error:
+        print(f"[torchmatrix] the model does not run in float64: {describe(error)}")
+        return []
+
+
+def _score_thresholds(model: FlatModel) -> list[float]:
+    values = [vars(module).get(name) for module in model.modules() for name in _THRESHOLD_ATTRIBUTES]
+    return sorted({value for value in values if isinstance(value, float)})

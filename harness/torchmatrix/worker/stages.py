@@ -1,0 +1,70 @@
+"""Decides whose fault an exception is. Only one raised inside a stage can be the cell's."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import traceback
+from typing import Any, Iterator
+
+from .protocol import Events
+
+_MACHINE_TROUBLE = tuple(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE))
+# By name, since the HTTP clients that models download with are not ours to import.
+_NETWORK_TROUBLE = {"ConnectionError", "TransportError", "URLError", "gaierror", "timeout", "TimeoutError"}
+
+
+class Stopped(Exception):
+    """The cell ends here, with this outcome."""
+
+    def __init__(self, status: str, stage: str | None, message: str, **more: Any) -> None:
+        super().__init__(message)
+        self.outcome = {"status": status, "stage": stage, "message": message, **more}
+
+
+class BadModelFile(Stopped):
+    """The file breaks the model interface, whatever the versions."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("error", "load", message, bad_model_file=True)
+
+
+@contextlib.contextmanager
+def stage(name: str, events: Events | None = None) -> Iterator[None]:
+    if events:
+        events.send(stage=name)
+        print(f"[torchmatrix] {name}", flush=True)
+    try:
+        yield
+    except Stopped:
+        raise
+    except BaseException as error:
+        traceback.print_exc()
+        raise Stopped(_status(error, name), name, describe(error)) from None
+
+
+def describe(error: BaseException) -> str:
+    """The root cause: exporters wrap it in pages of general advice."""
+    cause = _chain(error, implicit=False)[-1]
+    return f"{type(cause).__name__}: {cause}" if str(cause) else type(cause).__name__
+
+
+def _status(error: BaseException, stage_name: str) -> str:
+    for link in _chain(error, implicit=True):
+        if any(text in str(link) for text in _MACHINE_TROUBLE):
+            return "error"
+        if stage_name == "load" and _NETWORK_TROUBLE & {kind.__name__ for kind in type(link).__mro__}:
+            return "error"
+        if isinstance(link, MemoryError):
+            return "crash"
+    return "fail"
+
+
+def _chain(error: BaseException, implicit: bool) -> list[BaseException]:
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__ or (link.__context__ if implicit else None)
+    return chain

@@ -1,0 +1,37 @@
+"""Times calls. The host turns the samples into statistics."""
+
+from __future__ import annotations
+
+import gc
+import time
+
+from .backends.interface import Arrays, Runner
+
+FEWEST_CALLS = 3
+MOST_CALLS = 1000
+WARM_UP_SHARE = 0.2
+
+
+def timed_call(run: Runner, inputs: Arrays) -> tuple[Arrays, float]:
+    """Copies go in and come out, since runtimes write to their inputs and reuse their outputs."""
+    inputs = [array.copy() for array in inputs]
+    start = time.perf_counter()
+    outputs = run(inputs)
+    elapsed = time.perf_counter() - start
+    return [array.copy() for array in outputs], elapsed * 1000
+
+
+def steady_calls(run: Runner, inputs: Arrays, seconds: float, last_ms: float) -> tuple[Arrays, list[float]]:
+    """The last call's outputs and each call's milliseconds, after a warm-up.
+
+    The calls that were checked came before, so a slow model needs no more warming.
+    """
+    for _ in range(min(int(WARM_UP_SHARE * seconds * 1000 / max(last_ms, 1e-3)), MOST_CALLS // 10)):
+        timed_call(run, inputs)
+    samples: list[float] = []
+    deadline = time.perf_counter() + (1 - WARM_UP_SHARE) * seconds
+    gc.freeze()  # a full collection over everything torch imported would land in one sample
+    while len(samples) < FEWEST_CALLS or (len(samples) < MOST_CALLS and time.perf_counter() < deadline):
+        outputs, elapsed = timed_call(run, inputs)
+        samples.append(elapsed)
+    return outputs, samples
