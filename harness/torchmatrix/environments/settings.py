@@ -114,7 +114,7 @@ def _pip_settings() -> dict[str, str]:
     named = os.environ.get("PIP_CONFIG_FILE")
     site = platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep)
     user = [Path.home() / ".pip", platformdirs.user_config_path("pip"), _config_home() / "pip"]
-    folders = [*site, "/etc", *([] if named and Path(named).exists() else user), sys.prefix]
+    folders: list[str | Path] = [*site, "/etc", *([] if named and Path(named).exists() else user), sys.prefix]
     files = [Path(folder, "pip.conf") for folder in folders] + ([Path(named)] if named else [])
     parser = configparser.RawConfigParser()
     try:
@@ -155,5 +155,5 @@ def _uv_indexes(uv: dict[str, Any]) -> tuple[str | None, list[str]]:
     for entry in uv.get("index", []):
         if not entry.get("explicit"):
             url = str(IndexUrl(entry["url"], entry.get("name")))
-            (defaults if entry.get("default") else extra).append(url)  # type: ignore[attr-defined]
+            (defaults if entry.get("default") else extra).append(url)
     return next(filter(None, [*defaults, uv.get("index-url")]), None), extra + uv.get("extra-index-url", [])

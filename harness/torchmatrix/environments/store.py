@@ -120,11 +120,12 @@ class Store:
             raise HarnessError(f"uv could not build the environment: {complaint(done)}")
 
     def _make_room(self, lock: Lock) -> None:
-        def fits_disk() -> bool:
-            return self._bytes_needed(lock) + SPARE_BYTES <= shutil.disk_usage(self.root).free
+        def shortfall() -> int:
+            return self._bytes_needed(lock) + SPARE_BYTES - shutil.disk_usage(self.root).free
 
-        self._drop_until(lambda: fits_disk() and self.size() + self._bytes_needed(lock) <= self.cap)
-        if not fits_disk():
+        if shortfall() <= 0 or shortfall() < self.size():  # or dropping everything would be in vain
+            self._drop_until(lambda: shortfall() <= 0 and self.size() + self._bytes_needed(lock) <= self.cap)
+        if shortfall() > 0:
             raise HarnessError(
                 f"This environment needs about {(self._bytes_needed(lock) + SPARE_BYTES) / GB:.1f} GB, and "
                 f"{self.root} has {shutil.disk_usage(self.root).free / GB:.1f} GB free. "

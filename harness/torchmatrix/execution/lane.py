@@ -100,14 +100,14 @@ class Lane:
         job = protocol.Job(str(cell.model.path), cell.options, conditions.threads, conditions.latency_seconds, float64)
         errand_seconds = conditions.limits.seconds + 2 * conditions.latency_seconds
         with (
-            working(self._tools.store.root) as make_quiet,
+            working(self._tools.store.root) as take_turn,
             tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name,
         ):
             folder, seen = Path(name), Observation()
             try:
                 (folder / protocol.JOB).write_text(json.dumps(dataclasses.asdict(job)), encoding="utf-8")
                 seen = worker.import_failure() or worker.run(
-                    folder, conditions.limits, errand_seconds, on_stage, make_quiet
+                    folder, conditions.limits, errand_seconds, on_stage, take_turn
                 )
                 if seen.outcome["status"] != "ran" and shutil.disk_usage(folder).free < NEARLY_FULL_BYTES:
                     raise HarnessError(f"The disk that holds {self._tools.store.root} is full. Free some space.")

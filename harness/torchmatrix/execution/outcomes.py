@@ -16,13 +16,13 @@ from torchmatrix.worker import protocol
 
 
 def outcome_of(seen: Observation, folder: Path, precision: str, override: Mapping[str, float]) -> Outcome:
-    common = {
+    common: dict[str, Any] = {
         "route": seen.facts.get("route"),
         "execution": seen.facts.get("execution"),
         "seconds": seen.seconds,
     }
     if seen.outcome["status"] != "ran":
-        outcome = Outcome(**seen.outcome | {"message": clean_message(seen.outcome["message"])}, **common)
+        outcome = Outcome.model_validate(seen.outcome | common | {"message": clean_message(seen.outcome["message"])})
         fault = outcome.message or ""
     else:
         verdict = judge(_evidence(seen.facts["reference"], folder, precision), override)

@@ -8,16 +8,16 @@ from torchmatrix.processes import wait_for_lock
 
 
 @contextlib.contextmanager
-def working(store_root: Path) -> Iterator[Callable[[], None]]:
-    """Work beside others. Calling the yielded function waits until the caller works alone."""
+def working(store_root: Path) -> Iterator[Callable[[bool], None]]:
+    """Work beside others. The yielded function waits for a turn alone, or for one beside others again."""
     room, door = store_root / "locks" / "machine", store_root / "locks" / "machine-door"
     with contextlib.ExitStack() as held:
 
-        def enter(shared: bool) -> None:
+        def take_turn(alone: bool) -> None:
             held.close()
             # Whoever waits to be alone holds the door, so that no new work slips in first.
             with wait_for_lock(door):
-                held.enter_context(wait_for_lock(room, shared=shared))
+                held.enter_context(wait_for_lock(room, shared=not alone))
 
-        enter(shared=True)
-        yield lambda: enter(shared=False)
+        take_turn(alone=False)
+        yield take_turn

@@ -24,7 +24,7 @@ from torchmatrix.files import try_lock, write_atomically
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.processes import check_interrupted, interrupted, wait_for_lock
-from torchmatrix.records import CellResult, Outcome
+from torchmatrix.records import CellResult, Outcome, Status
 
 
 class Progress(Protocol):
@@ -68,7 +68,7 @@ class Runner:
         for cell in cells:
             check_interrupted()
             if cell.problem:
-                status = "unavailable" if isinstance(cell.problem, Unavailable) else "error"
+                status: Status = "unavailable" if isinstance(cell.problem, Unavailable) else "error"
                 record(cell, Outcome(status=status, stage="install", message=str(cell.problem)))
             elif entry := self.cached(cell):
                 record(cell, entry.outcome, entry.log, cached=True)

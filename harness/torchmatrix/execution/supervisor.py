@@ -98,7 +98,7 @@ class Worker:
         limits: Limits,
         errand_seconds: float,
         on_stage: Callable[[str], None],
-        make_quiet: Callable[[], None],
+        take_turn: Callable[[bool], None],
     ) -> Observation:
         seen = Observation({"stage": "import"})
         for name in (protocol.EVENTS, protocol.LOG):
@@ -114,7 +114,7 @@ class Worker:
                     reply = self._reply() or {}
                     pid = reply.get("pid", pid)
                     _read_events(events, seen)
-                    # The last import of a spawned cell is as much off the clock as a forked one's.
+                    # A spawned cell's imports are as much off the clock as a forked one's.
                     errand = "import" if seen.facts["stage"] == "import" else seen.facts.get("errand")
                     clocks[errand] += time.monotonic() - started
                     seen.seconds = sum(clocks.values())
@@ -128,10 +128,10 @@ class Worker:
                     if pid and self._stop_if_over(pid, clocks[errand] > allowed, limits, folder, seen):
                         return seen
                     on_stage(seen.facts["stage"])
-                    if seen.facts.pop("wants_quiet", False) and not (folder / protocol.QUIET).exists():
-                        on_stage("waiting to be timed")
-                        make_quiet()
-                        (folder / protocol.QUIET).touch()
+                    if turn := seen.facts.pop("turn", None):
+                        on_stage("waiting")
+                        take_turn(turn["alone"])
+                        Path(turn["signal"]).touch()
         finally:
             if pid:
                 with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -68,7 +68,6 @@ class _Cell:
             return {"status": "converted", "stage": None, "message": reason}
         with stage("run", self.events):
             runner = self.backend.load(artifact, task)
-        self.events.wait_for_quiet()
         return self._measure(runner, model, task)
 
     def _load_and_reference(self) -> tuple[LoadedModel, Task]:
@@ -101,13 +100,15 @@ class _Cell:
 
     def _time_first_eager_call(self, model: LoadedModel, task: Task) -> None:
         """After the reference, no call of the eager model would be a first one."""
-        self.events.wait_for_quiet()
+        self.events.take_turn(alone=True)
         with stage("reference", self.events):
             _, self.first_call_ms = timed_call(torch_runner(model.module, task), task.inputs)
+        self.events.take_turn(alone=False)
 
     def _measure(self, runner: Runner, model: LoadedModel, task: Task) -> dict[str, Any]:
         samples = [[to_array(tensor) for tensor in sample] for sample in model.samples]
         seconds = self.job.latency_seconds
+        self.events.take_turn(alone=True)
         self.events.send(execution="native")
         with stage("run", self.events):
             calls = [timed_call(runner, sample) for sample in samples]

@@ -13,7 +13,6 @@ from typing import Any, Iterator
 JOB = "job.json"
 EVENTS = "events.jsonl"
 LOG = "cell.log"
-QUIET = "quiet"
 EAGER = "eager.npz"
 EAGER_FLOAT64 = "eager_float64.npz"
 EAGER_AGAIN = "eager_again.npz"
@@ -34,23 +33,31 @@ class Events:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._turns = 0
+        self._began = time.monotonic()
         self._file = (folder / EVENTS).open("a", encoding="utf-8")
 
     def send(self, **facts: Any) -> None:
         self._file.write(json.dumps(facts) + "\n")
         self._file.flush()
 
+    def log(self, text: str) -> None:
+        print(f"[torchmatrix {time.monotonic() - self._began:.1f} s] {text}", flush=True)
+
     @contextlib.contextmanager
     def off_the_clock(self, errand: str) -> Iterator[None]:
         """Work that only serves our measurements must not use up the cell's time."""
         self.send(errand=errand)
+        self.log(errand)
         yield
         self.send(errand=None)
 
-    def wait_for_quiet(self) -> None:
-        """Return once the host has stopped all its other work."""
-        self.send(wants_quiet=True)
-        while not (self._folder / QUIET).exists():
+    def take_turn(self, alone: bool) -> None:
+        """Return once the host has stopped all its other work, or has room for us beside it."""
+        self._turns += 1
+        signal = self._folder / f"turn-{self._turns}"
+        self.send(turn={"alone": alone, "signal": str(signal)})
+        while not signal.exists():
             time.sleep(0.02)
 
 

@@ -34,7 +34,7 @@ class BadModelFile(Stopped):
 def stage(name: str, events: Events | None = None) -> Iterator[None]:
     if events:
         events.send(stage=name)
-        print(f"[torchmatrix] {name}", flush=True)
+        events.log(name)
     try:
         yield
     except Stopped:

@@ -1,0 +1,76 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["nox>=2026.10.20", "pyyaml>=6"]
+# ///
+"""The front door: `nox -s matrix -- ARGS` is `torchmatrix run ARGS`."""
+
+import sys
+from pathlib import Path
+
+import nox
+import nox.command
+
+ROOT = Path(__file__).parent
+sys.path.insert(0, str(ROOT / "harness"))
+
+from torchmatrix.plan.listing import combinations  # noqa: E402
+
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+
+
+def install(session: nox.Session, *packages: str) -> None:
+    """Only when pyproject.toml has changed, so that a rerun starts at once."""
+    stamp = Path(session.virtualenv.location, "installed-from.toml")
+    project = (ROOT / "pyproject.toml").read_bytes()
+    if not stamp.exists() or stamp.read_bytes() != project:
+        session.install(*packages)
+        stamp.write_bytes(project)
+
+
+def run_matrix(session: nox.Session, *arguments: str) -> None:
+    install(session, "-e", ".")
+    # After Ctrl-C, leave it time to write the partial report.
+    session.run("torchmatrix", "run", *arguments, interrupt_timeout=60)
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Run the matrix and write reports/index.html. Flags go after `--`."""
+    try:
+        run_matrix(session, *session.posargs)
+    except nox.command.CommandFailed as failure:
+        if failure.return_code in (2, 3):
+            sys.exit(failure.return_code)  # nox would say 1, which means that a model failed
+        raise
+
+
+@nox.session(default=False)
+@nox.parametrize("name,flags", [nox.param(*pair, id=pair[0]) for pair in combinations(ROOT / "matrix.yaml").items()])
+def stack(session: nox.Session, name: str, flags: list[str]) -> None:
+    """Run one torch and Python combination of matrix.yaml."""
+    out = () if any(word.startswith("--out") for word in session.posargs) else ("--out", f"reports/{name}")
+    run_matrix(session, *flags, *out, *session.posargs)
+
+
+@nox.session(default=False)
+def tests(session: nox.Session) -> None:
+    """Run the tests. `-- -m "not installs"` leaves out those that install torch."""
+    install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "tests"))
+    session.run("pytest", *session.posargs)
+
+
+@nox.session(default=False)
+def lint(session: nox.Session) -> None:
+    """Check all code with ruff."""
+    install(session, *nox.project.dependency_groups(PROJECT, "lint"))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session(default=False)
+def typecheck(session: nox.Session) -> None:
+    """Check the source with mypy."""
+    install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "typecheck"))
+    session.run("mypy")

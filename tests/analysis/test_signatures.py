@@ -1,0 +1,52 @@
+import pytest
+
+from torchmatrix.analysis.signatures import clean_message, headline, signature
+
+
+def of(message, stage="convert"):
+    return signature("fail", stage, clean_message(message))
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Load model from /tmp/a/model.onnx failed", "Load model from /home/b c/x/model.onnx failed".replace(" c", "")),
+        ("cannot use <Node at 0x7f3a>", "cannot use <Node at 0x55e1b0>"),
+        ("Torch var stride_width.1 not found", "Torch var stride_width.17 not found"),
+        ("node 24 (gelu) got 2 input(s)", "node 131 (gelu) got 2 input(s)"),
+        ("at model.cc:146 in Conv_12", "at model.cc:179 in Conv_98"),
+        ("Could not guard on 4*u1 > 4000", "Could not guard on 4*u7 > 4000"),
+        ("\x1b[31mValueError\x1b[0m: bad", "ValueError: bad"),
+        ("torch 2.5.0+cpu is untested", "torch 2.10.1+cu128 is untested"),
+        ("ValueError: bad\nat line 3 of a.py", "ValueError: bad\nsomewhere else"),
+    ],
+)
+def test_noise_does_not_change_a_signature(one, other):
+    assert of(one) == of(other)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("op 'torchvision::roi_align' not implemented", "op 'torchvision::nms' not implemented"),
+        ("op 'conv2d' not implemented", "op 'conv3d' not implemented"),
+        ("unsupported dtype float16", "unsupported dtype float64"),
+        ("KeyError: x", "ValueError: x"),
+        ("RuntimeError:\n\nno kernel", "RuntimeError:\n\nbad shape"),
+        ("Killed by SIGSEGV.", "Killed by SIGILL."),
+    ],
+)
+def test_another_fault_has_another_signature(one, other):
+    assert of(one) != of(other)
+
+
+def test_the_stage_is_part_of_the_fault():
+    assert of("KeyError: x", "export") != of("KeyError: x", "run")
+
+
+def test_a_cause_below_a_stack_trace_comes_first():
+    message = (
+        "RuntimeError: The following operation failed in the TorchScript interpreter.\n"
+        "Traceback of TorchScript (most recent call last):\n  File x, line 1\nRuntimeError: index out of range\n"
+    )
+    assert headline(clean_message(message)) == "RuntimeError: index out of range"

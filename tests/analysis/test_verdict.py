@@ -1,0 +1,139 @@
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchmatrix.analysis.verdict import Evidence, judge
+
+
+def logits(seed):
+    return np.random.default_rng(seed).normal(size=(2, 50)).astype(np.float32)
+
+
+def verdict(backend=lambda array: [array], reference=logits, noise=1e-7, override=None, **facts):
+    eager = [reference(seed) for seed in range(4)]
+    evidence = {
+        "eager": [{"output": array} for array in eager],
+        "eager_again": [eager[0]],
+        "eager_float64": [] if noise is None else [[array.astype(np.float64) + noise] for array in eager],
+        "outputs": [backend(array.copy()) for array in [*eager, eager[0]]],
+    }
+    return judge(Evidence(**evidence | facts), override or {})
+
+
+def off_by(error):
+    def backend(array):
+        array[1, 7] -= np.float32(error)
+        return [array]
+
+    return backend
+
+
+def test_rounding_errors_pass():
+    found = verdict(off_by(2e-6))
+    assert (found.status, found.max_abs_error) == ("pass", pytest.approx(2e-6, rel=0.1))
+
+
+def test_a_mismatch_says_where_and_by_how_much():
+    found = verdict(off_by(0.25))
+    assert found.status == "mismatch"
+    assert "output has 1 of 100 values wrong, by up to 0.25 at [1, 7]" in found.message
+
+
+@given(st.floats(1e-3, 1e3))
+def test_the_quoted_tolerance_passes_and_a_fifth_less_does_not(error):
+    atol = float(re.search(r"atol (\S+) would pass", verdict(off_by(error)).message)[1])
+    assert verdict(off_by(error), override={"atol": atol}).status == "pass"
+    assert verdict(off_by(error), override={"atol": 0.8 * atol}).status == "mismatch"
+
+
+def test_the_models_own_noise_widens_the_tolerance():
+    assert verdict(off_by(1e-3), noise=1e-7).status == "mismatch"
+    assert verdict(off_by(1e-3), noise=1e-4).status == "pass"
+
+
+def test_so_does_half_precision():
+    def rounded(array):
+        return [array.astype(np.float16).astype(np.float32)]
+
+    assert verdict(rounded).status == "mismatch"
+    assert verdict(rounded, precision="float16").status == "pass"
+    assert verdict(off_by(0.25), precision="float16").status == "mismatch"
+
+
+def test_without_float64_a_real_error_is_still_found():
+    assert verdict(off_by(1e-4), noise=None).status == "pass"
+    assert verdict(off_by(1e-2), noise=None).status == "mismatch"
+
+
+def test_one_huge_value_excuses_nothing_in_the_others():
+    def masked(seed):
+        array = logits(seed)
+        array[0, 0] = -1e30
+        return array
+
+    assert verdict(off_by(0.01), reference=masked).status == "mismatch"
+
+
+@pytest.mark.parametrize(
+    ("backend", "words"),
+    [
+        (lambda array: [], "0 outputs, where eager torch gives 1"),
+        (lambda array: [array, array], "2 outputs"),
+        (lambda array: [array[None]], "shape (1, 2, 50), where eager torch gives (2, 50)"),
+        (lambda array: [array.astype(np.float64)], "dtype float64"),
+        (lambda array: [array * np.float32("nan")], "100 of 100 values wrong"),
+    ],
+)
+def test_count_shape_dtype_and_nan_are_beyond_any_tolerance(backend, words):
+    found = verdict(backend, override={"atol": 1e9})
+    assert found.status == "mismatch"
+    assert words in found.message
+    assert "No tolerance would pass" in found.message
+
+
+def test_integers_must_be_equal_however_large():
+    def large(seed):
+        return np.array([2**60 + seed * 1024])
+
+    assert verdict(reference=large, noise=None).status == "pass"
+    assert verdict(lambda array: [array + 1], reference=large, noise=None).status == "mismatch"
+
+
+def test_being_right_only_on_the_export_example_is_a_mismatch():
+    found = verdict(lambda array: [logits(0)])
+    assert found.status == "mismatch"
+    assert "on input 2" in found.message
+    assert "frozen" in found.message
+
+
+def test_going_wrong_only_once_warm_is_a_mismatch():
+    outputs = [[logits(seed)] for seed in (0, 1, 2, 3, 9)]
+    assert "after warm-up" in verdict(outputs=outputs).message
+
+
+@pytest.mark.parametrize(
+    ("facts", "words"),
+    [
+        ({"reference": lambda seed: logits(0)}, "barely changes with the input"),
+        ({"reference": lambda seed: logits(0) + np.float32(1e-6 * seed)}, "barely changes with the input"),
+        ({"reference": lambda seed: np.zeros((2, 5), np.float32)}, "barely changes with the input"),
+        ({"noise": 0.5}, "barely changes with the input"),
+        ({"reference": lambda seed: logits(seed)[:0]}, "is empty"),
+        ({"reference": lambda seed: logits(seed)[: 0 if seed else 2]}, "is empty"),
+        ({"reference": lambda seed: np.where(logits(seed) > 1, np.inf, logits(seed))}, "NaN or infinity"),
+        ({"reference": lambda seed: logits(seed) * np.float32("nan")}, "NaN or infinity"),
+        ({"inputs_vary": False}, "same values under every seed"),
+        ({"eager_again": [logits(9)]}, "answers differently"),
+    ],
+)
+def test_a_reference_that_proves_nothing_is_unverified(facts, words):
+    found = verdict(**facts)
+    assert found.status == "unverified"
+    assert words in found.message
+
+
+def test_disagreeing_with_an_input_blind_reference_is_still_a_mismatch():
+    assert verdict(off_by(1), reference=lambda seed: logits(0)).status == "mismatch"

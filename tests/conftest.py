@@ -1,0 +1,51 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from support.index_server import IndexServer, publish_history
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.plan.matrix import select_matrix
+from torchmatrix.plan.planner import make_plan
+from torchmatrix.plan.selection import Selection
+
+settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def no_settings(monkeypatch, tmp_path):
+    """An empty folder, an empty store, and none of this machine's index settings."""
+    for name in list(os.environ):
+        if name.startswith(("PIP_", "UV_", "TORCHMATRIX_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    monkeypatch.setenv("TORCHMATRIX_CACHE", str(tmp_path / "store"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def empty_index(no_settings, monkeypatch):
+    server = IndexServer()
+    monkeypatch.setenv("UV_DEFAULT_INDEX", server.url)
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def index(empty_index):
+    publish_history(empty_index)
+    return empty_index
+
+
+@pytest.fixture
+def plan(index, tmp_path):
+    def make(config=None, **flags):
+        if config is not None:
+            (tmp_path / "matrix.yaml").write_text(config)
+        flags = {"model": ["digits_cnn"], "backend": ["eager"], **flags}
+        return make_plan(select_matrix(Selection(**flags)), Toolbox(print), obtain_pythons=False)
+
+    return make

@@ -1,0 +1,94 @@
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from torchmatrix.environments.stack import Stack
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.errors import HarnessError
+
+MB = 10**6
+
+
+class Shop:
+    def __init__(self):
+        self.said = []
+        self.tools = Toolbox(self.said.append)
+        self.store = self.tools.store
+        self.interpreter = self.tools.interpreters.obtain("{}.{}".format(*sys.version_info))
+
+    def lock(self, version):
+        return self.tools.locker.lock(Stack((("torch", version),), ("torch",), None, "today"), self.interpreter.version)
+
+    def use(self, version):
+        return self.store.use(self.lock(version), self.interpreter)
+
+    def build(self, version):
+        with self.use(version) as python:
+            return subprocess.check_output([python, "-Bc", "import torch; print(torch.__version__)"], text=True).strip()
+
+    def held(self):
+        return sorted(environment.packages["torch"] for environment in self.store.environments())
+
+
+@pytest.fixture
+def shop(empty_index):
+    for version in ("1.0", "2.0", "3.0"):
+        empty_index.publish("torch", version, "2020-01-01", padding=4 * MB)
+    return Shop()
+
+
+def test_two_runs_build_an_environment_once(shop):
+    other = Shop()
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(lambda run: run.build("1.0"), [shop, other])) == ["1.0", "1.0"]
+    assert shop.build("1.0") == "1.0"
+    assert len(shop.said + other.said) == 1
+
+
+def test_a_failed_build_leaves_nothing_and_the_next_one_recovers(shop, empty_index):
+    lock = shop.lock("1.0")
+    shutil.rmtree(shop.store.root / "downloads")
+    empty_index.broken_paths = "/files"
+    with pytest.raises(HarnessError, match="could not build"):
+        shop.build("1.0")
+    folder = shop.store.root / "environments"
+    assert list(folder.iterdir()) == []
+    (folder / ".left-by-a-killed-run").mkdir()
+    empty_index.broken_paths = None
+    assert shop.build("1.0") == "1.0"
+    assert [path.name for path in folder.iterdir()] == [lock.key]
+
+
+def test_an_environment_whose_interpreter_is_gone_is_built_again(shop):
+    with shop.use("1.0") as python:
+        python.unlink()
+        python.symlink_to("/uninstalled/python")
+    assert shop.build("1.0") == "1.0"
+
+
+def test_the_least_recently_used_makes_way_under_the_cap(shop):
+    for version in ("1.0", "2.0", "1.0"):
+        shop.build(version)
+    shop.store.cap = 17 * MB
+    shop.build("3.0")
+    assert shop.held() == ["1.0", "3.0"]
+    assert shop.store.size() < 10 * MB
+
+
+def test_an_environment_in_use_is_never_dropped(shop):
+    shop.build("2.0")
+    with shop.use("1.0"):
+        Shop().store.prune(0)
+        assert shop.held() == ["1.0"]
+
+
+def test_too_little_disk_is_found_before_the_build_and_costs_no_environment(shop):
+    shop.build("1.0")
+    lock = shop.lock("2.0")
+    lock.download_bytes["torch"] = 10**18
+    with pytest.raises(HarnessError, match=r"needs about .* GB free"):
+        shop.build("2.0")
+    assert shop.held() == ["1.0"]

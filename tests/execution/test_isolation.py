@@ -1,0 +1,86 @@
+import json
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from support.runs import COMMAND, OLD_TORCH, model_flags, torchmatrix
+from torchmatrix.cli.run import run_matrix
+from torchmatrix.execution import supervisor
+from torchmatrix.plan.selection import Selection
+
+pytestmark = pytest.mark.installs
+
+STACK = ("--torch", OLD_TORCH, "--backend", "eager", "--jobs", "1")
+
+
+def eventually(condition, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_crash_a_hang_and_a_memory_blow_up_cost_one_cell_each(tmp_path):
+    models = model_flags("segfaults", "hangs", "eats_memory", "exits", "healthy")
+    run = torchmatrix(tmp_path, "run", *STACK, *models, config="timeout: 10\nmemory_gb: 1\nlatency_seconds: 0.1")
+    assert run.exit_code == 1
+    found = [(cell["status"], cell["stage"], (cell["message"] or "")[:31]) for cell in run.results["cells"]]
+    assert found == [
+        ("crash", "reference", "Killed by SIGSEGV."),
+        ("timeout", "reference", "No result within 10 s. The log "),
+        ("crash", "reference", "Used more than the memory limit"),
+        ("crash", "reference", "The process exited with code 0 "),
+        ("pass", None, ""),
+    ]
+    assert "segfaults.py" in run.log(run.cell("segfaults"))
+    assert "hangs.py" in run.log(run.cell("hangs"))
+    assert has_ended(int((tmp_path / "daemon.pid").read_text()))
+
+
+def start_and_wait_for_the_hang(folder):
+    process = subprocess.Popen([*COMMAND, "run", *STACK, *model_flags("healthy", "hangs")], cwd=folder)
+    pid_file = folder / "daemon.pid"
+    eventually(lambda: process.poll() is not None or (pid_file.exists() and pid_file.read_text()))
+    return process, [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_a_partial_report_and_the_next_run_resumes(tmp_path, number):
+    process, family = start_and_wait_for_the_hang(tmp_path)
+    process.send_signal(number)
+    assert process.wait(60) == 130
+    assert all(map(has_ended, family))
+    results = json.loads((tmp_path / "reports" / "results.json").read_bytes())
+    assert [(cell["model"], cell["status"]) for cell in results["cells"]] == [("healthy", "pass")]
+    assert (results["interrupted"], len(results["not_run"])) == (True, 1)
+    assert "stopped early" in (tmp_path / "reports" / "index.html").read_text(encoding="utf-8")
+    assert torchmatrix(tmp_path, "run", *STACK, *model_flags("healthy")).cell()["cached"]
+
+
+def test_a_killed_host_takes_its_worker_and_cell_along(tmp_path):
+    process, family = start_and_wait_for_the_hang(tmp_path)
+    daemon = int((tmp_path / "daemon.pid").read_text())
+    process.kill()
+    process.wait()
+    eventually(lambda: all(map(has_ended, set(family) - {daemon})), 30)
+    assert not (tmp_path / "reports" / "results.json").exists()
+    psutil.Process(daemon).kill()
+
+
+def test_cells_can_be_spawned_where_a_fork_is_unsafe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(supervisor, "START_METHOD", "spawn")
+    models = [str(path) for path in model_flags("segfaults", "healthy")[1::2]]
+    assert run_matrix(Selection(torch=[OLD_TORCH], backend=["torchscript"], model=models)) == 1
+    cells = json.loads((tmp_path / "reports" / "results.json").read_bytes())["cells"]
+    assert [cell["status"] for cell in cells] == ["crash", "pass"]

@@ -1,0 +1,30 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from torchmatrix.execution.quiet import working
+
+
+def test_nothing_else_works_while_one_is_alone(tmp_path):
+    active, company = set(), []
+    together = threading.Barrier(3, timeout=30)
+
+    def work(name):
+        active.add(name)
+        time.sleep(0.01)
+        others = active - {name}
+        active.remove(name)
+        return others
+
+    def lane(name):
+        with working(tmp_path) as take_turn:
+            together.wait()  # passes only if ordinary work is shared
+            for _ in range(3):
+                work(name)
+                take_turn(True)
+                company.append(work(name))
+                take_turn(False)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lane, "abc"))
+    assert company == [set()] * 9

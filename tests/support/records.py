@@ -1,0 +1,46 @@
+"""Hand-made results, for the code that only reads them."""
+
+from datetime import UTC, datetime
+
+from torchmatrix.analysis.changes import find_changes
+from torchmatrix.analysis.signatures import signature
+from torchmatrix.records import FAILURES, CellResult, Results
+
+
+def cell(torch, status="pass", message=None, pins=None, **fields):
+    axes = {"torch": torch, **(pins or {})}
+    failed = status in FAILURES
+    defaults = {
+        "id": "-".join([fields.get("model", "net"), *axes.values()]),
+        "model": "net",
+        "backend": "coreml",
+        "backend_title": "Core ML",
+        "options": {},
+        "target": "cpu",
+        "python": "3.10",
+        "python_version": "3.10.1",
+        "packages": axes,
+        "requested": axes,
+        "axes": axes,
+        "as_of": None,
+        "notes": [],
+        "rerun": "torchmatrix run",
+        "stage": "convert" if failed else None,
+        "signature": signature(status, "convert", message or "") if failed else None,
+    }
+    return CellResult(status=status, message=message, **defaults | fields)
+
+
+def results(*cells, not_run=()):
+    return Results(
+        torchmatrix="0",
+        started=datetime(2025, 1, 1, tzinfo=UTC),
+        seconds=1,
+        machine={"cpu": "a CPU", "cores": "2", "os": "Linux"},
+        threads=1,
+        interrupted=bool(not_run),
+        not_run=list(not_run),
+        notes=[],
+        cells=list(cells),
+        changes=find_changes(cells),
+    )

@@ -1,0 +1,39 @@
+"""Two worlds: the host never imports torch, and the worker never imports the host's libraries."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from support.runs import ROOT
+
+PACKAGE = ROOT / "harness" / "torchmatrix"
+WORKER = sorted((PACKAGE / "worker").rglob("*.py"))
+HOST = sorted(set(PACKAGE.rglob("*.py")) - set(WORKER))
+OWN_IMPORTS = {"coreml.py": {"coremltools"}, "onnxruntime.py": {"onnxruntime"}, "tvm.py": {"tvm", "onnx"}}
+
+
+def imported(path):
+    nodes = list(ast.walk(ast.parse(path.read_bytes())))
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
+
+
+@pytest.mark.parametrize("path", WORKER, ids=lambda path: path.name)
+def test_the_worker_imports_only_torch_numpy_and_its_back_end(path):
+    assert imported(path) <= {"numpy", "torch", "torchvision", *OWN_IMPORTS.get(path.name, ())}
+
+
+@pytest.mark.parametrize("path", [*WORKER, *(ROOT / "models").glob("*.py")], ids=lambda path: path.name)
+def test_what_runs_in_an_environment_is_python_3_7(path):
+    assert ast.parse(path.read_bytes(), feature_version=(3, 7)).body
+
+
+def test_the_host_never_imports_torch_or_a_back_end():
+    forbidden = {"torch", "torchvision"}.union(*OWN_IMPORTS.values())
+    assert not forbidden & set().union(*map(imported, HOST))
+    listing = "import sys, torchmatrix.cli.run, torchmatrix.cli.plan; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
+    assert [name for name in loaded if name.startswith("torchmatrix.worker.")] == ["torchmatrix.worker.protocol"]

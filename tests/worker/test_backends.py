@@ -1,0 +1,85 @@
+"""Every back end, for real, on one old and one new torch."""
+
+import os
+
+import pytest
+
+from support.runs import NEW_TORCH, OLD_TORCH, model_flags, torchmatrix
+from torchmatrix.plan.models import zoo
+
+pytestmark = pytest.mark.installs
+
+QUICK = "latency_seconds: 0.1\n"
+# One Python for each, so that the back ends share a torch wheel.
+OLD, NEW = ("--torch", OLD_TORCH, "--python", "3.10"), ("--torch", NEW_TORCH, "--python", "3.13")
+BACKENDS = "backends: [eager, {name: torchscript, api: %s}, onnxruntime, coreml, tvm]"
+ROUTES = {
+    OLD: {"eager": "eager", "torchscript": "torchscript", "onnxruntime": "onnx", "coreml": "torchscript", "tvm": "onnx"},
+    NEW: {
+        "eager": "eager",
+        "torchscript": "torchscript-private",
+        "onnxruntime": "onnx-dynamo",
+        "coreml": "export",
+        "tvm": "export",
+    },
+}
+
+
+@pytest.mark.parametrize(("stack", "api"), [(OLD, "public"), (NEW, "private")], ids=["old", "new"])
+def test_each_back_end_takes_its_route(tmp_path, stack, api):
+    models = ("--model", "digits_cnn", *model_flags("nested"))
+    run = torchmatrix(tmp_path, "run", *stack, *models, "--no-cache", config=QUICK + BACKENDS % api)
+    assert run.exit_code == 0
+    assert len(run.results["cells"]) == 10
+    for cell in run.results["cells"]:
+        assert cell["route"] == ROUTES[stack][cell["backend"]]
+        if cell["backend"] == "coreml" and os.uname().sysname != "Darwin":
+            assert (cell["status"], cell["execution"], cell["latency_ms"]) == ("converted", None, None)
+        else:
+            assert (cell["status"], cell["execution"]) == ("pass", "native")
+            assert cell["max_abs_error"] < 1e-4
+            assert 0 < cell["latency_ms"]["median"] <= cell["latency_ms"]["p95"]
+    assert list(run.cell("nested", "tvm")["tolerances"]) == ["output['features']", "output['more'][1][0]"]
+
+
+def test_the_withdrawn_torchscript_api_is_a_failure_not_worked_around(tmp_path):
+    run = torchmatrix(tmp_path, "run", *NEW, "--backend", "torchscript", *model_flags("healthy"))
+    assert (run.exit_code, run.cell()["status"], run.cell()["stage"]) == (1, "fail", "export")
+    assert "torch.jit.trace" in run.cell()["message"]
+
+
+@pytest.mark.parametrize("stack", [OLD, NEW], ids=["old", "new"])
+def test_every_zoo_model_gives_a_reference_worth_comparing_with(tmp_path, stack):
+    run = torchmatrix(tmp_path, "run", *stack, "--backend", "eager", "--no-cache", config=QUICK)
+    assert {cell["model"]: cell["status"] for cell in run.results["cells"]} == dict.fromkeys(zoo(), "pass")
+
+
+def test_detections_survive_onnx_runtime(tmp_path):
+    flags = ("--backend", "onnxruntime", "--model", "fasterrcnn_mobilenet_v3_large_fpn", "--no-cache")
+    cell = torchmatrix(tmp_path, "run", *OLD, *flags, config=QUICK).cell()
+    assert cell["status"] == "pass"
+    assert 0 < cell["max_abs_error"] < 0.05  # pixels
+
+
+def test_tvm_needs_no_c_compiler(tmp_path):
+    flags = (*OLD, "--backend", "tvm", *model_flags("healthy"), "--no-cache")
+    torchmatrix(tmp_path, "run", *flags, config=QUICK)  # finds or obtains its Python with the usual PATH
+    run = torchmatrix(tmp_path, "run", *flags, env=os.environ | {"PATH": str(tmp_path)})
+    assert run.cell()["status"] == "pass"
+    assert "from memory" in run.log(run.cell())
+
+
+def test_options_and_hooks_reach_the_back_end(tmp_path):
+    (tmp_path / "hooked.py").write_text(
+        "import torch\n"
+        "def setup(backend): print('set up for', backend)\n"
+        "def convert_options(backend): return {'verbose': True}\n"
+        "def build(): return torch.nn.Upsample(scale_factor=2.0, mode='bicubic')\n"
+        "def inputs(): return (torch.randn(1, 1, 4, 4),)\n"
+    )
+    config = QUICK + "backends: [{name: onnxruntime, opset: 9}, {name: onnxruntime, opset: 13}]"
+    run = torchmatrix(tmp_path, "run", *OLD, "--model", "hooked.py", config=config)
+    too_old, enough = run.results["cells"]
+    assert (too_old["status"], enough["status"]) == ("fail", "pass")
+    assert "set up for onnxruntime" in run.log(enough)
+    assert "onnx::Resize" in run.log(enough)
