@@ -17,3 +17,30 @@ models:
   - vit_small
   - digits_cnn
   - unet_small
+
+# Real upstream failures. They stay in the report but do not fail the run, unless they fail another way.
+expected:
+  - model: fasterrcnn*
+    backend: coreml
+    torch: 1.11
+    message: "'torchvision::roi_align' not implemented"
+    reason: coremltools has no conversion for RoIAlign.
+  - model: fasterrcnn*
+    backend: coreml
+    torch: 1.12
+    message: Torch var stride_width.1 not found in context
+    reason: torchvision 0.13 builds anchor strides with fill_, which coremltools 6 cannot follow.
+  - model: fasterrcnn*
+    backend: tvm
+    torch: "<2"
+    message: for size is currently unsupported
+    reason: TVM's ONNX importer cannot resize to a size that the graph computes.
+  - model: fasterrcnn*
+    backend: [onnxruntime, coreml, tvm]
+    stage: export
+    message: Could not guard on data-dependent expression
+    reason: torchvision's batched_nms branches on the number of boxes, which torch.export cannot know.
+  - backend: torchscript
+    torch: ">=2.16"
+    message: no longer offers torch.jit.trace
+    reason: torch withdrew trace, script, save and load from torch.jit.

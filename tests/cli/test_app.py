@@ -60,7 +60,15 @@ def test_an_unwritable_report_folder_is_refused_before_the_run(index, tmp_path):
 def test_nox_lists_its_sessions_without_a_network(empty_index):
     nowhere = {"PIP_INDEX_URL": empty_index.url, "HTTPS_PROXY": f"http://{empty_index.host}"}
     listed = subprocess.check_output([sys.executable, "-m", "nox", "-l"], cwd=ROOT, env=os.environ | nowhere, text=True)
-    for session in ("matrix", "stack(torch-1.11)", "stack(torch-1.12)", "stack(torch-latest)", "tests", "lint", "typecheck"):
+    for session in (
+        "matrix",
+        "stack(torch-1.11)",
+        "stack(torch-1.12)",
+        "stack(torch-latest)",
+        "tests",
+        "lint",
+        "typecheck",
+    ):
         assert f" {session} -> " in listed
 
 

@@ -1,6 +1,7 @@
 """Sound as it is; only the float64 copy crashes."""
 
 import os
+
 import torch
 
 

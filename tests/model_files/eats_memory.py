@@ -1,6 +1,5 @@
 """Allocates without end."""
 
-
 import torch
 
 

@@ -1,6 +1,7 @@
 """Ends its process with a code that looks like success."""
 
 import os
+
 import torch
 
 

@@ -1,6 +1,5 @@
 """Tracing freezes the scale, so the trace is right on its own example alone."""
 
-
 import torch
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import subprocess
+
 import torch
 
 

@@ -1,6 +1,5 @@
 """Nothing is wrong with it."""
 
-
 import torch
 
 

@@ -1,6 +1,5 @@
 """The output ignores the input."""
 
-
 import torch
 
 

@@ -1,6 +1,5 @@
 """Half of the output is NaN."""
 
-
 import torch
 
 

@@ -1,6 +1,5 @@
 """No two calls agree."""
 
-
 import torch
 
 

@@ -1,6 +1,7 @@
 """Reads a null pointer."""
 
 import ctypes
+
 import torch
 
 

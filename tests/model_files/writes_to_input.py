@@ -1,6 +1,5 @@
 """Changes its argument in place."""
 
-
 import torch
 
 

@@ -66,7 +66,10 @@ def test_the_file_as_people_save_and_type_it(select, saved):
         ("python: 3.1", "Python 3.1 is not supported"),
         ("timeout: soon", "`timeout` cannot be 'soon'"),
         ("as_of: 01/02/2024", "a date like 2024-06-30"),
-        ("require:\n  - backend: tvm\n    model: resnet81", "line 3: `resnet81` matches no model. Did you mean resnet18"),
+        (
+            "require:\n  - backend: tvm\n    model: resnet81",
+            "line 3: `resnet81` matches no model. Did you mean resnet18",
+        ),
         ("expected: [{mesage: x}]", "Did you mean message?"),
         ("tolerances: [{model: resnet18}]", "Give `atol`, `rtol` or both"),
         ("profiles:\n  nightly:\n    as-of: today", "line 3: There is no key `as-of` here. Did you mean as_of?"),
@@ -122,7 +125,13 @@ def test_two_models_cannot_share_a_name(select, tmp_path):
 def test_defaults_without_a_file(select):
     matrix = select()
     assert torches(matrix) == ["latest"]
-    assert {entry.name for entry in matrix.settings.backends} == {"eager", "torchscript", "onnxruntime", "coreml", "tvm"}
+    assert {entry.name for entry in matrix.settings.backends} == {
+        "eager",
+        "torchscript",
+        "onnxruntime",
+        "coreml",
+        "tvm",
+    }
     assert len(matrix.models) == 7
 
 
@@ -136,9 +145,7 @@ def test_flags_keep_the_files_options_and_find_its_models(select, tmp_path):
     (tmp_path / "ci").mkdir()
     (tmp_path / "ci" / "mine.py").write_text(MODEL)
     (tmp_path / "ci" / "m.yaml").write_text("models: [mine.py]\nbackends: [tvm, {name: onnxruntime, opset: 17}]")
-    matrix = select_matrix(
-        Selection(config=tmp_path / "ci" / "m.yaml", model=["mine"], backend=["onnxruntime"])
-    )
+    matrix = select_matrix(Selection(config=tmp_path / "ci" / "m.yaml", model=["mine"], backend=["onnxruntime"]))
     assert [entry.options for entry in matrix.settings.backends] == [{"opset": 17}]
     assert [model.path for model in matrix.models] == [tmp_path / "ci" / "mine.py"]
 

@@ -5,7 +5,7 @@ import pytest
 from support.records import cell, results
 from torchmatrix.report.files import render_page
 from torchmatrix.report.grid import lay_out
-from torchmatrix.report.wording import answer, sentences
+from torchmatrix.report.news import answer, sentences
 
 
 class Page(HTMLParser):
@@ -46,7 +46,7 @@ def test_one_cause_is_one_sentence():
     ("run", "opening"),
     [
         (results(cell("1.0"), cell("2.0")), "Yes"),
-        (results(cell("1.0"), cell("2.0", "converted")), "Nothing new broke, with 1 cell converted but not run"),
+        (results(cell("1.0"), cell("2.0", "converted")), "Nothing new broke, but 1 cell only converted"),
         (results(cell("1.0"), cell("2.0", "fail", "x", expected="known")), "Not without a look"),
         (results(cell("2.0", "fail", "x")), "Not yet"),
         (results(cell("1.0"), cell("2.0", "error", "x")), "Unknown"),

@@ -14,7 +14,13 @@ QUICK = "latency_seconds: 0.1\n"
 OLD, NEW = ("--torch", OLD_TORCH, "--python", "3.10"), ("--torch", NEW_TORCH, "--python", "3.13")
 BACKENDS = "backends: [eager, {name: torchscript, api: %s}, onnxruntime, coreml, tvm]"
 ROUTES = {
-    OLD: {"eager": "eager", "torchscript": "torchscript", "onnxruntime": "onnx", "coreml": "torchscript", "tvm": "onnx"},
+    OLD: {
+        "eager": "eager",
+        "torchscript": "torchscript",
+        "onnxruntime": "onnx",
+        "coreml": "torchscript",
+        "tvm": "onnx",
+    },
     NEW: {
         "eager": "eager",
         "torchscript": "torchscript-private",

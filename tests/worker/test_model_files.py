@@ -48,7 +48,9 @@ def test_a_file_that_breaks_the_interface_is_a_usage_error_not_a_failure(tmp_pat
         "undeclared": ("__import__('timm')", signal, "PEP 723"),
     }
     for name, (module, inputs, _) in files.items():
-        (tmp_path / f"{name}.py").write_text(f"import torch\ndef build(): return {module}\ndef inputs(): return {inputs}")
+        (tmp_path / f"{name}.py").write_text(
+            f"import torch\ndef build(): return {module}\ndef inputs(): return {inputs}"
+        )
     run = torchmatrix(tmp_path, "run", *STACK, "--model", ",".join(f"{name}.py" for name in files))
     assert run.exit_code == 2
     for name, (*_, fix) in files.items():

@@ -17,7 +17,7 @@ from torchmatrix.plan.matrix import select_matrix
 from torchmatrix.plan.planner import make_plan
 from torchmatrix.plan.selection import Selection
 from torchmatrix.records import CellResult, Results
-from torchmatrix.report import wording
+from torchmatrix.report import news, wording
 from torchmatrix.report.files import clear_report, write_report
 from torchmatrix.report.grid import lay_out
 
@@ -59,11 +59,11 @@ def _print_summary(console: Console, results: Results) -> None:
         table.add_row(row.model, row.backend, *map(_cell_text, row.cells))
     if grid.rows:
         console.print("", table)
-    lines = [f"{sentence.label}: {sentence}" for sentence in wording.sentences(results)]
+    lines = [f"{sentence.label}: {sentence}" for sentence in news.sentences(results)]
     lines += dict.fromkeys(f"{c.model}: {c.message}" for c in results.cells if c.bad_model_file)
     lines += [*results.notes, f"{wording.tally(results.cells)} in {results.seconds:.0f} s."]
     console.print("\n" + "\n".join(lines), soft_wrap=True)
-    console.print(f"Can I upgrade? {wording.answer(results)[0]}", style="bold", soft_wrap=True)
+    console.print(f"Can I upgrade? {news.answer(results)[0]}", style="bold", soft_wrap=True)
 
 
 def _cell_text(cell: CellResult | None) -> Text:

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
+from packaging.version import Version
+
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.store import GB
 from torchmatrix.environments.toolbox import Toolbox
@@ -65,7 +67,8 @@ class Runner:
 
         progress.add(len(cells))
         queue = CellQueue()
-        for cell in cells:
+        # One torch after another, so that a small store need not fetch any of them twice.
+        for cell in sorted(cells, key=lambda cell: Version(cell.versions.get("torch", "0"))):
             check_interrupted()
             if cell.problem:
                 status: Status = "unavailable" if isinstance(cell.problem, Unavailable) else "error"

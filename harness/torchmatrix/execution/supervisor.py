@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -23,7 +23,9 @@ from torchmatrix.processes import check_interrupted, descendants, kill_all
 from torchmatrix.worker import protocol
 
 IMPORT_SECONDS = 600
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.02
+LIMIT_CHECK_SECONDS = 0.1
+STACK_DUMP_SECONDS = 0.2
 MAX_LOG_BYTES = 50_000_000
 # Apple's frameworks do not survive a fork.
 START_METHOD = "spawn" if sys.platform == "darwin" else "fork"
@@ -105,7 +107,7 @@ class Worker:
             (folder / name).touch()
         assert self._process.stdin
         self._process.stdin.write(json.dumps(str(folder)).encode() + b"\n")
-        pid = None
+        pid, checked = None, 0.0
         clocks: defaultdict[str | None, float] = defaultdict(float)
         try:
             with (folder / protocol.EVENTS).open("rb") as events:
@@ -116,22 +118,26 @@ class Worker:
                     _read_events(events, seen)
                     # A spawned cell's imports are as much off the clock as a forked one's.
                     errand = "import" if seen.facts["stage"] == "import" else seen.facts.get("errand")
-                    clocks[errand] += time.monotonic() - started
+                    # Capped, so that a suspended run or a sleeping laptop times nothing out.
+                    clocks[errand] += min(time.monotonic() - started, 1)
                     seen.seconds = sum(clocks.values())
+                    if "gone" in reply:
+                        raise HarnessError(f"The worker itself ended. {_ending(self._process.wait())}")
                     if "returncode" in reply:
                         if "outcome" not in seen.facts:
                             seen.end("crash", _ending(reply["returncode"]))
                         return seen
-                    if "gone" in reply:
-                        raise HarnessError(f"The worker itself ended. {_ending(self._process.wait())}")
-                    allowed = {None: limits.seconds, "import": IMPORT_SECONDS}.get(errand, errand_seconds)
-                    if pid and self._stop_if_over(pid, clocks[errand] > allowed, limits, folder, seen):
-                        return seen
-                    on_stage(seen.facts["stage"])
                     if turn := seen.facts.pop("turn", None):
                         on_stage("waiting")
                         take_turn(turn["alone"])
                         Path(turn["signal"]).touch()
+                        on_stage(seen.facts["stage"])
+                    elif pid and started - checked > LIMIT_CHECK_SECONDS:
+                        checked = started
+                        on_stage(seen.facts["stage"])
+                        allowed = {None: limits.seconds, "import": IMPORT_SECONDS}.get(errand, errand_seconds)
+                        if self._stop_if_over(pid, clocks[errand] > allowed, limits, folder, seen):
+                            return seen
         finally:
             if pid:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -162,7 +168,7 @@ class Worker:
         return json.loads(line) if line else {"gone": True}
 
     def _stop_if_over(self, pid: int, late: bool, limits: Limits, folder: Path, seen: Observation) -> bool:
-        if "outcome" in seen.facts and not late:
+        if "outcome" in seen.facts:  # it is about to exit
             return False
         if late:
             seen.end("timeout", f"No result within {limits.seconds:g} s. The log shows where it was.")
@@ -175,7 +181,7 @@ class Worker:
         with contextlib.suppress(ProcessLookupError):
             if late:
                 os.kill(pid, signal.SIGUSR1)
-                time.sleep(POLL_SECONDS)
+                time.sleep(STACK_DUMP_SECONDS)
             os.kill(pid, signal.SIGKILL)
         while not self._reply():  # the exit status, which must not be taken for the next cell's
             pass
@@ -188,7 +194,7 @@ class Worker:
             time.sleep(0.01)
 
 
-def _read_events(events: Any, seen: Observation) -> None:
+def _read_events(events: IO[bytes], seen: Observation) -> None:
     while (line := events.readline()).endswith(b"\n"):
         facts = json.loads(line)
         if "reads" in facts:

@@ -6,7 +6,7 @@ The noxfile imports this, so it needs nothing but PyYAML.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
 

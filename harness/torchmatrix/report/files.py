@@ -9,7 +9,7 @@ import jinja2
 from torchmatrix.errors import UsageError
 from torchmatrix.files import write_atomically
 from torchmatrix.records import CellResult, Results
-from torchmatrix.report import wording
+from torchmatrix.report import news, wording
 from torchmatrix.report.grid import lay_out
 
 LOG_HEAD, LOG_TAIL = 4_000, 20_000  # characters of each log that the page itself holds
@@ -48,6 +48,7 @@ def render_page(results: Results, out: Path) -> str:
         grid=lay_out(results.cells),
         changed={change.after: change.kind for change in reversed(results.changes)},
         logs={cell.id: _excerpt(cell, out) for cell in results.cells},
+        news=news,
         wording=wording,
     )
 

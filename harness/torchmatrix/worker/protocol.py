@@ -34,6 +34,7 @@ class Events:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._turns = 0
+        self._alone = False
         self._began = time.monotonic()
         self._file = (folder / EVENTS).open("a", encoding="utf-8")
 
@@ -41,24 +42,27 @@ class Events:
         self._file.write(json.dumps(facts) + "\n")
         self._file.flush()
 
-    def log(self, text: str) -> None:
-        print(f"[torchmatrix {time.monotonic() - self._began:.1f} s] {text}", flush=True)
+    def begin(self, step: str) -> None:
+        if not self._alone:
+            self.take_turn(alone=False)  # a cell that is ready to be timed need not wait for all our steps
+        print(f"[torchmatrix {time.monotonic() - self._began:.1f} s] {step}", flush=True)
 
     @contextlib.contextmanager
     def off_the_clock(self, errand: str) -> Iterator[None]:
         """Work that only serves our measurements must not use up the cell's time."""
         self.send(errand=errand)
-        self.log(errand)
+        self.begin(errand)
         yield
         self.send(errand=None)
 
     def take_turn(self, alone: bool) -> None:
         """Return once the host has stopped all its other work, or has room for us beside it."""
         self._turns += 1
+        self._alone = alone
         signal = self._folder / f"turn-{self._turns}"
         self.send(turn={"alone": alone, "signal": str(signal)})
         while not signal.exists():
-            time.sleep(0.02)
+            time.sleep(0.01)
 
 
 def array_key(sample: int, output: int) -> str:

@@ -34,7 +34,7 @@ class BadModelFile(Stopped):
 def stage(name: str, events: Events | None = None) -> Iterator[None]:
     if events:
         events.send(stage=name)
-        events.log(name)
+        events.begin(name)
     try:
         yield
     except Stopped:

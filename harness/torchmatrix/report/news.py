@@ -1,0 +1,128 @@
+"""What a reader has to know about a run, in sentences."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from torchmatrix.analysis.signatures import headline
+from torchmatrix.records import NO_VERDICT, CellResult, Change, Results
+from torchmatrix.report.wording import backend_label, counted, versions_label
+
+MOST_NAMED = 3
+_LABELS = {"broke": "Broke", "changed": "Fails differently", "fixed": "Fixed"}
+
+
+@dataclass(frozen=True)
+class Quote:
+    """An error's own words within a sentence."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return f"“{self.text}”"
+
+
+@dataclass(frozen=True)
+class Sentence:
+    kind: str
+    label: str
+    subject: str
+    parts: tuple[str | Quote, ...]
+    cell: CellResult  # the first of those that it speaks of
+    change: Change | None = None
+
+    def __str__(self) -> str:
+        return f"{self.subject} {''.join(map(str, self.parts))}"
+
+
+def answer(results: Results) -> tuple[str, str]:
+    """The answer to "can I upgrade?", and its tone. It never claims more than was run."""
+    cells = [cell for cell in results.cells if not cell.context]
+    kinds = Counter(change.kind for change in results.changes)
+    if results.interrupted:
+        return f"Unknown: the run stopped early, with {counted(len(results.not_run), 'cell')} to go.", "unknown"
+    if kinds["broke"] or kinds["changed"]:
+        verb = "fails" if kinds["changed"] == 1 else "fail"
+        found = _some((kinds["broke"], "broke"), (kinds["changed"], f"{verb} differently"))
+        return f"Not without a look: on newer versions, {found}.", "bad"
+    if unexpected := sum(cell.unexpected for cell in cells):
+        return f"Not yet: {counted(unexpected, 'cell')} unexpectedly did not pass.", "bad"
+    if all(cell.status in NO_VERDICT for cell in cells):
+        return "Unknown: no cell could be run.", "unknown"
+    if unchecked := sum(cell.status in (*NO_VERDICT, "unverified") for cell in cells):
+        return f"Unknown: {counted(unchecked, 'cell')} could not be checked. Nothing else newly failed.", "unknown"
+    converted = sum(cell.status == "converted" for cell in cells)
+    if caveats := _some((sum(cell.failed for cell in cells), "failed as expected"), (converted, "only converted")):
+        return f"Nothing new broke, but {caveats}.", "good"
+    return "Yes, to the versions below: every cell passed.", "good"
+
+
+def sentences(results: Results) -> list[Sentence]:
+    """Worst first, and one for each cause."""
+    changes = _of_changes(results)
+    told = {change.after for change in results.changes if change.kind != "fixed"}
+    rest = [cell for cell in results.cells if not cell.context and cell.id not in told]
+    found = [sentence for sentence in changes if sentence.kind != "fixed"]
+    found += _by_cause("broke", "Fails", [cell for cell in rest if cell.unexpected and cell.failed])
+    found += _by_cause("broke", "Required", [cell for cell in rest if cell.unexpected and not cell.failed])
+    for status in ("error", "unverified", "unavailable"):
+        found += _by_cause("unknown", status.title(), [c for c in rest if c.status == status and not c.unexpected])
+    return found + [sentence for sentence in changes if sentence.kind == "fixed"]
+
+
+def _some(*facts: tuple[int, str]) -> str:
+    return " and ".join(f"{counted(count, 'cell')} {words}" for count, words in facts if count)
+
+
+def _listed(names: Iterable[str], noun: str, joint: str = ", ") -> str:
+    *others, last = distinct = list(dict.fromkeys(names))
+    if len(distinct) > MOST_NAMED:
+        return counted(len(distinct), noun)
+    return f"{joint.join(others)} and {last}" if others else last
+
+
+def _subject(cells: Sequence[CellResult]) -> str:
+    backends = _listed((backend_label(cell.backend_title, cell.options) for cell in cells), "back end")
+    return f"{_listed((cell.model for cell in cells), 'model')} on {backends}"
+
+
+def _state(cell: CellResult) -> str | Quote:
+    if cell.failed:
+        return Quote(headline(cell.message or cell.status))
+    return {"pass": "passing", "converted": "converting"}.get(cell.status, cell.status)
+
+
+def _of_changes(results: Results) -> list[Sentence]:
+    by_id = {cell.id: cell for cell in results.cells}
+    groups: dict[object, list[Change]] = {}
+    for change in results.changes:
+        ends = [by_id[change.before], by_id[change.after]]
+        # A mismatch's figures are its model's own.
+        cause = [(c.status, c.signature, c.status == "mismatch" and c.model, c.line[1:], c.axes) for c in ends]
+        groups.setdefault(str(cause), []).append(change)
+    found = []
+    for changes in groups.values():
+        change, cells = changes[0], [by_id[change.after] for change in changes]
+        before, after, axis = by_id[change.before], cells[0], change.axis
+        level = {name: version for name, version in after.axes.items() if before.axes.get(name) == version}
+        parts = (
+            *("went from ", _state(before), f" ({axis} {before.axes[axis]})"),
+            *(" to ", _state(after), f" ({axis} {after.axes[axis]})"),
+            f", with {versions_label(level)}." if level else ".",
+        )
+        found.append(Sentence(change.kind, _LABELS[change.kind], _subject(cells), parts, after, change))
+    return found
+
+
+def _by_cause(kind: str, label: str, cells: list[CellResult]) -> list[Sentence]:
+    groups: dict[object, list[CellResult]] = {}
+    for cell in cells:
+        cause = cell.message if cell.status == "mismatch" else cell.signature or cell.message
+        groups.setdefault((cell.status, cause), []).append(cell)
+    found = []
+    for group in groups.values():
+        where = _listed((versions_label(cell.axes) for cell in group), "version", "; ")
+        count = f"{len(group)} cells, " if len(group) > 1 else ""
+        parts = (f"({count}{where}): ", Quote(headline(group[0].message or group[0].status)))
+        found.append(Sentence(kind, label, _subject(group), parts, group[0]))
+    return found
