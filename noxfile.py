@@ -31,8 +31,9 @@ def install(session: nox.Session, *packages: str) -> None:
 
 def run_matrix(session: nox.Session, *arguments: str) -> None:
     install(session, "-e", ".")
+    rerun = {"TORCHMATRIX_RUN_AS": "nox -s matrix --"}  # how the report spells its commands
     # After Ctrl-C, leave it time to write the partial report.
-    session.run("torchmatrix", "run", *arguments, interrupt_timeout=60)
+    session.run("torchmatrix", "run", *arguments, env=rerun, interrupt_timeout=60)
 
 
 @nox.session

@@ -48,6 +48,17 @@ def test_two_runs_build_an_environment_once(shop):
     assert len(shop.said + other.said) == 1
 
 
+def test_environments_share_their_files(shop, empty_index):
+    empty_index.publish("extra", "1.0", "2020-01-01")
+    stack = Stack((("torch", "1.0"),), ("torch", "extra"), None, "today")
+    shop.build("1.0")
+    with shop.store.use(shop.tools.locker.lock(stack, shop.interpreter.version), shop.interpreter):
+        assert shop.held() == ["1.0", "1.0"]
+    assert 4 * MB < shop.store.size() < 5 * MB
+    shop.store.prune(0)
+    assert shop.store.size() < MB / 10
+
+
 def test_a_failed_build_leaves_nothing_and_the_next_one_recovers(shop, empty_index):
     lock = shop.lock("1.0")
     shutil.rmtree(shop.store.root / "downloads")

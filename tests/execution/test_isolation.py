@@ -69,12 +69,11 @@ def test_an_interrupt_leaves_a_partial_report_and_the_next_run_resumes(tmp_path,
 
 def test_a_killed_host_takes_its_worker_and_cell_along(tmp_path):
     process, family = start_and_wait_for_the_hang(tmp_path)
-    daemon = int((tmp_path / "daemon.pid").read_text())
+    assert int((tmp_path / "daemon.pid").read_text()) in family
     process.kill()
     process.wait()
-    eventually(lambda: all(map(has_ended, set(family) - {daemon})), 30)
+    eventually(lambda: all(map(has_ended, family)), 30)
     assert not (tmp_path / "reports" / "results.json").exists()
-    psutil.Process(daemon).kill()
 
 
 def test_cells_can_be_spawned_where_a_fork_is_unsafe(tmp_path, monkeypatch):

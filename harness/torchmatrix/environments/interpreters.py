@@ -80,6 +80,7 @@ class Interpreters:
             reasons.append(source(python))
             if found := self.find(python):
                 return found
+        self._announce(f"Could not obtain Python {python}")
         self._failures[python] = HarnessError(
             f"Python {python} is not installed and could not be obtained. {' '.join(reasons)} "
             "Install it with pyenv or conda, or put it on PATH."

@@ -5,7 +5,6 @@ import re
 import sys
 import tempfile
 import threading
-import tomllib
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
@@ -17,6 +16,7 @@ from packaging.version import Version
 from torchmatrix.environments.dating import resolution_day
 from torchmatrix.environments.incompatibilities import Rule, rules
 from torchmatrix.environments.index import Index
+from torchmatrix.environments.pylock import read_pylock
 from torchmatrix.environments.stack import Lock, Stack
 from torchmatrix.environments.uv import Uv, complaint
 from torchmatrix.errors import HarnessError, Unavailable
@@ -142,15 +142,15 @@ class Locker:
         # With ===, 2.5.0 does not also mean 2.5.0+cpu.
         constraints = [f"{name}==={version}" for name, version in pins.items()]
         constraints += [str(rule.needs) for rule in applied]
-        arguments = ["--python", sys.executable, "--python-version", python, "--resolution", "highest"]
-        arguments += ["--only-binary", ",".join(sorted(wheels_only))]
+        options = ["--only-binary", ",".join(sorted(wheels_only))]
+        options += ["--exclude-newer", f"{day}T23:59:59.999Z" if day else "false"]
+        if day:
+            undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
+            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated)]
+        arguments = [*options, "--python", sys.executable, "--python-version", python, "--resolution", "highest"]
         # Or a Python too new for any release would get a development build.
         asked_for = {package_name(text) for text in requirements if Requirement(text).specifier.prereleases}
         arguments += [f"--prerelease-package={name}=disallow" for name in sorted(wheels_only - {*pins, *asked_for})]
-        arguments += ["--exclude-newer", f"{day}T23:59:59.999Z" if day else "false"]
-        if day:
-            undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
-            arguments += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated)]
         with tempfile.TemporaryDirectory() as folder:
             wanted, limits = Path(folder, "requirements.in"), Path(folder, "constraints.txt")
             wanted.write_text("\n".join(requirements), encoding="utf-8")
@@ -161,7 +161,7 @@ class Locker:
         if done.returncode:
             raise _refusal(complaint(done), done.stderr, python, day, applied)
         notes = [f"Held to {rule.needs}: {rule.reason}." for rule in applied]
-        return _read_pylock(done.stdout, python, day, notes)
+        return read_pylock(done.stdout, python, options, day, notes)
 
 
 def _refusal(message: str, output: str, python: str, day: date | None, applied: list[Rule]) -> Exception:
@@ -173,18 +173,3 @@ def _refusal(message: str, output: str, python: str, day: date | None, applied: 
     held = "".join(f" It needs {rule.needs}: {rule.reason}." for rule in applied)
     dated = f" as of {day} (--as-of today lifts the date)" if day else ""
     return Unavailable(f"These packages do not install together on Python {python}{dated}. {reason}{held}")
-
-
-def _read_pylock(text: str, python: str, day: date | None, notes: list[str]) -> tuple[Lock, list[str]]:
-    packages, files, sizes, sources = {}, {}, {}, []
-    for entry in tomllib.loads(text)["packages"]:
-        name = entry["name"]
-        origins = entry.get("wheels") or [entry.get("sdist") or entry.get("archive") or entry.get("vcs") or {}]
-        packages[name] = entry.get("version", "0")
-        files[name] = sorted(
-            origin.get("hashes", {}).get("sha256") or origin.get("commit-id") or str(origin) for origin in origins
-        )
-        sizes[name] = max(origin.get("size", 0) for origin in origins)
-        if "sdist" in entry and "wheels" not in entry:
-            sources.append(name)
-    return Lock(python, packages, files, sizes, text, day, notes), sources

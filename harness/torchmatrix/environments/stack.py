@@ -24,7 +24,8 @@ class Lock:
     packages: dict[str, str]
     files: dict[str, list[str]]  # hashes, so that another build of one version is another lock
     download_bytes: dict[str, int]
-    pylock: str
+    requirements: list[str]  # one exact line a package
+    uv_options: list[str]  # which files uv may choose from
     day: date | None
     notes: list[str]
 

@@ -93,6 +93,8 @@ class Store:
     def prune(self, keep_bytes: int) -> None:
         with wait_for_lock(self.root / "locks" / "build"):
             self._drop_until(lambda: self.size() <= keep_bytes)
+            if self._uv.owns_cache and self.size() > keep_bytes:
+                self._uv.run("cache", "clean")
 
     def _lease(self, folder: Path) -> Path:
         return self.root / "locks" / folder.name
@@ -106,8 +108,9 @@ class Store:
         partial = self._folder / f".{os.getpid()}-{lock.key}"
         try:
             self._install("venv", "--relocatable", "--python", interpreter.path, partial)
-            (partial / "pylock.toml").write_text(lock.pylock, encoding="utf-8")
-            self._install("pip", "sync", "--python", partial / "bin" / "python", partial / "pylock.toml")
+            listed, python = partial / "requirements.txt", partial / "bin" / "python"
+            listed.write_text("\n".join(lock.requirements), encoding="utf-8")
+            self._install("pip", "sync", "--python", python, "--link-mode", "hardlink", *lock.uv_options, listed)
             facts = {"python": lock.python, "packages": lock.packages, "files": lock.files}
             (partial / MANIFEST).write_text(json.dumps(facts), encoding="utf-8")
             partial.rename(folder)
@@ -155,6 +158,7 @@ class Store:
         unshared = [n for n, files in environment.files.items() if all(e.files.get(n) != files for e in others)]
         if unshared and self._uv.owns_cache:
             self._uv.run("cache", "clean", *unshared)
+            self._uv.run("cache", "prune")
 
 
 def _is_whole(folder: Path) -> bool:

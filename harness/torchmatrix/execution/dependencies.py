@@ -12,6 +12,8 @@ from pathlib import Path
 
 from torchmatrix.files import digest, file_digest
 
+LARGEST_HASHED_BYTES = 500_000_000  # beyond it, size and times stand in for the content
+
 Read = tuple[str, str]  # a kind (file, folder, pattern or variable) and a name
 
 
@@ -61,8 +63,8 @@ def _content(path: Path) -> str | None:
 
 
 @cache
-def _hashed(path: Path, _stamp: object) -> str:
-    return file_digest(path)
+def _hashed(path: Path, stamp: tuple[int, int, int]) -> str:
+    return file_digest(path) if stamp[0] <= LARGEST_HASHED_BYTES else digest(stamp)
 
 
 def _file_patterns(source: Path) -> Iterator[str]:

@@ -111,8 +111,7 @@ class Lane:
                 )
                 if seen.outcome["status"] != "ran" and shutil.disk_usage(folder).free < NEARLY_FULL_BYTES:
                     raise HarnessError(f"The disk that holds {self._tools.store.root} is full. Free some space.")
-                precision = cell.options.get("precision", "float32")
-                outcome = outcome_of(seen, folder, precision, conditions.tolerance)
+                outcome = outcome_of(seen, folder, conditions.tolerance)
             except (HarnessError, OSError) as error:
                 outcome = Outcome(status="error", message=str(error))
             logs = [path for path in (worker.log, folder / protocol.LOG) if path.exists()]

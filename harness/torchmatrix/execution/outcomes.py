@@ -15,7 +15,7 @@ from torchmatrix.records import Outcome
 from torchmatrix.worker import protocol
 
 
-def outcome_of(seen: Observation, folder: Path, precision: str, override: Mapping[str, float]) -> Outcome:
+def outcome_of(seen: Observation, folder: Path, override: Mapping[str, float]) -> Outcome:
     common: dict[str, Any] = {
         "route": seen.facts.get("route"),
         "execution": seen.facts.get("execution"),
@@ -25,7 +25,7 @@ def outcome_of(seen: Observation, folder: Path, precision: str, override: Mappin
         outcome = Outcome.model_validate(seen.outcome | common | {"message": clean_message(seen.outcome["message"])})
         fault = outcome.message or ""
     else:
-        verdict = judge(_evidence(seen.facts["reference"], folder, precision), override)
+        verdict = judge(_evidence(seen.facts["reference"], folder, seen.outcome["precision"]), override)
         times = (seen.outcome[key] for key in ("first_call_ms", "times_ms", "eager_times_ms"))
         outcome = Outcome(
             status=verdict.status,

@@ -78,7 +78,8 @@ class Cell:
 
     def rerun_command(self, more_flags: tuple[str, ...]) -> str:
         model = self.model.name if self.model.in_zoo else f"./{os.path.relpath(self.model.path)}"
-        words = ["torchmatrix", "run", *more_flags, "--model", model, "--backend", self.backend.name]
+        command = os.environ.get("TORCHMATRIX_RUN_AS", "torchmatrix run")
+        words = [*command.split(), *more_flags, "--model", model, "--backend", self.backend.name]
         for name, choice in self.choices.items():
             version = _exact(choice.version) if choice.version else choice.asked
             if name != "python":

@@ -89,10 +89,17 @@ def _requirements(source: str, path: Path) -> tuple[str, ...]:
         listed = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1])).get("dependencies", [])
         if not isinstance(listed, list):
             raise TypeError("dependencies is not a list")
-        return tuple(str(Requirement(text)) for text in listed)
+        requirements = list(map(Requirement, listed))
     except (tomllib.TOMLDecodeError, InvalidRequirement, TypeError) as error:
         line = source.count("\n", 0, block.start()) + 1
         raise UsageError(
             f"{path}, line {line}: the `# /// script` header is not valid ({error}). "
             'Write it like `# dependencies = ["timm"]`.'
         ) from None
+    for requirement in requirements:
+        if requirement.url and not requirement.url.startswith(("http", "git+")):
+            raise UsageError(
+                f"{path}: {requirement.name} is a local path, whose edits an environment would miss. "
+                "Add its folder to sys.path in the model file instead."
+            )
+    return tuple(map(str, requirements))

@@ -49,7 +49,9 @@ def answer(results: Results) -> tuple[str, str]:
         return f"Not yet: {counted(unexpected, 'cell')} unexpectedly did not pass.", "bad"
     if all(cell.status in NO_VERDICT for cell in cells):
         return "Unknown: no cell could be run.", "unknown"
-    if unchecked := sum(cell.status in (*NO_VERDICT, "unverified") for cell in cells):
+    # Without its context, a known failure may be hiding a change.
+    unchecked = sum(cell.status == "error" for cell in results.cells)
+    if unchecked := unchecked + sum(cell.status in ("unavailable", "unverified") for cell in cells):
         return f"Unknown: {counted(unchecked, 'cell')} could not be checked. Nothing else newly failed.", "unknown"
     converted = sum(cell.status == "converted" for cell in cells)
     if caveats := _some((sum(cell.failed for cell in cells), "failed as expected"), (converted, "only converted")):
@@ -61,7 +63,7 @@ def sentences(results: Results) -> list[Sentence]:
     """Worst first, and one for each cause."""
     changes = _of_changes(results)
     told = {change.after for change in results.changes if change.kind != "fixed"}
-    rest = [cell for cell in results.cells if not cell.context and cell.id not in told]
+    rest = [cell for cell in results.cells if (cell.status == "error" or not cell.context) and cell.id not in told]
     found = [sentence for sentence in changes if sentence.kind != "fixed"]
     found += _by_cause("broke", "Fails", [cell for cell in rest if cell.unexpected and cell.failed])
     found += _by_cause("broke", "Required", [cell for cell in rest if cell.unexpected and not cell.failed])

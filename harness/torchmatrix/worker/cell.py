@@ -76,6 +76,7 @@ class _Cell:
         with watching(self.events, self.folder, path.parent):
             with stage("load", self.events):
                 model = load_model(path, self.name)
+            self.events.send(route=self.backend.route({**self.job.options, **model.convert_options}))
             task = Task(
                 folder=self.folder,
                 options=self.job.options,
@@ -123,6 +124,7 @@ class _Cell:
         self._save(protocol.OUTPUTS, [outputs for outputs, _ in calls] + [warm_outputs])
         return {
             "status": "ran",
+            "precision": task.precision,
             "first_call_ms": self.first_call_ms or calls[0][1],
             "times_ms": times,
             "eager_times_ms": eager_times,

@@ -108,4 +108,14 @@ def _wait(child: int, requests: TextIO) -> int:
         if select.select([requests], [], [], 0.02)[0]:
             # The host writes nothing during a cell, so this is its death.
             os.killpg(child, signal.SIGKILL)
+            _end_orphans()
             sys.exit(1)
+
+
+def _end_orphans() -> None:
+    """Each one that dies hands us its children."""
+    with contextlib.suppress(OSError):
+        while True:
+            for pid in Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():
+                os.kill(int(pid), signal.SIGKILL)
+            os.wait()

@@ -58,6 +58,10 @@ def convert(exported: Path, task: Task) -> Path:
         "skip_model_load": True,
         **task.convert_options,
     }
+    if arguments["convert_to"] != "mlprogram" and "compute_precision" not in task.convert_options:
+        arguments["compute_precision"] = None  # only an ML Program declares one
+    if arguments["compute_precision"] not in (None, coremltools.precision.FLOAT32):
+        task.precision = "float16"
     converted = coremltools.convert(source, **arguments)
     path = task.folder / ("model.mlpackage" if arguments["convert_to"] == "mlprogram" else "model.mlmodel")
     converted.save(str(path))

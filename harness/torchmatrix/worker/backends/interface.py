@@ -33,6 +33,7 @@ class Task:
     inputs: Arrays  # the export example
     input_dtypes: list[Any]  # as torch has them
     outputs: Arrays = field(default_factory=list)  # what eager torch gives for it
+    precision: str = "float32"  # a back end that computes in less says so here
     boundary_dtypes: list[str] = field(default_factory=list)
 
     @property

@@ -21,7 +21,7 @@ BACKEND = {
 def route(options: dict[str, Any]) -> str:
     from .onnx_export import onnx_route
 
-    return onnx_route()
+    return onnx_route(options)
 
 
 def imports() -> list[str]:
