@@ -137,3 +137,17 @@ def test_a_reference_that_proves_nothing_is_unverified(facts, words):
 
 def test_disagreeing_with_an_input_blind_reference_is_still_a_mismatch():
     assert verdict(off_by(1), reference=lambda seed: logits(0)).status == "mismatch"
+
+
+@pytest.mark.parametrize(
+    ("reference", "spoil"),
+    [
+        (lambda seed: np.asarray(logits(seed)[0, 0]), lambda array: array + 1),
+        (lambda seed: logits(seed) > 0, np.logical_not),
+        (lambda seed: logits(seed).view(np.complex64), np.conj),
+    ],
+    ids=["scalar", "boolean", "complex"],
+)
+def test_other_kinds_of_output(reference, spoil):
+    assert verdict(reference=reference, noise=None).status == "pass"
+    assert verdict(lambda array: [np.asarray(spoil(array))], reference=reference, noise=None).status == "mismatch"

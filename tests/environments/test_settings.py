@@ -14,7 +14,7 @@ from torchmatrix.errors import HarnessError
 PYTHON = "{}.{}".format(*sys.version_info)
 
 
-def installed_torch(version="1.0"):
+def installed_torch(version="5.0"):
     tools = Toolbox(print)
     interpreter = tools.interpreters.obtain(PYTHON)
     lock = tools.locker.lock(Stack((("torch", version),), ("torch",), None, "today"), interpreter.version)
@@ -25,7 +25,7 @@ def installed_torch(version="1.0"):
 @pytest.fixture
 def private(no_settings):
     server = IndexServer()
-    server.publish("torch", "1.0", "2020-01-01")
+    server.publish("torch", "5.0", "2020-01-01")
     yield server
     server.close()
 
@@ -38,7 +38,7 @@ def pip_conf(monkeypatch, tmp_path, text):
 def test_pips_index_with_a_password(private, monkeypatch, tmp_path):
     private.password = "s3cret"
     pip_conf(monkeypatch, tmp_path, f"index-url = http://me:s3cret@{private.host}/simple")
-    assert installed_torch() == "1.0"
+    assert installed_torch() == "5.0"
 
 
 def test_a_named_index_in_pyproject(private, monkeypatch, tmp_path):
@@ -50,22 +50,22 @@ def test_a_named_index_in_pyproject(private, monkeypatch, tmp_path):
         f'[tool.uv]\noverride-dependencies = ["torch==9"]\n'
         f'[[tool.uv.index]]\nname = "my-team"\nurl = "{private.url}"\ndefault = true'
     )
-    assert installed_torch() == "1.0"
+    assert installed_torch() == "5.0"
 
 
 def test_pips_proxy(private, monkeypatch, tmp_path):
     pip_conf(monkeypatch, tmp_path, f"index-url = http://index.invalid/simple\nproxy = http://{private.host}")
-    assert installed_torch() == "1.0"
+    assert installed_torch() == "5.0"
 
 
 def test_pips_extra_index_on_disk_is_merged(private, monkeypatch, tmp_path):
     folder = tmp_path / "simple" / "torch"
     folder.mkdir(parents=True)
-    for version in ("1.0+cpu", "2.0"):
+    for version in ("5.0+cpu", "6.0"):
         (folder / f"torch-{version}-py3-none-any.whl").write_bytes(wheel_bytes("torch", version, "py3-none-any", [], 0))
     (folder / "index.html").write_text("".join(f'<a href="{w.name}">{w.name}</a>' for w in folder.iterdir()))
     pip_conf(monkeypatch, tmp_path, f"index-url = {private.url}\nextra-index-url = {folder.parent.as_uri()}")
-    assert [installed_torch(version) for version in ("1.0", "1.0+cpu", "2.0")] == ["1.0", "1.0+cpu", "2.0"]
+    assert [installed_torch(version) for version in ("5.0", "5.0+cpu", "6.0")] == ["5.0", "5.0+cpu", "6.0"]
 
 
 def test_pips_certificates_reach_uv(no_settings, monkeypatch, tmp_path):

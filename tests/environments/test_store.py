@@ -35,7 +35,7 @@ class Shop:
 
 @pytest.fixture
 def shop(empty_index):
-    for version in ("1.0", "2.0", "3.0"):
+    for version in ("5.0", "6.0", "7.0"):
         empty_index.publish("torch", version, "2020-01-01", padding=4 * MB)
     return Shop()
 
@@ -43,63 +43,63 @@ def shop(empty_index):
 def test_two_runs_build_an_environment_once(shop):
     other = Shop()
     with ThreadPoolExecutor() as pool:
-        assert list(pool.map(lambda run: run.build("1.0"), [shop, other])) == ["1.0", "1.0"]
-    assert shop.build("1.0") == "1.0"
+        assert list(pool.map(lambda run: run.build("5.0"), [shop, other])) == ["5.0", "5.0"]
+    assert shop.build("5.0") == "5.0"
     assert len(shop.said + other.said) == 1
 
 
 def test_environments_share_their_files(shop, empty_index):
-    empty_index.publish("extra", "1.0", "2020-01-01")
-    stack = Stack((("torch", "1.0"),), ("torch", "extra"), None, "today")
-    shop.build("1.0")
+    empty_index.publish("extra", "5.0", "2020-01-01")
+    stack = Stack((("torch", "5.0"),), ("torch", "extra"), None, "today")
+    shop.build("5.0")
     with shop.store.use(shop.tools.locker.lock(stack, shop.interpreter.version), shop.interpreter):
-        assert shop.held() == ["1.0", "1.0"]
+        assert shop.held() == ["5.0", "5.0"]
     assert 4 * MB < shop.store.size() < 5 * MB
     shop.store.prune(0)
     assert shop.store.size() < MB / 10
 
 
 def test_a_failed_build_leaves_nothing_and_the_next_one_recovers(shop, empty_index):
-    lock = shop.lock("1.0")
+    lock = shop.lock("5.0")
     shutil.rmtree(shop.store.root / "downloads")
     empty_index.broken_paths = "/files"
     with pytest.raises(HarnessError, match="could not build"):
-        shop.build("1.0")
+        shop.build("5.0")
     folder = shop.store.root / "environments"
     assert list(folder.iterdir()) == []
     (folder / ".left-by-a-killed-run").mkdir()
     empty_index.broken_paths = None
-    assert shop.build("1.0") == "1.0"
+    assert shop.build("5.0") == "5.0"
     assert [path.name for path in folder.iterdir()] == [lock.key]
 
 
 def test_an_environment_whose_interpreter_is_gone_is_built_again(shop):
-    with shop.use("1.0") as python:
+    with shop.use("5.0") as python:
         python.unlink()
         python.symlink_to("/uninstalled/python")
-    assert shop.build("1.0") == "1.0"
+    assert shop.build("5.0") == "5.0"
 
 
 def test_the_least_recently_used_makes_way_under_the_cap(shop):
-    for version in ("1.0", "2.0", "1.0"):
+    for version in ("5.0", "6.0", "5.0"):
         shop.build(version)
     shop.store.cap = 17 * MB
-    shop.build("3.0")
-    assert shop.held() == ["1.0", "3.0"]
+    shop.build("7.0")
+    assert shop.held() == ["5.0", "7.0"]
     assert shop.store.size() < 10 * MB
 
 
 def test_an_environment_in_use_is_never_dropped(shop):
-    shop.build("2.0")
-    with shop.use("1.0"):
+    shop.build("6.0")
+    with shop.use("5.0"):
         Shop().store.prune(0)
-        assert shop.held() == ["1.0"]
+        assert shop.held() == ["5.0"]
 
 
 def test_too_little_disk_is_found_before_the_build_and_costs_no_environment(shop):
-    shop.build("1.0")
-    lock = shop.lock("2.0")
+    shop.build("5.0")
+    lock = shop.lock("6.0")
     lock.download_bytes["torch"] = 10**18
     with pytest.raises(HarnessError, match=r"needs about .* GB free"):
-        shop.build("2.0")
-    assert shop.held() == ["1.0"]
+        shop.build("6.0")
+    assert shop.held() == ["5.0"]

@@ -5,6 +5,7 @@ import torch
 
 class Model(torch.nn.Module):
     def forward(self, signal):
+        assert torch.__version__ >= "1.11"  # on old torch, this alone needs pkg_resources
         return signal.tanh() * 2
 
 

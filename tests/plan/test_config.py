@@ -59,6 +59,8 @@ def test_the_file_as_people_save_and_type_it(select, saved):
         ("torch: [>=2.5]", "Put quotes around"),
         ("expected:\n  - {model: *rcnn}", "line 2: not valid YAML"),
         ("torch:\n\t- 1.12", "Use spaces, not tabs"),
+        ("```yaml\ntorch: 1.12\n```", "Remove the ``` lines"),
+        ("torch:\xa01.12\npython: 3.9", "no-break space"),
         ("torch: []", "Nothing is listed"),
         ("torch:1.12", "a colon and a space"),
         ("pins: [numpy==1.26]", "like {onnxruntime: 1.16}"),

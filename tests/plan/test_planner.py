@@ -50,7 +50,9 @@ def test_a_date_limits_latest_but_not_a_pin(plan):
 def test_known_incompatibilities_apply_unless_pinned(plan):
     (held,) = plan(torch=["1.12"], as_of="today").cells
     assert held.versions["numpy"] == "1.26.0"
-    assert "numpy<2" in held.lock.notes[0]
+    assert held.versions["setuptools"] == "60.0"
+    assert [note.partition(":")[0] for note in held.lock.notes] == ["Added setuptools<70", "Held to numpy<2"]
+    assert versions(plan(torch=["1.12"], pin=["setuptools==80.0"]), "setuptools") == [("80.0",)]
     assert versions(plan(torch=["1.12"], pin=["numpy==2.0"]), "numpy") == [("2.0.0",)]
     assert versions(plan(torch=["1.11"], backend=["coreml"]), "coremltools", "protobuf") == [("5.2.0", "3.20.0")]
 

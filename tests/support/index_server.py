@@ -118,6 +118,8 @@ def publish_history(index):
     for version, day in [("1.22.0", "2022-01-01"), ("1.23.0", "2022-06-28"), ("1.26.0", "2023-09-16")]:
         index.publish("numpy", version, day, range(8, 13))
     index.publish("numpy", "2.0.0", "2024-06-16", range(9, 13))
+    index.publish("setuptools", "60.0", "2022-01-01")
+    index.publish("setuptools", "80.0", "2025-01-01")
     index.publish("onnx", "1.12.0", "2022-01-01")
     index.publish("onnxruntime", "1.11.0", "2022-03-25", (8, 9), ["protobuf"])
     index.publish("onnxruntime", "1.13.0", "2022-10-24", old, ["protobuf"])

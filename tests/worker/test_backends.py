@@ -89,3 +89,9 @@ def test_options_and_hooks_reach_the_back_end(tmp_path):
     assert (too_old["status"], enough["status"]) == ("fail", "pass")
     assert "set up for onnxruntime" in run.log(enough)
     assert "onnx::Resize" in run.log(enough)
+
+
+def test_a_scripted_model_with_scalar_integer_and_boolean_outputs(tmp_path):
+    flags = ("--backend", "torchscript,onnxruntime,tvm", *model_flags("scripted"), "--no-cache")
+    run = torchmatrix(tmp_path, "run", *OLD, *flags, config=QUICK)
+    assert [cell["status"] for cell in run.results["cells"]] == ["pass"] * 3

@@ -14,10 +14,11 @@ class Rule:
     when: tuple[Requirement, ...]
     needs: Requirement
     reason: str
+    add: bool
 
     def is_broken_by(self, packages: Mapping[str, str]) -> bool:
         applies = all(_holds(condition, packages) for condition in self.when)
-        return applies and self.needs.name in packages and not _holds(self.needs, packages)
+        return applies and (self.add or self.needs.name in packages) and not _holds(self.needs, packages)
 
 
 def _holds(requirement: Requirement, packages: Mapping[str, str]) -> bool:
@@ -29,6 +30,6 @@ def _holds(requirement: Requirement, packages: Mapping[str, str]) -> bool:
 def rules() -> tuple[Rule, ...]:
     table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
     return tuple(
-        Rule(tuple(map(Requirement, rule["when"])), Requirement(rule["needs"]), rule["reason"])
+        Rule(tuple(map(Requirement, rule["when"])), Requirement(rule["needs"]), rule["reason"], rule.get("add", False))
         for rule in table["rule"]
     )

@@ -104,7 +104,7 @@ class Locker:
         """Resolve until no known incompatibility is left, and no compiled package lacks a wheel."""
         direct = [package_name(requirement) for requirement in stack.requirements]
         wheels_only = {*_ALWAYS_COMPILED, *(n for n in (*direct, *pins) if self._index.project(n).compiled)}
-        applied: list[Rule] = []
+        applied = [rule for rule in rules() if rule.add and rule.is_broken_by({"torch": pins["torch"]})]
         while True:
             try:
                 lock, sources = self._compile(stack, pins, python, day, applied, wheels_only)
@@ -141,6 +141,8 @@ class Locker:
         ]
         # With ===, 2.5.0 does not also mean 2.5.0+cpu.
         constraints = [f"{name}==={version}" for name, version in pins.items()]
+        requirements += [rule.needs.name for rule in applied if rule.add]
+        applied = [rule for rule in applied if rule.needs.name not in pins]
         constraints += [str(rule.needs) for rule in applied]
         options = ["--only-binary", ",".join(sorted(wheels_only))]
         options += ["--exclude-newer", f"{day}T23:59:59.999Z" if day else "false"]
@@ -160,7 +162,7 @@ class Locker:
             )
         if done.returncode:
             raise _refusal(complaint(done), done.stderr, python, day, applied)
-        notes = [f"Held to {rule.needs}: {rule.reason}." for rule in applied]
+        notes = [f"{'Added' if rule.add else 'Held to'} {rule.needs}: {rule.reason}." for rule in applied]
         return read_pylock(done.stdout, python, options, day, notes)
 
 
@@ -170,6 +172,6 @@ def _refusal(message: str, output: str, python: str, day: date | None, applied: 
     if "No solution found" not in message or _UNREACHED.search(output):
         return HarnessError(f"uv could not resolve the packages: {message}")
     reason = message.partition("dependencies")[2].partition(" hint: ")[0].strip(" :")
-    held = "".join(f" It needs {rule.needs}: {rule.reason}." for rule in applied)
+    held = "".join(f" It needs {rule.needs}: {rule.reason}." for rule in applied if rule.needs.name in message)
     dated = f" as of {day} (--as-of today lifts the date)" if day else ""
     return Unavailable(f"These packages do not install together on Python {python}{dated}. {reason}{held}")

@@ -20,7 +20,7 @@ from torchmatrix.records import Outcome
 _CACHED_STATUSES = ("pass", "converted", "unverified", "mismatch", "fail")
 # These steer kernels, libraries and compilers from outside.
 _INFLUENTIAL_VARIABLES = re.compile(
-    r"(ATEN|C10|DNNL|ONEDNN|MKL|MKLDNN|OMP|GOMP|KMP|OPENBLAS|NPY|ORT|TVM|PYTORCH|TORCH|PROTOCOL_BUFFERS|LD|DYLD)_"
+    r"(ATEN|C10|DNNL|ONEDNN|MKL|MKLDNN|OMP|GOMP|KMP|OPENBLAS|NPY|ORT|TVM|PYTORCH|TORCH|PROTOCOL_BUFFERS|LD|DYLD|GLIBC|MALLOC)_"
     r"|TORCH(?!MATRIX)|(CC|CXX)$"
 )
 

@@ -59,6 +59,8 @@ def worker_variables(backend: Backend, threads: int) -> dict[str, str]:
     """The user's, less those that would let other packages into the environment."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     ours = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONNOUSERSITE": "1", "PYTHONUTF8": "1"}
+    # From glibc 2.41, torch 1.12 and older do not load without this. Older glibc ignores it.
+    ours["GLIBC_TUNABLES"] = ":".join(filter(None, ["glibc.rtld.execstack=2", kept.get("GLIBC_TUNABLES")]))
     return kept | ours | dict.fromkeys(_THREAD_VARIABLES, str(threads)) | backend.environment
 
 

@@ -60,7 +60,7 @@ def read_document(path: Path) -> Document:
         _check_tree(root, path)
         data = loader.construct_document(root) if root else None
     except yaml.MarkedYAMLError as error:
-        raise UsageError(_syntax_message(error, path)) from None
+        raise UsageError(_syntax_message(error, path, content)) from None
     except yaml.reader.ReaderError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8, without control characters.") from None
     except RecursionError:
@@ -94,11 +94,15 @@ def _check_tree(root: yaml.Node | None, path: Path) -> None:
                 pending += [(key, depth + 1), (value, depth + 1)]
 
 
-def _syntax_message(error: yaml.MarkedYAMLError, path: Path) -> str:
+def _syntax_message(error: yaml.MarkedYAMLError, path: Path, content: bytes) -> str:
     problem = " ".join(filter(None, [error.context, error.problem]))
     mark = error.problem_mark or error.context_mark
     if "'\\t'" in problem:
         fix = "Use spaces, not tabs."
+    elif "'`'" in problem:
+        fix = "Remove the ``` lines that came along from Markdown."
+    elif ":\N{NO-BREAK SPACE}".encode() in content:
+        fix = "A colon is followed by a no-break space, as pasted from a web page. Retype it as a plain space."
     elif "'>'" in problem or "block scalar" in problem or "alias" in problem:
         fix = 'Put quotes around a value that starts with > or *, as in ">=2.5".'
     elif "flow" in problem and error.context_mark:

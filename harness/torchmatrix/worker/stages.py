@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import traceback
 from typing import Any, Iterator
 
 from .protocol import Events
 
 _MACHINE_TROUBLE = tuple(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE))
+_REFUSED_BY_LIBC = r"cannot enable executable stack|version .GLIBC(XX)?_[\d.]+. not found"
 # By name, since the HTTP clients that models download with are not ours to import.
 _NETWORK_TROUBLE = {"ConnectionError", "TransportError", "URLError", "gaierror", "timeout", "TimeoutError"}
 
@@ -54,6 +56,8 @@ def _status(error: BaseException, stage_name: str) -> str:
     for link in _chain(error, implicit=True):
         if any(text in str(link) for text in _MACHINE_TROUBLE):
             return "error"
+        if stage_name == "import" and re.search(_REFUSED_BY_LIBC, str(link)):
+            return "unavailable"
         if stage_name == "load" and _NETWORK_TROUBLE & {kind.__name__ for kind in type(link).__mro__}:
             return "error"
         if isinstance(link, MemoryError):

@@ -1,0 +1,35 @@
+import errno
+import os
+from urllib.error import URLError
+
+import pytest
+
+from torchmatrix.worker.stages import Stopped, stage
+
+
+def outcome(name, error, cause=None):
+    with pytest.raises(Stopped) as raised, stage(name):
+        raise error from cause
+    return raised.value.outcome
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "status"),
+    [
+        ("convert", KeyError(4), "fail"),
+        ("load", SystemExit(0), "fail"),
+        ("run", MemoryError(), "crash"),
+        ("export", RuntimeError(f"write failed: {os.strerror(errno.ENOSPC)}"), "error"),
+        ("load", URLError("no route"), "error"),
+        ("import", ImportError("libtorch_cpu.so: cannot enable executable stack"), "unavailable"),
+        ("import", ImportError("libm.so.6: version `GLIBC_2.38' not found"), "unavailable"),
+        ("import", ImportError("undefined symbol: nms"), "fail"),
+    ],
+)
+def test_whose_fault_it_is(name, error, status):
+    assert outcome(name, error)["status"] == status
+
+
+def test_the_message_is_the_root_cause():
+    found = outcome("export", RuntimeError("Export failed. Next steps: ..."), cause=ValueError("no such op"))
+    assert found["message"] == "ValueError: no such op"
