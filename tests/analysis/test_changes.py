@@ -16,6 +16,7 @@ def changes(*cells):
         (("crash", "x"), ("pass",), "fixed"),
         (("fail", "x"), ("fail", "y"), "changed"),
         (("fail", "x at 0x1"), ("fail", "x at 0x2"), None),
+        (("fail", "x"), ("unverified",), None),
         (("pass",), ("error", "no disk"), None),
         (("unavailable", "no wheel"), ("fail", "x"), None),
     ],

@@ -15,7 +15,7 @@ def detections(seed, count=20):
     return [boxes, random.integers(1, 5, count), np.linspace(0.9, 0.3, count, dtype=np.float32)]
 
 
-def verdict(change, on=(2,), names=NAMED, thresholds=(), counts=(20, 20, 20, 20)):
+def verdict(change, on=(2,), names=NAMED, thresholds=(), caps=(), counts=(20, 20, 20, 20)):
     eager = [detections(seed, count) for seed, count in enumerate(counts)]
     outputs = [[array.copy() for array in eager[sample]] for sample in (0, 1, 2, 3, 0)]
     for call in on:
@@ -26,6 +26,7 @@ def verdict(change, on=(2,), names=NAMED, thresholds=(), counts=(20, 20, 20, 20)
         eager_float64=[[boxes.astype(float), labels, scores.astype(float)] for boxes, labels, scores in eager],
         outputs=outputs,
         score_thresholds=thresholds,
+        detection_caps=caps,
     )
     return judge(evidence, {})
 
@@ -69,6 +70,16 @@ def test_nothing_else_is(change):
 
 def test_the_last_place_of_a_list_that_is_not_full_is_no_cut_off():
     assert verdict(replaced(-1), counts=(20, 20, 15, 20)).status == "mismatch"
+    assert verdict(replaced(-1), counts=(20, 20, 20, 15)).status == "mismatch"
+    assert verdict(replaced(-1), counts=(20, 20, 20, 15), caps=[20]).status == "pass"
+
+
+def test_a_box_that_is_not_finite_is_never_a_tie():
+    def spoiled(boxes, labels, scores):
+        boxes[-1] = np.nan
+        return [boxes, labels, scores]
+
+    assert verdict(spoiled).status == "mismatch"
 
 
 def test_a_detection_may_drop_out_at_the_score_threshold_only():
@@ -76,8 +87,8 @@ def test_a_detection_may_drop_out_at_the_score_threshold_only():
     assert "19 detections, where eager torch finds 20" in verdict(without_last, thresholds=[0.29]).message
 
 
-def test_a_tie_on_every_input_is_not_believed():
-    assert verdict(replaced(-1), on=range(5)).status == "unverified"
+def test_a_tie_on_several_inputs_is_not_believed():
+    assert verdict(replaced(-1), on=(1, 2)).status == "unverified"
 
 
 def test_finding_nothing_is_a_mismatch_unless_eager_finds_nothing_either():

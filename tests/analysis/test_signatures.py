@@ -10,7 +10,8 @@ def of(message, stage="convert"):
 @pytest.mark.parametrize(
     ("one", "other"),
     [
-        ("Load model from /tmp/a/model.onnx failed", "Load model from /home/b c/x/model.onnx failed".replace(" c", "")),
+        ("Load model from /tmp/a/model.onnx failed", "Load model from /home/b/x/model.onnx failed"),
+        ("for Erf(13) node with name 'Erf_3'", "for Erf(13) node with name '/model/act/Erf'"),
         ("cannot use <Node at 0x7f3a>", "cannot use <Node at 0x55e1b0>"),
         ("Torch var stride_width.1 not found", "Torch var stride_width.17 not found"),
         ("node 24 (gelu) got 2 input(s)", "node 131 (gelu) got 2 input(s)"),

@@ -151,3 +151,27 @@ def test_disagreeing_with_an_input_blind_reference_is_still_a_mismatch():
 def test_other_kinds_of_output(reference, spoil):
     assert verdict(reference=reference, noise=None).status == "pass"
     assert verdict(lambda array: [np.asarray(spoil(array))], reference=reference, noise=None).status == "mismatch"
+
+
+def two_outputs(second, backend=lambda *arrays: list(arrays), noise=0, override=None):
+    eager = [[logits(seed), second(seed)] for seed in range(4)]
+    evidence = Evidence(
+        eager=[dict(zip(("first", "second"), arrays, strict=True)) for arrays in eager],
+        eager_again=eager[0],
+        eager_float64=[[one.astype(float), other.astype(float) + noise] for one, other in eager],
+        outputs=[backend(*arrays) for arrays in [*eager, eager[0]]],
+    )
+    return judge(evidence, override or {})
+
+
+def test_one_lively_output_does_not_vouch_for_another():
+    assert two_outputs(lambda seed: 0 * logits(seed)).status == "unverified"
+    assert two_outputs(logits, lambda one, other: [one, 0 * other], noise=0.2).status == "unverified"
+    anchors = two_outputs(lambda seed: logits(0))
+    assert (anchors.status, anchors.message) == ("pass", "second matches, but does not change with the input.")
+
+
+def test_the_quoted_tolerance_passes_for_every_output():
+    case = (lambda seed: 1000 * logits(seed), lambda one, other: [one + np.float32(2e-4), other + np.float32(0.01)])
+    atol = float(re.search(r"atol (\S+) would pass", two_outputs(*case).message)[1])
+    assert two_outputs(*case, override={"atol": atol}).status == "pass"

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from support.runs import ROOT, torchmatrix
+from support.runs import COMMAND, ROOT, torchmatrix
 from torchmatrix.plan.models import zoo
 
 ONE_CELL = ("--model", "digits_cnn", "--backend", "eager")
@@ -48,6 +48,13 @@ def test_a_run_in_which_no_cell_can_exist_is_not_green(index, tmp_path):
     run = torchmatrix(tmp_path, "run", "--torch", "1.99", *ONE_CELL)
     assert (run.exit_code, run.cell()["status"]) == (3, "unavailable")
     assert run.results.keys() >= {"format", "cells", "changes", "verdict", "bisections", "diagnoses"}
+
+
+def test_a_closed_pipe_costs_neither_the_report_nor_the_exit_code(index, tmp_path):
+    with subprocess.Popen([*COMMAND, "run", "--torch", "1.99", *ONE_CELL], stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 3
+    assert (tmp_path / "reports" / "index.html").exists()
 
 
 def test_an_unwritable_report_folder_is_refused_before_the_run(index, tmp_path):

@@ -81,6 +81,23 @@ def test_so_are_the_lock_the_settings_and_what_steers_the_kernels(tmp_path):
     assert not is_cached(ATEN_CPU_CAPABILITY="default")
 
 
+def test_so_is_what_it_reads_only_during_export(tmp_path):
+    (tmp_path / "scale").write_text("1")
+    (tmp_path / "mine.py").write_text(
+        "import torch\n"
+        "class Model(torch.nn.Module):\n"
+        "    def forward(self, signal):\n"
+        "        return signal * (float(open('scale').read()) if torch.jit.is_tracing() else 1)\n"
+        "def build(): return Model()\n"
+        "def inputs(): return (torch.randn(3),)\n"
+    )
+    flags = ("run", "--backend", "torchscript", "--model", "mine.py")
+    torchmatrix(tmp_path, *flags, config=CONFIG)
+    assert cached(torchmatrix(tmp_path, *flags)) == {"mine"}
+    (tmp_path / "scale").write_text("2")
+    assert torchmatrix(tmp_path, *flags).cell()["status"] == "mismatch"
+
+
 def test_a_model_edited_while_it_runs_is_not_cached(tmp_path):
     (tmp_path / "mine.py").write_text(TEMPLATE.format("with open(__file__, 'a') as file: file.write('#')"))
     torchmatrix(tmp_path, "run", config=CONFIG + "models: mine.py")

@@ -1,3 +1,4 @@
+import errno
 import json
 import signal
 import subprocess
@@ -83,3 +84,31 @@ def test_cells_can_be_spawned_where_a_fork_is_unsafe(tmp_path, monkeypatch):
     assert run_matrix(Selection(torch=[OLD_TORCH], backend=["torchscript"], model=models)) == 1
     cells = json.loads((tmp_path / "reports" / "results.json").read_bytes())["cells"]
     assert [cell["status"] for cell in cells] == ["crash", "pass"]
+
+
+def test_the_hosts_trouble_in_one_cell_does_not_spill_into_the_next(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    read_events, faults = supervisor._read_events, [OSError(errno.ENOSPC, "No space left on device")]
+
+    def failing_once(events, seen):
+        read_events(events, seen)
+        if faults and "turn" in seen.facts:
+            raise faults.pop()
+
+    monkeypatch.setattr(supervisor, "_read_events", failing_once)
+    models = [str(path) for path in model_flags("gelu", "healthy")[1::2]]
+    assert run_matrix(Selection(torch=[OLD_TORCH], backend=["eager"], model=models, jobs=1)) == 3
+    cells = json.loads((tmp_path / "reports" / "results.json").read_bytes())["cells"]
+    assert [cell["status"] for cell in cells] == ["error", "pass"]
+
+
+def test_a_cell_that_the_system_kills_is_tried_once_more(tmp_path):
+    (tmp_path / "unlucky.py").write_text(
+        "import os, torch\n"
+        "if not os.path.exists('killed'):\n"
+        "    open('killed', 'w').close()\n"
+        "    os.kill(os.getpid(), 9)\n"
+        "def build(): return torch.nn.Tanh()\n"
+        "def inputs(): return (torch.randn(3),)\n"
+    )
+    assert torchmatrix(tmp_path, "run", *STACK, "--model", "unlucky.py").cell()["status"] == "pass"

@@ -20,7 +20,7 @@ def select(no_settings, tmp_path):
 
 
 def torches(matrix):
-    return [entry.version.text for entry in matrix.torch]
+    return [entry.version.text for entry in matrix.settings.torch]
 
 
 CLEAN = "torch:\n  - 1.10\n  - 2.0\n"
@@ -61,6 +61,10 @@ def test_the_file_as_people_save_and_type_it(select, saved):
         ("torch:\n\t- 1.12", "Use spaces, not tabs"),
         ("```yaml\ntorch: 1.12\n```", "Remove the ``` lines"),
         ("torch:\xa01.12\npython: 3.9", "no-break space"),
+        ("timeout: !!int abc", "line 1: YAML tags are not supported"),
+        ("models: [~nobody/net.py]", "There is no model file"),
+        ("models: [{file: resnet18, depends_on: wieghts/}]", "`wieghts/` matches no file"),
+        ("require: [{options: {opsett: 17}}]", "Did you mean opset?"),
         ("torch: []", "Nothing is listed"),
         ("torch:1.12", "a colon and a space"),
         ("pins: [numpy==1.26]", "like {onnxruntime: 1.16}"),

@@ -189,3 +189,27 @@ def test_the_rerun_command_gives_the_same_lock(plan):
     flags = {name: [words[words.index(f"--{name}") + 1]] for name in ("torch", "python", "pin", "backend", "model")}
     (again,) = plan("", as_of=words[words.index("--as-of") + 1], **flags).cells
     assert again.lock.key == cell.lock.key
+
+
+def test_a_range_keeps_the_pins_of_the_entries_in_it(plan):
+    assert versions(plan(CONFIG, torch=[">=1.11,<1.13"], backend=["coreml"]), "coremltools") == [("6.2",), ("6.2",)]
+
+
+def test_a_pinned_and_an_unpinned_entry_of_one_torch_are_neighbours(plan):
+    made = plan("torch: [{version: 1.12, pins: {coremltools: 6.2}}, 1.12]", backend=["coreml"])
+    assert [cell.axes["coremltools"] for cell in made.cells] == ["6.2", "5.2.0"]
+
+
+@pytest.mark.parametrize(
+    ("selector", "required"),
+    [
+        ("torch: 2.7", [False, True]),
+        ("torch: latest", [True, False]),
+        ("pins: {numpy: 2}", [True, True]),
+        ("torch: 1.12", [False, False]),
+    ],
+)
+def test_no_cell_slips_out_of_require(plan, selector, required):
+    made = plan(f"torch: [2.6, latest, 2.7]\nrequire: [{{{selector}}}]")
+    assert [cell.may_be_in(made.settings.require[0]) for cell in made.cells] == required
+    assert bool(made.notes) != any(required)

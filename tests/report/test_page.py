@@ -54,6 +54,8 @@ def test_one_cause_is_one_sentence():
         (results(cell("1.0"), cell("2.0", "unavailable", "x")), "Unknown"),
         (results(cell("1.0"), not_run=["x"]), "Unknown"),
         (results(cell("1.0", "error", "x", context=True), cell("2.0", "fail", "x", expected="known")), "Unknown"),
+        (results(cell("2.0", "fail", "x", expected="known")), "Unknown"),
+        (results(*(cell(torch, "fail", "x", expected="known") for torch in ("1.0", "2.0"))), "Nothing new broke"),
         (results(), "Unknown"),
     ],
 )

@@ -79,7 +79,7 @@ def test_options_and_hooks_reach_the_back_end(tmp_path):
     (tmp_path / "hooked.py").write_text(
         "import torch\n"
         "def setup(backend): print('set up for', backend)\n"
-        "def convert_options(backend): return {'verbose': True}\n"
+        "def convert_options(backend): return {'verbose': True, 'input_names': ['image']}\n"
         "def build(): return torch.nn.Upsample(scale_factor=2.0, mode='bicubic')\n"
         "def inputs(): return (torch.randn(1, 1, 4, 4),)\n"
     )

@@ -20,6 +20,8 @@ def outcome(name, error, cause=None):
         ("load", SystemExit(0), "fail"),
         ("run", MemoryError(), "crash"),
         ("export", RuntimeError(f"write failed: {os.strerror(errno.ENOSPC)}"), "error"),
+        ("export", RuntimeError("DefaultCPUAllocator: can't allocate memory"), "crash"),
+        ("convert", RuntimeError("can't start new thread"), "error"),
         ("load", URLError("no route"), "error"),
         ("import", ImportError("libtorch_cpu.so: cannot enable executable stack"), "unavailable"),
         ("import", ImportError("libm.so.6: version `GLIBC_2.38' not found"), "unavailable"),
@@ -33,3 +35,7 @@ def test_whose_fault_it_is(name, error, status):
 def test_the_message_is_the_root_cause():
     found = outcome("export", RuntimeError("Export failed. Next steps: ..."), cause=ValueError("no such op"))
     assert found["message"] == "ValueError: no such op"
+
+
+def test_an_exception_without_words_is_told_apart_by_its_place():
+    assert outcome("convert", KeyError(4))["message"] == "KeyError: 4 (in outcome)"

@@ -22,7 +22,9 @@ def find_changes(cells: Sequence[CellResult]) -> list[Change]:
 def _kind(before: CellResult, after: CellResult) -> ChangeKind | None:
     if before.failed and after.failed:
         return "changed" if before.signature != after.signature else None
-    return "broke" if after.failed else "fixed" if before.failed else None
+    if after.failed:
+        return "broke"
+    return "fixed" if before.failed and after.status != "unverified" else None
 
 
 def _differences(before: CellResult, after: CellResult) -> dict[str, tuple[str | None, str | None]]:

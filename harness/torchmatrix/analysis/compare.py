@@ -14,7 +14,6 @@ class Difference:
     kind: str
     output: str
     detail: str
-    atol_needed: float = np.inf  # infinite if no tolerance would pass
 
 
 @dataclass
@@ -22,6 +21,14 @@ class Comparison:
     differences: list[Difference] = field(default_factory=list)
     errors: dict[str, float] = field(default_factory=dict)  # the greatest absolute error of each output
     forgiven: int = 0
+    excesses: dict[str, float] = field(default_factory=dict)  # beyond what rtol allows
+
+    @property
+    def atol_needed(self) -> float:
+        """By every output, since an override replaces them all. Infinite if no tolerance would pass."""
+        if any(difference.output not in self.excesses for difference in self.differences):
+            return np.inf
+        return max(self.excesses.values(), default=0)
 
 
 def compare(
@@ -94,6 +101,7 @@ def _compare_values(
     else:
         magnitude = np.where(np.isfinite(expected), np.abs(widened(expected)), 0)
         excess, limit = nearest - tolerance.rtol * magnitude, tolerance.atol
+    result.excesses[name] = float(excess.max(initial=0))
     if wrong := int(np.count_nonzero(excess > limit)):
         worst = np.unravel_index(np.argmax(np.where(excess > limit, error, -1)), error.shape)
         detail = (
@@ -101,7 +109,7 @@ def _compare_values(
             f"({actual[worst]:.7g}, where eager torch gives {expected[worst]:.7g})"
         )
         kind = "values" if np.isfinite(actual[worst]) else "non-finite values"
-        result.differences.append(Difference(kind, name, detail, float(excess.max())))
+        result.differences.append(Difference(kind, name, detail))
 
 
 def _distance(expected: Array, actual: Array) -> Array:

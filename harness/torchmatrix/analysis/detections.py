@@ -22,7 +22,7 @@ class DetectionList:
 
     members: tuple[str, ...]
     scores: str
-    cap: int | None  # the length at which the model cuts the list, if it was seen to
+    cap: int | None  # the length at which the model cuts the list, if it says so or always does
     thresholds: tuple[float, ...]
 
 
@@ -34,7 +34,9 @@ class Pairing:
     forgiven: int = 0
 
 
-def find_detection_lists(samples: Sequence[Outputs], thresholds: Sequence[float]) -> list[DetectionList]:
+def find_detection_lists(
+    samples: Sequence[Outputs], thresholds: Sequence[float], caps: Sequence[int]
+) -> list[DetectionList]:
     """Sibling outputs with N x 4 boxes and N scores, called so or falling as a detector's do."""
     siblings: defaultdict[str, list[str]] = defaultdict(list)
     for name in samples[0]:
@@ -46,7 +48,7 @@ def find_detection_lists(samples: Sequence[Outputs], thresholds: Sequence[float]
             members = [n for n in names if all(len(sample[n]) == len(sample[scores]) for sample in samples)]
             lengths = [len(sample[scores]) for sample in samples]
             if max(lengths) <= MOST_DETECTIONS and any(_are_boxes(samples[0][name]) for name in members):
-                cap = max(lengths) if lengths.count(max(lengths)) > 1 else None
+                cap = max(lengths) if max(lengths) in caps or len(set(lengths)) == 1 else None
                 found.append(DetectionList(tuple(members), scores, cap, tuple(thresholds)))
                 break
     return found
@@ -81,7 +83,8 @@ def pair_up(
     tolerance = tolerances[detections.scores]
     seen = np.abs(ours[rows[close]] - theirs[columns[close]]).max(initial=0)
     tie = min(TIE_FACTOR * max(seen, tolerance.noise, 2**-24), float(tolerance.allowance(ours).max(initial=1e-6)))
-    if _only_near_ties(missing, extra, ours, len(theirs), detections, tie):
+    finite = all(np.isfinite(actual[name]).all() for name in detections.members)
+    if finite and _only_near_ties(missing, extra, ours, len(theirs), detections, tie):
         return Pairing(rows[close], columns[close], complete=True, forgiven=max(missing.size, extra.size))
     return Pairing(rows, columns, complete=len(ours) == len(theirs))
 

@@ -12,7 +12,9 @@ _EXCEPTION_LINE = re.compile(r"^\s*([\w.]*(?:Error|Exception): .+)$", re.MULTILI
 _NOISE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (r"(?:(?<![\w.])/|\w+://)[^\s'\"`,:;()\[\]]+", "<path>"),  # ONNX names its nodes by path too
+        # ONNX nodes, as each exporter names them
+        (r"(Name:|with name |[Nn]ode ?:? ?\(?)'?(?:/[\w./]+|[A-Z]\w*_\d+|node_\w+)'?", r"\1<node>"),
+        (r"(?:(?<![\w.])/|\w+://)[^\s'\"`,:;()\[\]]+", "<path>"),
         (r"\b[\w./-]+\.(?:py|pyx|cc|cpp|cu|h|hpp|so)\b", "<path>"),
         (r"\b0x[0-9a-fA-F]+\b", "<address>"),
         (r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b(?=[a-f]*\d)[0-9a-f]{12,}\b", "<id>"),

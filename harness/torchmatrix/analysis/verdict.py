@@ -6,14 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from torchmatrix.analysis.compare import Comparison, compare
 from torchmatrix.analysis.detections import DetectionList, Outputs, find_detection_lists
+from torchmatrix.analysis.doubts import blind_outputs, doubt_about
 from torchmatrix.analysis.tolerance import Array, Tolerance, coarsest, derive, is_exact, rounded_up, widened
 
-# The reference must move by this many tolerances between inputs, or agreeing with it says little.
-SENSITIVITY = 4
 LOOSE = Tolerance(atol=0, rtol=1e-2)  # pairs detections across precisions, before the noise is known
 
 
@@ -27,6 +24,7 @@ class Evidence:
     precision: str = "float32"  # what the back end computes in
     inputs_vary: bool = True
     score_thresholds: Sequence[float] = ()
+    detection_caps: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Verdict:
 
 
 def judge(evidence: Evidence, override: Mapping[str, float]) -> Verdict:
-    lists = find_detection_lists(evidence.eager, evidence.score_thresholds)
+    lists = find_detection_lists(evidence.eager, evidence.score_thresholds, evidence.detection_caps)
     if compare(evidence.eager[0], evidence.eager_again, _tolerances(evidence, {}), lists).differences:
         return Verdict(
             "unverified",
@@ -64,11 +62,16 @@ def judge(evidence: Evidence, override: Mapping[str, float]) -> Verdict:
     if any(comparison.differences for comparison in comparisons):
         message, fault = _describe_mismatch(comparisons, tolerances)
         return dataclasses.replace(verdict, status="mismatch", message=message, fault=fault)
-    if doubt := _doubt(evidence, derived, lists, comparisons):
+    blind = blind_outputs(evidence.eager, derived, lists)
+    forgiven = [comparison.forgiven for comparison in comparisons[:-1] if comparison.forgiven]
+    if doubt := doubt_about(evidence.eager, evidence.inputs_vary, derived, blind):
         return dataclasses.replace(verdict, status="unverified", message=doubt)
-    if forgiven := sum(comparison.forgiven for comparison in comparisons[:-1]):
-        return dataclasses.replace(verdict, message=f"Forgave {forgiven} detection(s) tied at a cut-off.")
-    return verdict
+    if len(forgiven) > 1:
+        doubt = f"The detections differ at a cut-off on {len(forgiven)} inputs, which is too often to trust as ties."
+        return dataclasses.replace(verdict, status="unverified", message=doubt)
+    remarks = [f"Forgave {count} detection(s) tied at a cut-off." for count in forgiven]
+    remarks += [f"{name} matches, but does not change with the input." for name in blind]
+    return dataclasses.replace(verdict, message="\n".join(remarks) or None)
 
 
 def _named_float64(evidence: Evidence) -> list[Outputs | None]:
@@ -111,7 +114,7 @@ def _describe_mismatch(comparisons: Sequence[Comparison], tolerances: Mapping[st
     first = comparisons[call].differences[0]
     where = {0: "the export example", len(comparisons) - 1: "the export example, after warm-up"}
     lines = [f"{first.output} has {first.detail}, on {where.get(call, f'input {call + 1}')}."]
-    needed = max(found.atol_needed for comparison in comparisons for found in comparison.differences)
+    needed = max(comparison.atol_needed for comparison in comparisons)
     if math.isfinite(needed):
         used = tolerances[first.output]
         lines.append(
@@ -122,33 +125,3 @@ def _describe_mismatch(comparisons: Sequence[Comparison], tolerances: Mapping[st
     if call not in where:
         lines.append("The export example matches, so export may have frozen a value or a branch.")
     return "\n".join(lines), f"{first.kind} of {first.output}"
-
-
-def _doubt(
-    evidence: Evidence,
-    tolerances: Mapping[str, Tolerance],
-    lists: Sequence[DetectionList],
-    comparisons: Sequence[Comparison],
-) -> str | None:
-    """Why agreeing with this reference proves nothing, if that is so."""
-    example, *others = evidence.eager
-    if not example:
-        return "The model returns no tensor, so there is nothing to compare."
-    for sample in evidence.eager:
-        for name, array in sample.items():
-            if not np.isfinite(array).all():
-                return f"Eager torch gives NaN or infinity in {name}. Use inputs that the model is meant for."
-    for name in example:
-        if not any(sample[name].size for sample in others if name in sample):
-            return f"{name} is empty in eager torch, so agreeing proves nothing. Use inputs that fill it."
-    if not evidence.inputs_vary:
-        return "inputs() gives the same values under every seed, so only the export example was checked."
-    strict = {
-        name: Tolerance(SENSITIVITY * tolerance.atol, SENSITIVITY * tolerance.rtol)
-        for name, tolerance in tolerances.items()
-    }
-    if not any(compare(example, list(other.values()), strict, lists).differences for other in others):
-        return "The output barely changes with the input, so agreeing proves nothing. Use trained weights."
-    if all(comparison.forgiven for comparison in comparisons):
-        return "The detections differ at a cut-off on every input, which is too often to be a tie."
-    return None

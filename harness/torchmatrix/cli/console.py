@@ -1,6 +1,7 @@
 """The terminal."""
 
 import io
+import os
 import sys
 
 from rich import box
@@ -23,11 +24,17 @@ STYLES: dict[Status, str] = {
 UNWRAPPED_WIDTH = 400
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """As in `| head`. The run goes on unheard; rich would exit with 1, which means that a model failed."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def make_console() -> Console:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     # No markup: names and messages are the user's text.
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = _Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = UNWRAPPED_WIDTH
     return console

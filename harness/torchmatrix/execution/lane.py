@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import shutil
 import tempfile
@@ -67,10 +68,14 @@ class Lane:
         except (HarnessError, OSError) as error:
             failure = Outcome(status="error", stage="install", message=str(error))
             return Finished(self._failed_builds.setdefault(cell.lock.key, failure))
-        finished, errand = self._attempt(worker, cell, conditions, on_stage, float64=True)
+        attempt = functools.partial(self._attempt, worker, cell, conditions, on_stage)
+        finished, errand = attempt(float64=True, alone=False)
         if errand == "float64" and finished.outcome.failed:
             # Only we want the model in float64, so dying there is not held against it.
-            finished, _ = self._attempt(worker, cell, conditions, on_stage, float64=False)
+            finished, _ = attempt(float64=False, alone=False)
+        elif finished.outcome.status == "crash" and "SIGKILL" in (finished.outcome.message or ""):
+            # The system may have run out of memory because of the cells beside it.
+            finished, _ = attempt(float64=True, alone=True)
         return finished
 
     def _worker_for(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> Worker:
@@ -95,6 +100,7 @@ class Lane:
         conditions: Conditions,
         on_stage: Callable[[str], None],
         float64: bool,
+        alone: bool,
     ) -> tuple[Finished, str | None]:
         """The result, and the errand that the cell was on when it ended."""
         job = protocol.Job(str(cell.model.path), cell.options, conditions.threads, conditions.latency_seconds, float64)
@@ -104,16 +110,19 @@ class Lane:
             tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name,
         ):
             folder, seen = Path(name), Observation()
+            if alone:
+                take_turn(True)
             try:
                 (folder / protocol.JOB).write_text(json.dumps(dataclasses.asdict(job)), encoding="utf-8")
                 seen = worker.import_failure() or worker.run(
-                    folder, conditions.limits, errand_seconds, on_stage, take_turn
+                    folder, conditions.limits, errand_seconds, on_stage, (lambda _: None) if alone else take_turn
                 )
                 if seen.outcome["status"] != "ran" and shutil.disk_usage(folder).free < NEARLY_FULL_BYTES:
                     raise HarnessError(f"The disk that holds {self._tools.store.root} is full. Free some space.")
                 outcome = outcome_of(seen, folder, conditions.tolerance)
             except (HarnessError, OSError) as error:
                 outcome = Outcome(status="error", message=str(error))
+                self.close()  # its unread replies would be taken for the next cell's
             logs = [path for path in (worker.log, folder / protocol.LOG) if path.exists()]
             log = "".join(path.read_text(encoding="utf-8", errors="replace") for path in logs)
         return Finished(outcome, log, tuple(seen.reads)), seen.facts.get("errand")

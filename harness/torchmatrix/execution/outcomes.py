@@ -54,6 +54,7 @@ def _evidence(reference: Mapping[str, Any], folder: Path, precision: str) -> Evi
         precision=precision,
         inputs_vary=reference["inputs_vary"],
         score_thresholds=reference["score_thresholds"],
+        detection_caps=reference["detection_caps"],
     )
 
 

@@ -138,7 +138,7 @@ class Runner:
             rerun=cell.rerun_command(self._plan.rerun_flags),
             log=log,
             expected=next((entry.reason for entry in known), None),
-            required=any(map(cell.is_in, settings.require)),
+            required=any(map(cell.may_be_in, settings.require)),
             cached=cached,
             context=cell.context,
         )

@@ -6,9 +6,12 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
+from packaging.version import Version
+
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.locking import package_name
 from torchmatrix.environments.stack import AsOf, Lock, Stack
+from torchmatrix.environments.versions import LATEST, VersionSpec
 from torchmatrix.errors import HarnessError, Unavailable
 from torchmatrix.files import digest
 from torchmatrix.plan.backends import Backend
@@ -72,9 +75,24 @@ class Cell:
         pins = [(name, c.version) for name, c in self.choices.items() if c.version and name not in left_out]
         return Stack(tuple(pins), self.requirements, self.backend.package, as_of)
 
-    def is_in(self, selector: Selector) -> bool:
-        newest = frozenset(name for name, asked in self.requested.items() if asked == "latest")
-        return selector.selects(self.model.name, self.backend.name, self.options, self.target, self.versions, newest)
+    def is_in(self, selector: Selector, *, if_unknown: bool = False) -> bool:
+        return selector.selects_line(self.model.name, self.backend.name, self.options, self.target) and all(
+            any(self._has(name, spec, if_unknown) for spec in specs) for name, specs in selector.versions.items()
+        )
+
+    def may_be_in(self, selector: Selector) -> bool:
+        """For `require:`, which a cell must not escape by having no lock to look in."""
+        return self.is_in(selector, if_unknown=True)
+
+    def _has(self, package: str, spec: VersionSpec, if_unknown: bool) -> bool:
+        choice, version = self.choices.get(package), self.versions.get(package)
+        if spec.text == LATEST and choice:
+            return choice.newest
+        if choice and not version and not VersionSpec(choice.asked).is_open:
+            version = choice.asked
+        if not version:
+            return if_unknown and not self.lock
+        return spec.text != LATEST and spec.matches(Version(version))
 
     def rerun_command(self, more_flags: tuple[str, ...]) -> str:
         model = self.model.name if self.model.in_zoo else f"./{os.path.relpath(self.model.path)}"

@@ -1,5 +1,6 @@
 """Turns the versions that were asked for into releases."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -8,7 +9,7 @@ from packaging.version import Version
 
 from torchmatrix.environments.stack import AsOf
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.environments.versions import VersionSpec, line
+from torchmatrix.environments.versions import LATEST, VersionSpec, line
 from torchmatrix.errors import HarnessError, Unavailable, UsageError, suggest
 from torchmatrix.plan.backends import backends
 
@@ -20,19 +21,25 @@ class Choice:
     asked: str
     version: str | None = None
     problem: Unavailable | HarnessError | None = None
+    newest: bool = False  # what `latest` gives
     selected: bool = True  # False: an older version from matrix.yaml, there only to compare with
 
 
 def choices_for(package: str, specs: Sequence[VersionSpec], as_of: AsOf, tools: Toolbox) -> list[Choice]:
-    found = []
+    def resolve(spec: VersionSpec) -> list[Version]:
+        return _pythons(spec, tools) if package == "python" else _releases(package, spec, as_of, tools)
+
+    found, newest = [], []
+    with contextlib.suppress(Unavailable, HarnessError):
+        newest = resolve(VersionSpec(LATEST)) if specs else []
     for spec in specs:
         try:
-            versions = _pythons(spec, tools) if package == "python" else _releases(package, spec, as_of, tools)
+            for version in resolve(spec):
+                # Each line of a range keeps its own name as the range grows.
+                asked = "{}.{}".format(*line(version)) if spec.spans_lines else spec.text
+                found.append(Choice(asked, str(version), newest=version in newest))
         except (Unavailable, HarnessError) as problem:
-            found.append(Choice(spec.text, problem=problem))
-        else:
-            # Each line of a range keeps its own name as the range grows.
-            found += [Choice("{}.{}".format(*line(v)) if spec.spans_lines else spec.text, str(v)) for v in versions]
+            found.append(Choice(spec.text, problem=problem, newest=spec.text == LATEST))
     return found
 
 

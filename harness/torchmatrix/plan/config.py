@@ -1,9 +1,11 @@
 """The keys of matrix.yaml."""
 
+import glob
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
+    AfterValidator,
     ConfigDict,
     PlainValidator,
     PositiveFloat,
@@ -32,7 +34,19 @@ from torchmatrix.plan.values import (
 def _model_path(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str):
         raise ValueError("Expected a zoo name or the path of a model file.")
-    return find_model(value, info.context["folder"] if info.context else Path.cwd())
+    return find_model(value, _folder(info))
+
+
+def _existing_pattern(pattern: str, info: ValidationInfo) -> str:
+    """A typo here would quietly let stale results through."""
+    absolute = str(Path(glob.escape(str(_folder(info).absolute())), pattern))
+    if not glob.glob(absolute, recursive=True):  # noqa: PTH207  # the pattern is absolute
+        raise ValueError(f"`{pattern}` matches no file. Paths are relative to this file's folder.")
+    return absolute
+
+
+def _folder(info: ValidationInfo) -> Path:
+    return info.context["folder"] if info.context else Path.cwd()  # type: ignore[no-any-return]
 
 
 class _Entry(Strict):
@@ -70,7 +84,7 @@ class BackendEntry(_Entry):
 class ModelEntry(_Entry):
     MAIN_KEY = "file"
     file: Annotated[Path, PlainValidator(_model_path)]
-    depends_on: Many[str] = []
+    depends_on: Many[Annotated[str, AfterValidator(_existing_pattern)]] = []
 
 
 class Settings(Strict):

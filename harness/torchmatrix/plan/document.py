@@ -16,6 +16,7 @@ MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # after aliases are expanded
 MAX_DEPTH = 20
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
+_PLAIN_TAGS = (*_KEPT_TAGS, *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")))
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -80,6 +81,8 @@ def _check_tree(root: yaml.Node | None, path: Path) -> None:
                 f"{path} expands to more than {MAX_VALUES:,} values or {MAX_DEPTH} levels. "
                 "Look for an alias that repeats or contains itself."
             )
+        if node and node.tag not in _PLAIN_TAGS:
+            raise UsageError(f"{path}, line {node.start_mark.line + 1}: YAML tags are not supported. Remove the `!`.")
         if isinstance(node, yaml.SequenceNode):
             pending += [(item, depth + 1) for item in node.value]
         elif isinstance(node, yaml.MappingNode):

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from packaging.version import Version
-
 from torchmatrix.environments.versions import VersionSpec
 from torchmatrix.errors import UsageError
 from torchmatrix.plan.backends import backend_named, backends
@@ -25,7 +23,6 @@ Value = TypeVar("Value")
 @dataclass(frozen=True)
 class Matrix:
     settings: Settings  # as in the file, but for the flags that are not versions
-    torch: list[TorchEntry]
     models: list[Model]
     # Versions from flags, by package. They replace the file's, which remain as context.
     flagged: dict[str, list[VersionSpec]] = field(default_factory=dict)
@@ -42,6 +39,7 @@ def select_matrix(flags: Selection) -> Matrix:
         as_of = parse_as_of(flags.as_of) if flags.as_of is not None else settings.as_of
     settings = settings.model_copy(
         update={
+            "torch": settings.torch or [TorchEntry.model_validate("latest")],
             "backends": _backends(settings.backends, flags.backend),
             "targets": _parsed("--target", flags.target, parse_target) or settings.targets,
             "as_of": as_of,
@@ -52,8 +50,7 @@ def select_matrix(flags: Selection) -> Matrix:
     repeated = {"--config": flags.config, "--profile": flags.profile, "--timeout": flags.timeout}
     return Matrix(
         settings=settings,
-        torch=_torch_entries(settings.torch, flagged.get("torch", [])),
-        models=_models(settings.models, model_flags, path.parent if path else Path()),
+        models=_models(settings.models, model_flags),
         flagged=flagged,
         context=not flags.no_context,
         rerun_flags=tuple(str(word) for pair in repeated.items() if pair[1] for word in pair),
@@ -92,22 +89,6 @@ def _flagged_versions(flags: Selection) -> dict[str, list[VersionSpec]]:
     return {package: specs for package, specs in flagged.items() if specs}
 
 
-def _torch_entries(listed: list[TorchEntry], flagged: list[VersionSpec]) -> list[TorchEntry]:
-    """A flag keeps the pins of the entries that it names, or else of the line that it is in."""
-    entries = []
-    for spec in flagged:
-        same = [entry for entry in listed if entry.version == spec]
-        around = [
-            entry
-            for entry in listed
-            if not spec.is_open and entry.version.text != "latest" and entry.version.matches(Version(spec.text))
-        ]
-        entries += [TorchEntry.model_construct(version=spec, pins=entry.pins) for entry in same or around] or [
-            TorchEntry.model_construct(version=spec)
-        ]
-    return entries or listed or [TorchEntry.model_validate("latest")]
-
-
 def _backends(listed: list[BackendEntry], flagged: Sequence[str]) -> list[BackendEntry]:
     names = [backend.name for backend in _parsed("--backend", flagged, backend_named)]
     if listed and not names:
@@ -123,7 +104,7 @@ def _split_models(text: str) -> list[str]:
     return [text] if Path(text).is_file() else split_commas(text) or [""]
 
 
-def _models(listed: list[ModelEntry], flagged: list[str], folder: Path) -> list[Model]:
+def _models(listed: list[ModelEntry], flagged: list[str]) -> list[Model]:
     by_name = {entry.file.stem: entry.file for entry in listed}
     with _blaming("--model"):
         paths = [by_name.get(text) or find_model(text, Path.cwd()) for text in flagged]
@@ -132,5 +113,5 @@ def _models(listed: list[ModelEntry], flagged: list[str], folder: Path) -> list[
     for path in paths:
         if (other := seen.setdefault(path.stem, path)) != path:
             raise UsageError(f"{other} and {path} would both be called {path.stem}. Rename one.")
-    depends_on = {entry.file: tuple(str(folder.absolute() / p) for p in entry.depends_on) for entry in listed}
+    depends_on = {entry.file: tuple(entry.depends_on) for entry in listed}
     return [read_model(path, depends_on.get(path, ())) for path in paths]

@@ -1,6 +1,7 @@
 """Finds model files and checks what can be checked without running them."""
 
 import ast
+import os
 import re
 import symtable
 import tomllib
@@ -47,7 +48,7 @@ def zoo() -> dict[str, Path]:
 def find_model(text: str, folder: Path) -> Path:
     if text in zoo():
         return zoo()[text]
-    path = (folder / Path(text).expanduser()).resolve()
+    path = (folder / os.path.expanduser(text)).resolve()  # noqa: PTH111  # pathlib raises on an unknown user
     if path.is_file():
         if path.suffix != ".py":
             raise ValueError(f"{text} is not a Python file. Write one whose build() loads it, and name that.")

@@ -4,8 +4,10 @@ import dataclasses
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+
+from packaging.version import Version
 
 from torchmatrix.analysis.neighbours import neighbours
 from torchmatrix.environments.toolbox import Toolbox
@@ -40,11 +42,15 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
     cells = _with_useful_context(cells)
     resolver.lock(cells)
     # Again, now that it is known which Python and packages each cell got.
+    _set_axes(cells)
     cells = _without_excluded(cells, matrix.settings)
     idle = (pinned - {name for cell in cells for name in cell.choices}) & matrix.flagged.keys()
     notes = [f"The pin on {name} has no effect: no selected environment contains it." for name in sorted(idle)]
     if matrix.settings.as_of == "era" and any(cell.lock for cell in cells) and not tools.index.project("torch").dated:
         notes.append("Your index gives no upload times, so unpinned packages are today's, not the era's.")
+    for number, required in enumerate(matrix.settings.require, 1):
+        if not any(cell.may_be_in(required) for cell in cells if not cell.context):
+            notes.append(f"Entry {number} under `require:` matches no selected cell, so it was not checked.")
     if not cells:
         notes = ["`exclude:` in the matrix file leaves no cell of this selection."]
     return Plan(matrix.settings, cells, notes, matrix.rerun_flags)
@@ -66,12 +72,19 @@ def _all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
 
 
 def _torch_axis(matrix: Matrix, tools: Toolbox) -> list[tuple[Choice, TorchEntry]]:
-    def resolve(entries: Sequence[TorchEntry]) -> list[tuple[Choice, TorchEntry]]:
-        as_of = matrix.settings.as_of
-        return [(c, entry) for entry in entries for c in choices_for("torch", [entry.version], as_of, tools)]
-
-    selected = resolve(matrix.torch)
-    listed = resolve(matrix.settings.torch) if matrix.context and "torch" in matrix.flagged else []
+    as_of, entries = matrix.settings.as_of, matrix.settings.torch
+    listed = [(choice, entry) for entry in entries for choice in choices_for("torch", [entry.version], as_of, tools)]
+    if "torch" not in matrix.flagged:
+        return listed
+    selected = []
+    for choice in choices_for("torch", matrix.flagged["torch"], as_of, tools):
+        # It keeps the pins of the entries that give the same release, or else of the line that it is in.
+        version = choice.version
+        same = [entry for other, entry in listed if version and other.version == version]
+        around = [e for e in entries if version and not e.version.is_open and e.version.matches(Version(version))]
+        selected += [(choice, entry) for entry in same or around or [TorchEntry.model_validate(choice.asked)]]
+    if not matrix.context:
+        return selected
     older = nearest_older([choice for choice, _ in selected], [choice for choice, _ in listed])
     return selected + [(dataclasses.replace(c, selected=False), e) for c, e in listed if c.version in older]
 
@@ -110,17 +123,18 @@ def _distinct(cells: list[Cell]) -> list[Cell]:
 
 def _set_axes(cells: list[Cell]) -> None:
     """A pin is an axis where it takes several values on one torch. Otherwise it just goes with that torch."""
-    values: defaultdict[object, set[str]] = defaultdict(set)
-    positions = {cell: _position(cell) for cell in cells}
-    for cell, position in positions.items():
-        for name, version in position.items():
-            values[cell.line, position["torch"], name].add(version)
-    for cell, position in positions.items():
-        cell.axes = {
-            name: version
-            for name, version in position.items()
-            if name in OWN_AXES or len(values[cell.line, position["torch"], name]) > 1
-        }
+    columns: defaultdict[object, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        columns[cell.line, _position(cell)["torch"]].append(cell)
+    for column in columns.values():
+        pinned = sorted({name for cell in column for name in cell.choices} - set(OWN_AXES))
+        # Where one entry pins a package and another does not, the lock says what the other got.
+        places = [_position(cell) for cell in column]
+        for cell, place in zip(column, places, strict=True):
+            place |= {name: cell.versions[name] for name in pinned if name not in place and name in cell.versions}
+        varying = {name for name in pinned if len({place[name] for place in places if name in place}) > 1}
+        for cell, place in zip(column, places, strict=True):
+            cell.axes = {name: version for name, version in place.items() if name in OWN_AXES or name in varying}
 
 
 def _with_useful_context(cells: list[Cell]) -> list[Cell]:

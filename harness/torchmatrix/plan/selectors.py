@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Literal, Self
 
-from packaging.version import Version
 from pydantic import NonNegativeFloat, model_validator
 
+from torchmatrix.environments.versions import VersionSpec
+from torchmatrix.errors import suggest
+from torchmatrix.plan.backends import backends
 from torchmatrix.plan.values import BackendName, Mapped, Pins, PythonSpec, Some, Spec, Strict, Target
 from torchmatrix.records import Outcome, Stage
 
@@ -21,30 +23,26 @@ class Selector(Strict):
     python: Some[PythonSpec] = []
     pins: Pins = {}
 
-    def selects(
-        self,
-        model: str,
-        backend: str,
-        options: Mapping[str, object],
-        target: str,
-        versions: Mapping[str, str],
-        newest: frozenset[str],
-    ) -> bool:
-        """`newest` names the packages that were asked for as `latest`."""
+    @property
+    def versions(self) -> dict[str, list[VersionSpec]]:
         wanted = {"torch": self.torch, "torchvision": self.torchvision, "python": self.python, **self.pins}
+        return {name: specs for name, specs in wanted.items() if specs}
 
-        def has(name: str, spec: Spec) -> bool:
-            if spec.text == "latest":
-                return name in newest
-            return name in versions and spec.matches(Version(versions[name]))
-
+    def selects_line(self, model: str, backend: str, options: Mapping[str, object], target: str) -> bool:
+        """Versions aside."""
         return (
-            (not self.model or any(model == p or fnmatchcase(model, p) for p in self.model))
+            (not self.model or any(model == pattern or fnmatchcase(model, pattern) for pattern in self.model))
             and (not self.backend or backend in self.backend)
             and all(str(options.get(name)) == value for name, value in self.options.items())
             and (not self.target or target in self.target)
-            and all(any(has(name, spec) for spec in specs) for name, specs in wanted.items() if specs)
         )
+
+    @model_validator(mode="after")
+    def _names_real_options(self) -> Self:
+        known = {option for name in self.backend or backends() for option in backends()[name].options}
+        for option in self.options.keys() - known:
+            raise ValueError(f"There is no option `{option}`. {suggest(option, known) if known else ''}")
+        return self
 
 
 class Expected(Selector):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from torchmatrix.analysis.neighbours import neighbours
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.records import NO_VERDICT, CellResult, Change, Results
 from torchmatrix.report.wording import backend_label, counted, versions_label
@@ -49,10 +50,15 @@ def answer(results: Results) -> tuple[str, str]:
         return f"Not yet: {counted(unexpected, 'cell')} unexpectedly did not pass.", "bad"
     if all(cell.status in NO_VERDICT for cell in cells):
         return "Unknown: no cell could be run.", "unknown"
-    # Without its context, a known failure may be hiding a change.
-    unchecked = sum(cell.status == "error" for cell in results.cells)
-    if unchecked := unchecked + sum(cell.status in ("unavailable", "unverified") for cell in cells):
+    if unchecked := sum(cell.status in (*NO_VERDICT, "unverified") for cell in cells):
         return f"Unknown: {counted(unchecked, 'cell')} could not be checked. Nothing else newly failed.", "unknown"
+    judged = [cell for cell in results.cells if cell.status not in NO_VERDICT]
+    compared = {cell.id for older, newer, _ in neighbours(judged) for cell in (older, newer)}
+    if alone := sum(cell.failed and cell.id not in compared for cell in cells):
+        return (
+            f"Unknown: {counted(alone, 'cell')} failed as expected, with no other version to compare with.",
+            "unknown",
+        )
     converted = sum(cell.status == "converted" for cell in cells)
     if caveats := _some((sum(cell.failed for cell in cells), "failed as expected"), (converted, "only converted")):
         return f"Nothing new broke, but {caveats}.", "good"
@@ -63,7 +69,7 @@ def sentences(results: Results) -> list[Sentence]:
     """Worst first, and one for each cause."""
     changes = _of_changes(results)
     told = {change.after for change in results.changes if change.kind != "fixed"}
-    rest = [cell for cell in results.cells if (cell.status == "error" or not cell.context) and cell.id not in told]
+    rest = [cell for cell in results.cells if (cell.status in NO_VERDICT or not cell.context) and cell.id not in told]
     found = [sentence for sentence in changes if sentence.kind != "fixed"]
     found += _by_cause("broke", "Fails", [cell for cell in rest if cell.unexpected and cell.failed])
     found += _by_cause("broke", "Required", [cell for cell in rest if cell.unexpected and not cell.failed])

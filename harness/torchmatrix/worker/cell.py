@@ -52,9 +52,13 @@ class _Cell:
         os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=self.folder)
         torch.set_num_threads(self.job.threads)
         self.events.send(route=self.backend.route(self.job.options))
-        model, task = self._load_and_reference()
-        if self.name == "eager":
-            return self._measure(torch_runner(model.module, task), model, task)
+        with watching(self.events, self.folder, Path(self.job.model_file).parent) as watcher:
+            model, task = self._load_and_reference()
+            watcher.libraries_too = False  # the model's hooks still run, among converters with caches of their own
+            runner = torch_runner(model.module, task) if self.name == "eager" else self._prepare(model, task)
+        return self._measure(runner, model, task)
+
+    def _prepare(self, model: LoadedModel, task: Task) -> Runner:
         if "bfloat16" in task.boundary_dtypes and not self.backend.BACKEND.get("runs_on_torch"):
             message = "The model takes or returns bfloat16, which NumPy arrays cannot carry to this back end."
             raise Stopped("unavailable", "export", message)
@@ -65,30 +69,28 @@ class _Cell:
                 artifact = self.backend.convert(artifact, task)
         reason = self.backend.cannot_run() if hasattr(self.backend, "cannot_run") else None
         if reason:
-            return {"status": "converted", "stage": None, "message": reason}
+            raise Stopped("converted", None, reason)
         with stage("run", self.events):
-            runner = self.backend.load(artifact, task)
-        return self._measure(runner, model, task)
+            runner: Runner = self.backend.load(artifact, task)
+        return runner
 
     def _load_and_reference(self) -> tuple[LoadedModel, Task]:
-        path = Path(self.job.model_file)
         sys.dont_write_bytecode = True  # leave nothing in the user's folders
-        with watching(self.events, self.folder, path.parent):
-            with stage("load", self.events):
-                model = load_model(path, self.name)
-            self.events.send(route=self.backend.route({**self.job.options, **model.convert_options}))
-            task = Task(
-                folder=self.folder,
-                options=self.job.options,
-                convert_options=model.convert_options,
-                threads=self.job.threads,
-                inputs=[to_array(tensor) for tensor in model.samples[0]],
-                input_dtypes=[tensor.dtype for tensor in model.samples[0]],
-            )
-            if self.name == "eager":
-                self._time_first_eager_call(model, task)
-            with stage("reference", self.events):
-                reference = compute_reference(model)
+        with stage("load", self.events):
+            model = load_model(Path(self.job.model_file), self.name)
+        self.events.send(route=self.backend.route({**self.job.options, **model.convert_options}))
+        task = Task(
+            folder=self.folder,
+            options=self.job.options,
+            convert_options=model.convert_options,
+            threads=self.job.threads,
+            inputs=[to_array(tensor) for tensor in model.samples[0]],
+            input_dtypes=[tensor.dtype for tensor in model.samples[0]],
+        )
+        if self.name == "eager":
+            self._time_first_eager_call(model, task)
+        with stage("reference", self.events):
+            reference = compute_reference(model)
         sys.dont_write_bytecode = False
         self._save(protocol.EAGER, reference.outputs)
         self._save(protocol.EAGER_AGAIN, [reference.again])

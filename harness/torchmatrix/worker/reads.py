@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import functools
 import io
 import os
 import sys
 import sysconfig
+import traceback
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
@@ -26,11 +28,12 @@ def is_local(filename: str) -> bool:
     return not filename.startswith((*_INSTALLED, *_NOT_DATA, "<"))
 
 
-class _Watcher:
+class Watcher:
     def __init__(self, events: Events, scratch: Path, model_folder: Path) -> None:
         self._events = events
         self._scratch = str(scratch)
         self._model_folder = model_folder
+        self.libraries_too = True  # while only the model is at work, whatever is read is read for it
         self._seen: set[tuple[str, str]] = set()
 
     def send(self, kind: str, name: str) -> None:
@@ -44,6 +47,12 @@ class _Watcher:
             name = str(Path(os.fsdecode(path)).absolute())
             if is_local(name) and not name.startswith(self._scratch):
                 self.send(kind, name)
+
+    def access(self, kind: str, path: Any) -> None:
+        if self.libraries_too or any(
+            is_local(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(sys._getframe())
+        ):
+            self.path(kind, path)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
         """Called on every import. A file that appears later beside the model would be imported."""
@@ -87,8 +96,8 @@ def _observed(owner: Any, name: str, observe: Callable[..., None], count: int = 
 
 
 @contextlib.contextmanager
-def watching(events: Events, scratch: Path, model_folder: Path) -> Iterator[None]:
-    watcher = _Watcher(events, scratch, model_folder)
+def watching(events: Events, scratch: Path, model_folder: Path) -> Iterator[Watcher]:
+    watcher = Watcher(events, scratch, model_folder)
     modules_before = set(sys.modules)
     # Wrapped, not audited: Python 3.7 has no audit hooks, and none has one for stat, which is all
     # that Python sees of a file that torch.jit.load reads.
@@ -105,9 +114,9 @@ def watching(events: Events, scratch: Path, model_folder: Path) -> Iterator[None
     functions += [(Path, name, "folder") for name in ("iterdir", "glob", "rglob")]
     with contextlib.ExitStack() as stack:
         for owner, name, kind in functions:
-            stack.enter_context(_observed(owner, name, lambda path, kind=kind: watcher.path(kind, path)))
+            stack.enter_context(_observed(owner, name, functools.partial(watcher.access, kind)))
         stack.enter_context(_observed(type(os.environ), "__getitem__", watcher.variable, count=2))
         sys.meta_path.insert(0, watcher)
         stack.callback(sys.meta_path.remove, watcher)
         stack.callback(watcher.modules, modules_before)
-        yield
+        yield watcher

@@ -14,8 +14,9 @@ from .model_file import LoadedModel
 from .nesting import FlatModel
 from .stages import describe
 
-# Where detectors keep the score below which they drop a box.
+# Where detectors keep the score below which they drop a box, and the most boxes that they return.
 _THRESHOLD_ATTRIBUTES = ("score_thresh", "score_threshold", "conf_thres", "conf_threshold")
+_CAP_ATTRIBUTES = ("detections_per_img", "max_det", "max_detections")
 
 
 @dataclass
@@ -35,7 +36,8 @@ def compute_reference(model: LoadedModel) -> Reference:
         "dtypes": _dtypes([*boundary, *model.module.parameters()]),
         "boundary_dtypes": _dtypes(boundary),
         "inputs_vary": any(not torch.equal(a, b) for other in others for a, b in zip(example, other)),
-        "score_thresholds": _score_thresholds(model.module),
+        "score_thresholds": _settings(model.module, _THRESHOLD_ATTRIBUTES),
+        "detection_caps": _settings(model.module, _CAP_ATTRIBUTES),
     }
     return Reference([_arrays(outputs) for outputs in named], _arrays(again), facts)
 
@@ -67,6 +69,6 @@ def in_float64(model: LoadedModel) -> list[Arrays]:
         return []
 
 
-def _score_thresholds(model: FlatModel) -> list[float]:
-    values = [vars(module).get(name) for module in model.modules() for name in _THRESHOLD_ATTRIBUTES]
-    return sorted({value for value in values if isinstance(value, float)})
+def _settings(model: FlatModel, names: tuple[str, ...]) -> list[float]:
+    values = [vars(module).get(name) for module in model.modules() for name in names]
+    return sorted({value for value in values if isinstance(value, (int, float))})

@@ -11,7 +11,11 @@ from typing import Any, Iterator
 
 from .protocol import Events
 
-_MACHINE_TROUBLE = tuple(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE))
+_MACHINE_TROUBLE = (
+    *(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EAGAIN)),
+    "can't start new thread",
+)
+_OUT_OF_MEMORY = (os.strerror(errno.ENOMEM), "can't allocate memory", "std::bad_alloc")
 _REFUSED_BY_LIBC = r"cannot enable executable stack|version .GLIBC(XX)?_[\d.]+. not found"
 # By name, since the HTTP clients that models download with are not ours to import.
 _NETWORK_TROUBLE = {"ConnectionError", "TransportError", "URLError", "gaierror", "timeout", "TimeoutError"}
@@ -49,7 +53,10 @@ def stage(name: str, events: Events | None = None) -> Iterator[None]:
 def describe(error: BaseException) -> str:
     """The root cause: exporters wrap it in pages of general advice."""
     cause = _chain(error, implicit=False)[-1]
-    return f"{type(cause).__name__}: {cause}" if str(cause) else type(cause).__name__
+    text = f"{type(cause).__name__}: {cause}" if str(cause) else type(cause).__name__
+    frames = traceback.extract_tb(cause.__traceback__)
+    # Without words of its own, only the place tells one such fault from another.
+    return f"{text} (in {frames[-1].name})" if frames and not re.search("[A-Za-z]", str(cause)) else text
 
 
 def _status(error: BaseException, stage_name: str) -> str:
@@ -60,7 +67,7 @@ def _status(error: BaseException, stage_name: str) -> str:
             return "unavailable"
         if stage_name == "load" and _NETWORK_TROUBLE & {kind.__name__ for kind in type(link).__mro__}:
             return "error"
-        if isinstance(link, MemoryError):
+        if isinstance(link, MemoryError) or any(text in str(link) for text in _OUT_OF_MEMORY):
             return "crash"
     return "fail"
 

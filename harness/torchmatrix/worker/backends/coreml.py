@@ -75,10 +75,11 @@ def cannot_run() -> str | None:
 def load(artifact: Path, task: Task) -> Runner:
     # The GPU and the Neural Engine may compute in float16 whatever the program declares.
     model = coremltools.models.MLModel(str(artifact), compute_units=coremltools.ComputeUnit.CPU_ONLY)
-    output_names = [output.name for output in model.get_spec().description.output]
+    described = model.get_spec().description
+    input_names, output_names = ([item.name for item in side] for side in (described.input, described.output))
 
     def run(inputs: Arrays) -> Arrays:
-        feed = {n: np.atleast_1d(a).astype(_carrier(a.dtype)) for n, a in zip(task.input_names, inputs)}
+        feed = {n: np.atleast_1d(a).astype(_carrier(a.dtype)) for n, a in zip(input_names, inputs)}
         prediction = model.predict(feed)
         outputs = [np.asarray(prediction[name]) for name in output_names]
         if len(outputs) != len(task.outputs):

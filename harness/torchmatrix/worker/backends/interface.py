@@ -36,9 +36,8 @@ class Task:
     precision: str = "float32"  # a back end that computes in less says so here
     boundary_dtypes: list[str] = field(default_factory=list)
 
-    @property
-    def input_names(self) -> list[str]:
-        return [f"input_{index}" for index in range(len(self.inputs))]
+    def __post_init__(self) -> None:
+        self.input_names = [f"input_{index}" for index in range(len(self.inputs))]
 
 
 def release(module: Any) -> tuple[int, ...]:

@@ -20,6 +20,8 @@ def onnx_route(options: dict[str, Any]) -> str:
 def export_onnx(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task, **options: Any) -> Path:
     path = task.folder / "model.onnx"
     opset = task.options.get("opset", OLDEST_DEFAULT_OPSET if release(torch) < (1, 12) else None)
+    named = list(options.pop("input_names", None) or ())
+    task.input_names[: len(named)] = named
     arguments: dict[str, Any] = {"input_names": task.input_names, "opset_version": opset}
     if release(torch) == (2, 9):
         arguments["fallback"] = False  # it would retry with the older exporter, unasked

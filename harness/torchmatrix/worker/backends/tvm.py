@@ -17,11 +17,11 @@ from .interface import Arrays, Runner, Task, release
 BACKEND = {
     "title": "TVM",
     "package": "apache-tvm>=0.25",
-    "requirements": [{"package": "onnx", "torch": "<2.6"}],
+    "requirements": [{"package": "onnx", "torch": "<2.8"}],
     # Or importing TVM compiles a torch extension, which we never use, into the user's home.
     "environment": {"TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"},
 }
-FIRST_TORCH_FOR_EXPORT = (2, 6)
+FIRST_TORCH_FOR_EXPORT = (2, 8)  # before it, torch.export is strict by default and refuses ordinary Python
 LINKERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")  # those that TVM looks for
 
 # Without a linker there can be no library, so the compiled module runs from memory.
