@@ -113,15 +113,15 @@ def _describe_mismatch(comparisons: Sequence[Comparison], tolerances: Mapping[st
     call = next(index for index, comparison in enumerate(comparisons) if comparison.differences)
     first = comparisons[call].differences[0]
     where = {0: "the export example", len(comparisons) - 1: "the export example, after warm-up"}
-    lines = [f"{first.output} has {first.detail}, on {where.get(call, f'input {call + 1}')}."]
+    said = [f"{first.output} has {first.detail}, on {where.get(call, f'input {call + 1}')}."]
     needed = max(comparison.atol_needed for comparison in comparisons)
     if math.isfinite(needed):
         used = tolerances[first.output]
-        lines.append(
+        said.append(
             f"The tolerance is atol {used.atol:.2g}, rtol {used.rtol:.2g}; atol {rounded_up(needed):g} would pass."
         )
     else:
-        lines.append("No tolerance would pass.")
+        said.append("No tolerance would pass.")
     if call not in where:
-        lines.append("The export example matches, so export may have frozen a value or a branch.")
-    return "\n".join(lines), f"{first.kind} of {first.output}"
+        said.append("The export example matches, so export may have frozen a value or a branch.")
+    return " ".join(said), f"{first.kind} of {first.output}"

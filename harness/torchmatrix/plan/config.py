@@ -46,7 +46,7 @@ def _existing_pattern(pattern: str, info: ValidationInfo) -> str:
 
 
 def _folder(info: ValidationInfo) -> Path:
-    return info.context["folder"] if info.context else Path.cwd()  # type: ignore[no-any-return]
+    return info.context["folder"] if info.context else Path.cwd()
 
 
 class _Entry(Strict):

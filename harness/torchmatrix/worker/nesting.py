@@ -13,13 +13,13 @@ import torch
 from .stages import BadModelFile
 
 
-def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
+def map_tensors(function: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
+    if isinstance(value, kind):
         return function(value)
     if isinstance(value, Mapping):
-        return {key: map_tensors(function, item) for key, item in value.items()}
+        return {key: map_tensors(function, item, kind) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        items = [map_tensors(function, item) for item in value]
+        items = [map_tensors(function, item, kind) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return value
 
@@ -56,10 +56,11 @@ class FlatModel(torch.nn.Module):
     def __init__(self, model: torch.nn.Module, example: Any) -> None:
         super().__init__()
         self.model = model
-        self._layout = map_tensors(lambda _: _Slot, example)
+        self._layout = map_tensors(lambda _: _Slot(), example)
 
     def named(self, *tensors: torch.Tensor) -> list[tuple[str, torch.Tensor]]:
-        arguments = _fill(self._layout, list(tensors))
+        remaining = list(tensors)
+        arguments = map_tensors(lambda _: remaining.pop(0), self._layout, _Slot)
         output = self.model(**arguments) if isinstance(arguments, dict) else self.model(*arguments)
         return list(named_outputs(output))
 
@@ -69,14 +70,3 @@ class FlatModel(torch.nn.Module):
 
 class _Slot:
     """Where a tensor goes among the arguments."""
-
-
-def _fill(layout: Any, tensors: list[torch.Tensor]) -> Any:
-    if layout is _Slot:
-        return tensors.pop(0)
-    if isinstance(layout, dict):
-        return {key: _fill(item, tensors) for key, item in layout.items()}
-    if isinstance(layout, (list, tuple)):
-        items = [_fill(item, tensors) for item in layout]
-        return type(layout)(*items) if hasattr(layout, "_fields") else type(layout)(items)
-    return layout
