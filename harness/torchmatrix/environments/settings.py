@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from torchmatrix.errors import UsageError
 
-PYPI = "https://pypi.org/simple"
+PYPI = PYPI_SIMPLE_ENDPOINT.rstrip("/")
 _TRUE = ("1", "true", "yes", "on")
 
 
