@@ -11,7 +11,18 @@ from support.runs import ROOT
 PACKAGE = ROOT / "harness" / "torchmatrix"
 WORKER = sorted((PACKAGE / "worker").rglob("*.py"))
 HOST = sorted(set(PACKAGE.rglob("*.py")) - set(WORKER))
-OWN_IMPORTS = {"coreml.py": {"coremltools"}, "onnxruntime.py": {"onnxruntime"}, "tvm.py": {"tvm", "onnx"}}
+OWN_IMPORTS = {
+    "coreml.py": {"coremltools", "PIL"},  # its image inputs are Pillow's
+    "executorch.py": {"executorch"},
+    "onnx_export.py": {"onnx"},
+    "onnxruntime.py": {"onnxruntime", "onnx"},
+    "openvino.py": {"openvino"},
+    "tensorrt_engine.py": {"tensorrt"},
+    "tensorrt_torch.py": {"torch_tensorrt"},
+    "tvm.py": {"tvm"},
+    "tvm_relax.py": {"tvm", "onnx"},
+    "tvm_relay.py": {"tvm"},
+}
 
 
 def imported(path):
@@ -32,8 +43,9 @@ def test_what_runs_in_an_environment_is_python_3_7(path):
 
 
 def test_the_host_never_imports_torch_or_a_back_end():
-    forbidden = {"torch", "torchvision"}.union(*OWN_IMPORTS.values())
+    forbidden = {"torch", "torchvision"}.union(*OWN_IMPORTS.values()) - {"PIL"}
     assert not forbidden & set().union(*map(imported, HOST))
     listing = "import sys, torchmatrix.cli.run, torchmatrix.cli.plan; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
-    assert [name for name in loaded if name.startswith("torchmatrix.worker.")] == ["torchmatrix.worker.protocol"]
+    shared = {name for name in loaded if name.startswith("torchmatrix.worker.")}
+    assert shared == {"torchmatrix.worker.pickles", "torchmatrix.worker.protocol"}

@@ -1,7 +1,9 @@
 """The three ways in which torchmatrix itself says no."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
 
 class UsageError(Exception):
@@ -16,9 +18,22 @@ class Unavailable(Exception):
     """A combination that cannot exist here."""
 
 
+@contextlib.contextmanager
+def blaming(flag: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     choices = sorted(choices)
     word = word.lower()
     close = difflib.get_close_matches(word, choices, n=1, cutoff=0.7)
     close = close or [choice for choice in choices if len(word) > 2 and word in choice]
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
+
+
+def printable(text: str) -> str:
+    """Names from inside a file must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

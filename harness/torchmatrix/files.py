@@ -37,3 +37,8 @@ def try_lock(path: Path, *, shared: bool = False) -> IO[bytes] | None:
         file.close()
         return None
     return file
+
+
+def shown(path: Path) -> str:
+    """As the user would type it from the current folder."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

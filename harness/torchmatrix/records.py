@@ -13,6 +13,18 @@ FAILURES: tuple[Status, ...] = ("mismatch", "fail", "crash", "timeout")
 NO_VERDICT: tuple[Status, ...] = ("unavailable", "error")
 
 
+def line_of(model: str, backend: str, options: dict[str, Any], target: str) -> tuple[str, ...]:
+    """What cells have in common if they differ only in versions."""
+    return model, backend, str(options), target
+
+
+class Finding(BaseModel):
+    kind: str
+    source: str | None
+    message: str
+    remedy: str
+
+
 class Latency(BaseModel):
     median: float
     p95: float
@@ -34,7 +46,7 @@ class Outcome(BaseModel):
     max_abs_error: float | None = None
     tolerances: dict[str, dict[str, float]] = {}
     latency_ms: Latency | None = None
-    findings: list[dict[str, str]] = []
+    findings: list[Finding] = []
     seconds: float = 0
     bad_model_file: bool = False
 
@@ -50,6 +62,7 @@ class CellResult(Outcome):
     backend_title: str
     options: dict[str, Any]
     target: str
+    environment: str | None = None  # the name of an existing one
     python: str | None
     python_version: str | None
     packages: dict[str, str]
@@ -66,8 +79,7 @@ class CellResult(Outcome):
 
     @property
     def line(self) -> tuple[str, ...]:
-        """What cells have in common if they differ only in versions."""
-        return self.model, self.backend, str(self.options), self.target
+        return line_of(self.model, self.backend, self.options, self.target)
 
     @property
     def unexpected(self) -> bool:

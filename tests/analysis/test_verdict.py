@@ -125,7 +125,7 @@ def test_going_wrong_only_once_warm_is_a_mismatch():
         ({"reference": lambda seed: logits(seed)[: 0 if seed else 2]}, "is empty"),
         ({"reference": lambda seed: np.where(logits(seed) > 1, np.inf, logits(seed))}, "NaN or infinity"),
         ({"reference": lambda seed: logits(seed) * np.float32("nan")}, "NaN or infinity"),
-        ({"inputs_vary": False}, "same values under every seed"),
+        ({"inputs_vary": False}, "same values every time"),
         ({"eager_again": [logits(9)]}, "answers differently"),
     ],
 )

@@ -131,12 +131,8 @@ def test_two_models_cannot_share_a_name(select, tmp_path):
 def test_defaults_without_a_file(select):
     matrix = select()
     assert torches(matrix) == ["latest"]
-    assert {entry.name for entry in matrix.settings.backends} == {
-        "eager",
-        "torchscript",
-        "onnxruntime",
-        "coreml",
-        "tvm",
+    assert {entry.backend.name for entry in matrix.settings.backends} == {
+        *("eager", "torchscript", "inductor", "onnxruntime", "coreml", "tvm", "tensorrt", "openvino", "executorch")
     }
     assert len(matrix.models) == 7
 
@@ -153,7 +149,7 @@ def test_flags_keep_the_files_options_and_find_its_models(select, tmp_path):
     (tmp_path / "ci" / "m.yaml").write_text("models: [mine.py]\nbackends: [tvm, {name: onnxruntime, opset: 17}]")
     matrix = select_matrix(Selection(config=tmp_path / "ci" / "m.yaml", model=["mine"], backend=["onnxruntime"]))
     assert [entry.options for entry in matrix.settings.backends] == [{"opset": 17}]
-    assert [model.path for model in matrix.models] == [tmp_path / "ci" / "mine.py"]
+    assert [model.source.file for model in matrix.models] == [str(tmp_path / "ci" / "mine.py")]
 
 
 def test_pins_take_commas_where_that_is_unambiguous(select):

@@ -65,7 +65,7 @@ def test_the_answer_claims_no_more_than_was_run(run, opening):
 
 def test_the_grid_sorts_versions_and_loses_no_cell():
     cells = [cell("1.10.0"), cell("1.9.0"), cell("1.9.0", id="twin"), cell("latest", "error", model="other")]
-    grid = lay_out(cells)
+    grid = lay_out(cells, across="stack")
     assert grid.columns == ["torch 1.9.0", "torch 1.10.0", "torch latest"]
     assert sorted(c.id for row in grid.rows for c in row.cells if c) == sorted(c.id for c in cells)
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from support.runs import NEW_TORCH, OLD_TORCH, model_flags, torchmatrix
-from torchmatrix.plan.models import zoo
+from torchmatrix.plan.references import zoo
 
 pytestmark = pytest.mark.installs
 

@@ -40,10 +40,13 @@ def doubt_about(
             if not np.isfinite(array).all():
                 return f"Eager torch gives NaN or infinity in {name}. Use inputs that the model is meant for."
     for name in example:
-        if not any(sample[name].size for sample in others if name in sample):
-            return f"{name} is empty in eager torch, so agreeing proves nothing. Use inputs that fill it."
+        if not any(sample[name].size for sample in others or eager if name in sample):
+            return f"{name} is empty in eager torch, so agreeing proves nothing. Give real inputs with --samples."
     if not inputs_vary:
-        return "inputs() gives the same values under every seed, so only the export example was checked."
+        return (
+            "The inputs have the same values every time, so only the export example was checked. "
+            "Draw them at random in inputs(), or give several samples."
+        )
     if len(blind) == len(example):
         return "The output barely changes with the input, so agreeing proves nothing. Use trained weights."
     for name in blind:

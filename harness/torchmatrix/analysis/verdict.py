@@ -23,6 +23,7 @@ class Evidence:
     dtypes: Sequence[str] = ()  # of the model's inputs, weights and outputs
     precision: str = "float32"  # what the back end computes in
     inputs_vary: bool = True
+    second_size: str | None = None  # set if the last input is of another size
     score_thresholds: Sequence[float] = ()
     detection_caps: Sequence[int] = ()
 
@@ -60,9 +61,11 @@ def judge(evidence: Evidence, override: Mapping[str, float]) -> Verdict:
         tolerances={name: tolerance for name, tolerance in tolerances.items() if name in inexact},
     )
     if any(comparison.differences for comparison in comparisons):
-        message, fault = _describe_mismatch(comparisons, tolerances)
+        message, fault = _describe_mismatch(comparisons, tolerances, evidence.second_size)
         return dataclasses.replace(verdict, status="mismatch", message=message, fault=fault)
-    blind = blind_outputs(evidence.eager, derived, lists)
+    # Another shape would make any output seem to follow its input.
+    alike = evidence.eager[:-1] if evidence.second_size else evidence.eager
+    blind = blind_outputs(alike, derived, lists)
     forgiven = [comparison.forgiven for comparison in comparisons[:-1] if comparison.forgiven]
     if doubt := doubt_about(evidence.eager, evidence.inputs_vary, derived, blind):
         return dataclasses.replace(verdict, status="unverified", message=doubt)
@@ -109,10 +112,14 @@ def _noise(
     return noise
 
 
-def _describe_mismatch(comparisons: Sequence[Comparison], tolerances: Mapping[str, Tolerance]) -> tuple[str, str]:
+def _describe_mismatch(
+    comparisons: Sequence[Comparison], tolerances: Mapping[str, Tolerance], second_size: str | None
+) -> tuple[str, str]:
     call = next(index for index, comparison in enumerate(comparisons) if comparison.differences)
     first = comparisons[call].differences[0]
     where = {0: "the export example", len(comparisons) - 1: "the export example, after warm-up"}
+    if second_size:
+        where[len(comparisons) - 2] = f"the second size, {second_size}"
     said = [f"{first.output} has {first.detail}, on {where.get(call, f'input {call + 1}')}."]
     needed = max(comparison.atol_needed for comparison in comparisons)
     if math.isfinite(needed):

@@ -4,11 +4,12 @@ import signal
 import sys
 import time
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 from cyclopts import App, CycloptsError, Parameter, validators
 
-from torchmatrix.errors import HarnessError, UsageError
+from torchmatrix.errors import HarnessError, UsageError, printable
 from torchmatrix.plan.selection import Selection
 from torchmatrix.processes import interrupted
 
@@ -37,6 +38,28 @@ def plan(*, selection: Selection | None = None) -> int:
     from torchmatrix.cli.plan import show_plan
 
     return show_plan(selection or Selection())
+
+
+@app.command
+def inspect(file: Path, /) -> int:
+    """Say what kind of model file this is and how to run it, without executing it."""
+    from torchmatrix.cli.inspect import inspect_file
+
+    return inspect_file(file)
+
+
+@app.command
+def init(*, config: Path | None = None) -> int:
+    """Write a matrix.yaml from this project's pinned versions and model files.
+
+    Parameters
+    ----------
+    config
+        The file to write. By default, matrix.yaml.
+    """
+    from torchmatrix.cli.init import write_starter
+
+    return write_starter(config)
 
 
 @app.command
@@ -71,7 +94,7 @@ def main() -> NoReturn:
 
 
 def _quit(code: int, message: str) -> NoReturn:
-    print(f"torchmatrix: {message}", file=sys.stderr)
+    print(f"torchmatrix: {printable(message)}", file=sys.stderr)
     sys.exit(code)
 
 

@@ -3,11 +3,10 @@
 from datetime import datetime
 
 from torchmatrix.cli.console import make_console, make_table
-from torchmatrix.environments.locking import package_name
 from torchmatrix.environments.store import GB
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.cache import ResultCache
-from torchmatrix.plan.backends import backends
+from torchmatrix.plan.backends import backend_packages
 from torchmatrix.report.wording import counted, versions_label
 
 
@@ -18,7 +17,7 @@ def show_cache(prune_to_gb: float | None) -> int:
         store.prune(int(prune_to_gb * GB))
     if prune_to_gb == 0:
         ResultCache(store.root).clear()
-    shown = ["torch", *(package_name(backend.package) for backend in backends().values() if backend.package)]
+    shown = ["torch", *backend_packages()]
     environments = store.environments()
     table = make_table(console, "Last used", "Python", "Packages", "Folder")
     for environment in environments:

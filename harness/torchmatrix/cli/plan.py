@@ -15,7 +15,7 @@ from torchmatrix.report.wording import backend_label, counted, versions_label
 def show_plan(selection: Selection) -> int:
     matrix = select_matrix(selection)
     console = make_console()
-    tools = Toolbox(console.print)
+    tools = Toolbox(console.print, matrix.settings.indexes)
     plan = make_plan(matrix, tools, obtain_pythons=False)
     runner = Runner(plan, tools, use_cache=not selection.no_cache)
 
@@ -41,7 +41,7 @@ def show_plan(selection: Selection) -> int:
     summary = (
         f"{counted(len(selected), 'cell')}: {len(cached.intersection(selected))} cached, "
         f"{sum(not cell.lock for cell in selected)} cannot run. {counted(len(locks), 'environment')}: "
-        f"{sum(not tools.store.has(lock) for lock in locks.values())} to build."
+        f"{sum(not lock.existing and not tools.store.has(lock) for lock in locks.values())} to build."
     )
     console.print("\n".join([*plan.notes, summary]), soft_wrap=True)
     return 3 if not locks or any(isinstance(cell.problem, HarnessError) for cell in selected) else 0
@@ -54,6 +54,8 @@ def _heading(cell: Cell, tools: Toolbox) -> str:
         return f"{versions_label(cell.axes)}: {status}. {cell.problem}"
     shown = dict.fromkeys([*map(package_name, cell.requirements), *cell.choices, "numpy"])
     packages = versions_label({name: lock.packages[name] for name in shown if name in lock.packages})
+    if lock.existing:
+        return f"{packages}; Python {lock.python}; {lock.existing.path}, used as it is"
     python = f"Python {lock.python}" + ("" if tools.interpreters.find(lock.python) else " (to obtain)")
     state = "built" if tools.store.has(lock) else "to build"
     return "\n  ".join([f"{packages}; {python}; as of {lock.day or 'today'}; {state}", *lock.notes])

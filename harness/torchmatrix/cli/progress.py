@@ -12,7 +12,7 @@ from torchmatrix.analysis.signatures import headline
 from torchmatrix.cli.console import STYLES
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records import CellResult
-from torchmatrix.report.wording import STATUSES, backend_label, latency_label, subject, versions_label
+from torchmatrix.report.wording import STATUSES, backend_label, latency_label, marks, stack_label, subject
 
 
 class ProgressDisplay:
@@ -55,7 +55,9 @@ class ProgressDisplay:
         with self._lock:
             if cell.id not in self._running:
                 self._running[cell.id] = self._live.add_task("", total=None)
-            self._live.update(self._running[cell.id], description=f"{stage}: {name} ({versions_label(cell.axes)})")
+            self._live.update(
+                self._running[cell.id], description=f"{stage}: {name} ({stack_label(cell.axes, cell.environment)})"
+            )
 
     def finished(self, result: CellResult) -> None:
         with self._lock:
@@ -63,12 +65,12 @@ class ProgressDisplay:
             if result.id in self._running:
                 self._live.remove_task(self._running.pop(result.id))
             self._show_count()
-            marks = [name for name in ("expected", "context", "cached") if getattr(result, name)]
+            where = [stack_label(result.axes, result.environment), *marks(result), *["cached"] * result.cached]
             said = headline(result.message or "") if result.status not in ("pass", "converted") else ""
             line = Text.assemble(
                 f"[{self._done}/{self._total}] ",
                 (f"{STATUSES[result.status][0]} {result.status:<11}", STYLES[result.status]),
-                f" {subject(result)} ({', '.join([versions_label(result.axes), *marks])})",
+                f" {subject(result)} ({', '.join(where)})",
                 f": {detail}" if (detail := said or latency_label(result)) else "",
             )
             self._console.print(line, soft_wrap=True)

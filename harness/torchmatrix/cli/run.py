@@ -19,6 +19,7 @@ from torchmatrix.plan.selection import Selection
 from torchmatrix.records import CellResult, Results
 from torchmatrix.report import news, wording
 from torchmatrix.report.files import clear_report, write_report
+from torchmatrix.report.findings import FindingGroup, group_findings
 from torchmatrix.report.grid import lay_out
 
 
@@ -27,7 +28,7 @@ def run_matrix(selection: Selection) -> int:
     matrix = select_matrix(selection)
     console = make_console()
     with ProgressDisplay(console) as progress:
-        tools = Toolbox(progress.announce)
+        tools = Toolbox(progress.announce, matrix.settings.indexes)
         plan = make_plan(matrix, tools, obtain_pythons=True)
         clear_report(selection.out)
         runner = Runner(plan, tools, use_cache=not selection.no_cache)
@@ -53,23 +54,38 @@ def run_matrix(selection: Selection) -> int:
 
 
 def _print_summary(console: Console, results: Results) -> None:
-    grid = lay_out(results.cells)
+    grid = lay_out(results.cells, across="stack")  # a terminal is too narrow for the back ends
     table = make_table(console, "Model", "Back end", *grid.columns)
     for row in grid.rows:
-        table.add_row(row.model, row.backend, *map(_cell_text, row.cells))
+        table.add_row(row.model, row.label, *map(_cell_text, row.cells))
     if grid.rows:
         console.print("", table)
     lines = [f"{sentence.label}: {sentence}" for sentence in news.sentences(results)]
     lines += dict.fromkeys(f"{c.model}: {c.message}" for c in results.cells if c.bad_model_file)
+    lines += map(_finding_line, group_findings(results.cells))
     lines += [*results.notes, f"{wording.tally(results.cells)} in {results.seconds:.0f} s."]
     console.print("\n" + "\n".join(lines), soft_wrap=True)
     console.print(f"Can I upgrade? {news.answer(results)[0]}", style="bold", soft_wrap=True)
+
+
+def _finding_line(group: FindingGroup) -> str:
+    (source, message), more = next(iter(group.places)), len(group.places) - 1
+    return " ".join(
+        filter(
+            None,
+            [
+                f"Finding: {group.subject}: {message}",
+                source and f"At {source}.",
+                f"The report has {more} more." * bool(more),
+            ],
+        )
+    )
 
 
 def _cell_text(cell: CellResult | None) -> Text:
     if cell is None:
         return Text("")
     detail = f"at {cell.stage}" if cell.failed else wording.latency_label(cell)
-    marks = "".join(f" ({name})" for name in ("expected", "context") if getattr(cell, name))
+    marks = "".join(f" ({name})" for name in wording.marks(cell))
     badge = f"{wording.STATUSES[cell.status][0]} {cell.status}"
     return Text.assemble((badge, STYLES[cell.status]), f" {detail}{marks}")

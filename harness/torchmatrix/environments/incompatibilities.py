@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 
@@ -27,9 +28,17 @@ def _holds(requirement: Requirement, packages: Mapping[str, str]) -> bool:
 
 
 @cache
+def _table() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+
+
+def packaging_exceptions() -> dict[str, bool]:
+    return dict(_table()["needs_wheel"])
+
+
+@cache
 def rules() -> tuple[Rule, ...]:
-    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
     return tuple(
         Rule(tuple(map(Requirement, rule["when"])), Requirement(rule["needs"]), rule["reason"], rule.get("add", False))
-        for rule in table["rule"]
+        for rule in _table()["rule"]
     )

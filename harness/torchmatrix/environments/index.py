@@ -24,6 +24,7 @@ from pypi_simple import (
 )
 from requests.adapters import HTTPAdapter, Retry
 
+from torchmatrix.environments.incompatibilities import packaging_exceptions
 from torchmatrix.environments.settings import IndexSettings, IndexUrl, without_credentials
 from torchmatrix.errors import HarnessError
 
@@ -36,6 +37,7 @@ class Release:
     version: Version
     day: date | None = None  # of its first upload; None on an index without upload times
     yanked: bool = True
+    preferred: bool = False  # on an index that the matrix names
     wheels: set[tags.Tag] = field(default_factory=set)  # those for this platform
     requires_python: SpecifierSet = field(default_factory=SpecifierSet)
 
@@ -61,7 +63,7 @@ class Project:
     def dated(self) -> bool:
         return any(release.day for release in self.versions.values())
 
-    def add(self, file: DistributionPackage) -> None:
+    def add(self, file: DistributionPackage, preferred: bool) -> None:
         try:
             version = Version(file.version or "")
             wheel = parse_wheel_filename(file.filename)[3] if file.package_type == "wheel" else frozenset()
@@ -69,6 +71,7 @@ class Project:
             return
         release = self.versions.setdefault(version, Release(version))
         release.yanked &= file.is_yanked
+        release.preferred |= preferred
         self.compiled |= any(tag.platform != "any" for tag in wheel)
         if file.upload_time:
             day = file.upload_time.astimezone(UTC).date()
@@ -115,9 +118,13 @@ class Index:
         project = Project()
         for index in (*self.settings.extra, self.settings.default):
             for file in self._files(index, name):
-                project.add(file)
+                project.add(file, index in self.settings.preferred)
             if project.versions and not self.settings.merged:
                 break
+        for version, release in project.versions.items():
+            if version.local and not release.day and (plain := project.versions.get(Version(version.public))):
+                release.day = plain.day  # 2.5.0+cpu is as old as 2.5.0, whatever its index says of it
+        project.compiled = packaging_exceptions().get(name, project.compiled)
         return project
 
     def _files(self, index: IndexUrl, name: str) -> list[DistributionPackage]:

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torchmatrix.environments.dating import resolution_day
-from torchmatrix.environments.incompatibilities import Rule, rules
+from torchmatrix.environments.incompatibilities import Rule, packaging_exceptions, rules
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.pylock import read_pylock
 from torchmatrix.environments.stack import Lock, Stack
@@ -23,6 +23,7 @@ from torchmatrix.errors import HarnessError, Unavailable
 
 # Every stack has these. Knowing that they are compiled saves uv from trying to build them.
 _ALWAYS_COMPILED = ("numpy", "pillow")
+_RELEASED_NIGHTLY = ("torchvision", "torchaudio")
 _BEYOND_ANY_MINOR = 40
 # uv's verdict on a package that it could not even ask about.
 _UNREACHED = re.compile(r"could not be queried|\b40[13] (Unauthorized|Forbidden)|network was disabled", re.I)
@@ -78,11 +79,30 @@ class Locker:
         if reason := self.missing_wheel(pins, python):
             raise Unavailable(reason)
         day = resolution_day(stack.as_of, pins, self._index)
-        if not (day and stack.backend_package) or (backend := package_name(stack.backend_package)) in pins:
+        build = Version(pins["torch"]).local
+        if build and "torchvision" not in pins and not Version(pins["torch"]).is_devrelease:
+            plain = self._lock_dated(stack, pins, python, day).packages["torchvision"]
+            pins["torchvision"] = self._same_build(Version(plain).public, build)
+        elif Version(pins["torch"]).is_prerelease:
+            day = None  # its index has no upload times, and neither do its dependencies there
+        return self._lock_dated(stack, pins, python, day)
+
+    def _same_build(self, torchvision: str, build: str) -> str:
+        """torchvision accepts any build of its torch, but its ops load only beside the same one."""
+        if Version(f"{torchvision}+{build}") not in self._index.project("torchvision").versions:
+            raise Unavailable(
+                f"No index has torchvision {torchvision}+{build}, to go with that build of torch. If another build suits it, name that with --torchvision."
+            )
+        return f"{torchvision}+{build}"
+
+    def _lock_dated(self, stack: Stack, pins: dict[str, str], python: str, day: date | None) -> Lock:
+        if not stack.backend_package or (backend := package_name(stack.backend_package)) in pins:
             return self._lock_at(stack, pins, python, day)
-        allowed = Requirement(stack.backend_package).specifier
-        releases = [release for release in self._index.project(backend).releases if release.version in allowed]
-        if not releases or any(release.day is None or release.day <= day for release in releases):
+        wanted, project = Requirement(stack.backend_package), self._index.project(backend)
+        if not wanted.url and not any(wanted.specifier.contains(v, prereleases=True) for v in project.versions):
+            raise Unavailable(f"Your package index has no {stack.backend_package}.")
+        releases = [release for release in project.releases if release.version in wanted.specifier]
+        if not day or not releases or any(release.day is None or release.day <= day for release in releases):
             return self._lock_at(stack, pins, python, day)
         refusals = []
         for release in reversed(releases):
@@ -104,6 +124,7 @@ class Locker:
         """Resolve until no known incompatibility is left, and no compiled package lacks a wheel."""
         direct = [package_name(requirement) for requirement in stack.requirements]
         wheels_only = {*_ALWAYS_COMPILED, *(n for n in (*direct, *pins) if self._index.project(n).compiled)}
+        wheels_only |= {name for name, needs_wheel in packaging_exceptions().items() if needs_wheel}
         applied = [rule for rule in rules() if rule.add and rule.is_broken_by({"torch": pins["torch"]})]
         while True:
             try:
@@ -152,6 +173,9 @@ class Locker:
         arguments = [*options, "--python", sys.executable, "--python-version", python, "--resolution", "highest"]
         # Or a Python too new for any release would get a development build.
         asked_for = {package_name(text) for text in requirements if Requirement(text).specifier.prereleases}
+        if Version(pins["torch"]).is_prerelease:
+            asked_for |= set(_RELEASED_NIGHTLY)
+            arguments += [f"--prerelease-package={name}=allow" for name in _RELEASED_NIGHTLY]
         arguments += [f"--prerelease-package={name}=disallow" for name in sorted(wheels_only - {*pins, *asked_for})]
         with tempfile.TemporaryDirectory() as folder:
             wanted, limits = Path(folder, "requirements.in"), Path(folder, "constraints.txt")

@@ -1,10 +1,12 @@
 """The user's own index, proxy and certificate settings, from uv's configuration or else pip's."""
 
 import configparser
+import dataclasses
 import os
 import re
 import sys
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,12 +44,19 @@ class IndexUrl:
 class IndexSettings:
     default: IndexUrl = field(default_factory=lambda: IndexUrl(PYPI))
     extra: tuple[IndexUrl, ...] = ()
+    preferred: tuple[IndexUrl, ...] = ()  # those among the extra ones that the matrix names
     merged: bool = False  # pip takes the best release of any index; uv stops at the first that has one
     find_links: tuple[str, ...] = ()
     insecure_hosts: tuple[str, ...] = ()
     certificate: str | None = None
     client_certificate: str | None = None
     proxy: str | None = None
+
+    def with_indexes(self, named: Sequence[IndexUrl]) -> "IndexSettings":
+        """Merged, since such an index also holds a few old copies of torch's dependencies."""
+        if not named:
+            return self
+        return dataclasses.replace(self, extra=(*named, *self.extra), preferred=tuple(named), merged=True)
 
     def uv_variables(self) -> dict[str, str]:
         """As variables, not flags, to keep credentials out of the process list."""

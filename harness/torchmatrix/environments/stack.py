@@ -5,6 +5,7 @@ from datetime import date
 from functools import cached_property
 from typing import Literal
 
+from torchmatrix.environments.existing import Existing
 from torchmatrix.files import digest
 
 AsOf = date | Literal["era", "today"]
@@ -16,6 +17,7 @@ class Stack:
     requirements: tuple[str, ...]
     backend_package: str | None  # the requirement among them that is the back end itself
     as_of: AsOf
+    pythons: str = ""  # those to choose from, when none is named
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Lock:
     uv_options: list[str]  # which files uv may choose from
     day: date | None
     notes: list[str]
+    existing: Existing | None = None  # then it only records what is there
 
     @cached_property
     def key(self) -> str:
-        return digest(self.python, self.packages, self.files)
+        return digest(self.python, self.packages, self.files, *filter(None, [self.existing]))

@@ -1,19 +1,19 @@
 """Wires the parts of this package together for one command."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.interpreters import Interpreters
 from torchmatrix.environments.locking import Locker
-from torchmatrix.environments.settings import read_index_settings
+from torchmatrix.environments.settings import IndexUrl, read_index_settings
 from torchmatrix.environments.store import Store, store_cap, store_root
 from torchmatrix.environments.uv import Uv
 from torchmatrix.errors import UsageError
 
 
 class Toolbox:
-    def __init__(self, announce: Callable[[str], None]) -> None:
-        root, settings = store_root(), read_index_settings()
+    def __init__(self, announce: Callable[[str], None], indexes: Sequence[IndexUrl] = ()) -> None:
+        root, settings = store_root(), read_index_settings().with_indexes(indexes)
         try:
             root.mkdir(parents=True, exist_ok=True)
         except OSError as error:

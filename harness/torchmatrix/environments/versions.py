@@ -1,7 +1,7 @@
 """The ways in which people name a version."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 LATEST = "latest"
+NIGHTLY = "nightly"
 
 
 def line(version: Version) -> tuple[int, int]:
@@ -17,7 +18,7 @@ def line(version: Version) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class VersionSpec:
-    """`1.12` (the newest 1.12.x), `1.12.0` (exact), `latest`, or a range such as `>=2.5`."""
+    """`1.12` (the newest 1.12.x), `1.12.0` (exact), `latest`, `nightly`, or a range such as `>=2.5`."""
 
     text: str
 
@@ -44,7 +45,7 @@ class VersionSpec:
     @property
     def is_open(self) -> bool:
         """Whether a date decides what it means."""
-        return self.is_range or self.text == LATEST
+        return self.is_range or self.text in (LATEST, NIGHTLY)
 
     @property
     def is_exact(self) -> bool:
@@ -62,12 +63,14 @@ class VersionSpec:
         return SpecifierSet(f"=={Version(self.text)}" if self.is_exact else f"=={self.text}.*")
 
     def matches(self, version: Version) -> bool:
-        return self._specifiers.contains(version, prereleases=True)
+        return version.is_devrelease if self.text == NIGHTLY else self._specifiers.contains(version, prereleases=True)
 
-    def choose(self, versions: Iterable[Version]) -> list[Version]:
+    def choose(self, versions: Iterable[Version], preferred: Container[Version] = ()) -> list[Version]:
         """The newest match; for a range with a lower end, the newest of each release line in it."""
-        # A plain build comes before a local one such as 2.5.0+cpu, which may be on a side index.
-        matching = sorted(filter(self.matches, versions), key=lambda v: (Version(v.public), not v.local, v))
+        # A plain build comes before a local one such as 2.5.0+cpu, unless that is on an index named for this matrix.
+        matching = sorted(
+            filter(self.matches, versions), key=lambda v: (Version(v.public), v in preferred, not v.local, v)
+        )
         if self.spans_lines:
             return list({line(version): version for version in matching}.values())
         return matching[-1:]

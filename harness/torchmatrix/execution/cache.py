@@ -20,8 +20,8 @@ from torchmatrix.records import Outcome
 _CACHED_STATUSES = ("pass", "converted", "unverified", "mismatch", "fail")
 # These steer kernels, libraries and compilers from outside.
 _INFLUENTIAL_VARIABLES = re.compile(
-    r"(ATEN|C10|DNNL|ONEDNN|MKL|MKLDNN|OMP|GOMP|KMP|OPENBLAS|NPY|ORT|TVM|PYTORCH|TORCH|PROTOCOL_BUFFERS|LD|DYLD|GLIBC|MALLOC)_"
-    r"|TORCH(?!MATRIX)|(CC|CXX)$"
+    r"(ATEN|C10|DNNL|ONEDNN|MKL|MKLDNN|OMP|GOMP|KMP|OPENBLAS|NPY|ORT|OV|TVM|PYTORCH|TORCH|PROTOCOL_BUFFERS|LD|DYLD|GLIBC|MALLOC)_"
+    r"|TORCH(?!MATRIX)|(CC|CXX|CUDA_VISIBLE_DEVICES)$"
 )
 
 
@@ -41,8 +41,8 @@ class ResultCache:
         return digest(
             cell.lock.key,
             # A relative path in a model means another file in another folder.
-            [model.path, model.depends_on, None if model.in_zoo else Path.cwd()],
-            [cell.backend.name, cell.options, cell.target, conditions],
+            [model.source, model.samples, model.depends_on, None if model.built_in else Path.cwd()],
+            [cell.backend.file, cell.options, cell.target, conditions],
             _own_code(),
             describe_machine(),
             {name: value for name, value in os.environ.items() if _INFLUENTIAL_VARIABLES.match(name)},
@@ -64,7 +64,9 @@ class ResultCache:
             # Loading stops short of what it would have read, and may have failed on any of that.
             if outcome.status not in _CACHED_STATUSES or outcome.stage in ("import", "load"):
                 return
-            used = with_named_files([("file", str(cell.model.path)), *reads])
+            if cell.existing:  # it can be rebuilt or patched under the same versions
+                return
+            used = with_named_files([*(("file", name) for name in cell.model.files), *reads])
             used |= {("pattern", p) for given in cell.model.depends_on for p in (given, f"{given}/**")}
             marks = [(*read, fingerprint(read)) for read in sorted(used)]
             if not changed_since(used, began_ns):
@@ -77,5 +79,7 @@ class ResultCache:
 @cache
 def _own_code() -> str:
     package = Path(__file__).parents[1]
-    sources = [path for part in ("worker", "execution", "analysis") for path in (package / part).rglob("*.py")]
+    sources = [
+        path for part in ("worker", "execution", "analysis", "modelfiles") for path in (package / part).rglob("*.py")
+    ]
     return digest([file_digest(path) for path in sorted([*sources, package / "records.py"])])

@@ -11,16 +11,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import HarnessError
+from torchmatrix.errors import HarnessError, UsageError
 from torchmatrix.execution.dependencies import Read
 from torchmatrix.execution.outcomes import outcome_of
 from torchmatrix.execution.quiet import working
-from torchmatrix.execution.supervisor import Limits, Observation, Worker
+from torchmatrix.execution.supervisor import Limits, Observation, Worker, import_options
+from torchmatrix.modelfiles.samples import write_samples
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records import Outcome
 from torchmatrix.worker import protocol
 
 NEARLY_FULL_BYTES = 50_000_000
+OUR_OWN_ERRANDS = ("float64", "findings")  # only we want these, so dying there is not held against a model
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Finished:
 
 def worker_key(cell: Cell) -> tuple[str, str]:
     assert cell.lock
-    return cell.lock.key, cell.backend.name
+    return cell.lock.key, f"{cell.backend.name} {import_options(cell)}"
 
 
 class Lane:
@@ -69,13 +71,14 @@ class Lane:
             failure = Outcome(status="error", stage="install", message=str(error))
             return Finished(self._failed_builds.setdefault(cell.lock.key, failure))
         attempt = functools.partial(self._attempt, worker, cell, conditions, on_stage)
-        finished, errand = attempt(float64=True, alone=False)
-        if errand == "float64" and finished.outcome.failed:
-            # Only we want the model in float64, so dying there is not held against it.
-            finished, _ = attempt(float64=False, alone=False)
-        elif finished.outcome.status == "crash" and "SIGKILL" in (finished.outcome.message or ""):
+        skipped: list[str] = []
+        finished, errand = attempt(skipped, alone=False)
+        while errand in OUR_OWN_ERRANDS and errand not in skipped and finished.outcome.failed:
+            skipped.append(errand)
+            finished, errand = attempt(skipped, alone=False)
+        if finished.outcome.status == "crash" and "SIGKILL" in (finished.outcome.message or ""):
             # The system may have run out of memory because of the cells beside it.
-            finished, _ = attempt(float64=True, alone=True)
+            finished, _ = attempt(skipped, alone=True)
         return finished
 
     def _worker_for(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> Worker:
@@ -84,11 +87,14 @@ class Lane:
         self.close()
         assert cell.lock
         on_stage("install")
-        interpreter = self._tools.interpreters.obtain(cell.lock.python)
-        python = self._held.enter_context(self._tools.store.use(cell.lock, interpreter))
+        if cell.existing:
+            python = cell.existing.path
+        else:
+            interpreter = self._tools.interpreters.obtain(cell.lock.python)
+            python = self._held.enter_context(self._tools.store.use(cell.lock, interpreter))
         on_stage("import")
         log = Path(tempfile.mkdtemp(dir=self._scratch), "imports.log")
-        worker = self._held.enter_context(contextlib.closing(Worker(python, cell.backend, threads, log)))
+        worker = self._held.enter_context(contextlib.closing(Worker(python, cell, threads, log)))
         worker.import_failure()
         self._key, self._worker = worker_key(cell), worker
         return worker
@@ -99,11 +105,12 @@ class Lane:
         cell: Cell,
         conditions: Conditions,
         on_stage: Callable[[str], None],
-        float64: bool,
+        skipped_errands: list[str],
         alone: bool,
     ) -> tuple[Finished, str | None]:
         """The result, and the errand that the cell was on when it ended."""
-        job = protocol.Job(str(cell.model.path), cell.options, conditions.threads, conditions.latency_seconds, float64)
+        source, threads, seconds = dataclasses.asdict(cell.model.source), conditions.threads, conditions.latency_seconds
+        job = protocol.Job(source, cell.backend.name, cell.options, threads, seconds, skipped_errands)
         errand_seconds = conditions.limits.seconds + 2 * conditions.latency_seconds
         with (
             working(self._tools.store.root) as take_turn,
@@ -114,13 +121,14 @@ class Lane:
                 take_turn(True)
             try:
                 (folder / protocol.JOB).write_text(json.dumps(dataclasses.asdict(job)), encoding="utf-8")
+                write_samples(cell.model.samples, folder)
                 seen = worker.import_failure() or worker.run(
                     folder, conditions.limits, errand_seconds, on_stage, (lambda _: None) if alone else take_turn
                 )
                 if seen.outcome["status"] != "ran" and shutil.disk_usage(folder).free < NEARLY_FULL_BYTES:
                     raise HarnessError(f"The disk that holds {self._tools.store.root} is full. Free some space.")
-                outcome = outcome_of(seen, folder, conditions.tolerance)
-            except (HarnessError, OSError) as error:
+                outcome = outcome_of(seen, folder, conditions.tolerance, cell.environment)
+            except (HarnessError, UsageError, OSError) as error:
                 outcome = Outcome(status="error", message=str(error))
                 self.close()  # its unread replies would be taken for the next cell's
             logs = [path for path in (worker.log, folder / protocol.LOG) if path.exists()]

@@ -15,12 +15,16 @@ from torchmatrix.records import Outcome
 from torchmatrix.worker import protocol
 
 
-def outcome_of(seen: Observation, folder: Path, override: Mapping[str, float]) -> Outcome:
+def outcome_of(seen: Observation, folder: Path, override: Mapping[str, float], existing: str | None) -> Outcome:
     common: dict[str, Any] = {
         "route": seen.facts.get("route"),
         "execution": seen.facts.get("execution"),
+        "findings": seen.findings,
         "seconds": seen.seconds,
     }
+    if existing and (module := seen.outcome.get("missing_module")):
+        message = f"The environment {existing} has no module `{module}`, and it is used as it is."
+        return Outcome(status="unavailable", stage=seen.outcome["stage"], message=message, **common)
     if seen.outcome["status"] != "ran":
         outcome = Outcome.model_validate(seen.outcome | common | {"message": clean_message(seen.outcome["message"])})
         fault = outcome.message or ""
@@ -52,6 +56,7 @@ def _evidence(reference: Mapping[str, Any], folder: Path, precision: str) -> Evi
         outputs=_samples(folder / protocol.OUTPUTS),
         dtypes=reference["dtypes"],
         precision=precision,
+        second_size=reference["second_size"],
         inputs_vary=reference["inputs_vary"],
         score_thresholds=reference["score_thresholds"],
         detection_caps=reference["detection_caps"],

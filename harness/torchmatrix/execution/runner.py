@@ -128,6 +128,7 @@ class Runner:
             backend_title=cell.backend.title,
             options=cell.options,
             target=cell.target,
+            environment=cell.environment,
             python=python and minor_of(python),
             python_version=python,
             packages=packages if lock else {},

@@ -17,8 +17,10 @@ from typing import IO, Any
 import psutil
 
 from torchmatrix.environments.store import GB
+from torchmatrix.environments.variables import python_variables
 from torchmatrix.errors import HarnessError
-from torchmatrix.plan.backends import WORKER, Backend
+from torchmatrix.plan.backends import WORKER
+from torchmatrix.plan.cells import Cell
 from torchmatrix.processes import check_interrupted, descendants, kill_all
 from torchmatrix.worker import protocol
 
@@ -44,6 +46,7 @@ class Observation:
 
     facts: dict[str, Any] = field(default_factory=dict)
     reads: list[tuple[str, str]] = field(default_factory=list)
+    findings: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0
 
     @property
@@ -55,22 +58,24 @@ class Observation:
         self.facts["outcome"] = {"status": status, "stage": self.facts.get("stage"), "message": message}
 
 
-def worker_variables(backend: Backend, threads: int) -> dict[str, str]:
-    """The user's, less those that would let other packages into the environment."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-    ours = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "PYTHONNOUSERSITE": "1", "PYTHONUTF8": "1"}
-    # From glibc 2.41, torch 1.12 and older do not load without this. Older glibc ignores it.
-    ours["GLIBC_TUNABLES"] = ":".join(filter(None, ["glibc.rtld.execstack=2", kept.get("GLIBC_TUNABLES")]))
-    return kept | ours | dict.fromkeys(_THREAD_VARIABLES, str(threads)) | backend.environment
+def import_options(cell: Cell) -> dict[str, Any]:
+    """The options that decide what a worker imports."""
+    return {name: value for name, value in cell.options.items() if name == "route"}
 
 
 class Worker:
-    def __init__(self, python: Path, backend: Backend, threads: int, log: Path) -> None:
+    def __init__(self, python: Path, cell: Cell, threads: int, log: Path) -> None:
         self.log = log
+        backend, variables = cell.backend, python_variables(cell.existing)
+        variables |= dict.fromkeys(_THREAD_VARIABLES, str(threads)) | backend.environment
+        variables["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path(variables)])
+        # Its own, so that no compiled kernel comes from another environment or an earlier run.
+        variables["TORCHINDUCTOR_CACHE_DIR"] = str(log.with_name("inductor"))
+        method = START_METHOD if backend.fork else "spawn"
         with log.open("wb") as output:
             self._process = subprocess.Popen(
-                [python, WORKER / "__main__.py", backend.name, START_METHOD],
-                env=worker_variables(backend, threads),
+                [python, WORKER / "__main__.py", backend.file, method, json.dumps(import_options(cell))],
+                env=variables,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=output,
@@ -201,6 +206,8 @@ def _read_events(events: IO[bytes], seen: Observation) -> None:
         facts = json.loads(line)
         if "reads" in facts:
             seen.reads.append(tuple(facts["reads"]))
+        elif "finding" in facts:
+            seen.findings.append(facts["finding"])
         else:
             seen.facts |= facts
     events.seek(-len(line), os.SEEK_CUR)  # half a line: the rest is on its way

@@ -1,71 +1,183 @@
-"""The back ends, as their modules describe themselves. The host reads them and imports none."""
+"""Back ends, ours and plugins, as their modules describe themselves. The host reads them and imports none."""
 
 import ast
 import contextlib
-from collections.abc import Mapping
+import importlib.util
+from collections.abc import Mapping, Sequence
 from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from pydantic import BaseModel, ConfigDict
+from packaging.version import Version
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from torchmatrix.errors import suggest
+from torchmatrix.errors import UsageError, suggest
+from torchmatrix.files import shown
+from torchmatrix.modelfiles.python_files import PythonFile, read_python
+from torchmatrix.plan.options import OptionKind, parse_option
+from torchmatrix.plan.references import find_file
 
 WORKER = Path(__file__).parents[1] / "worker"
+ENTRY_POINTS = "torchmatrix.backends"
+_Versions = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
 
 
-class _Requirement(BaseModel):
-    package: str
-    torch: str = ""  # the torch releases that need it
+def _checked_requirement(text: str) -> str:
+    Requirement(text.replace("{torch}", "1.0"))
+    return text
+
+
+class _When(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    torch: _Versions = ""
+    options: dict[str, Any] = {}
+
+    def applies(self, torch: str, options: Mapping[str, Any]) -> bool:
+        released = Version(torch).base_version  # a nightly counts as the release that it leads to
+        return released in SpecifierSet(self.torch) and all(options.get(k) == v for k, v in self.options.items())
+
+
+class _Package(_When):
+    package: Annotated[str, AfterValidator(_checked_requirement)]
+
+
+class _Python(_When):
+    python: _Versions
+
+
+def _plain_text_as(key: str) -> BeforeValidator:
+    return BeforeValidator(
+        lambda value: [{key: v} if isinstance(v, str) else v for v in (value if isinstance(value, list) else [value])]
+    )
 
 
 class Backend(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: str
+    file: Path
     title: str
-    package: str | None = None
-    python: str = ""  # which Pythons to choose from, when the user names none
-    requirements: list[_Requirement] = []
-    options: dict[str, Literal["integer"] | list[str]] = {}
+    package: Annotated[list[_Package], _plain_text_as("package")] = []  # the first that applies
+    requirements: Annotated[list[_Package], _plain_text_as("package")] = []
+    python: Annotated[list[_Python], _plain_text_as("python")] = []  # to choose from, when the user names none
+    torch: _Versions = ""
+    options: dict[str, OptionKind] = {}
+    implies: dict[str, dict[str, str]] = {}  # options that mean something only beside another's value
     environment: dict[str, str] = {}
+    install_hint: str = ""
     runs_on_torch: bool = False
+    fork: bool = True
 
-    def requirements_for(self, torch: str) -> list[str]:
-        needed = [r.package for r in self.requirements if SpecifierSet(r.torch).contains(torch, True)]
-        return ["torch", "torchvision", *filter(None, [self.package]), *needed]
+    def supports(self, torch: str) -> bool:
+        return _When(torch=self.torch).applies(torch, {})
 
-    def checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: self._checked_option(name, value) for name, value in sorted(options.items())}
+    def package_for(self, torch: str, options: Mapping[str, Any]) -> str | None:
+        return next(iter(_applying(self.package, torch, options)), None)
 
-    def _checked_option(self, name: str, value: Any) -> Any:
-        if name not in self.options:
+    def requirements_for(self, torch: str, options: Mapping[str, Any]) -> list[str]:
+        own = filter(None, [self.package_for(torch, options)])
+        return ["torch", "torchvision", *own, *_applying(self.requirements, torch, options)]
+
+    def pythons_for(self, torch: str, options: Mapping[str, Any]) -> str:
+        return ",".join(entry.python for entry in self.python if entry.applies(torch, options))
+
+    def parsed(self, name: str, written: Any) -> Any:
+        """None if this back end has no such option or value."""
+        with contextlib.suppress(KeyError, ValueError):
+            return parse_option(name, self.options[name], written)
+        return None
+
+    def checked_options(self, written: Mapping[str, Any]) -> dict[str, Any]:
+        for name in written.keys() - self.options.keys():
             hint = suggest(name, self.options) if self.options else "It takes none."
             raise ValueError(f"{self.name} has no option `{name}`. {hint}")
-        kind = self.options[name]
-        if kind == "integer":
-            with contextlib.suppress(ValueError, TypeError):
-                return int(value)
-            raise ValueError(f"`{name}` must be a whole number, not {value!r}.")
-        if value not in kind:
-            raise ValueError(f"`{name}` cannot be {value!r}. {suggest(str(value), kind)}")
-        return value
+        options = {name: parse_option(name, self.options[name], value) for name, value in written.items()}
+        for name in written:
+            for other, value in self.implies.get(name, {}).items():
+                if options.setdefault(other, value) != value:
+                    raise ValueError(f"`{name}` is for `{other}: {value}`, not for `{other}: {options[other]}`.")
+        return dict(sorted(options.items()))
+
+
+def _applying(packages: Sequence[_Package], torch: str, options: Mapping[str, Any]) -> list[str]:
+    line = f"{Version(torch).major}.{Version(torch).minor}"
+    return [entry.package.replace("{torch}", line) for entry in packages if entry.applies(torch, options)]
 
 
 @cache
-def backends() -> dict[str, Backend]:
+def built_in() -> dict[str, Backend]:
     """Those that run on torch itself come first."""
-    found = [
-        Backend(name=path.stem, **ast.literal_eval(statement.value))
-        for path in sorted((WORKER / "backends").glob("*.py"))
-        for statement in ast.parse(path.read_bytes()).body
-        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "BACKEND"
-    ]
+    files = [read_python(path) for path in sorted((WORKER / "backends").glob("*.py"))]
+    found = [_described(code, code.path.stem) for code in files if "BACKEND" in code.names]
     return {backend.name: backend for backend in sorted(found, key=lambda b: not b.runs_on_torch)}
 
 
-def backend_named(name: str) -> Backend:
-    if name.lower() not in backends():
-        raise ValueError(f"There is no back end `{name}`. {suggest(name, backends())}")
-    return backends()[name.lower()]
+def backend_packages(backends: Sequence[Backend] = ()) -> list[str]:
+    listed = [entry.package for backend in backends or built_in().values() for entry in backend.package]
+    return list(dict.fromkeys(Requirement(text.replace("{torch}", "1.0")).name for text in listed))
+
+
+@cache
+def installed_plugins() -> dict[str, EntryPoint]:
+    return {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINTS)}
+
+
+def find_backend(text: str, folder: Path) -> Backend:
+    if text.lower() in built_in():
+        return built_in()[text.lower()]
+    if text.endswith(".py"):
+        path = find_file(text, folder)
+        if path.stem.lower() in built_in():
+            raise ValueError(f"{text} has the name of a built-in back end. Rename it.")
+        return _plugin(path, path.stem.lower())
+    if entry := installed_plugins().get(text.lower()):
+        return _plugin(_file_of(entry), text.lower())
+    raise ValueError(f"There is no back end `{text}`. {suggest(text, [*built_in(), *installed_plugins()])}")
+
+
+def _file_of(entry: EntryPoint) -> Path:
+    """Without importing its package, which may import torch."""
+    top, *below = entry.module.split(".")
+    spec = importlib.util.find_spec(top)
+    if spec and spec.origin and not below:
+        return Path(spec.origin)
+    for folder in (spec and spec.submodule_search_locations) or ():
+        if (path := Path(folder, *below).with_suffix(".py")).is_file():
+            return path
+    raise ValueError(f"The plugin `{entry.name}` names the module {entry.module}, which is not installed.")
+
+
+def _plugin(path: Path, name: str) -> Backend:
+    try:
+        code = read_python(path)
+    except UsageError as error:
+        raise ValueError(str(error)) from None
+    for part in ("BACKEND", "export", "load"):
+        if part not in code.names:
+            raise ValueError(f"{shown(path)} is not a back end: it has no `{part}`. It needs BACKEND, export and load.")
+    return _described(code, name)
+
+
+def _described(code: PythonFile, name: str) -> Backend:
+    values = [
+        statement.value
+        for statement in code.tree.body
+        if isinstance(statement, ast.Assign | ast.AnnAssign)
+        and ast.unparse(statement).startswith(("BACKEND =", "BACKEND:"))
+    ]
+    try:
+        described = {"title": name, **ast.literal_eval(values[-1] or "")}
+    except (ValueError, TypeError, IndexError, SyntaxError):
+        raise ValueError(f"BACKEND in {shown(code.path)} must be a dict of plain values, written out.") from None
+    try:
+        return Backend.model_validate(described | {"name": name, "file": code.path})
+    except ValidationError as error:
+        detail = error.errors()[0]
+        key = str(detail["loc"][0])
+        known = set(Backend.model_fields) - {"name", "file"}
+        problem = detail["msg"] if key in known else f"There is no such key. {suggest(key, known)}"
+        raise ValueError(f"BACKEND[{key!r}] in {shown(code.path)} is wrong. {problem}") from None

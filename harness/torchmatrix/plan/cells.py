@@ -8,17 +8,21 @@ from typing import Any
 
 from packaging.version import Version
 
+from torchmatrix.environments.existing import Existing
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.locking import package_name
 from torchmatrix.environments.stack import AsOf, Lock, Stack
-from torchmatrix.environments.versions import LATEST, VersionSpec
+from torchmatrix.environments.versions import LATEST, NIGHTLY, VersionSpec
 from torchmatrix.errors import HarnessError, Unavailable
-from torchmatrix.files import digest
-from torchmatrix.plan.backends import Backend
+from torchmatrix.files import digest, shown
+from torchmatrix.plan.backends import Backend, built_in, installed_plugins
 from torchmatrix.plan.choices import Choice
 from torchmatrix.plan.models import Model
 from torchmatrix.plan.selectors import Selector
 from torchmatrix.plan.values import OWN_AXES
+from torchmatrix.records import line_of
+
+_RELEASED_WITH_TORCH = ("torch", "torchvision", "torchaudio")
 
 
 @dataclass(eq=False)
@@ -28,6 +32,7 @@ class Cell:
     options: dict[str, Any]
     target: str
     choices: dict[str, Choice]  # torch, then whichever of torchvision, python and pins were asked for
+    existing: Existing | None = None
     axes: dict[str, str] = field(default_factory=dict)
     lock: Lock | None = None
     problem: Unavailable | HarnessError | None = None
@@ -38,6 +43,10 @@ class Cell:
         return not all(choice.selected for choice in self.choices.values())
 
     @property
+    def environment(self) -> str | None:
+        return self.existing.name if self.existing else None
+
+    @property
     def requested(self) -> dict[str, str]:
         return {name: choice.asked for name, choice in self.choices.items()}
 
@@ -45,13 +54,12 @@ class Cell:
     def id(self) -> str:
         """From what was asked for, so that `latest` is the same cell from night to night."""
         readable = f"{self.model.name[:60]}-{self.backend.name}-torch-{self.requested['torch'][:20]}"
-        unique = digest(self.line, self.requested)[:6]
+        unique = digest(self.line, self.requested, *filter(None, [self.environment]))[:6]
         return re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{readable}-{unique}")
 
     @property
     def line(self) -> tuple[str, ...]:
-        """What cells have in common if they differ only in versions."""
-        return self.model.name, self.backend.name, str(self.options), self.target
+        return line_of(self.model.name, self.backend.name, self.options, self.target)
 
     @property
     def versions(self) -> dict[str, str]:
@@ -62,8 +70,13 @@ class Cell:
 
     @property
     def requirements(self) -> tuple[str, ...]:
-        torch = self.choices["torch"].version or "0"
-        return (*self.backend.requirements_for(torch), *self.model.requirements)
+        chosen = {*_RELEASED_WITH_TORCH, *self.choices}
+        project = (package_name(r) if package_name(r) in chosen else r for r in self.model.project_requirements)
+        return (*self.backend.requirements_for(self.torch, self.options), *self.model.requirements, *project)
+
+    @property
+    def torch(self) -> str:
+        return self.choices["torch"].version or "0"
 
     @property
     def indirect_pins(self) -> set[str]:
@@ -73,10 +86,11 @@ class Cell:
     def stack(self, as_of: AsOf, without: set[str] | None = None) -> Stack:
         left_out = {"python", *(without or ())}
         pins = [(name, c.version) for name, c in self.choices.items() if c.version and name not in left_out]
-        return Stack(tuple(pins), self.requirements, self.backend.package, as_of)
+        package = self.backend.package_for(self.torch, self.options)
+        return Stack(tuple(pins), self.requirements, package, as_of, self.backend.pythons_for(self.torch, self.options))
 
     def is_in(self, selector: Selector, *, if_unknown: bool = False) -> bool:
-        return selector.selects_line(self.model.name, self.backend.name, self.options, self.target) and all(
+        return selector.selects_line(self.model.name, self.backend, self.options, self.target) and all(
             any(self._has(name, spec, if_unknown) for spec in specs) for name, specs in selector.versions.items()
         )
 
@@ -88,6 +102,8 @@ class Cell:
         choice, version = self.choices.get(package), self.versions.get(package)
         if spec.text == LATEST and choice:
             return choice.newest
+        if spec.text == NIGHTLY and choice:
+            return choice.asked == NIGHTLY
         if choice and not version and not VersionSpec(choice.asked).is_open:
             version = choice.asked
         if not version:
@@ -95,9 +111,12 @@ class Cell:
         return spec.text != LATEST and spec.matches(Version(version))
 
     def rerun_command(self, more_flags: tuple[str, ...]) -> str:
-        model = self.model.name if self.model.in_zoo else f"./{os.path.relpath(self.model.path)}"
         command = os.environ.get("TORCHMATRIX_RUN_AS", "torchmatrix run")
-        words = [*command.split(), *more_flags, "--model", model, "--backend", self.backend.name]
+        by_path = self.backend.name not in built_in() and self.backend.name not in installed_plugins()
+        backend = shown(self.backend.file) if by_path else self.backend.name
+        words = [*command.split(), *more_flags, *self.model.flags, "--backend", backend]
+        if self.existing:
+            return shlex.join([*words, "--python", str(self.existing.path), "--out", "reports/rerun"])
         for name, choice in self.choices.items():
             version = _exact(choice.version) if choice.version else choice.asked
             if name != "python":

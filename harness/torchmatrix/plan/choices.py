@@ -9,9 +9,9 @@ from packaging.version import Version
 
 from torchmatrix.environments.stack import AsOf
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.environments.versions import LATEST, VersionSpec, line
+from torchmatrix.environments.versions import LATEST, NIGHTLY, VersionSpec, line
 from torchmatrix.errors import HarnessError, Unavailable, UsageError, suggest
-from torchmatrix.plan.backends import backends
+from torchmatrix.plan.backends import backend_packages
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,13 @@ def _releases(package: str, spec: VersionSpec, as_of: AsOf, tools: Toolbox) -> l
             raise UsageError("--as-of needs upload times, which your index lacks. Use today, and pins.")
         if spec.is_open:
             releases = [release for release in releases if not release.day or release.day <= as_of]
+    if spec.text == NIGHTLY:
+        releases = [r for r in project.versions.values() if r.version.is_devrelease and r.wheels and not r.yanked]
+        if not releases:
+            raise Unavailable(f"No index has a nightly {package}. Name the one that does under `indexes:`.")
     # Naming a version in full reaches yanked ones and pre-releases too.
-    if versions := spec.choose(project.versions if spec.is_exact else [r.version for r in releases]):
+    candidates = list(project.versions.values()) if spec.is_exact else releases
+    if versions := spec.choose([r.version for r in candidates], {r.version for r in candidates if r.preferred}):
         return versions
     unusable = [str(version) for version in sorted(project.versions) if spec.matches(version)]
     if unusable:
@@ -87,6 +92,5 @@ def _releases(package: str, spec: VersionSpec, as_of: AsOf, tools: Toolbox) -> l
 
 def _likely_package(name: str) -> str:
     known = {"numpy", "onnx", "onnxscript", "protobuf"}
-    known |= {backend.package.partition(">")[0] for backend in backends().values() if backend.package}
-    hint = suggest(name, known)
+    hint = suggest(name, known | set(backend_packages()))
     return hint if hint.startswith("Did") else "Check its spelling."

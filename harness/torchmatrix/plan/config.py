@@ -1,12 +1,14 @@
 """The keys of matrix.yaml."""
 
 import glob
+import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AfterValidator,
     ConfigDict,
+    Field,
     PlainValidator,
     PositiveFloat,
     PositiveInt,
@@ -14,27 +16,59 @@ from pydantic import (
     model_validator,
 )
 
-from torchmatrix.plan.backends import backend_named
-from torchmatrix.plan.models import find_model
+from torchmatrix.environments.existing import Existing, default_name, find_interpreter
+from torchmatrix.environments.settings import IndexUrl
+from torchmatrix.environments.versions import VersionSpec
+from torchmatrix.modelfiles.projects import Needs, parse_needs
+from torchmatrix.modelfiles.samples import find_samples
+from torchmatrix.modelfiles.shapes import InputShape, parse_shapes
+from torchmatrix.plan.backends import Backend, find_backend
+from torchmatrix.plan.references import Reference, find_file, find_model
 from torchmatrix.plan.selectors import Expected, Selector, ToleranceOverride
-from torchmatrix.plan.values import (
-    AsOfValue,
-    BackendName,
-    Many,
-    Mapped,
-    Pins,
-    PythonSpec,
-    Some,
-    Spec,
-    Strict,
-    Target,
-)
+from torchmatrix.plan.values import AsOfValue, Listed, Many, Mapped, Pins, Some, Spec, Strict, Target, parse_python
+
+IMAGENET = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
 
 
-def _model_path(value: Any, info: ValidationInfo) -> Path:
-    if not isinstance(value, str):
-        raise ValueError("Expected a zoo name or the path of a model file.")
-    return find_model(value, _folder(info))
+def _located(find: Any, expected: str) -> PlainValidator:
+    """For text that may hold a path, which is relative to the matrix file."""
+
+    def validate(value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str) or not value:
+            raise ValueError(f"Expected {expected}.")
+        return find(value, _folder(info))
+
+    return PlainValidator(validate)
+
+
+def find_weights(text: str, folder: Path) -> Path | str:
+    path = find_file(text, folder)
+    if path.is_file():
+        return path
+    if re.fullmatch(r"[A-Z][A-Z\d_]*", text):  # as torchvision names them
+        return text
+    raise ValueError(f"There is no weights file {text} (looked for {path}).")
+
+
+def find_index(text: str, folder: Path) -> IndexUrl:
+    name, address = re.fullmatch(r"([\w.-]+=)?(.*)", text, re.DOTALL).groups("")  # type: ignore[union-attr]
+    if not re.fullmatch(r"(https?|file)://\S+", address) and not (address := find_file(address, folder)).is_dir():
+        raise ValueError("An index is an address that starts with https://, or a folder in the simple-index layout.")
+    return IndexUrl.parse(f"{name}{address}")
+
+
+def parse_normalize(value: Any) -> list[list[float]]:
+    if isinstance(value, str) and value.lower() == "imagenet":
+        return IMAGENET
+    try:
+        mean, deviation = (
+            [float(n) for n in ([v] if isinstance(v, str) else v)] for v in (value["mean"], value["std"])
+        )
+        if len(value) == 2 and {len(mean), len(deviation)} <= {1, 3} and min(deviation) > 0:
+            return [mean, deviation]
+    except (LookupError, TypeError, ValueError):
+        pass
+    raise ValueError("`normalize` is imagenet, or like {mean: 0.5, std: 0.5}, with one number or three for each.")
 
 
 def _existing_pattern(pattern: str, info: ValidationInfo) -> str:
@@ -69,11 +103,11 @@ class TorchEntry(_Entry):
 class BackendEntry(_Entry):
     MAIN_KEY = "name"
     model_config = ConfigDict(extra="allow")
-    name: BackendName
+    backend: Annotated[Backend, _located(find_backend, "a back end's name, or a plugin's file"), Field(alias="name")]
 
     @property
     def options(self) -> dict[str, Any]:
-        return backend_named(self.name).checked_options(self.model_extra or {})
+        return self.backend.checked_options(self.model_extra or {})
 
     @model_validator(mode="after")
     def _has_valid_options(self) -> Self:
@@ -81,10 +115,51 @@ class BackendEntry(_Entry):
         return self
 
 
+Requirements = Listed[Annotated[Needs, _located(parse_needs, "a requirement, a requirements file or a folder")]]
+
+
 class ModelEntry(_Entry):
     MAIN_KEY = "file"
-    file: Annotated[Path, PlainValidator(_model_path)]
+    file: Annotated[Reference, _located(find_model, "a zoo name or the path of a model file")]
+    name: Annotated[str, Field(min_length=1)] | None = None
+    input_shapes: Annotated[tuple[InputShape, ...], PlainValidator(parse_shapes)] = ()
+    weights: Annotated[Path | str | None, _located(find_weights, "the path of a weights file")] = None
+    weights_key: str | None = None
+    samples: Listed[Annotated[list[Path], _located(find_samples, "a file, a folder or a glob")]] = []
+    normalize: Annotated[list[list[float]] | None, PlainValidator(parse_normalize)] = None
+    requirements: Requirements = []
+    trust_pickle: bool = False
     depends_on: Many[Annotated[str, AfterValidator(_existing_pattern)]] = []
+
+    @property
+    def called(self) -> str:
+        return self.name or self.file.name
+
+    def contradiction(self) -> str | None:
+        if isinstance(self.weights, str) and not self.file.torchvision:
+            return f"There is no weights file {self.weights}. Such names are for torchvision:NAME models."
+        return "`normalize` is for `samples`, and there are none." if self.normalize and not self.samples else None
+
+
+class ExistingEntry(_Entry):
+    MAIN_KEY = "path"
+    path: Annotated[Path, _located(find_interpreter, "the path of an interpreter")]
+    name: str | None = None
+    variables: Mapped[str] = {}
+
+    @property
+    def existing(self) -> Existing:
+        return Existing(self.path, self.name or default_name(self.path), self.variables)
+
+
+def names_an_interpreter(text: str) -> bool:
+    return "/" in text or text.startswith((".", "~")) or (not text[:1].isdigit() and Path(text).is_dir() and bool(text))
+
+
+def _python(value: Any, info: ValidationInfo) -> VersionSpec | Existing:
+    if isinstance(value, dict) or (isinstance(value, str) and names_an_interpreter(value)):
+        return ExistingEntry.model_validate(value, context=info.context).existing
+    return parse_python(value)
 
 
 class Settings(Strict):
@@ -92,10 +167,12 @@ class Settings(Strict):
 
     torch: Some[TorchEntry] = []
     torchvision: Many[Spec] = []
-    python: Many[PythonSpec] = []
+    python: Many[Annotated[VersionSpec | Existing, PlainValidator(_python)]] = []
     backends: Some[BackendEntry] = []
     pins: Pins = {}
     models: Some[ModelEntry] = []
+    requirements: Requirements = []
+    indexes: Listed[Annotated[IndexUrl, _located(find_index, "the address of an index")]] = []
     targets: Some[Target] = ["cpu"]
     exclude: Many[Selector] = []
     expected: Many[Expected] = []

@@ -8,16 +8,19 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from torchmatrix.errors import UsageError, suggest
-from torchmatrix.plan.config import Config, ModelEntry, Settings, TorchEntry
-from torchmatrix.plan.document import Document, read_document
-from torchmatrix.plan.models import zoo
+from torchmatrix.plan.backends import Backend, built_in, installed_plugins
+from torchmatrix.plan.config import Config, ExistingEntry, ModelEntry, Settings, TorchEntry
+from torchmatrix.plan.document import QUOTE_COMMAS, Document, read_document
+from torchmatrix.plan.references import zoo
 from torchmatrix.plan.selectors import Expected, Selector, ToleranceOverride
 
 DEFAULT_NAMES = ("matrix.yaml", "matrix.yml")
 MOST_ERRORS = 10
+Location = tuple[str | int, ...]
 _SELECTOR_KEYS = ("exclude", "expected", "require", "tolerances")
 _ENTRY_TYPES: dict[str | int, type[BaseModel]] = {
     "torch": TorchEntry,
+    "python": ExistingEntry,
     "models": ModelEntry,
     "exclude": Selector,
     "require": Selector,
@@ -30,8 +33,10 @@ def find_config(named: Path | None) -> Path | None:
     return named or next((path for path in map(Path, DEFAULT_NAMES) if path.exists()), None)
 
 
-def load_settings(path: Path | None, profile: str | None, more_models: list[str]) -> Settings:
-    config = _load(read_document(path), more_models) if path else Config()
+def load_settings(
+    path: Path | None, profile: str | None, more_models: list[str], more_backends: list[Backend]
+) -> Settings:
+    config = _load(read_document(path), more_models, more_backends) if path else Config()
     if profile is None:
         return config
     if profile not in config.profiles:
@@ -41,10 +46,10 @@ def load_settings(path: Path | None, profile: str | None, more_models: list[str]
     return config.model_copy(update={key: getattr(overrides, key) for key in overrides.model_fields_set})
 
 
-def _load(document: Document, more_models: list[str]) -> Config:
+def _load(document: Document, more_models: list[str], more_backends: list[Backend]) -> Config:
     try:
         config = Config.model_validate(document.data, context={"folder": document.path.parent})
-        mistakes = list(_unmatched_models(config, more_models))
+        mistakes = list(_unmatched(config, more_models, more_backends))
     except ValidationError as error:
         details = error.errors()
         # A misspelt key is also a missing one; once is enough.
@@ -68,6 +73,8 @@ def _explain(detail: ErrorDetails) -> str:
     if kind == "extra_forbidden":
         top = Config if len(location) == 1 else Settings
         owner = _ENTRY_TYPES[location[-3]] if len(location) > 2 and isinstance(location[-2], int) else top
+        if key.strip().isdigit():
+            return f"There is no key `{key}` here. {QUOTE_COMMAS}"
         return f"There is no key `{key}` here. {suggest(key, owner.model_fields)}"
     if kind == "missing":
         return f"This entry needs `{key}:`."
@@ -79,15 +86,31 @@ def _explain(detail: ErrorDetails) -> str:
     return f"`{key}` cannot be {detail['input']!r}. {detail['msg']}."
 
 
-def _unmatched_models(config: Config, more: list[str]) -> Iterator[tuple[tuple[str | int, ...], str]]:
+def _unmatched(config: Config, more_models: list[str], more_backends: list[Backend]) -> Iterator[tuple[Location, str]]:
     """A `require:` that a typo keeps from matching would pass for ever."""
     sections: dict[tuple[str, ...], Settings] = {(): config}
     sections |= {("profiles", name): profile for name, profile in config.profiles.items()}
-    names = {*zoo(), *more, *(entry.file.stem for part in sections.values() for entry in part.models)}
+    models = {*zoo(), *more_models, *(entry.called for part in sections.values() for entry in part.models)}
+    listed = [entry.backend for part in sections.values() for entry in part.backends]
+    backends = {backend.name: backend for backend in (*built_in().values(), *listed, *more_backends)}
     for prefix, section in sections.items():
         for key in _SELECTOR_KEYS:
             for index, selector in enumerate(getattr(section, key)):
-                for pattern in selector.model:
-                    if not any(name == pattern or fnmatchcase(name, pattern) for name in names):
-                        text = f"`{pattern}` matches no model. {suggest(Path(pattern).stem, names)}"
-                        yield (*prefix, key, index, "model"), text
+                for part, text in _selects_nothing(selector, models, backends):
+                    yield (*prefix, key, index, part), text
+
+
+def _selects_nothing(selector: Selector, models: set[str], backends: dict[str, Backend]) -> Iterator[tuple[str, str]]:
+    for pattern in selector.model:
+        if not any(name == pattern or fnmatchcase(name, pattern) for name in models):
+            yield "model", f"`{pattern}` matches no model. {suggest(Path(pattern).stem, models)}"
+    for name in selector.backend:
+        if name not in backends and name not in installed_plugins():
+            yield "backend", f"There is no back end `{name}`. {suggest(name, backends)}"
+    meant = [backends[name] for name in selector.backend or backends if name in backends]
+    known = {option for backend in meant for option in backend.options}
+    for option, value in selector.options.items() if meant else ():
+        if option not in known:
+            yield "options", f"There is no option `{option}`. {suggest(option, known) if known else ''}"
+        elif all(backend.parsed(option, value) is None for backend in meant):
+            yield "options", f"`{option}` cannot be {value!r}."

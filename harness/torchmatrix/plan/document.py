@@ -15,6 +15,7 @@ from torchmatrix.errors import UsageError
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # after aliases are expanded
 MAX_DEPTH = 20
+QUOTE_COMMAS = 'Between braces, a comma ends a value: put quotes around a shape, as in "1,3,224,224".'
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 _PLAIN_TAGS = (*_KEPT_TAGS, *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")))
 
@@ -90,8 +91,9 @@ def _check_tree(root: yaml.Node | None, path: Path) -> None:
             for key, value in node.value:
                 line = key.start_mark.line + 1
                 if isinstance(key, yaml.ScalarNode) and key.value in lines:
+                    fix = QUOTE_COMMAS if key.value.isdigit() else "Merge the two."
                     raise UsageError(
-                        f"{path}, line {line}: `{key.value}` is already set on line {lines[key.value]}. Merge the two."
+                        f"{path}, line {line}: `{key.value}` is already set on line {lines[key.value]}. {fix}"
                     )
                 lines[key.value if isinstance(key, yaml.ScalarNode) else ""] = line
                 pending += [(key, depth + 1), (value, depth + 1)]

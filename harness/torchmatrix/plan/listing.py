@@ -25,7 +25,7 @@ def combinations(path: Path) -> dict[str, list[str]]:
 
 def _versions(value: object) -> list[str]:
     if isinstance(value, dict):
-        return _versions(value.get("version"))
+        return _versions(value.get("version") or value.get("path"))
     if isinstance(value, list):
         return [version for item in value for version in _versions(item)]
     return split_commas(value) if isinstance(value, str) else []

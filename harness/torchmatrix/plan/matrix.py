@@ -1,19 +1,23 @@
 """Applies flags to matrix.yaml."""
 
-import contextlib
+import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from torchmatrix.environments.existing import Existing, find_interpreter
+from torchmatrix.environments.settings import without_credentials
 from torchmatrix.environments.versions import VersionSpec
-from torchmatrix.errors import UsageError
-from torchmatrix.plan.backends import backend_named, backends
-from torchmatrix.plan.config import BackendEntry, ModelEntry, Settings, TorchEntry
+from torchmatrix.errors import UsageError, blaming
+from torchmatrix.modelfiles.projects import parse_needs
+from torchmatrix.plan.backends import Backend, built_in, find_backend
+from torchmatrix.plan.config import BackendEntry, ExistingEntry, Settings, TorchEntry, find_index, names_an_interpreter
 from torchmatrix.plan.config_file import find_config, load_settings
 from torchmatrix.plan.lists import split_commas
-from torchmatrix.plan.models import Model, find_model, read_model, zoo
+from torchmatrix.plan.model_flags import flagged_names, select_models
+from torchmatrix.plan.models import Model
 from torchmatrix.plan.selection import Selection
 from torchmatrix.plan.values import parse_as_of, parse_package, parse_python, parse_target, parse_version
 
@@ -26,60 +30,100 @@ class Matrix:
     models: list[Model]
     # Versions from flags, by package. They replace the file's, which remain as context.
     flagged: dict[str, list[VersionSpec]] = field(default_factory=dict)
+    existing: list[Existing] = field(default_factory=list)
+    builds: bool = True  # False if only existing environments are selected
     context: bool = True
     rerun_flags: tuple[str, ...] = ()  # what a rerun needs to find the same settings
 
 
 def select_matrix(flags: Selection) -> Matrix:
-    path = find_config(flags.config)
-    model_flags = [part for text in flags.model for part in _split_models(text)]
-    settings = load_settings(path, flags.profile, [Path(text).stem for text in model_flags])
-    flagged = _flagged_versions(flags)
-    with _blaming("--as-of"):
+    here = Path.cwd()
+    plugins = [name for text in flags.backend for name in split_commas(text) if name.endswith(".py")]
+    named_plugins = _parsed("--backend", plugins, lambda text: find_backend(text, here))
+    settings = load_settings(find_config(flags.config), flags.profile, flagged_names(flags), named_plugins)
+    pythons = _parsed("--python", flags.python, lambda text: _python(text, settings))
+    flagged = _flagged_versions(flags, [python for python in pythons if isinstance(python, VersionSpec)])
+    existing, builds = _existing(pythons, flagged, settings)
+    with blaming("--as-of"):
         as_of = parse_as_of(flags.as_of) if flags.as_of is not None else settings.as_of
+    with blaming("--with"):
+        requirements = [*settings.requirements, *(parse_needs(text, here) for text in flags.requirements)]
+    with blaming("--index"):
+        indexes = [*(find_index(text, here) for text in flags.index), *settings.indexes]
     settings = settings.model_copy(
         update={
             "torch": settings.torch or [TorchEntry.model_validate("latest")],
             "backends": _backends(settings.backends, flags.backend),
             "targets": _parsed("--target", flags.target, parse_target) or settings.targets,
+            "requirements": requirements,
+            "indexes": indexes,
             "as_of": as_of,
             "timeout": flags.timeout or settings.timeout,
             "jobs": flags.jobs or settings.jobs,
         }
     )
-    repeated = {"--config": flags.config, "--profile": flags.profile, "--timeout": flags.timeout}
+    repeated: list[tuple[str, object]] = [
+        ("--config", flags.config),
+        ("--profile", flags.profile),
+        ("--timeout", flags.timeout),
+    ]
+    repeated += [("--with", text) for text in flags.requirements] + [("--index", text) for text in flags.index]
     return Matrix(
         settings=settings,
-        models=_models(settings.models, model_flags),
+        models=select_models(settings, flags),
         flagged=flagged,
+        existing=existing,
+        builds=builds,
         context=not flags.no_context,
-        rerun_flags=tuple(str(word) for pair in repeated.items() if pair[1] for word in pair),
+        rerun_flags=tuple(without_credentials(str(word)) for pair in repeated if pair[1] for word in pair),
     )
 
 
-@contextlib.contextmanager
-def _blaming(flag: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise UsageError(f"{flag}: {error}") from None
+def _python(text: str, settings: Settings) -> VersionSpec | Existing:
+    listed = [python for python in settings.python if isinstance(python, Existing)]
+    if named := [existing for existing in listed if existing.name == text]:
+        return named[0]
+    if not names_an_interpreter(text):
+        return parse_python(text)
+    path = find_interpreter(text, Path.cwd())
+    return next((e for e in listed if e.path == path), None) or ExistingEntry.model_validate(str(path)).existing
+
+
+def _existing(
+    pythons: list[VersionSpec | Existing], flagged: dict[str, list[VersionSpec]], settings: Settings
+) -> tuple[list[Existing], bool]:
+    """The existing environments that are selected, and whether any are to be built."""
+    named = pythons or ([] if flagged else settings.python)
+    existing = [python for python in named if isinstance(python, Existing)]
+    builds = not existing or len(existing) < len(named) or bool(settings.torch and not pythons)
+    if flagged and not builds:
+        raise UsageError(
+            f"{existing[0].path} is used as it is, so its {next(iter(flagged))} cannot be chosen. "
+            "Drop that flag, or name a Python version beside it."
+        )
+    for one, other in itertools.combinations(existing, 2):
+        if one.name == other.name and one != other:
+            raise UsageError(
+                f"{one.path} and {other.path} are both called {one.name}. Give one a `name:` under `python:`."
+            )
+    return existing, builds
 
 
 def _parsed(flag: str, texts: Sequence[str], parse: Callable[[str], Value]) -> list[Value]:
-    with _blaming(flag):
+    with blaming(flag):
         # An empty value, as from an unset shell variable, must not select everything.
         return [parse(part) for text in texts for part in split_commas(text) or [""]]
 
 
-def _flagged_versions(flags: Selection) -> dict[str, list[VersionSpec]]:
+def _flagged_versions(flags: Selection, pythons: list[VersionSpec]) -> dict[str, list[VersionSpec]]:
     flagged = {
         "torch": _parsed("--torch", flags.torch, parse_version),
         "torchvision": _parsed("--torchvision", flags.torchvision, parse_version),
-        "python": _parsed("--python", flags.python, parse_python),
+        "python": pythons,
     }
     for text in flags.pin:
         package = None
-        with _blaming("--pin"):
+        with blaming("--pin"):
             for part in split_commas(text) or [""]:
                 if named := re.fullmatch(r"([\w.-]+)\s*((?:==|[<>]|[!~]=).*)", part):
                     package, part = parse_package(named[1]), named[2]
@@ -90,28 +134,16 @@ def _flagged_versions(flags: Selection) -> dict[str, list[VersionSpec]]:
 
 
 def _backends(listed: list[BackendEntry], flagged: Sequence[str]) -> list[BackendEntry]:
-    names = [backend.name for backend in _parsed("--backend", flagged, backend_named)]
-    if listed and not names:
-        return listed
-    return [
+    by_name = {entry.backend.name: entry.backend for entry in listed}
+    named: list[Backend] = _parsed(
+        "--backend", flagged, lambda t: by_name.get(t.lower()) or find_backend(t, Path.cwd())
+    )
+    entries = [
         entry
-        for name in names or backends()
-        for entry in [entry for entry in listed if entry.name == name] or [BackendEntry(name=name)]
-    ]
-
-
-def _split_models(text: str) -> list[str]:
-    return [text] if Path(text).is_file() else split_commas(text) or [""]
-
-
-def _models(listed: list[ModelEntry], flagged: list[str]) -> list[Model]:
-    by_name = {entry.file.stem: entry.file for entry in listed}
-    with _blaming("--model"):
-        paths = [by_name.get(text) or find_model(text, Path.cwd()) for text in flagged]
-    paths = list(dict.fromkeys(paths or [entry.file for entry in listed] or zoo().values()))
-    seen: dict[str, Path] = {}
-    for path in paths:
-        if (other := seen.setdefault(path.stem, path)) != path:
-            raise UsageError(f"{other} and {path} would both be called {path.stem}. Rename one.")
-    depends_on = {entry.file: tuple(entry.depends_on) for entry in listed}
-    return [read_model(path, depends_on.get(path, ())) for path in paths]
+        for backend in named or ([] if listed else built_in().values())
+        for entry in [e for e in listed if e.backend == backend] or [BackendEntry.model_construct(backend=backend)]
+    ] or listed
+    for one, other in itertools.combinations({entry.backend.file: entry.backend for entry in entries}.values(), 2):
+        if one.name == other.name:
+            raise UsageError(f"{one.file} and {other.file} would both be the back end {one.name}. Rename one.")
+    return entries

@@ -1,106 +1,118 @@
-"""Finds model files and checks what can be checked without running them."""
+"""Checks all that can be checked of a model without running it, before any environment is built."""
 
-import ast
-import os
-import re
-import symtable
-import tomllib
-import warnings
+import dataclasses
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import decode_source
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from torchmatrix.errors import UsageError, suggest
-
-_PEP_723_BLOCK = re.compile(r"^# /// script\s*$\n((?:^#.*$\n)*?)^# ///\s*$", re.MULTILINE)
-_INTERFACE = {
-    "build": "returns the torch.nn.Module",
-    "inputs": "returns a tuple of arguments, such as (torch.randn(1, 8),)",
-}
+from torchmatrix.files import shown
+from torchmatrix.modelfiles import advice
+from torchmatrix.modelfiles.identify import identify
+from torchmatrix.modelfiles.projects import Needs, search_paths
+from torchmatrix.modelfiles.python_files import PythonFile, read_python
+from torchmatrix.modelfiles.samples import decode
+from torchmatrix.modelfiles.saved import SavedFile
+from torchmatrix.plan.config import ModelEntry
+from torchmatrix.worker.protocol import MOST_SAMPLES, ModelSource
 
 
 @dataclass(frozen=True)
 class Model:
-    path: Path
-    requirements: tuple[str, ...]
+    name: str
+    source: ModelSource
+    requirements: tuple[str, ...]  # from its own header
+    project_requirements: tuple[str, ...]  # these give way to the matrix's versions
+    samples: tuple[Path, ...]
     depends_on: tuple[str, ...]  # absolute glob patterns
+    built_in: bool
+    flags: tuple[str, ...]  # that select it again
 
     @property
-    def name(self) -> str:
-        return self.path.stem
-
-    @property
-    def in_zoo(self) -> bool:
-        return zoo().get(self.name) == self.path
+    def files(self) -> list[str]:
+        return [self.source.file, *filter(None, [self.source.weights]), *map(str, self.samples)]
 
 
-@cache
-def zoo() -> dict[str, Path]:
-    package = Path(__file__).resolve().parents[1]
-    # A wheel carries the zoo inside the package; a checkout has it at the top.
-    folder = package / "zoo" if (package / "zoo").is_dir() else package.parents[1] / "models"
-    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+def has_own_inputs(entry: ModelEntry) -> bool:
+    file = identify(entry.file.path)
+    return bool(file.shapes) or (file.kind == "python" and read_python(file.path).may_define("inputs"))
 
 
-def find_model(text: str, folder: Path) -> Path:
-    if text in zoo():
-        return zoo()[text]
-    path = (folder / os.path.expanduser(text)).resolve()  # noqa: PTH111  # pathlib raises on an unknown user
-    if path.is_file():
-        if path.suffix != ".py":
-            raise ValueError(f"{text} is not a Python file. Write one whose build() loads it, and name that.")
-        return path
-    if path.is_dir():
-        raise ValueError(f"{text} is a folder. Name the model files in it.")
-    nearby = [str(Path(text).with_name(file.name)) for file in path.parent.glob("*.py")]
-    if path.suffix or "/" in text:
-        hint = f" {suggest(text, nearby)}" if nearby else ""
-        raise ValueError(f"There is no model file {text} (looked for {path}).{hint}")
-    raise ValueError(f"There is no model `{text}` in the zoo. {suggest(text, [*zoo(), *nearby])}")
+def read_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...]) -> Model:
+    if problem := entry.contradiction():
+        raise UsageError(f"{entry.called}: {problem}")
+    reference, file = entry.file, identify(entry.file.path)
+    needs = sum(entry.requirements, Needs() if reference.built_in else shared)
+    first, last = ([str(file.path.parent)], []) if reference.built_in else search_paths(file.path)
+    samples = tuple(path for found in entry.samples for path in found)[:MOST_SAMPLES]
+    for sample in samples:
+        decode(sample)
+    source = ModelSource(
+        file=str(file.path),
+        kind=file.kind,
+        factory=reference.factory or "build",
+        from_gpu=file.from_gpu,
+        weights_key=entry.weights_key,
+        shapes=list(map(dataclasses.asdict, entry.input_shapes or file.shapes)),
+        layout=None if entry.input_shapes else file.layout,
+        samples=list(map(shown, samples)),
+        normalize=entry.normalize,
+        first_paths=list(dict.fromkeys([*first, *needs.folders])),
+        last_paths=last,
+    )
+    requirements: tuple[str, ...] = ()
+    if file.kind == "python":
+        code = read_python(file.path)
+        _check_python(code, source)
+        requirements = code.requirements
+    else:
+        _check_saved(file, entry, source)
+    if reference.torchvision:
+        source.arguments = [reference.torchvision, "file" if isinstance(entry.weights, Path) else entry.weights or ""]
+    if isinstance(entry.weights, Path):
+        source.weights, source.weights_format = str(entry.weights), _weights_format(identify(entry.weights))
+    return Model(
+        entry.called, source, requirements, needs.packages, samples, tuple(entry.depends_on), reference.built_in, flags
+    )
 
 
-def read_model(path: Path, depends_on: tuple[str, ...] = ()) -> Model:
-    try:
-        source = decode_source(path.read_bytes())
-        with warnings.catch_warnings(action="ignore"):
-            table = symtable.symtable(source, str(path), "exec")
-            tree = ast.parse(source)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except SyntaxError as error:
-        raise UsageError(f"{path}, line {error.lineno or 1}: not valid Python ({error.msg}).") from None
-    except ValueError:
-        raise UsageError(f"{path} is not Python source in UTF-8. Save it as UTF-8.") from None
-    defined = {symbol.get_name() for symbol in table.get_symbols() if symbol.is_local()}
-    imports_all = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
-    for name, purpose in _INTERFACE.items():
-        if name not in defined and not imports_all:
-            raise UsageError(f"{path} has no {name}(). Add one that {purpose}.")
-    return Model(path, _requirements(source, path), depends_on)
-
-
-def _requirements(source: str, path: Path) -> tuple[str, ...]:
-    block = _PEP_723_BLOCK.search(source)
-    if not block:
-        return ()
-    try:
-        listed = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1])).get("dependencies", [])
-        if not isinstance(listed, list):
-            raise TypeError("dependencies is not a list")
-        requirements = list(map(Requirement, listed))
-    except (tomllib.TOMLDecodeError, InvalidRequirement, TypeError) as error:
-        line = source.count("\n", 0, block.start()) + 1
+def _check_python(code: PythonFile, source: ModelSource) -> None:
+    name, takes_shapes = shown(code.path), bool(source.shapes or source.samples)
+    if not code.may_define(source.factory):
+        if source.factory != "build":
+            hint = suggest(source.factory, code.factories) if code.factories else "It defines no function or class."
+            raise UsageError(f"{name} has no `{source.factory}`. {hint}")
+        instead = f", or name another, like {name}:{code.factories[-1]}" if code.factories else ""
+        raise UsageError(f"{name} has no build(). Add one that returns the torch.nn.Module{instead}.")
+    if not takes_shapes and not code.may_define("inputs"):
         raise UsageError(
-            f"{path}, line {line}: the `# /// script` header is not valid ({error}). "
-            'Write it like `# dependencies = ["timm"]`.'
-        ) from None
-    for requirement in requirements:
-        if requirement.url and not requirement.url.startswith(("http", "git+")):
-            raise UsageError(
-                f"{path}: {requirement.name} is a local path, whose edits an environment would miss. "
-                "Add its folder to sys.path in the model file instead."
-            )
-    return tuple(map(str, requirements))
+            f"{name} has no inputs(). Add one that returns a tuple of arguments, such as (torch.randn(1, 8),), "
+            "or give --input-shapes (input_shapes in matrix.yaml)."
+        )
+
+
+def _check_saved(file: SavedFile, entry: ModelEntry, source: ModelSource) -> None:
+    keys = file.module_keys
+    if reason := advice.why_not_alone(file):
+        raise UsageError(advice.refusal(file, reason))
+    if advice.needs_trust(file) and not entry.trust_pickle:
+        names = ", ".join([name for name in file.code if not name.startswith("torch.")][:3])
+        reason = f"Loading it runs the code that it names{f' ({names})' if names else ''}. If you trust it, add "
+        raise UsageError(advice.refusal(file, f"{reason}--trust-pickle (trust_pickle: true in matrix.yaml)."))
+    if not source.shapes and not source.samples:
+        reason = "It does not say what its inputs are. Give --input-shapes (input_shapes in matrix.yaml)."
+        raise UsageError(advice.refusal(file, reason))
+    if keys and len(keys) > 1 and entry.weights_key not in keys:
+        raise UsageError(advice.refusal(file, "Choose one with --weights-key (weights_key in matrix.yaml)."))
+    if keys and len(keys) == 1 and not entry.weights:
+        source.weights_key = keys[0]
+    if entry.weights:
+        raise UsageError(
+            f"{shown(file.path)} has weights of its own. Weights go with a Python file that builds a model."
+        )
+
+
+def _weights_format(file: SavedFile) -> str:
+    if file.kind not in ("weights", "module", "safetensors"):
+        remedy = file.remedy or "Name it as the model, not as weights."
+        raise UsageError(f"{shown(file.path)} is {file.description}. {remedy}")
+    return "safetensors" if file.kind == "safetensors" else "torch"

@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from torchmatrix.analysis.neighbours import neighbours
+from torchmatrix.environments.existing import Existing, examine
+from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.environments.variables import python_variables
 from torchmatrix.environments.versions import VersionSpec
 from torchmatrix.errors import UsageError
-from torchmatrix.plan.backends import backend_named
+from torchmatrix.plan.backends import built_in
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice, choices_for, nearest_older
 from torchmatrix.plan.config import Settings, TorchEntry
@@ -46,7 +49,8 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
     cells = _without_excluded(cells, matrix.settings)
     idle = (pinned - {name for cell in cells for name in cell.choices}) & matrix.flagged.keys()
     notes = [f"The pin on {name} has no effect: no selected environment contains it." for name in sorted(idle)]
-    if matrix.settings.as_of == "era" and any(cell.lock for cell in cells) and not tools.index.project("torch").dated:
+    built = any(cell.lock and not cell.existing for cell in cells)
+    if matrix.settings.as_of == "era" and built and not tools.index.project("torch").dated:
         notes.append("Your index gives no upload times, so unpinned packages are today's, not the era's.")
     for number, required in enumerate(matrix.settings.require, 1):
         if not any(cell.may_be_in(required) for cell in cells if not cell.context):
@@ -58,17 +62,28 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
 
 def _all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
     settings = matrix.settings
-    columns = [{"torch": [torch], **_other_axes(entry, matrix, tools)} for torch, entry in _torch_axis(matrix, tools)]
+    torches = _torch_axis(matrix, tools) if matrix.builds else []
+    columns = [{"torch": [torch], **_other_axes(entry, matrix, tools)} for torch, entry in torches]
+    locks = list(map(_lock_of, matrix.existing))
     rows = list(itertools.product(matrix.models, settings.backends, settings.targets))
-    count = len(rows) * sum(math.prod(map(len, axes.values())) for axes in columns)
+    count = len(rows) * (len(locks) + sum(math.prod(map(len, axes.values())) for axes in columns))
     if count > MAX_CELLS:
         raise UsageError(f"This matrix has {count:,} cells; the limit is {MAX_CELLS:,}. List fewer versions.")
-    for model, backend, target in rows:
+    for model, entry, target in rows:
+        options = entry.options
         for axes in columns:
             for values in itertools.product(*axes.values()):
                 if sum(not value.selected for value in values) <= 1:  # context differs in one thing only
                     choices = dict(zip(axes, values, strict=True))
-                    yield Cell(model, backend_named(backend.name), backend.options, target, choices)
+                    yield Cell(model, entry.backend, options, target, choices)
+        for lock in locks:
+            installed = {"torch": Choice("installed", lock.packages["torch"])}
+            yield Cell(model, entry.backend, options, target, installed, lock.existing, lock=lock)
+
+
+def _lock_of(existing: Existing) -> Lock:
+    python, packages = examine(existing, python_variables(existing) | built_in()["tvm"].environment)
+    return Lock(python, packages, {}, {}, [], [], None, [], existing)
 
 
 def _torch_axis(matrix: Matrix, tools: Toolbox) -> list[tuple[Choice, TorchEntry]]:
@@ -91,7 +106,8 @@ def _torch_axis(matrix: Matrix, tools: Toolbox) -> list[tuple[Choice, TorchEntry
 
 def _other_axes(entry: TorchEntry, matrix: Matrix, tools: Toolbox) -> dict[str, list[Choice]]:
     settings = matrix.settings
-    in_file: dict[str, list[VersionSpec]] = {"torchvision": settings.torchvision, "python": settings.python}
+    pythons = [python for python in settings.python if isinstance(python, VersionSpec)]
+    in_file: dict[str, list[VersionSpec]] = {"torchvision": settings.torchvision, "python": pythons}
     in_file |= settings.pins | entry.pins
     axes = {}
     for name in sorted((in_file.keys() | matrix.flagged.keys()) - {"torch"}):
@@ -117,7 +133,7 @@ def _distinct(cells: list[Cell]) -> list[Cell]:
     """Two ways of asking for one release make one cell."""
     first: dict[object, Cell] = {}
     for cell in sorted(cells, key=lambda cell: cell.context):
-        first.setdefault((cell.line, *_position(cell).items()), cell)
+        first.setdefault((cell.line, cell.environment, *_position(cell).items()), cell)
     return list(first.values())
 
 
@@ -125,7 +141,7 @@ def _set_axes(cells: list[Cell]) -> None:
     """A pin is an axis where it takes several values on one torch. Otherwise it just goes with that torch."""
     columns: defaultdict[object, list[Cell]] = defaultdict(list)
     for cell in cells:
-        columns[cell.line, _position(cell)["torch"]].append(cell)
+        columns[cell.line, cell.environment, _position(cell)["torch"]].append(cell)
     for column in columns.values():
         pinned = sorted({name for cell in column for name in cell.choices} - set(OWN_AXES))
         # Where one entry pins a package and another does not, the lock says what the other got.

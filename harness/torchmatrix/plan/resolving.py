@@ -13,7 +13,6 @@ from torchmatrix.environments.sharing import share_pythons
 from torchmatrix.environments.stack import AsOf, Lock, Stack
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.errors import HarnessError, Unavailable
-from torchmatrix.plan.backends import Backend
 from torchmatrix.plan.cells import Cell
 
 CONCURRENT_RESOLUTIONS = 4
@@ -50,9 +49,12 @@ class Resolver:
         groups: defaultdict[object, list[Cell]] = defaultdict(list)
         for cell in cells:
             cell.problem = next((choice.problem for choice in cell.choices.values() if choice.problem), None)
-            if not cell.problem:
+            if not cell.problem and not cell.backend.supports(cell.torch):
+                cell.problem = Unavailable(f"{cell.backend.title} needs torch{cell.backend.torch}.")
+                cell.lock = None
+            if not cell.problem and not cell.existing:
                 named = cell.choices["python"].version if "python" in cell.choices else None
-                groups[cell.backend.name, cell.model.requirements, named].append(cell)
+                groups[cell.backend.name, cell.model.requirements, cell.model.project_requirements, named].append(cell)
         _in_parallel(self._lock_group, groups.values())
 
     def _lock_group(self, cells: list[Cell]) -> None:
@@ -64,7 +66,7 @@ class Resolver:
             if named and named.version:
                 pythons = dict.fromkeys(ordered, named.version)
             else:
-                pythons = share_pythons(ordered, self._candidates(cells[0].backend), self._can_use)
+                pythons = share_pythons(ordered, self._tools.interpreters.known, self._can_use)
         except HarnessError as error:
             for cell in cells:
                 cell.problem = error
@@ -72,11 +74,10 @@ class Resolver:
         for cell, stack in stacks.items():
             try:
                 cell.lock = self._final_lock(stack, pythons.get(stack) or self._nearest_miss(stack))
-            except (Unavailable, HarnessError) as problem:
+            except Unavailable as problem:
+                cell.problem = Unavailable(f"{problem} {cell.backend.install_hint}".strip())
+            except HarnessError as problem:
                 cell.problem = problem
-
-    def _candidates(self, backend: Backend) -> list[str]:
-        return list(SpecifierSet(backend.python).filter(self._tools.interpreters.known))
 
     def _contents(self, stack: Stack) -> set[str]:
         """Empty if it does not resolve; the pins may be what it lacks."""
@@ -112,7 +113,7 @@ class Resolver:
             return False
 
     def _can_use(self, stacks: Sequence[Stack], python: str) -> bool:
-        if not self._suits(stacks, python):
+        if not all(python in SpecifierSet(stack.pythons) for stack in stacks) or not self._suits(stacks, python):
             return False
         if self._obtain_pythons:
             try:
@@ -128,4 +129,5 @@ class Resolver:
         if not candidates:
             offers = [self._tools.locker.wheel_offer(name, version) for name, version in stack.pins]
             raise Unavailable(f"No Python has wheels for all of these. {' '.join(offers)}")
+        candidates.sort(key=lambda python: python not in SpecifierSet(stack.pythons))
         return next((python for python in candidates if self._suits([stack], python)), candidates[0])

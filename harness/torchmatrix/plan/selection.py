@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 _POSITIVE = Parameter(validator=validators.Number(gt=0))
+_SEVERAL_WORDS = Parameter(consume_multiple=1, json_list=False)
 
 
 @Parameter(name="*")
@@ -17,11 +18,25 @@ class Selection:
     torchvision: list[str] = field(default_factory=list)
     """torchvision versions. By default, the one that goes with torch."""
     python: list[str] = field(default_factory=list)
-    """Python versions. By default, the newest that suits neighbouring cells."""
+    """Python versions, or the paths of interpreters to use as they are. By default, the newest that suits."""
     backend: list[str] = field(default_factory=list)
-    """eager, torchscript, onnxruntime, coreml or tvm."""
+    """eager, torchscript, inductor, onnxruntime, openvino, executorch, coreml, tvm, tensorrt, or a plugin."""
     model: list[str] = field(default_factory=list)
-    """Zoo names, or Python files with build() and inputs()."""
+    """Zoo names, torchvision:NAME, saved files, FILE.py:FACTORY, or Python files with build() and inputs()."""
+    input_shapes: Annotated[list[str], _SEVERAL_WORDS] = field(default_factory=list)
+    """Like 1,3,224,224 or 'ids:[1,128]:int64:0..999', for the models that have no inputs of their own."""
+    weights: str | None = None
+    """A state_dict, checkpoint or safetensors file for the model."""
+    weights_key: str | None = None
+    """Which entry of a checkpoint to take, if several fit."""
+    samples: Annotated[list[str], _SEVERAL_WORDS] = field(default_factory=list)
+    """Real inputs: images, .npy or .npz files, or a folder of them."""
+    trust_pickle: bool = False
+    """Load modules from torch.save, which runs the code that they name."""
+    requirements: Annotated[list[str], Parameter(name="--with")] = field(default_factory=list)
+    """A package, requirements file or project folder that the models need."""
+    index: list[str] = field(default_factory=list)
+    """An extra package index, such as one with CPU wheels or nightlies."""
     target: list[str] = field(default_factory=list)
     """Where cells run: cpu."""
     pin: list[str] = field(default_factory=list)

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import NonNegativeFloat, model_validator
 
 from torchmatrix.environments.versions import VersionSpec
-from torchmatrix.errors import suggest
-from torchmatrix.plan.backends import backends
+from torchmatrix.plan.backends import Backend
 from torchmatrix.plan.values import BackendName, Mapped, Pins, PythonSpec, Some, Spec, Strict, Target
 from torchmatrix.records import Outcome, Stage
 
@@ -16,7 +15,7 @@ from torchmatrix.records import Outcome, Stage
 class Selector(Strict):
     model: Some[str] = []
     backend: Some[BackendName] = []
-    options: Mapped[str] = {}
+    options: Mapped[Any] = {}
     target: Some[Target] = []
     torch: Some[Spec] = []
     torchvision: Some[Spec] = []
@@ -28,21 +27,16 @@ class Selector(Strict):
         wanted = {"torch": self.torch, "torchvision": self.torchvision, "python": self.python, **self.pins}
         return {name: specs for name, specs in wanted.items() if specs}
 
-    def selects_line(self, model: str, backend: str, options: Mapping[str, object], target: str) -> bool:
+    def selects_line(self, model: str, backend: Backend, options: Mapping[str, object], target: str) -> bool:
         """Versions aside."""
         return (
             (not self.model or any(model == pattern or fnmatchcase(model, pattern) for pattern in self.model))
-            and (not self.backend or backend in self.backend)
-            and all(str(options.get(name)) == value for name, value in self.options.items())
+            and (not self.backend or backend.name in self.backend)
+            and all(
+                name in options and options[name] == backend.parsed(name, text) for name, text in self.options.items()
+            )
             and (not self.target or target in self.target)
         )
-
-    @model_validator(mode="after")
-    def _names_real_options(self) -> Self:
-        known = {option for name in self.backend or backends() for option in backends()[name].options}
-        for option in self.options.keys() - known:
-            raise ValueError(f"There is no option `{option}`. {suggest(option, known) if known else ''}")
-        return self
 
 
 class Expected(Selector):

@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Pla
 from torchmatrix.environments.stack import AsOf
 from torchmatrix.environments.versions import VersionSpec
 from torchmatrix.errors import suggest
-from torchmatrix.plan.backends import backend_named
 from torchmatrix.plan.lists import split_commas
 
 TARGETS = ("cpu",)
@@ -78,13 +77,15 @@ def _not_empty(values: list[Item]) -> list[Item]:
 
 
 Many = Annotated[list[Item], BeforeValidator(_as_list)]
+# For values that may have commas of their own, as requirements and file names do.
+Listed = Annotated[list[Item], BeforeValidator(lambda value: [value] if isinstance(value, str) else _as_list(value))]
 Some = Annotated[list[Item], BeforeValidator(_as_list), AfterValidator(_not_empty)]
 Mapped = Annotated[dict[str, Item], BeforeValidator(lambda value: {} if value is None else value)]
 Spec = Annotated[VersionSpec, PlainValidator(parse_version)]
 PythonSpec = Annotated[VersionSpec, PlainValidator(parse_python)]
 AsOfValue = Annotated[AsOf, PlainValidator(parse_as_of)]
 Target = Annotated[str, AfterValidator(parse_target)]
-BackendName = Annotated[str, AfterValidator(lambda name: backend_named(name).name)]
+BackendName = Annotated[str, AfterValidator(str.lower)]
 Pins = Annotated[
     dict[Annotated[str, AfterValidator(_pinned_package)], Some[Spec]],
     BeforeValidator(lambda value: {} if value is None else value),

@@ -10,6 +10,7 @@ from torchmatrix.errors import UsageError
 from torchmatrix.files import write_atomically
 from torchmatrix.records import CellResult, Results
 from torchmatrix.report import news, wording
+from torchmatrix.report.findings import group_findings
 from torchmatrix.report.grid import lay_out
 
 LOG_HEAD, LOG_TAIL = 4_000, 20_000  # characters of each log that the page itself holds
@@ -45,7 +46,8 @@ def render_page(results: Results, out: Path) -> str:
     )
     return templates.get_template("index.html.j2").render(
         results=results,
-        grid=lay_out(results.cells),
+        grid=lay_out(results.cells, across="backend"),
+        findings=group_findings(results.cells),
         changed={change.after: change.kind for change in reversed(results.changes)},
         logs={cell.id: _excerpt(cell, out) for cell in results.cells},
         news=news,

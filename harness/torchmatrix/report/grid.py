@@ -1,21 +1,22 @@
-"""Lays cells out: a row for each model and back end, a column for each version."""
+"""Lays cells out by model, version and back end."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import pandas as pd
 from packaging.version import InvalidVersion, Version
 
 from torchmatrix.records import CellResult
-from torchmatrix.report.wording import backend_label, versions_label
+from torchmatrix.report.wording import backend_label, stack_label, versions_label
 
-_COLUMN_AXES = ("torch", "torchvision", "python")
+_STACK_AXES = ("torch", "torchvision", "python")
 
 
 @dataclass(frozen=True)
 class Row:
     model: str
-    backend: str
+    label: str
     cells: list[CellResult | None]
 
 
@@ -25,37 +26,38 @@ class Grid:
     rows: list[Row]
 
 
-def lay_out(cells: Sequence[CellResult]) -> Grid:
+def lay_out(cells: Sequence[CellResult], across: Literal["backend", "stack"]) -> Grid:
+    """A column for each setting of a back end, or for each version. The other runs down within each model."""
     if not cells:
         return Grid([], [])
-    frame = pd.DataFrame(
-        {"model": cell.model, "backend": _row_label(cell), "column": _column_label(cell), "cell": position}
-        for position, cell in enumerate(cells)
-    )
-    columns = list(dict.fromkeys(_column_label(cell) for cell in sorted(cells, key=_column_order)))
-    groups = frame.groupby(["model", "backend"], sort=False)
+    frame = pd.DataFrame({"model": c.model, "backend": _backend(c), "stack": _stack(c)} for c in cells)
+    frame["cell"] = frame.index
+    order = {name: list(dict.fromkeys(frame[name])) for name in ("model", "backend")}
+    order["stack"] = list(dict.fromkeys(map(_stack, sorted(cells, key=_stack_order))))
+    down = "stack" if across == "backend" else "backend"
     # Two entries for one torch that differ in a pin which only one has get a row each.
-    frame["repeat"] = frame.groupby(["model", "backend", "column"]).cumcount()
-    frame["order"] = frame.groupby("model", sort=False).ngroup() * len(frame) + groups.ngroup()
-    table = frame.pivot(index=["order", "repeat", "model", "backend"], columns="column", values="cell")
+    frame["repeat"] = frame.groupby(["model", "backend", "stack"]).cumcount()
+    for name in ("model", down):
+        frame[name] = frame[name].map({label: place for place, label in enumerate(order[name])})
+    table = frame.pivot(index=["model", down, "repeat"], columns=across, values="cell")
     rows = [
-        Row(model, backend, [None if pd.isna(position) else cells[int(position)] for position in positions])
-        for (_, _, model, backend), *positions in table[columns].sort_index().itertuples()
+        Row(order["model"][model], order[down][label], [None if pd.isna(at) else cells[int(at)] for at in positions])
+        for (model, label, _), *positions in table[order[across]].sort_index().itertuples()
     ]
-    return Grid(columns, rows)
+    return Grid(order[across], rows)
 
 
-def _row_label(cell: CellResult) -> str:
-    pins = versions_label({name: version for name, version in cell.axes.items() if name not in _COLUMN_AXES})
+def _backend(cell: CellResult) -> str:
+    pins = versions_label({name: version for name, version in cell.axes.items() if name not in _STACK_AXES})
     return ", ".join(filter(None, [backend_label(cell.backend_title, cell.options), pins]))
 
 
-def _column_label(cell: CellResult) -> str:
-    return versions_label({name: cell.axes[name] for name in _COLUMN_AXES if name in cell.axes})
+def _stack(cell: CellResult) -> str:
+    return stack_label({name: cell.axes[name] for name in _STACK_AXES if name in cell.axes}, cell.environment)
 
 
-def _column_order(cell: CellResult) -> tuple[bool, list[Version]]:
+def _stack_order(cell: CellResult) -> tuple[bool, list[Version]]:
     try:
-        return False, [Version(cell.axes[name]) for name in _COLUMN_AXES if name in cell.axes]
+        return False, [Version(cell.axes[name]) for name in _STACK_AXES if name in cell.axes]
     except InvalidVersion:  # `latest` or a range that named no release
         return True, []

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torchmatrix.analysis.neighbours import neighbours
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.records import NO_VERDICT, CellResult, Change, Results
-from torchmatrix.report.wording import backend_label, counted, versions_label
+from torchmatrix.report.wording import backend_label, counted, stack_label, versions_label
 
 MOST_NAMED = 3
 _LABELS = {"broke": "Broke", "changed": "Fails differently", "fixed": "Fixed"}
@@ -106,7 +106,9 @@ def _of_changes(results: Results) -> list[Sentence]:
     for change in results.changes:
         ends = [by_id[change.before], by_id[change.after]]
         # A mismatch's figures are its model's own.
-        cause = [(c.status, c.signature, c.status == "mismatch" and c.model, c.line[1:], c.axes) for c in ends]
+        cause = [
+            (c.status, c.signature, c.status == "mismatch" and c.model, c.line[1:], c.axes, c.environment) for c in ends
+        ]
         groups.setdefault(str(cause), []).append(change)
     found = []
     for changes in groups.values():
@@ -114,8 +116,8 @@ def _of_changes(results: Results) -> list[Sentence]:
         before, after, axis = by_id[change.before], cells[0], change.axis
         level = {name: version for name, version in after.axes.items() if before.axes.get(name) == version}
         parts = (
-            *("went from ", _state(before), f" ({axis} {before.axes[axis]})"),
-            *(" to ", _state(after), f" ({axis} {after.axes[axis]})"),
+            *("went from ", _state(before), f" ({stack_label({axis: before.axes[axis]}, before.environment)})"),
+            *(" to ", _state(after), f" ({stack_label({axis: after.axes[axis]}, after.environment)})"),
             f", with {versions_label(level)}." if level else ".",
         )
         found.append(Sentence(change.kind, _LABELS[change.kind], _subject(cells), parts, after, change))
@@ -129,7 +131,7 @@ def _by_cause(kind: str, label: str, cells: list[CellResult]) -> list[Sentence]:
         groups.setdefault((cell.status, cause), []).append(cell)
     found = []
     for group in groups.values():
-        where = _listed((versions_label(cell.axes) for cell in group), "version", "; ")
+        where = _listed((stack_label(cell.axes, cell.environment) for cell in group), "version", "; ")
         count = f"{len(group)} cells, " if len(group) > 1 else ""
         parts = (f"({count}{where}): ", Quote(headline(group[0].message or group[0].status)))
         found.append(Sentence(kind, label, _subject(group), parts, group[0]))

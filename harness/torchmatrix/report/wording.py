@@ -21,12 +21,23 @@ STATUSES: dict[Status, tuple[str, str]] = {
 
 
 def backend_label(title: str, options: dict[str, Any]) -> str:
-    settings = ", ".join(f"{name} {value}" for name, value in options.items())
+    values = ("+".join(value) if isinstance(value, list) else value for value in options.values())
+    settings = ", ".join(
+        name if value is True else f"{name} {value}" for name, value in zip(options, values, strict=True)
+    )
     return f"{title} ({settings})" if settings else title
 
 
 def versions_label(axes: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in axes.items())
+
+
+def stack_label(axes: dict[str, str], environment: str | None) -> str:
+    return versions_label(axes) + (f" in {environment}" if environment else "")
+
+
+def marks(cell: CellResult) -> list[str]:
+    return [name for name in ("expected", "context") if getattr(cell, name)]
 
 
 def subject(cell: CellResult) -> str:

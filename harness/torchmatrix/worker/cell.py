@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import protocol
+from . import findings, protocol
 from .backends.interface import Arrays, Runner, Task
 from .backends.torch_runtime import to_array, torch_runner
-from .model_file import LoadedModel, load_model
-from .protocol import Events, Job
+from .graphs import read_model
+from .models.loading import LoadedModel, load_model
+from .protocol import Events, Job, ModelSource
 from .reads import watching
 from .reference import compute_reference, in_float64
 from .stages import Stopped, describe, stage
@@ -42,26 +43,35 @@ def run_cell(backend: ModuleType, folder: Path) -> None:
 class _Cell:
     def __init__(self, backend: ModuleType, folder: Path, events: Events) -> None:
         self.backend = backend
-        self.name = backend.__name__.rpartition(".")[2]
         self.folder = folder
         self.events = events
         self.job = Job(**json.loads((folder / protocol.JOB).read_text(encoding="utf-8")))
+        self.source = ModelSource(**self.job.model)
+        self.name = self.job.backend
         self.first_call_ms: float | None = None
 
     def run(self) -> dict[str, Any]:
         os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=self.folder)
         torch.set_num_threads(self.job.threads)
-        self.events.send(route=self.backend.route(self.job.options))
-        with watching(self.events, self.folder, Path(self.job.model_file).parent) as watcher:
-            model, task = self._load_and_reference()
+        found = findings.Findings(self.events, enabled=findings.ERRAND not in self.job.skipped_errands)
+        form = self.source.kind if self.source.kind in ("torchscript", "exported") else "module"
+        task = Task(self.folder, self.job.options, self.job.threads, found, form)
+        self._choose_route(task)
+        with watching(self.events, self.folder, [*self.source.first_paths, *self.source.last_paths]) as watcher:
+            model = self._load_and_reference(task)
             watcher.libraries_too = False  # the model's hooks still run, among converters with caches of their own
             runner = torch_runner(model.module, task) if self.name == "eager" else self._prepare(model, task)
         return self._measure(runner, model, task)
+
+    def _choose_route(self, task: Task) -> None:
+        task.route = self.backend.route(task) if hasattr(self.backend, "route") else self.name
+        self.events.send(route=task.route)
 
     def _prepare(self, model: LoadedModel, task: Task) -> Runner:
         if "bfloat16" in task.boundary_dtypes and not self.backend.BACKEND.get("runs_on_torch"):
             message = "The model takes or returns bfloat16, which NumPy arrays cannot carry to this back end."
             raise Stopped("unavailable", "export", message)
+        task.findings.look(lambda: read_model(model, task.findings))
         with stage("export", self.events):
             artifact = self.backend.export(model.module, tuple(t.clone() for t in model.samples[0]), task)
         if hasattr(self.backend, "convert"):
@@ -74,37 +84,43 @@ class _Cell:
             runner: Runner = self.backend.load(artifact, task)
         return runner
 
-    def _load_and_reference(self) -> tuple[LoadedModel, Task]:
-        sys.dont_write_bytecode = True  # leave nothing in the user's folders
+    def _load_and_reference(self, task: Task) -> LoadedModel:
+        wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # none in the user's folders
         with stage("load", self.events):
-            model = load_model(Path(self.job.model_file), self.name)
-        self.events.send(route=self.backend.route({**self.job.options, **model.convert_options}))
-        task = Task(
-            folder=self.folder,
-            options=self.job.options,
-            convert_options=model.convert_options,
-            threads=self.job.threads,
-            inputs=[to_array(tensor) for tensor in model.samples[0]],
-            input_dtypes=[tensor.dtype for tensor in model.samples[0]],
-        )
+            model = load_model(self.source, self.job, self.folder)
+            if hasattr(self.backend, "adapt_inputs"):
+                self.backend.adapt_inputs(model.samples, task)
+        task.form, task.convert_options, task.dynamic = model.form, model.convert_options, model.dynamic
+        task.inputs = [to_array(tensor) for tensor in model.samples[0]]
+        task.larger_inputs = [to_array(tensor) for tensor in model.samples[-1 if model.second_size else 0]]
+        task.input_dtypes = [tensor.dtype for tensor in model.samples[0]]
+        task.input_names = [f"input_{index}" for index in range(len(task.inputs))]
+        self._choose_route(task)
         if self.name == "eager":
             self._time_first_eager_call(model, task)
-        with stage("reference", self.events):
+        with stage("reference", self.events, self._doubt_about(task)):
             reference = compute_reference(model)
-        sys.dont_write_bytecode = False
+        sys.dont_write_bytecode = wrote_no_bytecode
         self._save(protocol.EAGER, reference.outputs)
         self._save(protocol.EAGER_AGAIN, [reference.again])
         with self.events.off_the_clock("float64"):
-            self._save(protocol.EAGER_FLOAT64, in_float64(model) if self.job.float64 else [])
+            self._save(protocol.EAGER_FLOAT64, [] if "float64" in self.job.skipped_errands else in_float64(model))
         self.events.send(reference=reference.facts)
         task.outputs = reference.outputs[0]
         task.boundary_dtypes = reference.facts["boundary_dtypes"]
-        return model, task
+        return model
+
+    def _doubt_about(self, task: Task) -> str:
+        """Eager torch's complaint does not say that the shapes were typed by hand."""
+        if not self.source.shapes and not self.source.samples:
+            return ""
+        given = ", ".join(f"{array.dtype} {array.shape}" for array in task.inputs)
+        return f"The inputs were {given}. If no version takes them, check the input shapes."
 
     def _time_first_eager_call(self, model: LoadedModel, task: Task) -> None:
         """After the reference, no call of the eager model would be a first one."""
         self.events.take_turn(alone=True)
-        with stage("reference", self.events):
+        with stage("reference", self.events, self._doubt_about(task)):
             _, self.first_call_ms = timed_call(torch_runner(model.module, task), task.inputs)
         self.events.take_turn(alone=False)
 
@@ -114,10 +130,14 @@ class _Cell:
         self.events.take_turn(alone=True)
         self.events.send(execution="native")
         with stage("run", self.events):
-            calls = [timed_call(runner, sample) for sample in samples]
-            with self.events.off_the_clock("timing"):
-                # Checked too: a JIT swaps in optimised code after its first calls.
-                warm_outputs, times = steady_calls(runner, samples[0], seconds, calls[-1][1])
+            calls = [timed_call(runner, sample) for sample in (samples[:-1] if model.second_size else samples)]
+        last_ms = calls[-1][1]
+        if model.second_size:
+            with stage("run", self.events, f"It ran at the example's size, but not at {model.second_size}."):
+                calls.append(timed_call(runner, samples[-1]))
+        with stage("run", self.events), self.events.off_the_clock("timing"):
+            # Checked too: a JIT swaps in optimised code after its first calls.
+            warm_outputs, times = steady_calls(runner, samples[0], seconds, last_ms)
         eager_times = times
         if self.name != "eager":
             with stage("reference", self.events), self.events.off_the_clock("timing"):

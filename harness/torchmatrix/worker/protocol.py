@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -17,15 +17,37 @@ EAGER = "eager.npz"
 EAGER_FLOAT64 = "eager_float64.npz"
 EAGER_AGAIN = "eager_again.npz"
 OUTPUTS = "outputs.npz"
+SAMPLE = "sample-{}.npz"
+IMAGE = "__image__"  # the key of a decoded image in a sample
+MOST_SAMPLES = 8
+
+
+@dataclass
+class ModelSource:
+    file: str
+    kind: str  # python, torchscript, exported or module
+    factory: str = "build"
+    arguments: list[str] = field(default_factory=list)  # for the factory, and for inputs()
+    from_gpu: bool = False
+    weights: str | None = None
+    weights_format: str = ""  # torch or safetensors
+    weights_key: str | None = None
+    shapes: list[dict[str, Any]] = field(default_factory=list)  # name, shape, dtype, low and high
+    layout: Any = None  # how those tensors nest, with None for each
+    samples: list[str] = field(default_factory=list)  # the names of the files that the host decoded
+    normalize: list[list[float]] | None = None  # mean and standard deviation, for images
+    first_paths: list[str] = field(default_factory=list)  # to import from, before the installed packages
+    last_paths: list[str] = field(default_factory=list)
 
 
 @dataclass
 class Job:
-    model_file: str
+    model: dict[str, Any]  # a ModelSource
+    backend: str
     options: dict[str, Any]
     threads: int
     latency_seconds: float
-    float64: bool
+    skipped_errands: list[str]
 
 
 class Events:

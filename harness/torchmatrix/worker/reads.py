@@ -29,10 +29,10 @@ def is_local(filename: str) -> bool:
 
 
 class Watcher:
-    def __init__(self, events: Events, scratch: Path, model_folder: Path) -> None:
+    def __init__(self, events: Events, scratch: Path, import_paths: list[str]) -> None:
         self._events = events
         self._scratch = str(scratch)
-        self._model_folder = model_folder
+        self._import_paths = import_paths
         self.libraries_too = True  # while only the model is at work, whatever is read is read for it
         self._seen: set[tuple[str, str]] = set()
 
@@ -57,8 +57,9 @@ class Watcher:
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
         """Called on every import. A file that appears later beside the model would be imported."""
         if path is None and is_local(_importer()):
-            self.path("file", self._model_folder / f"{name}.py")
-            self.path("file", self._model_folder / name / "__init__.py")
+            for folder in self._import_paths:
+                self.path("file", Path(folder, f"{name}.py"))
+                self.path("file", Path(folder, name, "__init__.py"))
 
     def variable(self, _environ: Any, name: str) -> None:
         frame = sys._getframe(2)
@@ -67,9 +68,12 @@ class Watcher:
         if is_local(frame.f_code.co_filename):
             self.send("variable", name)
 
-    def modules(self, before: set[str]) -> None:
-        for name in set(sys.modules) - before:
-            self.path("file", getattr(sys.modules[name], "__dict__", {}).get("__file__"))
+    def modules(self) -> None:
+        """All of them, since a plugin and its neighbours were imported before the cell began."""
+        for module in list(sys.modules.values()):
+            name = getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(name, str) and name.startswith(os.sep) and is_local(name):
+                self.path("file", name)
 
 
 def _importer() -> str:
@@ -96,9 +100,8 @@ def _observed(owner: Any, name: str, observe: Callable[..., None], count: int = 
 
 
 @contextlib.contextmanager
-def watching(events: Events, scratch: Path, model_folder: Path) -> Iterator[Watcher]:
-    watcher = Watcher(events, scratch, model_folder)
-    modules_before = set(sys.modules)
+def watching(events: Events, scratch: Path, import_paths: list[str]) -> Iterator[Watcher]:
+    watcher = Watcher(events, scratch, import_paths)
     # Wrapped, not audited: Python 3.7 has no audit hooks, and none has one for stat, which is all
     # that Python sees of a file that torch.jit.load reads.
     functions: list[tuple[Any, str, str]] = [
@@ -118,5 +121,5 @@ def watching(events: Events, scratch: Path, model_folder: Path) -> Iterator[Watc
         stack.enter_context(_observed(type(os.environ), "__getitem__", watcher.variable, count=2))
         sys.meta_path.insert(0, watcher)
         stack.callback(sys.meta_path.remove, watcher)
-        stack.callback(watcher.modules, modules_before)
+        stack.callback(watcher.modules)
         yield watcher

@@ -10,9 +10,9 @@ import torch
 
 from .backends.interface import Arrays
 from .backends.torch_runtime import to_array
-from .model_file import LoadedModel
-from .nesting import FlatModel
-from .stages import describe
+from .models.loading import LoadedModel
+from .models.nesting import FlatModel
+from .stages import Unavailable, describe
 
 # Where detectors keep the score below which they drop a box, and the most boxes that they return.
 _THRESHOLD_ATTRIBUTES = ("score_thresh", "score_threshold", "conf_thres", "conf_threshold")
@@ -27,19 +27,32 @@ class Reference:
 
 
 def compute_reference(model: LoadedModel) -> Reference:
-    named = [_call(model.module, sample) for sample in model.samples]
-    again = _call(model.module, model.samples[0])
-    example, *others = model.samples
+    example, *others = usual = model.samples[:-1] if model.second_size else model.samples
+    named = [_call(model.module, sample) for sample in usual]
+    if model.second_size:
+        named.append(_at_second_size(model))
+    again = _call(model.module, example)
     boundary = example + [tensor for _, tensor in named[0]]
     facts = {
         "names": [[name for name, _ in outputs] for outputs in named],
         "dtypes": _dtypes([*boundary, *model.module.parameters()]),
         "boundary_dtypes": _dtypes(boundary),
+        "second_size": model.second_size,
         "inputs_vary": any(not torch.equal(a, b) for other in others for a, b in zip(example, other)),
         "score_thresholds": _settings(model.module, _THRESHOLD_ATTRIBUTES),
         "detection_caps": _settings(model.module, _CAP_ATTRIBUTES),
     }
     return Reference([_arrays(outputs) for outputs in named], _arrays(again), facts)
+
+
+def _at_second_size(model: LoadedModel) -> list[tuple[str, torch.Tensor]]:
+    try:
+        return _call(model.module, model.samples[-1])
+    except Exception as error:
+        raise Unavailable(
+            f"The model itself does not take the second size, {model.second_size}, so `dynamic` cannot be checked. "
+            f"Name other dimensions, or give a smaller example.\n{describe(error)}"
+        ) from None
 
 
 def _call(module: FlatModel, sample: list[torch.Tensor]) -> list[tuple[str, torch.Tensor]]:

@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import faulthandler
 import importlib
+import importlib.util
 import json
 import os
 import select
@@ -20,23 +21,24 @@ from types import ModuleType
 from typing import Any, NoReturn, TextIO
 
 from . import protocol
+from .sources import import_file
 from .stages import Stopped, stage
 
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(backend_name: str, start_method: str, folder: str = "") -> None:
+def main(backend_file: str, start_method: str, options: str, folder: str = "") -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # the host asks where a cell hangs before it ends it
     if start_method == "spawned":
-        _run_cell(_import_backend(backend_name), Path(folder))
+        _run_cell(_import_backend(Path(backend_file), json.loads(options)), Path(folder))
     requests, replies = _take_standard_streams()
     if sys.platform == "linux":
         # Processes that a cell daemonises stay our descendants, where the host can find them.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
         with stage("import"):
-            backend = _import_backend(backend_name)
+            backend = _import_backend(Path(backend_file), json.loads(options))
     except Stopped as stopped:
         _reply(replies, outcome=stopped.outcome)
         return
@@ -51,7 +53,7 @@ def main(backend_name: str, start_method: str, folder: str = "") -> None:
             _become_cell(cell_folder)
             if start_method == "spawn":
                 entry = str(Path(__file__).with_name("__main__.py"))
-                os.execv(sys.executable, [sys.executable, entry, backend_name, "spawned", str(cell_folder)])
+                os.execv(sys.executable, [sys.executable, entry, backend_file, "spawned", options, str(cell_folder)])
             _run_cell(backend, cell_folder)
         _reply(replies, pid=child)
         _reply(replies, returncode=_wait(child, requests))
@@ -69,12 +71,17 @@ def _reply(replies: TextIO, **facts: Any) -> None:
     print(json.dumps(facts), file=replies, flush=True)
 
 
-def _import_backend(name: str) -> ModuleType:
+def _import_backend(file: Path, options: dict[str, Any]) -> ModuleType:
     """No torch op may run here: its thread pools do not survive a fork."""
-    for module in ("torch", "torchvision", f"{__package__}.cell"):
-        importlib.import_module(module)
-    backend = importlib.import_module(f"{__package__}.backends.{name}")
-    for module in getattr(backend, "imports", list)():
+    importlib.import_module(f"{__package__}.cell")
+    if importlib.util.find_spec("torchvision"):  # its ops must be there when a saved graph is loaded
+        importlib.import_module("torchvision")
+    if file.parent == Path(__file__).with_name("backends"):
+        backend = importlib.import_module(f"{__package__}.backends.{file.stem}")
+    else:
+        sys.path.append(str(file.parent))
+        backend = import_file(file, "torchmatrix_plugin")
+    for module in backend.imports(options) if hasattr(backend, "imports") else ():
         importlib.import_module(module)
     return backend
 

@@ -18,7 +18,10 @@ _MACHINE_TROUBLE = (
 _OUT_OF_MEMORY = (os.strerror(errno.ENOMEM), "can't allocate memory", "std::bad_alloc")
 _REFUSED_BY_LIBC = r"cannot enable executable stack|version .GLIBC(XX)?_[\d.]+. not found"
 # By name, since the HTTP clients that models download with are not ours to import.
-_NETWORK_TROUBLE = {"ConnectionError", "TransportError", "URLError", "gaierror", "timeout", "TimeoutError"}
+_NETWORK_TROUBLE = {
+    *("ConnectionError", "TransportError", "URLError", "gaierror", "timeout", "TimeoutError"),
+    *("HTTPError", "RequestException", "LocalEntryNotFoundError"),
+}
 
 
 class Stopped(Exception):
@@ -29,25 +32,42 @@ class Stopped(Exception):
         self.outcome = {"status": status, "stage": stage, "message": message, **more}
 
 
+class Unavailable(Stopped):
+    """This combination cannot exist here, which is nobody's failure."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("unavailable", None, message)
+
+
 class BadModelFile(Stopped):
     """The file breaks the model interface, whatever the versions."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__("error", "load", message, bad_model_file=True)
+    def __init__(self, message: str, missing_module: str | None = None) -> None:
+        super().__init__("error", "load", message, bad_model_file=True, missing_module=missing_module)
 
 
 @contextlib.contextmanager
-def stage(name: str, events: Events | None = None) -> Iterator[None]:
+def stage(name: str, events: Events | None = None, hint: str = "") -> Iterator[None]:
     if events:
         events.send(stage=name)
         events.begin(name)
     try:
         yield
+    except Unavailable as unavailable:
+        unavailable.outcome["stage"] = name
+        raise
     except Stopped:
         raise
     except BaseException as error:
         traceback.print_exc()
-        raise Stopped(_status(error, name), name, describe(error)) from None
+        message = f"{describe(error)}\n{hint}".strip()
+        raise Stopped(_status(error, name), name, message, missing_module=missing_package(error)) from None
+
+
+def missing_package(error: BaseException) -> str | None:
+    """A whole package that is not installed, as opposed to a module that one release lacks."""
+    names = [link.name for link in _chain(error, implicit=True) if isinstance(link, ModuleNotFoundError)]
+    return next((name for name in names if name and "." not in name), None)
 
 
 def describe(error: BaseException) -> str:

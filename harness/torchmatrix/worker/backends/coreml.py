@@ -1,71 +1,147 @@
-"""Core ML as an ML Program. It converts anywhere, and predicts on macOS."""
+"""Core ML. It converts anywhere, and predicts on macOS."""
 
 from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 import coremltools
 import numpy as np
 
+from ..findings import locals_at
+from ..stages import Unavailable
 from .interface import Arrays, Runner, Task
 
 BACKEND = {
     "title": "Core ML",
     "package": "coremltools>=5",
     "python": "<3.14",  # as for TorchScript
-    "options": {"precision": ["float32", "float16"]},
+    "options": {
+        "route": ["torchscript", "export"],
+        "precision": ["float32", "float16"],
+        "convert_to": ["mlprogram", "neuralnetwork"],
+        "deployment_target": "text",
+        "input_type": ["tensor", "image"],
+        "dynamic": "dimensions",
+    },
+    "implies": {"precision": {"convert_to": "mlprogram"}},
 }
+FIRST_WITH_PROGRAMS = "iOS15"
 
 
-def route(options: dict[str, Any]) -> str:
+def route(task: Task) -> str:
+    from .torch_runtime import graph_route
+
+    return graph_route(task)
+
+
+def imports(options: dict[str, Any]) -> list[str]:
     import torch
 
-    # coremltools recommends tracing, so that is the route for as long as torch offers it.
-    return "torchscript" if hasattr(torch.jit, "trace") else "export"
+    return [] if hasattr(torch.jit, "trace") else ["torch._dynamo"]
 
 
-def imports() -> list[str]:
-    return ["torch._dynamo"] if route({}) == "export" else []
+def adapt_inputs(samples: list[list[Any]], task: Task) -> None:
+    """An image input has 256 levels, so the reference must get the same ones."""
+    if task.options.get("input_type") != "image":
+        return
+    levels = task.kept["levels"] = {}
+    for index, tensor in enumerate(samples[0]):
+        if tensor.is_floating_point() and tensor.dim() == 4 and tuple(tensor.shape[:2]) in ((1, 1), (1, 3)):
+            low = min(float(sample[index].min()) for sample in samples)
+            high = max(float(sample[index].max()) for sample in samples)
+            step = (high - low) / 255 or 1.0
+            levels[index] = low, step
+            for sample in samples:
+                sample[index] = ((sample[index] - low) / step).round() * step + low
+    if not levels:
+        raise Unavailable("`input_type: image` needs a float input of shape (1, 3, H, W) or (1, 1, H, W).")
 
 
-def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
-    import torch
-
+def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
     from .torch_runtime import export_program, trace
 
-    if route(task.options) == "export":
-        return export_program(model, example, task)
-    return trace(torch.jit.trace, model, example, task)
+    if task.route == "torchscript":
+        return trace(model, example, task)
+    if int(coremltools.__version__.partition(".")[0]) < 8:
+        raise Unavailable("coremltools takes torch.export programs from release 8.")
+    return export_program(model, example, task)
 
 
-def convert(exported: Path, task: Task) -> Path:
+def convert(exported: Any, task: Task) -> Path:
     import torch
 
-    if exported.suffix == ".pt2":
-        # coremltools refuses the training dialect that torch.export gives.
-        source = torch.export.load(str(exported)).run_decompositions({})
-    else:
-        source = torch.jit.load(str(exported))
+    # coremltools refuses the training dialect that torch.export gives.
+    source = torch.jit.load(str(exported)) if task.route == "torchscript" else exported.run_decompositions({})
+    target = _deployment_target(task.options.get("deployment_target"))
+    before_programs = target is not None and target.value < coremltools.target[FIRST_WITH_PROGRAMS].value
     arguments = {
-        "inputs": [
-            coremltools.TensorType(name=name, shape=array.shape or (1,), dtype=_carrier(array.dtype))
-            for name, array in zip(task.input_names, task.inputs)
-        ],
-        "convert_to": "mlprogram",
+        "inputs": [_input(index, task) for index in range(len(task.inputs))],
+        "convert_to": task.options.get("convert_to", "neuralnetwork" if before_programs else "mlprogram"),
+        "minimum_deployment_target": target,
         "compute_precision": coremltools.precision[task.options.get("precision", "float32").upper()],
         "skip_model_load": True,
         **task.convert_options,
     }
+    if target is not None and before_programs == (arguments["convert_to"] == "mlprogram"):
+        raise Unavailable(f"An ML Program is for {FIRST_WITH_PROGRAMS} and later, and a neural network for before it.")
     if arguments["convert_to"] != "mlprogram" and "compute_precision" not in task.convert_options:
         arguments["compute_precision"] = None  # only an ML Program declares one
     if arguments["compute_precision"] not in (None, coremltools.precision.FLOAT32):
         task.precision = "float16"
-    converted = coremltools.convert(source, **arguments)
+    with task.findings.unsupported_on_failure(lambda error: _unsupported(error, source)):
+        converted = coremltools.convert(source, **arguments)
     path = task.folder / ("model.mlpackage" if arguments["convert_to"] == "mlprogram" else "model.mlmodel")
     converted.save(str(path))
     return path
+
+
+def _deployment_target(text: str | None) -> Any:
+    if text is None:
+        return None
+    targets = coremltools.target.__members__
+    for name, target in targets.items():
+        if name.lower() == text.lower().replace(" ", "").replace(".", "_"):
+            return target
+    raise Unavailable(f"coremltools {coremltools.__version__} has no target {text}. It has {', '.join(targets)}.")
+
+
+def _input(index: int, task: Task) -> Any:
+    name, array, larger = task.input_names[index], task.inputs[index], task.larger_inputs[index]
+    shape = [
+        low if low == high else coremltools.RangeDim(low, high, low) for low, high in zip(array.shape, larger.shape)
+    ]
+    if index not in task.kept.get("levels", ()):
+        return coremltools.TensorType(name=name, shape=shape or (1,), dtype=_carrier(array.dtype))
+    if 0 in task.dynamic[index]:
+        raise Unavailable("An image input holds one image, so its batch cannot be dynamic.")
+    low, step = task.kept["levels"][index]
+    layouts = getattr(coremltools, "colorlayout", None)  # plain text before coremltools 6
+    if array.shape[1] == 3:
+        return coremltools.ImageType(name, shape, step, [low] * 3, layouts.RGB if layouts else "RGB")
+    return coremltools.ImageType(name, shape, step, low, layouts.GRAYSCALE if layouts else "G")
+
+
+def _unsupported(error: Exception, source: Any) -> list[str]:
+    from coremltools.converters.mil.frontend.torch import torch_op_registry
+
+    registry = torch_op_registry._TORCH_OPS_REGISTRY
+    if hasattr(source, "graph_signature"):
+        nodes = [node for node in source.graph.nodes if node.op == "call_function"]
+        return [str(node.target) for node in nodes if not torch_op_registry.is_torch_fx_node_supported(node)]
+    find = getattr(registry, "get_func", None) or registry.get
+    # Not our own trace, since its passes remove ops that it has no conversion for.
+    stopped = locals_at(error, "context", "graph", "node")
+    kinds = _kinds(stopped["graph"]) if stopped else ()
+    return [kind for kind in kinds if not any(map(find, (kind, kind.rstrip("_"), kind.strip("_"))))]
+
+
+def _kinds(block: Any) -> Iterator[str]:
+    for node in block.nodes:
+        yield node.kind
+        for inner in node.blocks:
+            yield from _kinds(inner)
 
 
 def cannot_run() -> str | None:
@@ -79,7 +155,7 @@ def load(artifact: Path, task: Task) -> Runner:
     input_names, output_names = ([item.name for item in side] for side in (described.input, described.output))
 
     def run(inputs: Arrays) -> Arrays:
-        feed = {n: np.atleast_1d(a).astype(_carrier(a.dtype)) for n, a in zip(input_names, inputs)}
+        feed = {name: _fed(inputs[i], task.kept.get("levels", {}).get(i)) for i, name in enumerate(input_names)}
         prediction = model.predict(feed)
         outputs = [np.asarray(prediction[name]) for name in output_names]
         if len(outputs) != len(task.outputs):
@@ -87,6 +163,16 @@ def load(artifact: Path, task: Task) -> Runner:
         return [_restored(output, like) for output, like in zip(outputs, task.outputs)]
 
     return run
+
+
+def _fed(array: np.ndarray, levels: tuple[float, float] | None) -> Any:
+    if levels is None:
+        return np.atleast_1d(array).astype(_carrier(array.dtype))
+    from PIL import Image
+
+    low, step = levels
+    pixels = np.rint((array[0] - low) / step).astype(np.uint8)
+    return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
 
 def _carrier(dtype: Any) -> Any:

@@ -1,14 +1,6 @@
-"""What a back end's module provides.
+"""What a back end's module is given. docs/plugins.md says what it provides.
 
-    BACKEND                        a literal, which the host reads without importing the module
-    route(options) -> str          how a model reaches the back end on the installed releases
-    imports() -> list[str]         optional: modules to import once, before cells are forked
-    export(model, example, task)   needs torch; returns a file
-    convert(exported, task)        optional; returns a file
-    cannot_run() -> str | None     optional: why the runtime cannot run on this machine
-    load(artifact, task) -> Runner needs only the runtime and numpy
-
-The route follows from versions alone. Trying another after a failure would hide that failure.
+The route follows from versions, options and the model's form. Trying another after a failure would hide that failure.
 """
 
 from __future__ import annotations
@@ -20,6 +12,8 @@ from typing import Any, Callable, List
 
 import numpy as np
 
+from ..findings import Findings
+
 Arrays = List[np.ndarray]
 Runner = Callable[[Arrays], Arrays]
 
@@ -28,16 +22,20 @@ Runner = Callable[[Arrays], Arrays]
 class Task:
     folder: Path
     options: dict[str, Any]  # from matrix.yaml
-    convert_options: dict[str, Any]  # from the model file, for the converter's own call
     threads: int
-    inputs: Arrays  # the export example
-    input_dtypes: list[Any]  # as torch has them
-    outputs: Arrays = field(default_factory=list)  # what eager torch gives for it
+    findings: Findings
+    form: str  # what the model came as: module, torchscript or exported
+    route: str = ""
+    convert_options: dict[str, Any] = field(default_factory=dict)  # from the model file, for the converter's own call
+    inputs: Arrays = field(default_factory=list)  # the export example
+    input_names: list[str] = field(default_factory=list)
+    input_dtypes: list[Any] = field(default_factory=list)  # as torch has them
+    dynamic: list[dict[int, str]] = field(default_factory=list)  # for each input, the axes that vary and their names
+    larger_inputs: Arrays = field(default_factory=list)  # at the second size, or the example if nothing varies
+    outputs: Arrays = field(default_factory=list)  # what eager torch gives for the example
     precision: str = "float32"  # a back end that computes in less says so here
     boundary_dtypes: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.input_names = [f"input_{index}" for index in range(len(self.inputs))]
+    kept: dict[str, Any] = field(default_factory=dict)  # whatever a back end carries from one step to the next
 
 
 def release(module: Any) -> tuple[int, ...]:

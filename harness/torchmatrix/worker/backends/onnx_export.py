@@ -2,31 +2,85 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from ..findings import locals_at
+from ..graphs import read_program, read_trace
+from ..stages import Unavailable
 from .interface import Task, release
+from .torch_runtime import with_dynamic_shapes
 
 # torch 1.12's default. Before it the default was 9, which has no resize or RoIAlign.
 OLDEST_DEFAULT_OPSET = 13
+FIRST_DYNAMO, FIRST_DYNAMO_BY_DEFAULT = (2, 5), (2, 9)
 
 
-def onnx_route(options: dict[str, Any]) -> str:
-    return "onnx-dynamo" if options.get("dynamo", release(torch) >= (2, 9)) else "onnx"
+def onnx_route(task: Task) -> str:
+    by_default = release(torch) >= FIRST_DYNAMO_BY_DEFAULT and task.form != "torchscript"  # which it does not take
+    dynamo = task.options["exporter"] == "dynamo" if "exporter" in task.options else by_default
+    return "onnx-dynamo" if task.convert_options.get("dynamo", dynamo) else "onnx"
+
+
+def onnx_imports() -> list[str]:
+    return ["onnx", "onnxscript", "torch._dynamo"] if release(torch) >= FIRST_DYNAMO_BY_DEFAULT else []
 
 
 def export_onnx(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task, **options: Any) -> Path:
-    path = task.folder / "model.onnx"
+    path, dynamo = task.folder / "model.onnx", onnx_route(task) == "onnx-dynamo"
     opset = task.options.get("opset", OLDEST_DEFAULT_OPSET if release(torch) < (1, 12) else None)
     named = list(options.pop("input_names", None) or ())
     task.input_names[: len(named)] = named
     arguments: dict[str, Any] = {"input_names": task.input_names, "opset_version": opset}
+    if release(torch) >= FIRST_DYNAMO:
+        arguments["dynamo"] = dynamo
+    elif dynamo:
+        raise Unavailable("torch.onnx.export has the dynamo exporter from torch 2.5.")
+    if dynamo and task.form == "torchscript":
+        raise Unavailable("The dynamo exporter does not take TorchScript. Set `exporter: torchscript`.")
     if release(torch) == (2, 9):
         arguments["fallback"] = False  # it would retry with the older exporter, unasked
-    if isinstance(model.model, torch.jit.ScriptModule) and onnx_route(options) == "onnx":
-        # The exporter takes a scripted model, but not inside our wrapper.
-        model = torch.jit._trace.trace(model, example, check_trace=False)
-    torch.onnx.export(model, example, str(path), **{**arguments, **options})
+    if dynamo:
+        example, arguments["dynamic_shapes"] = with_dynamic_shapes(example, task)
+        with task.findings.unsupported_on_failure(lambda error: _without_function(error, task)):
+            exported = torch.onnx.export(model, example, str(path), **{**arguments, **options})
+        task.findings.look(lambda: read_program(exported.exported_program, task.findings))
+    else:
+        arguments["dynamic_axes"] = {name: axes for name, axes in zip(task.input_names, task.dynamic) if axes}
+        _export_by_tracing(model, example, task, path, {**arguments, **options})
     return path
+
+
+def _without_function(error: Exception, task: Task) -> list[str]:
+    from torch.onnx._internal.exporter._dispatching import dispatch
+
+    stopped = locals_at(error, "node", "registry")
+    nodes = [node for node in stopped["node"].graph.nodes if hasattr(node.target, "_schema")] if stopped else []
+    for node in nodes:
+        task.findings.saw_op(str(node.target), node.meta.get("stack_trace") or "")
+    return [str(node.target) for node in nodes if dispatch(node, stopped["registry"])[0] is None]
+
+
+def _export_by_tracing(model: Any, example: tuple[Any, ...], task: Task, path: Path, arguments: dict[str, Any]) -> None:
+    def traced() -> Any:
+        return torch.jit._trace.trace(model, tuple(tensor.clone() for tensor in example), check_trace=False)
+
+    def unsupported(error: Exception) -> list[str]:
+        import onnx
+
+        if "Exporting the operator" not in str(error) and "UnsupportedOperator" not in type(error).__name__:
+            return []
+        lenient, file = torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH, io.BytesIO()
+        torch.onnx.export(exportable, example, file, **{**arguments, "operator_export_type": lenient})
+        nodes = onnx.load_from_string(file.getvalue()).graph.node
+        names = [f"{node.domain.rpartition('.')[2]}::{node.op_type}" for node in nodes if node.domain]
+        return [name for name in names if not name.startswith(("onnx::", "prim::"))]
+
+    # The exporter takes a scripted model, but not inside our wrapper.
+    exportable = traced() if task.form == "torchscript" else model
+    task.findings.look(lambda: read_trace(exportable if task.form == "torchscript" else traced(), task.findings))
+    with task.findings.unsupported_on_failure(unsupported), task.findings.tracing():
+        torch.onnx.export(exportable, example, str(path), **arguments)

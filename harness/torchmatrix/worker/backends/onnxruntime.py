@@ -13,19 +13,31 @@ from .interface import Arrays, Runner, Task
 BACKEND = {
     "title": "ONNX Runtime",
     "package": "onnxruntime",
-    "requirements": [{"package": "onnx"}, {"package": "onnxscript", "torch": ">=2.9"}],
-    "options": {"opset": "integer"},
+    "requirements": [
+        "onnx",
+        {"package": "onnxscript", "torch": ">=2.9"},
+        {"package": "onnxscript", "options": {"exporter": "dynamo"}},
+    ],
+    "options": {
+        "opset": "integer",
+        "exporter": ["torchscript", "dynamo"],
+        "precision": ["float32", "float16"],
+        "optimization": ["none", "basic", "extended", "all"],
+        "dynamic": "dimensions",
+    },
 }
 
 
-def route(options: dict[str, Any]) -> str:
+def route(task: Task) -> str:
     from .onnx_export import onnx_route
 
-    return onnx_route(options)
+    return onnx_route(task)
 
 
-def imports() -> list[str]:
-    return ["onnx", *(["onnxscript", "torch._dynamo"] if route({}) == "onnx-dynamo" else [])]
+def imports(options: dict[str, Any]) -> list[str]:
+    from .onnx_export import onnx_imports
+
+    return onnx_imports()
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
@@ -34,10 +46,24 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
     return export_onnx(model, example, task, **task.convert_options)
 
 
+def convert(exported: Path, task: Task) -> Path:
+    if task.options.get("precision") != "float16":
+        return exported
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    task.precision, path = "float16", task.folder / "float16.onnx"
+    onnx.save(convert_float_to_float16(onnx.load(str(exported)), keep_io_types=True), str(path))
+    return path
+
+
 def load(artifact: Path, task: Task) -> Runner:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = task.threads
     options.inter_op_num_threads = 1
+    level = task.options.get("optimization", "all")
+    name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, name)
     session = onnxruntime.InferenceSession(str(artifact), options, providers=["CPUExecutionProvider"])
     # The exporter drops inputs that the graph does not use.
     positions = {node.name: task.input_names.index(node.name) for node in session.get_inputs()}

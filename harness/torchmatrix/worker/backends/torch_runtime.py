@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .interface import Arrays, Runner, Task
+from ..graphs import read_program, read_trace
+from ..models.saved import jit
+from ..stages import Unavailable
+from .interface import Arrays, Runner, Task, release
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
@@ -21,23 +24,61 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
     return array
 
 
+def to_tensors(inputs: Arrays, task: Task) -> tuple[torch.Tensor, ...]:
+    return tuple(torch.from_numpy(array).to(dtype) for array, dtype in zip(inputs, task.input_dtypes))
+
+
 def torch_runner(module: Any, task: Task) -> Runner:
     def run(inputs: Arrays) -> Arrays:
         with torch.no_grad():
-            tensors = [torch.from_numpy(array).to(dtype) for array, dtype in zip(inputs, task.input_dtypes)]
-            return [to_array(tensor) for tensor in module(*tensors)]
+            return [to_array(tensor) for tensor in module(*to_tensors(inputs, task))]
 
     return run
 
 
-def trace(tracer: Any, model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task, **options: Any) -> Path:
+def graph_route(task: Task) -> str:
+    """For converters that take either graph. They are at their best with a trace, while torch offers one."""
+    traces = task.form == "torchscript" or (task.form == "module" and hasattr(torch.jit, "trace"))
+    return str(task.options.get("route", "torchscript" if traces else "export"))
+
+
+def trace(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task, **options: Any) -> Path:
     path = task.folder / "traced.pt"
-    # torch's own check repeats the example. Ours uses other inputs too, and says what differs.
-    tracer(model, example, **{"check_trace": False, **options}).save(str(path))
+    with task.findings.tracing():
+        # torch's own check repeats the example. Ours uses other inputs too, and says what differs.
+        traced = jit(task.options, "trace")(model, example, **{"check_trace": False, **options})
+    task.findings.look(lambda: read_trace(traced, task.findings))
+    traced.save(str(path))
     return path
 
 
-def export_program(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task) -> Path:
-    path = task.folder / "model.pt2"
-    torch.export.save(torch.export.export(model, example), str(path))
-    return path
+def export_program(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task) -> Any:
+    if task.form == "torchscript":
+        raise Unavailable("This route needs torch.export, which does not take TorchScript. Give the model's source.")
+    if release(torch) < (2, 2):
+        raise Unavailable("This route needs torch.export, as torch 2.2 and later have it.")
+    example, shapes = with_dynamic_shapes(example, task)
+    # The default from torch 2.8. Strict export refuses ordinary Python, our wrapper included.
+    program = torch.export.export(model, example, dynamic_shapes=shapes, strict=False)
+    task.findings.look(lambda: read_program(program, task.findings))
+    return program
+
+
+def with_dynamic_shapes(example: tuple[torch.Tensor, ...], task: Task) -> tuple[tuple[torch.Tensor, ...], Any]:
+    """An example for torch.export, and its `dynamic_shapes`."""
+    if not any(task.dynamic):
+        return example, None
+    bounds = {
+        name: (small.shape[axis], large.shape[axis])
+        for axes, small, large in zip(task.dynamic, task.inputs, task.larger_inputs)
+        for axis, name in axes.items()
+    }
+    # The hint lets export narrow a range to what strides allow; a named dimension makes that an error.
+    hint = getattr(torch.export.Dim, "DYNAMIC", None)
+    dimensions = {
+        name: hint(min=low, max=high) if callable(hint) and low > 1 else torch.export.Dim(name, min=low, max=high)
+        for name, (low, high) in bounds.items()
+    }
+    if any(low == 1 for low, _ in bounds.values()):  # export takes a size of 1 for a constant
+        example = to_tensors([array.copy() for array in task.larger_inputs], task)
+    return example, (tuple({axis: dimensions[name] for axis, name in axes.items()} for axes in task.dynamic),)

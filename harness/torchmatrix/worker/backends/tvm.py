@@ -1,97 +1,70 @@
-"""Apache TVM through Relax, compiled for the CPU with the default pipeline and no tuning."""
+"""Apache TVM, compiled for the CPU without tuning: through Relax, or through Relay before 0.20."""
 
 from __future__ import annotations
 
-import json
+import importlib
 import os
-import shutil
-from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-import numpy as np
 import tvm
-from tvm import relax
 
-from .interface import Arrays, Runner, Task, release
+from ..stages import Unavailable
+from .interface import Runner, Task, release
 
 BACKEND = {
     "title": "TVM",
     "package": "apache-tvm>=0.25",
-    "requirements": [{"package": "onnx", "torch": "<2.8"}],
+    "requirements": ["onnx"],
     # Or importing TVM compiles a torch extension, which we never use, into the user's home.
     "environment": {"TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"},
+    "options": {"route": ["export", "onnx", "relay"], "opset": "integer", "dynamic": "dimensions"},
+    "implies": {"opset": {"route": "onnx"}},
 }
-FIRST_TORCH_FOR_EXPORT = (2, 8)  # before it, torch.export is strict by default and refuses ordinary Python
-LINKERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")  # those that TVM looks for
-
-# Without a linker there can be no library, so the compiled module runs from memory.
-_unlinked: dict[Path, Any] = {}
+FIRST_TORCH_FOR_EXPORT = (2, 8)  # before it, torch.export was strict by default, and people went through ONNX
+FIRST_WITHOUT_RELAY = (0, 20)
 
 
-def route(options: dict[str, Any]) -> str:
+def route(task: Task) -> str:
+    return _route(task.options, task.form)
+
+
+def _route(options: dict[str, Any], form: str) -> str:
     import torch
 
-    return "export" if release(torch) >= FIRST_TORCH_FOR_EXPORT else "onnx"
+    exports = form == "exported" or (form == "module" and release(torch) >= FIRST_TORCH_FOR_EXPORT)
+    return str(options.get("route", "relay" if _has_relay() else "export" if exports else "onnx"))
 
 
-def imports() -> list[str]:
-    return ["tvm.relax.frontend.onnx"] if route({}) == "onnx" else ["tvm.relax.frontend.torch", "torch._dynamo"]
+def _has_relay() -> bool:
+    return release(tvm) < FIRST_WITHOUT_RELAY
 
 
-def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
-    from .onnx_export import export_onnx
-    from .torch_runtime import export_program
-
-    return (export_onnx if route(task.options) == "onnx" else export_program)(model, example, task)
-
-
-def convert(exported: Path, task: Task) -> Path:
-    module, used_inputs = (_from_onnx if exported.suffix == ".onnx" else _from_export)(exported, task)
-    executable = tvm.compile(module, target="llvm")
-    path = task.folder / "model.so"
-    path.with_suffix(".json").write_text(json.dumps(used_inputs))
-    if any(map(shutil.which, LINKERS)):
-        executable.export_library(str(path))
-    else:
-        print("[torchmatrix] no C compiler to link a library with; TVM runs the module from memory")
-        _unlinked[path] = executable
-    return path
+def imports(options: dict[str, Any]) -> list[str]:
+    if _has_relay():
+        return ["tvm.relay"]
+    onnx = _route(options, "module") == "onnx"
+    return ["tvm.relax.frontend.onnx"] if onnx else ["tvm.relax.frontend.torch", "torch._dynamo"]
 
 
-def _from_onnx(exported: Path, task: Task) -> tuple[Any, list[int]]:
-    import onnx
-    from tvm.relax.frontend.onnx import from_onnx
-
-    model = onnx.load(str(exported))
-    # The exporter drops inputs that the graph does not use.
-    used = [task.input_names.index(node.name) for node in model.graph.input if node.name in task.input_names]
-    return relax.transform.DecomposeOpsForInference()(from_onnx(model, **task.convert_options)), used
-
-
-def _from_export(exported: Path, task: Task) -> tuple[Any, list[int]]:
-    import torch
-    from tvm.relax.frontend.torch import from_exported_program
-
-    module = from_exported_program(torch.export.load(str(exported)), **task.convert_options)
-    return module, list(range(len(task.inputs)))
+def _compiler(task: Task) -> ModuleType:
+    if (task.route == "relay") != _has_relay():
+        raise Unavailable(
+            f"TVM {tvm.__version__} has no route `{task.route}` here: Relay is for TVM before 0.20, in an "
+            "existing environment, and the other routes are for later releases."
+        )
+    return importlib.import_module(".tvm_relay" if task.route == "relay" else ".tvm_relax", __package__)
 
 
-def load(artifact: Path, task: Task) -> Runner:
+def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
+    return _compiler(task).export(model, example, task)
+
+
+def convert(exported: Any, task: Task) -> Any:
+    return _compiler(task).convert(exported, task)
+
+
+def load(artifact: Any, task: Task) -> Runner:
     os.environ["TVM_NUM_THREADS"] = str(task.threads)
-    device = tvm.cpu()
-    library = _unlinked[artifact] if artifact in _unlinked else tvm.runtime.load_module(str(artifact))
-    main = relax.VirtualMachine(library, device)["main"]
-    used_inputs = json.loads(artifact.with_suffix(".json").read_text())
-
-    def run(inputs: Arrays) -> Arrays:
-        return _flatten(main(*[tvm.runtime.tensor(inputs[index], device) for index in used_inputs]))
-
-    return run
-
-
-def _flatten(result: Any) -> Arrays:
-    if hasattr(result, "numpy"):
-        return [result.numpy()]
-    if isinstance(result, (bool, int, float)):
-        return [np.asarray(result)]
-    return [array for item in result for array in _flatten(item)]
+    runner: Runner = _compiler(task).load(artifact, task)
+    return runner

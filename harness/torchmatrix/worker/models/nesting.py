@@ -5,12 +5,19 @@ from __future__ import annotations
 import dataclasses
 import numbers
 from collections.abc import Mapping
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, NamedTuple
 
 import numpy as np
 import torch
 
-from .stages import BadModelFile
+from ..stages import BadModelFile
+
+DEEPEST_OBJECT = 6
+
+
+class Arguments(NamedTuple):
+    positional: tuple[Any, ...]
+    keywords: dict[str, Any]
 
 
 def map_tensors(function: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
@@ -30,6 +37,11 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return found
 
 
+def with_tensors(value: Any, tensors: Any, kind: type = torch.Tensor) -> Any:
+    remaining = list(tensors)
+    return map_tensors(lambda _: remaining.pop(0), value, kind)
+
+
 def named_outputs(value: Any, name: str = "output") -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
         yield name, value
@@ -44,25 +56,40 @@ def named_outputs(value: Any, name: str = "output") -> Iterator[tuple[str, torch
     elif isinstance(value, (numbers.Number, np.ndarray)):
         yield name, torch.as_tensor(value)
     elif value is not None:
-        raise BadModelFile(
-            f"{name} is a {type(value).__name__}, which cannot be compared. "
-            "Return tensors, alone or in tuples, lists and dicts."
-        )
+        held = list(_held_tensors(value, name, DEEPEST_OBJECT))
+        if not held:
+            raise BadModelFile(
+                f"{name} is a {type(value).__name__}, which cannot be compared. "
+                "Return tensors, alone or in tuples, lists and dicts."
+            )
+        yield from held
+
+
+def _held_tensors(value: Any, name: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
+    """Those inside an object, such as a language model's cache or a detector's instances."""
+    if isinstance(value, torch.Tensor):
+        yield name, value
+    elif depth and not callable(value):
+        parts = dict(enumerate(value)) if isinstance(value, (list, tuple)) else value
+        for key, item in (parts if isinstance(parts, Mapping) else getattr(value, "__dict__", {})).items():
+            yield from _held_tensors(item, f"{name}[{key!r}]", depth - 1)
 
 
 class FlatModel(torch.nn.Module):
     """The user's model behind a signature that every exporter accepts."""
 
-    def __init__(self, model: torch.nn.Module, example: Any) -> None:
+    def __init__(self, model: torch.nn.Module, example: Arguments) -> None:
         super().__init__()
         self.model = model
-        self._layout = map_tensors(lambda _: _Slot(), example)
+        self.layout = map_tensors(lambda _: _Slot(), example)
+
+    def arguments(self, tensors: Any) -> Arguments:
+        filled: Arguments = with_tensors(self.layout, tensors, _Slot)
+        return filled
 
     def named(self, *tensors: torch.Tensor) -> list[tuple[str, torch.Tensor]]:
-        remaining = list(tensors)
-        arguments = map_tensors(lambda _: remaining.pop(0), self._layout, _Slot)
-        output = self.model(**arguments) if isinstance(arguments, dict) else self.model(*arguments)
-        return list(named_outputs(output))
+        positional, keywords = self.arguments(tensors)
+        return list(named_outputs(self.model(*positional, **keywords)))
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple([tensor for _, tensor in self.named(*tensors)])  # dynamo needs a list

@@ -1,0 +1,61 @@
+"""`torchmatrix inspect`."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchmatrix.cli.console import make_console
+from torchmatrix.errors import UsageError, printable
+from torchmatrix.files import shown
+from torchmatrix.modelfiles import advice
+from torchmatrix.modelfiles.identify import identify
+from torchmatrix.modelfiles.python_files import read_python
+from torchmatrix.modelfiles.saved import SavedFile
+from torchmatrix.modelfiles.shapes import spell
+from torchmatrix.report.wording import counted
+
+MOST_NAMES = 6
+
+
+def inspect_file(path: Path) -> int:
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name a model file in it.")
+    file, console = identify(path), make_console()
+    console.print(printable(f"{shown(path)} is {file.description}."), style="bold", soft_wrap=True)
+    for label, text in _python_facts(file) if file.kind == "python" else _saved_facts(file):
+        if text:
+            console.print(printable(f"{label + ':':<10}{text}"), soft_wrap=True)
+    return 0
+
+
+def _saved_facts(file: SavedFile) -> Iterator[tuple[str, str | None]]:
+    yield "Origin", "; ".join(file.origin)
+    if file.from_gpu:
+        yield "Device", f"saved on {', '.join(sorted(file.devices))}; it is loaded onto the CPU"
+    if file.weights:
+        values, (name, shape) = sum(math.prod(shape) for _, shape in file.weights), file.weights[0]
+        yield "Weights", f"{counted(len(file.weights), 'tensor')}, {values:,} values; the first is {name} {list(shape)}"
+    yield "Takes", file.arguments
+    if file.kind != "other":
+        yield "Inputs", f"{spell(file.shapes)}, from its stored example" if file.shapes else "no shapes are stored"
+    if advice.needs_trust(file):
+        own = sorted(file.code, key=lambda name: name.startswith("torch."))
+        yield (
+            "Runs",
+            ", ".join(own[:MOST_NAMES]) + (" and more" if len(own) > MOST_NAMES else "") + ", when it is loaded",
+        )
+    if file.kind in ("module", "weights"):
+        yield "Note", "torch.jit.load says `constants.pkl not found` for it on every torch, as it is not TorchScript."
+    if file.kind == "torchscript":
+        yield "Note", "torch.jit.load is gone from torch 2.16, so add an older --torch."
+    yield "Next", advice.why_not_alone(file)
+    yield "Run it", advice.command_for(file)
+
+
+def _python_facts(file: SavedFile) -> Iterator[tuple[str, str | None]]:
+    code = read_python(file.path)
+    yield "Defines", ", ".join(code.factories)
+    yield "Needs", ", ".join(code.requirements)
+    factory = "" if code.may_define("build") else ":FACTORY"
+    shapes = [] if code.may_define("inputs") else ["--input-shapes", "SHAPES"]
+    yield "Run it", advice.run_command(["--model", shown(file.path) + factory, *shapes])

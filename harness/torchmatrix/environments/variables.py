@@ -1,0 +1,22 @@
+"""The environment variables under which an environment's Python runs."""
+
+import os
+
+from torchmatrix.environments.existing import Existing
+
+
+def python_variables(existing: Existing | None) -> dict[str, str]:
+    if existing:
+        # PYTHONPATH and the user's site-packages stay, since that is how SDKs are often installed.
+        own = {name: os.path.expandvars(value) for name, value in existing.variables.items()}
+        kept = os.environ | own | {"PYTHONDONTWRITEBYTECODE": "1"}
+    else:
+        kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        kept["PYTHONNOUSERSITE"] = "1"
+    return kept | {
+        "PYTHONHASHSEED": "0",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONUTF8": "1",
+        # From glibc 2.41, torch 1.12 and older do not load without this. Older glibc ignores it.
+        "GLIBC_TUNABLES": ":".join(filter(None, ["glibc.rtld.execstack=2", kept.get("GLIBC_TUNABLES")])),
+    }

@@ -1,0 +1,61 @@
+"""The versions that a project has pinned, from its lock files and requirements."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from torchmatrix.modelfiles.projects import parse_needs, read_toml
+
+_CONDA_NAMES = {"pytorch": "torch"}
+
+
+def pinned_versions(root: Path) -> dict[str, tuple[str | None, str]]:
+    """For each package that is named: its version if one is pinned, and the file that says so. Locks come first."""
+    found: dict[str, tuple[str | None, str]] = {}
+    for file, name, version in _mentions(root):
+        name = canonicalize_name(name)
+        if name not in found or (version and not found[name][0]):
+            found[name] = _release(version), file
+    return found
+
+
+def _release(version: str | None) -> str | None:
+    """Without +cu118 and the like, which only an index of their own has."""
+    with contextlib.suppress(InvalidVersion):
+        return Version(version or "").public
+    return None
+
+
+def _mentions(root: Path) -> Iterator[tuple[str, str, str | None]]:
+    for file in ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"):
+        table = read_toml(root / file)
+        for package in table.get("package") or table.get("packages") or ():
+            yield file, package["name"], package.get("version")
+    for path in sorted([*root.glob("requirements*.txt"), *root.glob("requirements/*.txt")], key=lambda p: len(str(p))):
+        yield from _requirements(str(path.relative_to(root)), parse_needs(str(path), root).packages)
+    if (root / "pyproject.toml").is_file():
+        yield from _requirements("pyproject.toml", parse_needs(".", root).packages)
+    for path in root.glob("environment.y*ml"):
+        for line in _conda_dependencies(path):
+            if parts := re.match(r"(?:[\w-]+::)?([\w.-]+)\s*(?:==?\s*(\d+(?:\.\d+)*))?", line):
+                yield path.name, _CONDA_NAMES.get(parts[1], parts[1]), parts[2]
+
+
+def _requirements(file: str, texts: tuple[str, ...]) -> Iterator[tuple[str, str, str | None]]:
+    for requirement in map(Requirement, texts):
+        exact = [s.version.removesuffix(".*") for s in requirement.specifier if s.operator in ("==", "===", "~=")]
+        yield file, requirement.name, exact[0] if exact else None
+
+
+def _conda_dependencies(path: Path) -> list[str]:
+    try:
+        listed = yaml.safe_load(path.read_bytes()).get("dependencies") or []
+        return [str(line) for item in listed for line in (item.get("pip", ()) if isinstance(item, dict) else [item])]
+    except (yaml.YAMLError, AttributeError, TypeError):
+        raise ValueError(f"{path} is not a conda environment file in valid YAML.") from None

@@ -1,0 +1,110 @@
+"""A user's own project: where to import it from, and which packages it needs."""
+
+import configparser
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from pip_requirements_parser import InstallationError, RequirementsFile
+
+from torchmatrix.modelfiles.python_files import is_local
+
+_ROOT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
+_BROUGHT_BY_TORCH = ("nvidia-", "triton", "pytorch-triton", "cuda-")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """A local project is imported where it lies, so that every edit counts. Only its dependencies are installed."""
+
+    packages: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
+
+    def __add__(self, other: "Needs") -> "Needs":
+        return Needs(self.packages + other.packages, self.folders + other.folders)
+
+
+def parse_needs(text: str, folder: Path) -> Needs:
+    """A requirement, a requirements file or a project's folder."""
+    name = text.removeprefix("-e ").removeprefix("-r ").strip()
+    path = (folder / Path(name).expanduser()).resolve()
+    if path.is_file() and path.name != "pyproject.toml":
+        return _from_requirements_file(path)
+    # A bare word is a package, even beside a folder of that name.
+    if "://" not in name and ("/" in name or name.startswith((".", "~")) or name.endswith((".txt", ".toml"))):
+        if not path.exists():
+            raise ValueError(f"There is no file or folder {name} (looked for {path}).")
+        return _from_project(path if path.is_dir() else path.parent)
+    return _packages([text], "")
+
+
+def import_folders(root: Path) -> tuple[str, ...]:
+    return tuple(str(folder) for folder in (root / "src", root) if folder.is_dir())
+
+
+def search_paths(file: Path) -> tuple[list[str], list[str]]:
+    """Where a model's imports are looked for, before the installed packages and after them."""
+    top = file.parent
+    while (top / "__init__.py").is_file():
+        top = top.parent
+    project = next((folder for folder in file.parents if any((folder / mark).exists() for mark in _ROOT_MARKS)), top)
+    # A package's own modules, such as its types.py, must not hide those of others.
+    first = [str(top)] if top == file.parent else []
+    later = [str(file.parent), str(top), *import_folders(project), str(Path.cwd())]
+    return first, [folder for folder in dict.fromkeys(later) if folder not in first]
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.is_file() else {}
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise ValueError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _from_project(root: Path) -> Needs:
+    project, setup = read_toml(root / "pyproject.toml").get("project", {}), configparser.RawConfigParser()
+    try:
+        setup.read(root / "setup.cfg", encoding="utf-8-sig")
+    except (configparser.Error, UnicodeError) as error:
+        raise ValueError(f"{root / 'setup.cfg'} cannot be read: {error}") from None
+    listed = project.get("dependencies") or setup.get("options", "install_requires", fallback="").splitlines()
+    if not listed and (root / "requirements.txt").is_file():
+        return Needs(folders=import_folders(root)) + _from_requirements_file(root / "requirements.txt", root)
+    return Needs(folders=import_folders(root)) + _packages(list(filter(None, listed)), f" in {root}")
+
+
+def _from_requirements_file(path: Path, within: Path | None = None) -> Needs:
+    try:
+        parsed = RequirementsFile.from_file(str(path), include_nested=True)
+    except (InstallationError, UnicodeError, RecursionError) as error:
+        raise ValueError(f"{path} cannot be read as a requirements file: {error}") from None
+    for line in parsed.invalid_lines:
+        raise ValueError(f"{line.filename}, line {line.line_number}: {line.line[:80]!r} is not a requirement.")
+    needs = Needs()
+    for entry in (entry for entry in parsed.requirements if not entry.is_constraint):
+        if entry.is_local_path:
+            folder = (path.parent / entry.link.url.partition("[")[0].removeprefix("file://")).resolve()
+            needs += Needs(folders=import_folders(folder)) if within else _from_project(folder)
+        elif entry.req:
+            url = f" @ {entry.link.url}" if entry.link and not entry.req.url else ""
+            needs += _packages([f"{entry.req}{url}" + (f" ; {entry.marker}" if entry.marker else "")], f" in {path}")
+        else:
+            raise ValueError(f"{path}, line {entry.line_number}: name the package, as in NAME @ URL.")
+    return needs
+
+
+def _packages(texts: list[str], where: str) -> Needs:
+    kept = []
+    for text in texts:
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            raise ValueError(f"{text!r}{where} is not a requirement, like timm or timm>=1.0, nor a path.") from None
+        if is_local(requirement):
+            raise ValueError(f"{text!r}{where} is a local path. Name just its folder.")
+        if not canonicalize_name(requirement.name).startswith(_BROUGHT_BY_TORCH):
+            kept.append(str(requirement))
+    return Needs(tuple(kept))

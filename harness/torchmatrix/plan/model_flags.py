@@ -1,0 +1,104 @@
+"""Selects the models, and applies the flags that describe them."""
+
+import contextlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from torchmatrix.errors import UsageError, blaming
+from torchmatrix.files import shown
+from torchmatrix.modelfiles.projects import Needs
+from torchmatrix.modelfiles.samples import find_samples
+from torchmatrix.modelfiles.shapes import parse_shapes, spell
+from torchmatrix.plan.config import ModelEntry, Settings, find_weights
+from torchmatrix.plan.lists import split_commas
+from torchmatrix.plan.models import Model, has_own_inputs, read_model
+from torchmatrix.plan.references import Reference, find_model, zoo
+from torchmatrix.plan.selection import Selection
+
+
+def flagged_names(flags: Selection) -> list[str]:
+    names = []
+    for text in _texts(flags):
+        with contextlib.suppress(ValueError):  # it may be a name from the matrix file
+            names.append(find_model(text, Path.cwd()).name)
+    return names
+
+
+def select_models(settings: Settings, flags: Selection) -> list[Model]:
+    entries = [entry for text in _texts(flags) for entry in _entries_for(text, settings.models)]
+    entries = entries or settings.models or [ModelEntry.model_validate(name) for name in zoo()]
+    entries = [entry for index, entry in enumerate(entries) if entry not in entries[:index]]
+    names = _names(entries)
+    if flags.weights and len(entries) > 1:
+        raise UsageError("--weights is for one model. Select one with --model, or list them in matrix.yaml.")
+    lacking = [
+        entry for entry in entries if flags.input_shapes and not entry.input_shapes and not has_own_inputs(entry)
+    ]
+    models = []
+    for entry, name in zip(entries, names, strict=True):
+        changes, words = _from_flags(flags, takes_shapes=not lacking or entry in lacking)
+        selector = entry.called if entry in settings.models else _spelled(entry.file)
+        described = entry.model_copy(update=changes | {"name": name})
+        models.append(read_model(described, sum(settings.requirements, Needs()), ("--model", selector, *words)))
+    return models
+
+
+def _texts(flags: Selection) -> list[str]:
+    return [part for text in flags.model for part in ([text] if Path(text).is_file() else split_commas(text) or [""])]
+
+
+def _entries_for(text: str, listed: list[ModelEntry]) -> list[ModelEntry]:
+    """A model that the matrix file lists keeps what is said of it there."""
+    if named := [entry for entry in listed if entry.called == text]:
+        return named
+    with blaming("--model"):
+        reference = find_model(text, Path.cwd())
+    return [entry for entry in listed if entry.file == reference] or [ModelEntry.model_construct(file=reference)]
+
+
+def _names(entries: list[ModelEntry]) -> list[str]:
+    uses = Counter(entry.called for entry in entries)
+    names = [
+        f"{entry.called}:{entry.file.factory}" if uses[entry.called] > 1 and entry.file.factory else entry.called
+        for entry in entries
+    ]
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            one, other = (shown(entries[at].file.path) for at in (names.index(name), index))
+            raise UsageError(
+                f"{one} and {other} would both be called {name}. Rename one, or give it a `name:` in matrix.yaml."
+            )
+    return names
+
+
+def _from_flags(flags: Selection, takes_shapes: bool) -> tuple[dict[str, Any], list[str]]:
+    """The changes to a model's entry, and the words that make them again."""
+    changes: dict[str, Any] = {}
+    words: list[str] = []
+    if flags.input_shapes and takes_shapes:
+        with blaming("--input-shapes"):
+            changes["input_shapes"] = parse_shapes(" ".join(flags.input_shapes))
+        words += ["--input-shapes", spell(changes["input_shapes"])]
+    if flags.samples:
+        with blaming("--samples"):
+            changes["samples"] = [find_samples(text, Path.cwd()) for text in flags.samples]
+        words += ["--samples", *flags.samples]
+    if flags.weights is not None:
+        with blaming("--weights"):
+            changes["weights"] = find_weights(flags.weights, Path.cwd())
+        words += ["--weights", flags.weights]
+    if flags.weights_key:
+        changes["weights_key"] = flags.weights_key
+        words += ["--weights-key", flags.weights_key]
+    if flags.trust_pickle:
+        changes["trust_pickle"] = True
+        words.append("--trust-pickle")
+    return changes, words
+
+
+def _spelled(reference: Reference) -> str:
+    if reference.built_in:
+        return reference.name
+    path = shown(reference.path)
+    return (path if path.startswith("/") else f"./{path}") + (f":{reference.factory}" if reference.factory else "")

@@ -1,0 +1,81 @@
+"""ExecuTorch, with all that it can delegate lowered to XNNPACK."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from executorch.extension.pybindings import portable_lib
+from executorch.runtime import Runtime
+
+from ..findings import locals_at
+from .interface import Arrays, Runner, Task
+
+BACKEND = {
+    "title": "ExecuTorch",
+    "package": "executorch>=0.6",  # the first whose threads can be set
+    "torch": ">=2.7",
+    "options": {"dynamic": "dimensions"},
+}
+
+
+def route(task: Task) -> str:
+    return "export"
+
+
+def imports(options: dict[str, Any]) -> list[str]:
+    return ["executorch.exir", "executorch.backends.xnnpack.partition.xnnpack_partitioner"]
+
+
+def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
+    from .torch_runtime import export_program
+
+    return export_program(model, example, task)
+
+
+def convert(program: Any, task: Task) -> Path:
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    with task.findings.unsupported_on_failure(_outside_core):
+        edge = to_edge_transform_and_lower(program, **{"partitioner": [XnnpackPartitioner()], **task.convert_options})
+    # The runtime returns the inputs that the model wrote to, ahead of its outputs.
+    task.kept["written_inputs"] = len(edge.exported_program().graph_signature.user_inputs_to_mutate)
+    lowered = edge.to_executorch()
+    task.findings.look(lambda: task.findings.unsupported(_without_kernel(lowered)))
+    path = task.folder / "model.pte"
+    path.write_bytes(lowered.buffer)
+    return path
+
+
+def _outside_core(error: Exception) -> list[str]:
+    stopped = locals_at(error, "self", "node", "_check_valid_op") if "Core ATen opset" in str(error) else {}
+    refused = []
+    for node in stopped["node"].graph.nodes if stopped else ():
+        try:
+            if hasattr(node.target, "_schema"):
+                stopped["self"].check_valid_op(node.target)
+        except type(error):
+            refused.append(node.target._schema.name)
+    return refused
+
+
+def _without_kernel(lowered: Any) -> set[str]:
+    operators = lowered.executorch_program.execution_plan[0].operators
+    needed = {f"{op.name}.{op.overload}" if op.overload else op.name for op in operators}
+    return needed - set(Runtime.get().operator_registry.operator_names)
+
+
+def load(artifact: Path, task: Task) -> Runner:
+    from .torch_runtime import to_array, to_tensors
+
+    portable_lib._unsafe_reset_threadpool(task.threads)
+    program = task.kept["program"] = Runtime.get().load_program(artifact)  # the method points into it
+    method = program.load_method("forward")
+
+    def run(inputs: Arrays) -> Arrays:
+        outputs = method.execute(list(to_tensors(inputs, task)))[task.kept["written_inputs"] :]
+        return [to_array(output) if hasattr(output, "detach") else np.asarray(output) for output in outputs]
+
+    return run

@@ -1,0 +1,73 @@
+"""torch.compile with its default back end."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..models.nesting import FlatModel
+from ..stages import Stopped, Unavailable
+from .interface import Runner, Task
+from .torch_runtime import torch_runner
+
+BACKEND = {
+    "title": "Inductor",
+    "runs_on_torch": True,
+    "torch": ">=2.0",
+    # torch installs on a new Python before dynamo supports it.
+    "python": [
+        {"python": "<3.11", "torch": "<2.1"},
+        {"python": "<3.12", "torch": "<2.4"},
+        {"python": "<3.13", "torch": "<2.6"},
+        {"python": "<3.15"},
+    ],
+    "requirements": ["setuptools"],
+    "environment": {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+    "options": {
+        "mode": ["default", "reduce-overhead", "max-autotune"],
+        "fullgraph": "boolean",
+        "precision": ["float32", "bfloat16"],
+        "dynamic": "dimensions",
+    },
+}
+
+
+def imports(options: dict[str, Any]) -> list[str]:
+    return ["torch._dynamo", "torch._inductor.compile_fx"]
+
+
+def export(model: FlatModel, example: tuple[torch.Tensor, ...], task: Task) -> FlatModel:
+    if task.form == "torchscript":
+        raise Unavailable("torch.compile leaves TorchScript as it is. Give the model's source.")
+    if not shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")):
+        raise Unavailable("Inductor needs a C++ compiler. Install g++, or name another in CXX.")
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        raise Unavailable("Inductor needs this Python's headers. Install its development package.")
+    torch._dynamo.config.suppress_errors = False  # or a failure would become a pass in eager torch
+    options: dict[str, Any] = {name: task.options[name] for name in ("mode", "fullgraph") if name in task.options}
+    options.update({"dynamic": any(task.dynamic), **task.convert_options})
+    return FlatModel(torch.compile(model.model, **options), model.arguments(example))
+
+
+def convert(compiled: FlatModel, task: Task) -> Runner:
+    task.precision = task.options.get("precision", "float32")
+
+    def call(*tensors: torch.Tensor) -> Any:
+        with torch.autocast("cpu", torch.bfloat16, enabled=task.precision == "bfloat16"):
+            return compiled(*tensors)
+
+    run = torch_runner(call, task)
+    run([array.copy() for array in task.inputs])  # the first call compiles
+    if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+        raise Stopped("unverified", None, "torch.compile captured no graph, so the model ran in eager torch.")
+    return run
+
+
+def load(run: Runner, task: Task) -> Runner:
+    return run

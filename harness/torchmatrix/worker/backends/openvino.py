@@ -1,0 +1,107 @@
+"""OpenVINO on its CPU plugin."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+from pathlib import Path
+from typing import Any, Iterator
+
+from ..findings import listed_after
+from ..stages import Unavailable
+from .interface import Arrays, Runner, Task
+
+# OpenVINO reports its use to Intel from the moment it is imported, unless this import fails.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import openvino  # noqa: E402
+
+BACKEND = {
+    "title": "OpenVINO",
+    "package": "openvino>=2023.1",  # the first with convert_model
+    "python": "<3.14",  # as for TorchScript
+    "requirements": [
+        {"package": "onnx", "options": {"route": "onnx"}},
+        {"package": "onnxscript", "options": {"route": "onnx"}, "torch": ">=2.9"},
+    ],
+    "options": {
+        "route": ["torchscript", "export", "onnx"],
+        "opset": "integer",
+        "precision": ["float32", "float16", "bfloat16"],
+        "dynamic": "dimensions",
+    },
+    "implies": {"opset": {"route": "onnx"}},
+}
+_HINTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+
+
+def route(task: Task) -> str:
+    from .onnx_export import onnx_route
+    from .torch_runtime import graph_route
+
+    return onnx_route(task) if task.options.get("route") == "onnx" else graph_route(task)
+
+
+def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
+    from .onnx_export import export_onnx
+    from .torch_runtime import export_program, trace
+
+    exporters: dict[str, Any] = {"torchscript": trace, "export": export_program}
+    return exporters.get(task.route, export_onnx)(model, example, task)
+
+
+def convert(exported: Any, task: Task) -> Path:
+    import torch
+
+    from .torch_runtime import to_tensors
+
+    arguments: dict[str, Any] = {}
+    if task.route == "torchscript":
+        exported = torch.jit.load(str(exported))
+        arguments["example_input"] = to_tensors([array.copy() for array in task.inputs], task)
+    if not task.route.startswith("onnx"):  # or every dimension would be dynamic
+        arguments["input"] = [
+            openvino.PartialShape([-1 if axis in axes else size for axis, size in enumerate(array.shape)])
+            for array, axes in zip(task.inputs, task.dynamic)
+        ]
+    with task.findings.unsupported_on_failure(listed_after("No conversion rule found for operations:")), _cause_first():
+        converted = openvino.convert_model(exported, **{**arguments, **task.convert_options})
+    task.precision, path = task.options.get("precision", "float32"), task.folder / "model.xml"
+    openvino.save_model(converted, str(path), compress_to_fp16=task.precision == "float16")
+    return path
+
+
+@contextlib.contextmanager
+def _cause_first() -> Iterator[None]:
+    """Its errors all begin alike, with where in its own source they passed through, so they would share a signature."""
+    try:
+        yield
+    except Exception as error:
+        text = str(error)
+        summary = re.findall(r"^-- (.+)", text.rpartition("Summary:")[2], re.MULTILINE)
+        said = [line for line in text.splitlines() if line.strip() and not re.search(r"(at|from) \S*src/\S+:$", line)]
+        if summary or len(said) < len(text.splitlines()):
+            error.args = (f"{' '.join(summary) or ' '.join(said[:3])}\n\n{text}",)
+        raise
+
+
+def load(artifact: Path, task: Task) -> Runner:
+    core = openvino.Core()
+    if task.precision == "bfloat16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        raise Unavailable("OpenVINO does not compute in bfloat16 on this CPU.")
+    # Left to itself, it lowers the precision on some CPUs.
+    settings = {"INFERENCE_PRECISION_HINT": _HINTS[task.precision], "INFERENCE_NUM_THREADS": str(task.threads)}
+    with _cause_first():
+        compiled = core.compile_model(str(artifact), "CPU", settings)
+    request = compiled.create_infer_request()
+    used = list(range(len(task.inputs)))
+    if task.route.startswith("onnx"):  # the exporter drops inputs that the graph does not use
+        used = [next(i for i, name in enumerate(task.input_names) if name in port.names) for port in compiled.inputs]
+
+    def run(inputs: Arrays) -> Arrays:
+        with _cause_first():
+            request.infer([inputs[index] for index in used])
+        return [tensor.data for tensor in request.output_tensors]
+
+    return run

@@ -1,0 +1,91 @@
+"""TensorRT: through Torch-TensorRT's two front ends, or from ONNX through TensorRT itself.
+
+Without a GPU a cell still exports, and checks its ops if the library can be imported.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any
+
+import torch
+
+from ..stages import Unavailable
+from . import tensorrt_engine, tensorrt_torch
+from .interface import Runner, Task, release
+from .onnx_export import export_onnx, onnx_imports, onnx_route
+from .torch_runtime import export_program, trace
+
+BACKEND = {
+    "title": "TensorRT",
+    "package": [
+        {"package": "tensorrt>=8.5,<8.6.1", "options": {"route": "onnx"}, "torch": "<2.3"},
+        {"package": "tensorrt-cu12>=10", "options": {"route": "onnx"}, "torch": "<2.11"},
+        {"package": "tensorrt-cu13>=10", "options": {"route": "onnx"}},
+        {"package": "torch-tensorrt==1.0.*", "torch": "==1.10.*"},
+        {"package": "torch-tensorrt==1.1.*", "torch": "==1.11.*"},
+        {"package": "torch-tensorrt==1.2.*", "torch": "==1.12.*"},
+        {"package": "torch-tensorrt==1.3.*", "torch": "==1.13.*"},
+        {"package": "torch-tensorrt==1.4.*", "torch": "==2.0.*"},
+        {"package": "torch-tensorrt=={torch}.*"},
+    ],
+    "requirements": [
+        # Later releases of this package install their libraries with a pip of their own.
+        {"package": "tensorrt>=8.6,<8.6.1", "torch": ">=2.0,<2.3"},
+        {"package": "onnx", "options": {"route": "onnx"}},
+        {"package": "onnxscript", "options": {"route": "onnx"}, "torch": ">=2.9"},
+    ],
+    "python": [{"python": "<3.12", "torch": "<2.3"}, {"python": "<3.14"}],
+    "install_hint": (
+        "Torch-TensorRT before 1.3 and the libraries of TensorRT 10 and later are on NVIDIA's own package index. "
+        "Name that with --index, or an environment that has them with --python."
+    ),
+    "fork": False,  # importing it starts CUDA
+    "options": {
+        "route": ["torchscript", "dynamo", "onnx"],
+        "opset": "integer",
+        "precision": ["float32", "float16"],
+        "truncate_long_and_double": "boolean",
+        "require_full_compilation": "boolean",
+        "dynamic": "dimensions",
+    },
+    "implies": {"opset": {"route": "onnx"}},
+}
+FIRST_TORCH_FOR_DYNAMO = (2, 2)
+
+
+def route(task: Task) -> str:
+    if task.options.get("route") == "onnx":
+        return onnx_route(task)
+    dynamo = release(torch) >= FIRST_TORCH_FOR_DYNAMO and task.form != "torchscript"
+    return str(task.options.get("route", "dynamo" if dynamo else "torchscript"))
+
+
+def imports(options: dict[str, Any]) -> list[str]:
+    if options.get("route") == "onnx":
+        return [*onnx_imports(), "tensorrt"]
+    name = tensorrt_torch.library_name()
+    # From 2.2 it cannot be imported without a GPU, and that must not stop the export.
+    return [name] if torch.cuda.is_available() or not importlib.util.find_spec(name) else []
+
+
+def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
+    exporters: dict[str, Any] = {"torchscript": trace, "dynamo": export_program}
+    return exporters.get(task.route, export_onnx)(model, example, task)
+
+
+def convert(exported: Any, task: Task) -> Any:
+    from_onnx = task.route.startswith("onnx")
+    if not from_onnx:
+        task.findings.look(lambda: task.findings.unsupported(tensorrt_torch.unsupported_ops(exported, task)))
+    if not torch.cuda.is_available():
+        checked = " and its ops were checked" if task.kept.get("ops_checked") else ""
+        raise Unavailable(f"TensorRT needs an NVIDIA GPU, and torch finds none. The model was exported{checked}.")
+    # TF32 keeps 10 bits, so a float32 cell would be held to the wrong tolerance. The builders are told too.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    task.precision = task.options.get("precision", "float32")
+    return (tensorrt_engine if from_onnx else tensorrt_torch).build(exported, task)
+
+
+def load(artifact: Any, task: Task) -> Runner:
+    return (tensorrt_engine.load if task.route.startswith("onnx") else tensorrt_torch.load)(artifact, task)

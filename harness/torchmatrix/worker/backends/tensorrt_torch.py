@@ -1,0 +1,134 @@
+"""The calls that each release of Torch-TensorRT, and of TRTorch before it, expects."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import importlib.util
+import re
+from typing import Any
+
+import torch
+
+from .. import protocol
+from ..graphs import traced_nodes
+from ..stages import Stopped, Unavailable, describe
+from .interface import Runner, Task, release
+from .torch_runtime import torch_runner
+
+
+def library_name() -> str:
+    only_older = importlib.util.find_spec("trtorch") and not importlib.util.find_spec("torch_tensorrt")
+    return "trtorch" if only_older else "torch_tensorrt"
+
+
+def unsupported_ops(exported: Any, task: Task) -> list[str]:
+    try:
+        library = importlib.import_module(library_name())
+    except Exception as error:
+        print(f"[torchmatrix] ops are not checked, since the library does not import here: {describe(error)}")
+        return []
+    if task.route == "dynamo":
+        from torch_tensorrt.dynamo.conversion._ConverterRegistry import DYNAMO_CONVERTERS
+        from torch_tensorrt.dynamo.lowering import get_decompositions
+
+        nodes = exported.run_decompositions(get_decompositions()).graph.nodes
+        # Its lowering passes remove the assertions.
+        targets = {n.target for n in nodes if hasattr(n.target, "_schema") and "assert" not in str(n.target)}
+        found = [str(target) for target in targets if target not in DYNAMO_CONVERTERS]
+    else:
+        log = task.folder / protocol.LOG  # it names them only there
+        start = log.stat().st_size
+        getattr(library, "ts", library).check_method_op_support(torch.jit.load(str(exported)), "forward")
+        found = re.findall(r"^\s+- +(\w+::[\w.]+)", log.read_bytes()[start:].decode(errors="replace"), re.MULTILINE)
+    task.kept["ops_checked"] = True
+    return found
+
+
+def build(exported: Any, task: Task) -> Any:
+    library = importlib.import_module(library_name())
+    if library.__name__ == "trtorch":
+        return _with_trtorch(library, torch.jit.load(str(exported), map_location="cuda"), task)
+    arguments = {"inputs": _inputs(library, task), **settings(release(library), task), **task.convert_options}
+    if task.route == "dynamo":
+        compiled = library.dynamo.compile(_on_gpu(exported), **arguments)
+        has_engine = any("_run_on_acc" in name for name, _ in compiled.named_children())
+    else:
+        compiled = library.ts.compile(torch.jit.load(str(exported), map_location="cuda"), **arguments)
+        graph = compiled.inlined_graph
+        has_engine = any(node.kind() == "tensorrt::execute_engine" for node in traced_nodes(graph))
+    if not has_engine:
+        raise Stopped("unverified", None, "Torch-TensorRT built no engine, so the model would run in torch alone.")
+    return compiled
+
+
+def settings(version: tuple[int, ...], task: Task) -> dict[str, Any]:
+    """The options, as that release of Torch-TensorRT spells them on this route."""
+    dynamo, half = task.route == "dynamo", task.options.get("precision") == "float16"
+    truncate = "truncate_double" if dynamo and version >= (2, 3) else "truncate_long_and_double"
+    found: dict[str, Any] = {
+        truncate: task.options.get("truncate_long_and_double", False),
+        "require_full_compilation": task.options.get("require_full_compilation", False),
+        "disable_tf32": True,
+        "min_block_size": 1,  # or a small model would never reach TensorRT
+    }
+    if not dynamo or version < (2, 10):
+        found["enabled_precisions"] = {torch.float32, torch.float16} if half else {torch.float32}
+    elif half:
+        found.update(enable_autocast=True, autocast_low_precision_type=torch.float16)
+    if dynamo:
+        found["pass_through_build_failures"] = True  # or a part that fails to build would run in torch
+    if dynamo and version == (2, 2):
+        found["output_format"] = "graph_module"
+    return found
+
+
+def _inputs(library: Any, task: Task) -> list[Any]:
+    return [
+        library.Input(shape=small.shape, dtype=dtype)
+        if small.shape == large.shape
+        else library.Input(min_shape=small.shape, opt_shape=small.shape, max_shape=large.shape, dtype=dtype)
+        for small, large, dtype in zip(task.inputs, task.larger_inputs, task.input_dtypes)
+    ]
+
+
+def _on_gpu(program: Any) -> Any:
+    """Through a copy, since the program shares its weights with the eager model."""
+    if release(torch) >= (2, 5):
+        from torch.export.passes import move_to_device_pass
+
+        return move_to_device_pass(copy.deepcopy(program), "cuda")
+    return copy.deepcopy(program)  # these releases move each part themselves
+
+
+def _with_trtorch(library: Any, module: Any, task: Task) -> Any:
+    version, precision = release(library), getattr(torch, task.precision)
+    if version < (0, 1):
+        raise Unavailable("TRTorch is a torch back end from release 0.1.")
+    if task.precision != "float32" and version < (0, 4):
+        raise Unavailable("In float16, TRTorch before 0.4 takes only float16 inputs.")
+    spec: dict[str, Any]
+    if version >= (0, 4):
+        spec = {"inputs": _inputs(library, task), "enabled_precisions": {precision}}
+    else:
+        shapes = zip(task.inputs, task.larger_inputs)
+        ranges = [{"min": small.shape, "opt": small.shape, "max": large.shape} for small, large in shapes]
+        spec = {"input_shapes": ranges, "op_precision": precision}
+    if version >= (0, 2):
+        spec["disable_tf32"] = True
+    if task.options.get("truncate_long_and_double"):
+        if version < (0, 3):
+            raise Unavailable("TRTorch has truncate_long_and_double from release 0.3.")
+        spec["truncate_long_and_double"] = True
+    methods = {"forward": library.TensorRTCompileSpec({**spec, **task.convert_options})}
+    if hasattr(torch._C, "_jit_to_tensorrt"):  # torch 1.6
+        return torch._C._jit_to_tensorrt(module._c, methods)
+    return torch._C._jit_to_backend("tensorrt", module, methods)
+
+
+def load(compiled: Any, task: Task) -> Runner:
+    def call(*tensors: torch.Tensor) -> Any:
+        outputs = compiled.forward(*[tensor.cuda() for tensor in tensors])
+        return [outputs] if isinstance(outputs, torch.Tensor) else outputs
+
+    return torch_runner(call, task)  # copying the outputs back waits for the GPU

@@ -1,0 +1,50 @@
+"""TVM 0.8 to 0.19, as vendor SDKs ship it: a trace, Relay and the graph executor."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import relay
+
+from ..findings import listed_after
+from ..stages import Unavailable
+from .interface import Arrays, Runner, Task, release
+
+
+def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
+    from .torch_runtime import trace
+
+    if release(tvm) < (0, 8):
+        raise Unavailable("The Relay route needs TVM 0.8 or later.")
+    if any(task.dynamic):
+        raise Unavailable("Relay's graph executor has no dynamic dimensions.")
+    if not tvm.runtime.enabled("llvm"):
+        raise Unavailable("This TVM was built without LLVM, so it cannot compile for the CPU.")
+    return trace(model, example, task)
+
+
+def convert(exported: Path, task: Task) -> Any:
+    import torch
+
+    inputs = [(name, (array.shape, str(array.dtype))) for name, array in zip(task.input_names, task.inputs)]
+    with task.findings.unsupported_on_failure(listed_after("operators are not implemented:")):
+        module, weights = relay.frontend.from_pytorch(torch.jit.load(str(exported)), inputs, **task.convert_options)
+    with tvm.transform.PassContext(opt_level=3):
+        return relay.build(module, target="llvm", params=weights)
+
+
+def load(library: Any, task: Task) -> Runner:
+    from tvm.contrib.graph_executor import GraphModule
+
+    executor = GraphModule(library["default"](tvm.cpu()))
+    used = [index for index, name in enumerate(task.input_names) if executor.get_input_index(name) >= 0]
+
+    def run(inputs: Arrays) -> Arrays:
+        for index in used:
+            executor.set_input(task.input_names[index], inputs[index])
+        executor.run()
+        return [executor.get_output(index).numpy() for index in range(executor.get_num_outputs())]
+
+    return run

@@ -1,0 +1,133 @@
+"""Portability traps in a model, each with its source line. They never change a verdict."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import traceback
+import warnings
+from pathlib import Path
+from typing import Any, Callable, Iterable, Iterator
+
+from .protocol import Events
+
+ERRAND = "findings"
+MOST_OF_A_KIND = 40
+REMEDIES = {
+    "float64-constant": (
+        "TensorRT rejects float64, and .float() on the model does not reach constants. "
+        "Keep the number in a float32 buffer, or set truncate_long_and_double."
+    ),
+    "int64-input": (
+        "Core ML and TensorRT before 10 narrow or reject int64. Take int32, and cast inside the model where needed."
+    ),
+    "frozen-value": (
+        "The trace keeps what the export example gave here. If that depends on the input's values, or on a size "
+        "that varies, use tensor operations such as torch.where, or script this part."
+    ),
+    "unsupported-op": (
+        "Rewrite it with other operations, try another release or opset, or register a conversion in setup()."
+    ),
+}
+_FREEZING = re.compile(r"Converting a tensor to|Iterating over a tensor|Using len to get")
+# As a trace spells a frame, innermost first; and as Python and the script compiler do, innermost last.
+_TRACED_FRAME = re.compile(r"^(.+\.py)\((\d+)\): ", re.MULTILINE)
+_PYTHON_FRAME = re.compile(r'File "(.+?\.py)", line (\d+)')
+_NOT_THE_MODEL = (str(Path(__file__).parent), "code/__torch__")
+
+
+class Findings:
+    def __init__(self, events: Events, enabled: bool) -> None:
+        self._events = events
+        self._enabled = enabled
+        self._sent: dict[str, set[tuple[str | None, str]]] = {}
+        self._op_sources: dict[str, str | None] = {}
+
+    def add(self, kind: str, message: str, source: str | None = None, remedy: str = "") -> None:
+        sent = self._sent.setdefault(kind, set())
+        known = (source, message) in sent or (source is None and any(text == message for _, text in sent))
+        if not known and len(sent) < MOST_OF_A_KIND:
+            sent.add((source, message))
+            finding = {"kind": kind, "source": source, "message": message, "remedy": remedy or REMEDIES.get(kind, "")}
+            self._events.send(finding=finding)
+
+    def look(self, search: Callable[[], None]) -> None:
+        """Off the cell's clock, and at no risk to its result."""
+        if self._enabled:
+            with self._events.off_the_clock(ERRAND):
+                try:
+                    search()
+                except Exception:
+                    print(f"[torchmatrix] the search for findings stopped:\n{traceback.format_exc()}")
+
+    def saw_op(self, name: str, stack: str) -> None:
+        if not self._op_sources.get(_bare(name)):
+            self._op_sources[_bare(name)] = source_in(stack)
+
+    def unsupported(self, names: Iterable[str]) -> None:
+        for name in sorted(set(names)):
+            self.add("unsupported-op", f"{name} has no conversion.", self._op_sources.get(_bare(name)))
+
+    @contextlib.contextmanager
+    def unsupported_on_failure(self, list_ops: Callable[[Exception], Iterable[str]]) -> Iterator[None]:
+        """Converters stop at the first op that they lack; people need them all."""
+        try:
+            yield
+        except Exception as error:
+            failure = error
+            self.look(lambda: self.unsupported(list_ops(failure)))
+            raise
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        show = warnings.showwarning
+
+        def notice(message: Any, category: Any, filename: str, lineno: int, *rest: Any) -> None:
+            source = _first_in_model([(filename, lineno)])
+            if category.__name__ == "TracerWarning" and _FREEZING.match(str(message)) and source:
+                self.add("frozen-value", f"{str(message).partition(' might ')[0]} is not traced.", source)
+            show(message, category, filename, lineno, *rest)
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("default", _FREEZING.pattern)  # projects often silence these
+            warnings.showwarning = notice  # type: ignore[assignment]
+            yield
+
+
+def listed_after(marker: str) -> Callable[[Exception], list[str]]:
+    """For a converter whose error names them all, on one line."""
+
+    def list_ops(error: Exception) -> list[str]:
+        return [op for line in re.findall(f"{marker}(.*)", str(error)) for op in re.findall(r"\w[\w:.]*\w", line)]
+
+    return list_ops
+
+
+def locals_at(error: BaseException | None, *names: str) -> dict[str, Any]:
+    """Of the outermost frame that had these: a converter's graph as it stood when it stopped."""
+    while error:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if all(name in frame.f_locals for name in names):
+                return dict(frame.f_locals)
+        error = error.__cause__
+    return {}
+
+
+def source_in(stack: str) -> str | None:
+    return _first_in_model(_TRACED_FRAME.findall(stack) or _PYTHON_FRAME.findall(stack)[::-1])
+
+
+def _first_in_model(frames: list[tuple[str, Any]]) -> str | None:
+    """Short, and the same on any machine: below site-packages, or relative to the current folder."""
+    for file, line in frames:
+        short = re.sub(r".*/(site|dist)-packages/", "", file)
+        if not file.startswith(_NOT_THE_MODEL) and not short.startswith("torch/"):
+            here = str(Path.cwd()) + os.sep
+            return f"{short[len(here) :] if short.startswith(here) else short}:{line}"
+    return None
+
+
+def _bare(op: str) -> str:
+    """aten::add_, aten.add.Tensor and add.Tensor are one op."""
+    return re.sub(r"^\w+::|^(aten|prims|torchvision)\.", "", op).partition(".")[0].strip("_").lower()

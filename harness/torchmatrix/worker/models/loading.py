@@ -1,0 +1,118 @@
+"""Loads a model in any form: its module, its inputs under several seeds, and its hooks."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ..protocol import Job, ModelSource
+from ..reads import is_local
+from ..sources import import_file
+from ..stages import BadModelFile
+from . import saved
+from .inputs import draw_inputs, seed_all
+from .nesting import FlatModel, tensors_in
+from .resizing import dynamic_axes, resized
+from .samples import filled_from_samples
+from .weights import load_weights
+
+
+@dataclass
+class LoadedModel:
+    module: FlatModel
+    form: str  # module, torchscript or exported
+    program: Any  # if it came as one
+    samples: list[list[torch.Tensor]]  # the export example first
+    convert_options: dict[str, Any]
+    dynamic: list[dict[int, str]]  # for each input, the names of the axes that may vary
+    second_size: str | None  # set if the last sample is larger along those axes
+
+
+def load_model(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
+    sys.path[:] = [*source.first_paths, *sys.path, *source.last_paths]
+    try:
+        return _load(source, job, folder)
+    except ModuleNotFoundError as error:
+        importer, name = traceback.extract_tb(error.__traceback__)[-1].filename, Path(source.file).name
+        if error.name and "." not in error.name and source.kind == "module":
+            raise BadModelFile(
+                f"{name} names classes from `{error.name}`, which is neither installed nor beside it. "
+                "Add their package or project folder with --with, or under `requirements:`.",
+                error.name,
+            ) from None
+        if error.name and "." not in error.name and is_local(importer):
+            raise BadModelFile(
+                f"{Path(importer).name} imports {error.name}, which is not installed. Add its package or project "
+                f"folder with --with, or name the package in a PEP 723 header at the top of {name}:\n"
+                '# /// script\n# dependencies = ["PACKAGE"]\n# ///',
+                error.name,
+            ) from None
+        raise
+
+
+def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
+    seed_all(0)
+    hooks = _import(source) if source.kind == "python" else None
+    if hooks and hasattr(hooks, "setup"):
+        hooks.setup(job.backend)
+    seed_all(0)
+    built = _call_factory(hooks, source) if hooks else saved.load(source, job.options, folder)
+    program = built if saved.is_program(built) else None
+    model = program.module() if program else built
+    if not isinstance(model, torch.nn.Module):
+        raise BadModelFile(f"{source.factory}() returned {type(model).__name__}. Return a torch.nn.Module.")
+    if source.weights:
+        load_weights(model, source)
+    drawn = draw_inputs(source, hooks, model, program)
+    if source.samples:
+        drawn = filled_from_samples(source, folder, drawn, model, program)
+    options = hooks.convert_options(job.backend) if hooks and hasattr(hooks, "convert_options") else None
+    if not isinstance(options or {}, dict):
+        raise BadModelFile(f"convert_options() returned {type(options).__name__}. Return a dict or None.")
+    for part in model.modules():
+        if saved.is_graph(part):  # what torch.export gives refuses eval(), as its mode is already fixed
+            vars(part).pop("train", None)
+            vars(part).pop("eval", None)
+    samples = [tensors_in(arguments) for arguments in drawn]
+    dynamic = dynamic_axes(samples[0], job.options.get("dynamic", []))
+    second_size = None
+    if any(dynamic):
+        samples.append(resized(samples, dynamic))
+        second_size = ", ".join(str(tuple(tensor.shape)) for tensor in samples[-1])
+    form = "exported" if program else "torchscript" if isinstance(model, torch.jit.ScriptModule) else "module"
+    return LoadedModel(FlatModel(model, drawn[0]).eval(), form, program, samples, options or {}, dynamic, second_size)
+
+
+def _import(source: ModelSource) -> ModuleType:
+    """Inside its package, if it is in one, so that its relative imports work."""
+    path = Path(source.file)
+    root = path.parent
+    while (root / "__init__.py").is_file():
+        root = root.parent
+    if root == path.parent and b"\nfrom ." in b"\n" + path.read_bytes():
+        root = root.parent  # a package without an __init__.py
+        sys.path.append(str(root))
+    return import_file(path, "torchmatrix_model", ".".join(path.parent.relative_to(root).parts))
+
+
+def _call_factory(hooks: ModuleType, source: ModelSource) -> Any:
+    factory = getattr(hooks, source.factory, None)
+    if isinstance(factory, torch.nn.Module):
+        return factory
+    if not callable(factory):
+        raise BadModelFile(f"{Path(source.file).name} has no function or class `{source.factory}`.")
+    try:
+        inspect.signature(factory).bind(*source.arguments)
+    except TypeError as error:
+        raise BadModelFile(
+            f"{source.factory}() cannot be called without arguments ({error}). "
+            "Add a function that passes them, and name that."
+        ) from None
+    return factory(*source.arguments)

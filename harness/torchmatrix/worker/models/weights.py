@@ -1,0 +1,102 @@
+"""Puts saved weights into the module that a factory built."""
+
+from __future__ import annotations
+
+import collections
+import json
+import sys
+from pathlib import Path
+from typing import Any, Dict
+
+import numpy as np
+import torch
+
+from .. import pickles
+from ..protocol import ModelSource
+from ..stages import BadModelFile
+from .saved import unrestricted
+
+State = Dict[str, Any]
+DEEPEST_KEY = 64
+_SAFETENSORS_DTYPES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "BOOL": "bool",
+    "I64": "int64",
+    "I32": "int32",
+    "I16": "int16",
+    "I8": "int8",
+    "U8": "uint8",
+}
+
+
+def load_weights(model: torch.nn.Module, source: ModelSource) -> None:
+    assert source.weights
+    path = Path(source.weights)
+    stored = _read_safetensors(path) if source.weights_format == "safetensors" else _read_checkpoint(path)
+    own = model.state_dict()
+    prefix = _best_prefix(stored, own, source.weights_key, path.name)
+    state = collections.OrderedDict((name[len(prefix) :], v) for name, v in stored.items() if name.startswith(prefix))
+    # Savers keep only one name of weights that are tied together.
+    by_address = {own[name].data_ptr(): value for name, value in state.items() if torch.is_tensor(own.get(name))}
+    for name, tensor in own.items():
+        if name not in state and torch.is_tensor(tensor) and tensor.numel() and tensor.data_ptr() in by_address:
+            state[name] = by_address[tensor.data_ptr()]
+    print(f"[torchmatrix] {len(state)} weights from {path.name}" + (f", under {prefix[:-1]}" if prefix else ""))
+    model.load_state_dict(state)
+
+
+def _read_checkpoint(path: Path) -> State:
+    """Whatever else is in it, such as a trainer's settings, is neither imported nor run."""
+    loaded = torch.load(str(path), map_location="cpu", pickle_module=sys.modules[pickles.__name__], **unrestricted())
+    return _flattened(loaded, "", DEEPEST_KEY)
+
+
+def _flattened(value: Any, prefix: str, depth: int) -> State:
+    found: State = {}
+    for key, item in pickles.children(value) if depth else ():
+        if isinstance(item, torch.Tensor):
+            found[prefix + key] = item
+        else:
+            found.update(_flattened(item, f"{prefix}{key}.", depth - 1))
+    return found
+
+
+def _read_safetensors(path: Path) -> State:
+    """Without its package, which is younger than many of the releases under test."""
+    state = {}
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+        header.pop("__metadata__", None)
+        for name, entry in header.items():
+            if entry["dtype"] not in _SAFETENSORS_DTYPES:
+                raise BadModelFile(f"{path.name} holds {name} as {entry['dtype']}. Load it yourself, in build().")
+            dtype = getattr(torch, _SAFETENSORS_DTYPES[entry["dtype"]])
+            start, end = entry["data_offsets"]
+            file.seek(8 + length + start)
+            words = np.fromfile(file, np.uint8, end - start).view(f"i{torch.empty(0, dtype=dtype).element_size()}")
+            state[name] = torch.from_numpy(words).view(dtype).reshape(entry["shape"])
+    return state
+
+
+def _best_prefix(stored: State, own: State, key: str | None, file: str) -> str:
+    """Where the model's names begin: under a checkpoint's key, DataParallel's `module.`, or both."""
+    within = f"{key}." if key else ""
+    matches: collections.Counter[str] = collections.Counter()
+    for name in stored:
+        starts = [0, *(index + 1 for index, character in enumerate(name) if character == ".")]
+        matches.update(name[:start] for start in starts if name[start:] in own and name[:start].startswith(within))
+    if not matches:
+        raise BadModelFile(
+            f"{file} has none of this model's weights{f' under `{key}`' if key else ''}. "
+            f"It holds {', '.join(list(stored)[:3])}, and the model has {', '.join(list(own)[:3]) or 'none'}. "
+            "Check that the factory builds the network that was saved."
+        )
+    best = [prefix for prefix, count in matches.items() if count == max(matches.values())]
+    if len(best) > 1:
+        keys = " and ".join(f"`{prefix[:-1]}`" for prefix in best)
+        raise BadModelFile(f"{file} holds this model more than once, under {keys}. Choose with --weights-key.")
+    return best[0]

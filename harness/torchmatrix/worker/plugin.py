@@ -1,0 +1,8 @@
+"""What a plugin may import, as `torchmatrix_worker.plugin`. These names keep working in later releases."""
+
+from .backends.interface import Task
+from .backends.onnx_export import export_onnx
+from .backends.torch_runtime import export_program, torch_runner, trace
+from .stages import Unavailable
+
+__all__ = ["Task", "Unavailable", "export_onnx", "export_program", "torch_runner", "trace"]
