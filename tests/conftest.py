@@ -46,6 +46,17 @@ def plan(index, tmp_path):
         if config is not None:
             (tmp_path / "matrix.yaml").write_text(config)
         flags = {"model": ["digits_cnn"], "backend": ["eager"], **flags}
-        return make_plan(select_matrix(Selection(**flags)), Toolbox(print), obtain_pythons=False)
+        matrix = select_matrix(Selection(**flags))
+        return make_plan(matrix, Toolbox(print, matrix.settings.indexes), obtain_pythons=False)
+
+    return make
+
+
+@pytest.fixture
+def select(no_settings, tmp_path):
+    def make(config=None, **flags):
+        if config is not None:
+            (tmp_path / "matrix.yaml").write_bytes(config.encode() if isinstance(config, str) else config)
+        return select_matrix(Selection(**flags))
 
     return make

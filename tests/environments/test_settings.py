@@ -64,7 +64,6 @@ def test_pips_extra_index_on_disk_is_merged(private, monkeypatch, tmp_path):
     for version in ("5.0+cpu", "6.0"):
         (folder / f"torch-{version}-py3-none-any.whl").write_bytes(wheel_bytes("torch", version, "py3-none-any", [], 0))
     (folder / "index.html").write_text("".join(f'<a href="{w.name}">{w.name}</a>' for w in folder.iterdir()))
-    private.publish("torchvision", "1.0+cpu", "2020-01-01", requires=["torch"])
     pip_conf(monkeypatch, tmp_path, f"index-url = {private.url}\nextra-index-url = {folder.parent.as_uri()}")
     assert [installed_torch(version) for version in ("5.0", "5.0+cpu", "6.0")] == ["5.0", "5.0+cpu", "6.0"]
 

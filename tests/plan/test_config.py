@@ -9,16 +9,6 @@ from torchmatrix.plan.selection import Selection
 MODEL = "def build(): ...\ndef inputs(): ...\n"
 
 
-@pytest.fixture
-def select(no_settings, tmp_path):
-    def make(config=None, **flags):
-        if config is not None:
-            (tmp_path / "matrix.yaml").write_bytes(config.encode() if isinstance(config, str) else config)
-        return select_matrix(Selection(**flags))
-
-    return make
-
-
 def torches(matrix):
     return [entry.version.text for entry in matrix.settings.torch]
 

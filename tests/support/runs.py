@@ -1,15 +1,27 @@
 """Runs the real command."""
 
+import functools
 import json
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.environments.variables import python_variables
+from torchmatrix.plan.matrix import select_matrix
+from torchmatrix.plan.planner import make_plan
+from torchmatrix.plan.selection import Selection
+
 ROOT = Path(__file__).parents[2]
 MODEL_FILES = ROOT / "tests" / "model_files"
 COMMAND = [sys.executable, "-m", "torchmatrix"]
 OLD_TORCH, NEW_TORCH = "1.12", "2.16"
+# One Python for each, so that the back ends share a torch wheel.
+OLD, NEW = ("--torch", OLD_TORCH, "--python", "3.10"), ("--torch", NEW_TORCH, "--python", "3.13")
+MIDDLE = ("--torch", "2.9.1", "--python", "3.13")  # it has both torch.jit and torch.export
+QUICK = "latency_seconds: 0.05\n"
 
 
 @dataclass
@@ -48,3 +60,25 @@ def torchmatrix(folder, *words, config=None, env=None):
 
 def model_flags(*names):
     return [word for name in names for word in ("--model", MODEL_FILES / f"{name}.py")]
+
+
+@functools.cache
+def python_of(stack, backend="eager"):
+    """The interpreter of a stored environment, which is built if need be."""
+    selection = Selection(torch=[stack[1]], python=[stack[3]], backend=[backend], model=["digits_cnn"])
+    selection.config = Path(os.devnull)
+    tools = Toolbox(print)
+    (cell,) = make_plan(select_matrix(selection), tools, obtain_pythons=True).cells
+    with tools.store.use(cell.lock, tools.interpreters.obtain(cell.lock.python)) as python:
+        return python
+
+
+def run_python(stack, folder, script, backend="eager"):
+    command = [python_of(stack, backend), "-B", "-c", script]
+    return subprocess.check_output(command, cwd=folder, env=python_variables(None), text=True)
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)

@@ -4,14 +4,11 @@ import os
 
 import pytest
 
-from support.runs import NEW_TORCH, OLD_TORCH, model_flags, torchmatrix
+from support.runs import NEW, OLD, QUICK, model_flags, torchmatrix
 from torchmatrix.plan.references import zoo
 
 pytestmark = pytest.mark.installs
 
-QUICK = "latency_seconds: 0.1\n"
-# One Python for each, so that the back ends share a torch wheel.
-OLD, NEW = ("--torch", OLD_TORCH, "--python", "3.10"), ("--torch", NEW_TORCH, "--python", "3.13")
 BACKENDS = "backends: [eager, {name: torchscript, api: %s}, onnxruntime, coreml, tvm]"
 ROUTES = {
     OLD: {

@@ -2,12 +2,11 @@
 
 import pytest
 
-from support.runs import OLD_TORCH, model_flags, torchmatrix
+from support.runs import OLD_TORCH, QUICK, model_flags, torchmatrix
 
 pytestmark = pytest.mark.installs
 
 STACK = ("--torch", OLD_TORCH, "--backend", "torchscript")
-QUICK = "latency_seconds: 0.1\n"
 VERDICTS = {
     "frozen_scale": ("mismatch", "compare", "would pass"),
     "input_blind": ("unverified", None, "barely changes"),

@@ -75,23 +75,35 @@ class Locker:
         return f"{name} {version} has wheels for Python {offered[0]} to {last}."
 
     def _lock(self, stack: Stack, python: str) -> Lock:
-        pins = dict(stack.pins)
+        pins = self._exact_requirements(stack) | dict(stack.pins)
         if reason := self.missing_wheel(pins, python):
             raise Unavailable(reason)
         day = resolution_day(stack.as_of, pins, self._index)
         build = Version(pins["torch"]).local
-        if build and "torchvision" not in pins and not Version(pins["torch"]).is_devrelease:
+        if build and "torchvision" in {*stack.requirements} - {*pins} and not Version(pins["torch"]).is_devrelease:
             plain = self._lock_dated(stack, pins, python, day).packages["torchvision"]
             pins["torchvision"] = self._same_build(Version(plain).public, build)
         elif Version(pins["torch"]).is_prerelease:
             day = None  # its index has no upload times, and neither do its dependencies there
         return self._lock_dated(stack, pins, python, day)
 
+    def _exact_requirements(self, stack: Stack) -> dict[str, str]:
+        """They count as pins, or a date would rule out the very release that they name."""
+        exact: dict[str, str] = {}
+        for requirement in map(Requirement, stack.requirements):
+            name = canonicalize_name(requirement.name)
+            if [specifier.operator for specifier in requirement.specifier] == ["=="] and not requirement.marker:
+                matching = [v for v in self._index.project(name).versions if v in requirement.specifier and not v.local]
+                if len(matching) == 1 and "*" not in str(requirement):
+                    exact[name] = str(matching[0])
+        return exact
+
     def _same_build(self, torchvision: str, build: str) -> str:
         """torchvision accepts any build of its torch, but its ops load only beside the same one."""
         if Version(f"{torchvision}+{build}") not in self._index.project("torchvision").versions:
             raise Unavailable(
-                f"No index has torchvision {torchvision}+{build}, to go with that build of torch. If another build suits it, name that with --torchvision."
+                f"No index has torchvision {torchvision}+{build}, to go with that build of torch. "
+                "If another build suits it, name that with --torchvision."
             )
         return f"{torchvision}+{build}"
 

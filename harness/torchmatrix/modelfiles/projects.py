@@ -20,11 +20,12 @@ _BROUGHT_BY_TORCH = ("nvidia-", "triton", "pytorch-triton", "cuda-")
 class Needs:
     """A local project is imported where it lies, so that every edit counts. Only its dependencies are installed."""
 
-    packages: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()  # the project's own, whose versions give way to the matrix
     folders: tuple[str, ...] = ()
+    named: tuple[str, ...] = ()  # those asked for one by one, which do not
 
     def __add__(self, other: "Needs") -> "Needs":
-        return Needs(self.packages + other.packages, self.folders + other.folders)
+        return Needs(self.packages + other.packages, self.folders + other.folders, self.named + other.named)
 
 
 def parse_needs(text: str, folder: Path) -> Needs:
@@ -38,7 +39,7 @@ def parse_needs(text: str, folder: Path) -> Needs:
         if not path.exists():
             raise ValueError(f"There is no file or folder {name} (looked for {path}).")
         return _from_project(path if path.is_dir() else path.parent)
-    return _packages([text], "")
+    return Needs(named=(str(_requirement(text, "")),))
 
 
 def import_folders(root: Path) -> tuple[str, ...]:
@@ -97,14 +98,18 @@ def _from_requirements_file(path: Path, within: Path | None = None) -> Needs:
 
 
 def _packages(texts: list[str], where: str) -> Needs:
-    kept = []
-    for text in texts:
-        try:
-            requirement = Requirement(text)
-        except InvalidRequirement:
-            raise ValueError(f"{text!r}{where} is not a requirement, like timm or timm>=1.0, nor a path.") from None
-        if is_local(requirement):
-            raise ValueError(f"{text!r}{where} is a local path. Name just its folder.")
-        if not canonicalize_name(requirement.name).startswith(_BROUGHT_BY_TORCH):
-            kept.append(str(requirement))
-    return Needs(tuple(kept))
+    requirements = [_requirement(text, where) for text in texts]
+    for requirement in requirements:
+        if canonicalize_name(requirement.name) == "onnxruntime-gpu":  # it would overwrite the back end's files
+            requirement.name = "onnxruntime"
+    return Needs(tuple(str(r) for r in requirements if not canonicalize_name(r.name).startswith(_BROUGHT_BY_TORCH)))
+
+
+def _requirement(text: str, where: str) -> Requirement:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        raise ValueError(f"{text!r}{where} is not a requirement, like timm or timm>=1.0, nor a path.") from None
+    if is_local(requirement):
+        raise ValueError(f"{text!r}{where} is a local path. Name just its folder.")
+    return requirement

@@ -6,6 +6,8 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from torchmatrix.environments.existing import Existing
@@ -36,6 +38,7 @@ class Cell:
     axes: dict[str, str] = field(default_factory=dict)
     lock: Lock | None = None
     problem: Unavailable | HarnessError | None = None
+    keeps_project_versions: bool = True
     context_for: list["Cell"] = field(default_factory=list)
 
     @property
@@ -71,7 +74,10 @@ class Cell:
     @property
     def requirements(self) -> tuple[str, ...]:
         chosen = {*_RELEASED_WITH_TORCH, *self.choices}
-        project = (package_name(r) if package_name(r) in chosen else r for r in self.model.project_requirements)
+        project = (
+            text if self.keeps_project_versions and package_name(text) not in chosen else _any_version(text)
+            for text in self.model.project_requirements
+        )
         return (*self.backend.requirements_for(self.torch, self.options), *self.model.requirements, *project)
 
     @property
@@ -127,6 +133,12 @@ class Cell:
         elif "python" in self.choices:
             words += ["--python", self.choices["python"].asked]
         return shlex.join([*words, "--no-cache", "--no-context", "--out", "reports/rerun"])
+
+
+def _any_version(text: str) -> str:
+    requirement = Requirement(text)
+    requirement.specifier = SpecifierSet()
+    return str(requirement)
 
 
 def _exact(version: str) -> str:

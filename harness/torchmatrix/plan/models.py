@@ -20,7 +20,7 @@ from torchmatrix.worker.protocol import MOST_SAMPLES, ModelSource
 class Model:
     name: str
     source: ModelSource
-    requirements: tuple[str, ...]  # from its own header
+    requirements: tuple[str, ...]
     project_requirements: tuple[str, ...]  # these give way to the matrix's versions
     samples: tuple[Path, ...]
     depends_on: tuple[str, ...]  # absolute glob patterns
@@ -59,11 +59,11 @@ def read_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...]) -> Mode
         first_paths=list(dict.fromkeys([*first, *needs.folders])),
         last_paths=last,
     )
-    requirements: tuple[str, ...] = ()
+    requirements = needs.named
     if file.kind == "python":
         code = read_python(file.path)
         _check_python(code, source)
-        requirements = code.requirements
+        requirements += code.requirements
     else:
         _check_saved(file, entry, source)
     if reference.torchvision:

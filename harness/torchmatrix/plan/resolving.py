@@ -1,5 +1,6 @@
 """Gives each cell its Python and its lock."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -56,6 +57,18 @@ class Resolver:
                 named = cell.choices["python"].version if "python" in cell.choices else None
                 groups[cell.backend.name, cell.model.requirements, cell.model.project_requirements, named].append(cell)
         _in_parallel(self._lock_group, groups.values())
+        refused = [[cell for cell in group if isinstance(cell.problem, Unavailable)] for group in groups.values()]
+        _in_parallel(self._lock_loosened, [group for group in refused if group and group[0].model.project_requirements])
+
+    def _lock_loosened(self, cells: list[Cell]) -> None:
+        """A project's pins go with its own torch. Whoever upgrades that lifts them too."""
+        for cell in cells:
+            cell.keeps_project_versions, cell.problem = False, None
+        self._lock_group(cells)
+        for cell in cells:
+            if cell.lock:
+                note = "The project's own versions do not install here, so its requirements were taken without them."
+                cell.lock = dataclasses.replace(cell.lock, notes=[note, *cell.lock.notes])
 
     def _lock_group(self, cells: list[Cell]) -> None:
         """These cells differ in versions at most, so they should share a Python."""

@@ -21,7 +21,7 @@ MOST_MODELS = 20
 USUAL_BACKENDS = ("onnxruntime", "coreml")
 _MODEL_SUFFIXES = (".py", ".pt", ".pth", ".pt2", ".ptl", ".ts", ".jit", ".torchscript", ".ckpt", ".bin", ".safetensors")
 _SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__", "build", "reports")
-_OTHER_NAMES = {"onnxruntime-gpu": "onnxruntime", "onnx": "onnxruntime", "tvm": "tvm", "tensorrt": "tensorrt"}
+_OTHER_NAMES = {"onnxruntime-gpu": "onnxruntime", "onnx": "onnxruntime"}
 
 
 def starter_matrix(root: Path) -> str:
@@ -85,8 +85,9 @@ def _model_lines(root: Path) -> list[str]:
 def _model_files(root: Path) -> Iterator[SavedFile]:
     count = 0
     for folder, subfolders, names in os.walk(root):
-        is_environment = "pyvenv.cfg" in names or "conda-meta" in subfolders
-        subfolders[:] = sorted(n for n in subfolders if not (is_environment or n[0] == "." or n in _SKIPPED_FOLDERS))
+        if "pyvenv.cfg" in names or "conda-meta" in subfolders:
+            subfolders[:] = names[:] = []
+        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in _SKIPPED_FOLDERS)
         for path in (Path(folder, name) for name in sorted(names) if name.endswith(_MODEL_SUFFIXES)):
             if (count := count + 1) > MOST_FILES:
                 return
