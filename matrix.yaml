@@ -6,7 +6,11 @@ torch:
   - {version: 1.12, pins: {coremltools: 6.2}}
   - latest
 
-backends: [eager, torchscript, onnxruntime, coreml, tvm]
+# There is also tensorrt, which needs a GPU.
+backends: [eager, torchscript, inductor, onnxruntime, openvino, executorch, coreml, tvm]
+
+exclude:
+  - {torch: "<2", backend: [inductor, executorch]}  # they came later
 
 # Zoo names. A path to your own Python file with build() and inputs() works the same way.
 models:
@@ -36,7 +40,7 @@ expected:
     message: for size is currently unsupported
     reason: TVM's ONNX importer cannot resize to a size that the graph computes.
   - model: fasterrcnn*
-    backend: [onnxruntime, coreml, tvm]
+    backend: [onnxruntime, openvino, executorch, coreml, tvm]
     stage: export
     message: Could not guard on data-dependent expression
     reason: torchvision's batched_nms branches on the number of boxes, which torch.export cannot know.

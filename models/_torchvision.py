@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torchvision
 from _calibration import calibrated, images
-from torchmatrix_worker.plugin import Unavailable
+from torchmatrix_worker.plugin import UnknownName
 
 SIZE = 224
 _OTHER_SIZES = {"inception_v3": 299, "ssd300_vgg16": 300, "ssdlite320_mobilenet_v3_large": 320}
@@ -21,7 +21,7 @@ def build(name: str, weights: str) -> torch.nn.Module:
     builder = _builder(name)
     parameters = inspect.signature(builder).parameters
     if weights not in ("", "file"):
-        return builder(weights=weights) if "weights" in parameters else builder(pretrained=True)
+        return _trained(builder, weights)
     # The backbone's weights are downloaded unless refused, and torchvision 0.13 renamed the way to refuse.
     arguments: dict[str, Any] = {"weights_backbone": None} if "weights_backbone" in parameters else {}
     if not arguments and "pretrained_backbone" in parameters:
@@ -49,8 +49,16 @@ def _builder(name: str) -> Any:
     if name not in builders:
         close = difflib.get_close_matches(name, builders, n=1)
         hint = f" Did you mean {close[0]}?" if close else ""
-        raise Unavailable(f"torchvision {torchvision.__version__} has no model `{name}`.{hint}")
+        raise UnknownName(f"torchvision {torchvision.__version__} has no model `{name}`.{hint}")
     return builders[name]
+
+
+def _trained(builder: Any, weights: str) -> torch.nn.Module:
+    parameter = inspect.signature(builder).parameters.get("weights")  # from torchvision 0.13
+    known = list(parameter.annotation.__args__[0].__members__) if parameter else ["DEFAULT"]
+    if weights not in known:
+        raise UnknownName(f"torchvision {torchvision.__version__} has no weights {weights}. It has {', '.join(known)}.")
+    return builder(weights=weights) if parameter else builder(pretrained=True)
 
 
 def _small_detector(name: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import json
+import os
 import uuid
 from pathlib import Path
 from typing import IO
@@ -42,3 +43,9 @@ def try_lock(path: Path, *, shared: bool = False) -> IO[bytes] | None:
 def shown(path: Path) -> str:
     """As the user would type it from the current folder."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def typed_path(text: str, folder: Path) -> Path:
+    if not text.strip():  # as from an unset shell variable
+        raise ValueError("The path is empty.")
+    return folder / os.path.expanduser(text)  # noqa: PTH111  # pathlib raises on an unknown user

@@ -49,6 +49,7 @@ class Outcome(BaseModel):
     findings: list[Finding] = []
     seconds: float = 0
     bad_model_file: bool = False
+    unknown_name: bool = False
 
     @property
     def failed(self) -> bool:
@@ -114,11 +115,18 @@ class Results(BaseModel):
     diagnoses: list[dict[str, Any]] = []
 
     @property
+    def misused(self) -> list[CellResult]:
+        """Cells that show a mistake of the user's: a bad model file, or a name that no selected version knows."""
+        selected = [cell for cell in self.cells if not cell.context]
+        known = {cell.line for cell in selected if not cell.unknown_name and cell.stage != "install"}
+        return [cell for cell in selected if cell.bad_model_file or (cell.unknown_name and cell.line not in known)]
+
+    @property
     def exit_code(self) -> int:
         selected = [cell for cell in self.cells if not cell.context]
         if self.interrupted:
             return 130
-        if any(cell.bad_model_file for cell in selected):
+        if self.misused:
             return 2
         if any(cell.unexpected for cell in selected):
             return 1

@@ -26,6 +26,34 @@ def test_a_project_is_imported_in_place_and_its_dependencies_are_installed(tmp_p
     assert parse_needs("lib", tmp_path) == Needs(named=("lib",))
 
 
+@pytest.mark.parametrize(
+    ("files", "packages"),
+    [
+        (
+            {"setup.cfg": "[options]\ninstall_requires =\n  timm  # for the backbone\n  tritonclient"},
+            ["timm", "tritonclient"],
+        ),
+        ({"setup.cfg": "[options]\ninstall_requires = file: base.in", "base.in": "timm\ntriton"}, ["timm"]),
+        (
+            {"pyproject.toml": '[tool.poetry.dependencies]\npython = "^3.9"\na = "2.1.0"\nb = "^1"\nc = "*"'},
+            ["a==2.1.0", "b>=1", "c"],
+        ),
+        ({"requirements.txt": "-e git+https://example.com/x.git#egg=x"}, ["x @ git+https://example.com/x.git#egg=x"]),
+    ],
+)
+def test_no_dependency_of_a_project_is_lost(tmp_path, files, packages):
+    write_files(tmp_path, files)
+    assert [text.replace(" ", "") for text in parse_needs(".", tmp_path).packages] == [
+        p.replace(" ", "") for p in packages
+    ]
+
+
+def test_a_local_wheel_is_refused_not_dropped(tmp_path):
+    write_files(tmp_path, {"r.txt": "./w/foo-1.0-py3-none-any.whl", "w/foo-1.0-py3-none-any.whl": ""})
+    with pytest.raises(ValueError, match="UV_FIND_LINKS"):
+        parse_needs("r.txt", tmp_path)
+
+
 @pytest.mark.parametrize(("text", "words"), [("./nowhere", "no file or folder"), ("timm=1", "not a requirement")])
 def test_a_wrong_requirement_names_its_line(select, text, words):
     with pytest.raises(UsageError, match=f"line 2: .*{words}"):

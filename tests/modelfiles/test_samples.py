@@ -40,3 +40,16 @@ def test_unreadable_samples_are_refused_before_the_run(select, tmp_path):
     }.items():
         with pytest.raises(UsageError, match=words):
             select(model=["resnet18"], samples=[name])
+
+
+@pytest.mark.parametrize("text", ["", "~nobody-here/a.png"])
+def test_a_path_that_names_nothing(select, tmp_path, text):
+    Image.new("L", (2, 2)).save(tmp_path / "a.png")
+    with pytest.raises(UsageError, match="--samples: "):
+        select(model=["resnet18"], samples=[text])
+
+
+def test_a_glob_in_the_home_folder(select, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Image.new("L", (2, 2)).save(tmp_path / "a.png")
+    assert select(model=["resnet18"], samples=["~/*.png"]).models[0].samples == (tmp_path / "a.png",)

@@ -9,7 +9,6 @@ from torchmatrix.plan.references import zoo
 
 pytestmark = pytest.mark.installs
 
-BACKENDS = "backends: [eager, {name: torchscript, api: %s}, onnxruntime, coreml, tvm]"
 ROUTES = {
     OLD: {
         "eager": "eager",
@@ -17,6 +16,7 @@ ROUTES = {
         "onnxruntime": "onnx",
         "coreml": "torchscript",
         "tvm": "onnx",
+        "openvino": "torchscript",
     },
     NEW: {
         "eager": "eager",
@@ -24,6 +24,9 @@ ROUTES = {
         "onnxruntime": "onnx-dynamo",
         "coreml": "export",
         "tvm": "export",
+        "openvino": "export",
+        "executorch": "export",
+        "inductor": "inductor",
     },
 }
 
@@ -31,9 +34,10 @@ ROUTES = {
 @pytest.mark.parametrize(("stack", "api"), [(OLD, "public"), (NEW, "private")], ids=["old", "new"])
 def test_each_back_end_takes_its_route(tmp_path, stack, api):
     models = ("--model", "digits_cnn", *model_flags("nested"))
-    run = torchmatrix(tmp_path, "run", *stack, *models, "--no-cache", config=QUICK + BACKENDS % api)
+    backends = ", ".join(ROUTES[stack]).replace("torchscript", f"{{name: torchscript, api: {api}}}")
+    run = torchmatrix(tmp_path, "run", *stack, *models, "--no-cache", config=f"{QUICK}backends: [{backends}]")
     assert run.exit_code == 0
-    assert len(run.results["cells"]) == 10
+    assert len(run.results["cells"]) == 2 * len(ROUTES[stack])
     for cell in run.results["cells"]:
         assert cell["route"] == ROUTES[stack][cell["backend"]]
         if cell["backend"] == "coreml" and os.uname().sysname != "Darwin":

@@ -100,3 +100,17 @@ def test_inductor_is_no_pass_if_nothing_was_compiled(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
     run = torchmatrix(tmp_path, "run", *NEW, "--backend", "inductor", *model_flags("healthy"))
     assert (run.cell()["status"], "captured no graph" in run.cell()["message"]) == ("unverified", True)
+
+
+def test_a_column_is_exported_at_its_own_opset_or_fails(tmp_path):
+    (tmp_path / "warp.py").write_text(
+        "import torch\n"
+        "class Warp(torch.nn.Module):\n"
+        "    def forward(self, image, grid): return torch.nn.functional.grid_sample(image, grid)\n"
+        "def convert_options(backend): return {'opset_version': 18}\n"
+        "def build(): return Warp()\n"
+        "def inputs(): return torch.rand(1, 1, 4, 4), torch.rand(1, 4, 4, 2)\n"
+    )
+    config = QUICK + "backends: [onnxruntime, {name: onnxruntime, opset: 11}]"
+    hooked, too_old = torchmatrix(tmp_path, "run", *NEW, "--model", "warp.py", config=config).results["cells"]
+    assert (hooked["status"], too_old["status"], too_old["stage"]) == ("pass", "fail", "export")

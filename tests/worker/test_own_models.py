@@ -93,6 +93,7 @@ def test_torchvision_models_of_each_family(tmp_path):
     models = ",".join(f"torchvision:{name}" for name in names)
     run = torchmatrix(tmp_path, "run", *OLD, "--backend", "eager", "--model", models, config=QUICK)
     assert list(statuses(run).values()) == ["pass", "pass", "pass", "unavailable"]
+    assert run.exit_code == 2  # a typo, since no selected version has it
     assert "Did you mean resnet18?" in run.cell("torchvision:resnet81")["message"]
 
 

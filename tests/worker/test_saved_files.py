@@ -26,10 +26,22 @@ class Net(torch.nn.Module):
         if not torch.jit.is_tracing():
             assert self.first.bias.eq(0.25).all()
         return self.tied(self.first(signal)) + torch.ones(4, device=signal.device)
+class Unusual(torch.nn.Sequential):
+    def __init__(self, level=0):
+        quantised = torch.quantization.quantize_dynamic(torch.nn.Sequential(torch.nn.Linear(4, 4)))
+        super().__init__(quantised, torch.nn.Linear(4, 4) if level else torch.nn.LazyLinear(4))
+        self.level = level
+    def get_extra_state(self): return {"level": self.level, "more": torch.ones(1)}
+    def set_extra_state(self, state): self.level = state["level"]
+    def forward(self, signal):
+        assert self.level == 7
+        return super().forward(signal)
+inputs = torch.randn(2, 4)
+def setup(rank, world_size): raise SystemExit
 """
 SAVE_OLD = """
 import argparse, json, os, torch
-from net import Net
+from net import Net, Unusual
 net = Net().eval()
 net.first.bias.data.fill_(0.25)
 state = net.state_dict()
@@ -43,6 +55,8 @@ torch.save({"epoch": 3, "args": argparse.Namespace(), "hook": Trap(), "model": p
 torch.save({"model": state, "ema": state}, "twice.pt")
 torch.save(torch.nn.Conv1d(1, 1, 1).state_dict(), "other.pt")
 torch.save(net, "module.pt")
+torch.save({"model": net, "ema": state}, "mixed.pt")
+torch.save(Unusual(7).state_dict(), "unusual.pt")
 torch.save({"epoch": 3, "model": net}, "yolo_style.pt")
 torch.save(Local(), "from_script.pt")
 torch.jit.trace(net, torch.randn(2, 4)).save("traced.pth")
@@ -132,7 +146,9 @@ def test_stored_examples_give_the_shapes(files):
         ({"model": ["module.pt"]}, r"torch\.save.*net\.Net.*--trust-pickle"),
         ({"model": ["from_script.pt"], "trust_pickle": True}, "__main__.Local from the script that saved it"),
         ({"model": ["traced.pth"], "input_shapes": []}, "TorchScript.*--input-shapes"),
-        ({"model": ["net.py:Nett"]}, "Did you mean Net"),
+        ({"model": ["mixed.pt"], "trust_pickle": True, "weights_key": "ema"}, "no whole module under `ema`"),
+        ({"model": ["net.py:Net"], "weights_key": "ema"}, "but no weights"),
+        ({"model": ["net.py:Nett"]}, "no `Nett`.*Net"),
         ({"model": ["net.py:Net"], "weights": "traced.pth"}, "Name it as the model"),
     ],
 )
@@ -146,10 +162,12 @@ def test_weights_in_every_form_reach_the_factorys_model_and_run_no_code(files):
     fitting = ["state.bin", "legacy.pth", "checkpoint.ckpt", "half.safetensors", "module.pt", "gpu_state.pt"]
     entries = [f"{{file: 'net.py:Net', name: {name}, weights: {name}}}" for name in [*fitting, "twice.pt", "other.pt"]]
     entries += ["{file: 'net.py:Net', name: ema, weights: twice.pt, weights_key: ema}", "'net.py:Net'"]
+    entries.append("{file: 'net.py:Unusual', name: unusual, weights: unusual.pt}")
     (files / "weights.yaml").write_text(f"{QUICK}backends: eager\nmodels: [{', '.join(entries)}]")
     for stack in (OLD, NEW):
         run = torchmatrix(files, "run", *stack, "--config", "weights.yaml", "--input-shapes", "signal:2x4")
         statuses = {cell["model"]: cell["status"] for cell in run.results["cells"]}
+        assert statuses.pop("unusual") == "pass" or stack == NEW  # which has no such quantisation
         assert statuses == dict.fromkeys([*fitting, "ema"], "pass") | {
             "twice.pt": "error",
             "other.pt": "error",

@@ -61,7 +61,7 @@ def _print_summary(console: Console, results: Results) -> None:
     if grid.rows:
         console.print("", table)
     lines = [f"{sentence.label}: {sentence}" for sentence in news.sentences(results)]
-    lines += dict.fromkeys(f"{c.model}: {c.message}" for c in results.cells if c.bad_model_file)
+    lines += dict.fromkeys(f"{c.model}: {c.message}" for c in results.misused)
     lines += map(_finding_line, group_findings(results.cells))
     lines += [*results.notes, f"{wording.tally(results.cells)} in {results.seconds:.0f} s."]
     console.print("\n" + "\n".join(lines), soft_wrap=True)

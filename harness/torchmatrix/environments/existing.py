@@ -12,6 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from torchmatrix.environments.index import OLDEST_PYTHON_MINOR
 from torchmatrix.errors import UsageError
+from torchmatrix.files import typed_path
 from torchmatrix.processes import run_tool
 
 # Valid in Python 2 as well, so that it can be refused by name. A source build may have no metadata, and
@@ -37,7 +38,7 @@ class Existing:
 
 
 def find_interpreter(text: str, folder: Path) -> Path:
-    path = Path(os.path.abspath(folder / os.path.expanduser(text)))  # noqa: PTH100, PTH111  # keeps links
+    path = Path(os.path.abspath(typed_path(text, folder)))  # noqa: PTH100  # keeps links
     if path.is_dir():
         path = next((p for p in (path / "bin" / "python", path / "bin" / "python3") if p.exists()), path)
     if not path.is_file() or not os.access(path, os.X_OK):

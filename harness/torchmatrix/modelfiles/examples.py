@@ -46,7 +46,13 @@ def _ranged_like(tensor: Tensor, stored: bytes) -> InputShape:
     shape = _shaped_like(tensor)
     if shape.dtype in INTEGER_RANGES:
         values = tensor.values(stored)
-        return dataclasses.replace(shape, low=int(values.min()), high=int(values.max()))
+        low, high = int(values.min()), int(values.max())
+        # Ids of all zeros or all ones are a dummy. Kept so, they would never vary.
+        return (
+            dataclasses.replace(shape, low=0, high=1)
+            if 0 <= low <= high <= 1
+            else dataclasses.replace(shape, low=low, high=high)
+        )
     if shape.dtype.startswith("float") and 0 <= (values := tensor.values(stored)).min() < values.max() < np.inf:
         return dataclasses.replace(shape, low=0, high=int(np.ceil(values.max())))
     return shape

@@ -1,7 +1,9 @@
 """A user's own project: where to import it from, and which packages it needs."""
 
 import configparser
+import re
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,15 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pip_requirements_parser import InstallationError, RequirementsFile
 
+from torchmatrix.files import typed_path
 from torchmatrix.modelfiles.python_files import is_local
 
 _ROOT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
-_BROUGHT_BY_TORCH = ("nvidia-", "triton", "pytorch-triton", "cuda-")
+_LOCAL_ARCHIVE = "is not a folder. For a local wheel, name its package, and its folder in UV_FIND_LINKS."
+_BROUGHT_BY_TORCH = re.compile(
+    r"nvidia-(cu(blas|da-|dnn|fft|file|rand|solver|sparse)|nccl|nvjitlink|nvshmem|nvtx).*"
+    r"|(pytorch-)?triton|cuda-(bindings|toolkit|pathfinder)"
+)
 
 
 @dataclass(frozen=True)
@@ -31,8 +38,8 @@ class Needs:
 def parse_needs(text: str, folder: Path) -> Needs:
     """A requirement, a requirements file or a project's folder."""
     name = text.removeprefix("-e ").removeprefix("-r ").strip()
-    path = (folder / Path(name).expanduser()).resolve()
-    if path.is_file() and path.name != "pyproject.toml":
+    path = typed_path(name, folder).resolve()
+    if path.is_file() and path.name not in _ROOT_MARKS:
         return _from_requirements_file(path)
     # A bare word is a package, even beside a folder of that name.
     if "://" not in name and ("/" in name or name.startswith((".", "~")) or name.endswith((".txt", ".toml"))):
@@ -66,18 +73,34 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _from_project(root: Path) -> Needs:
-    project, setup = read_toml(root / "pyproject.toml").get("project", {}), configparser.RawConfigParser()
+    table, setup = read_toml(root / "pyproject.toml"), configparser.RawConfigParser(inline_comment_prefixes="#")
     try:
         setup.read(root / "setup.cfg", encoding="utf-8-sig")
     except (configparser.Error, UnicodeError) as error:
         raise ValueError(f"{root / 'setup.cfg'} cannot be read: {error}") from None
-    listed = project.get("dependencies") or setup.get("options", "install_requires", fallback="").splitlines()
-    if not listed and (root / "requirements.txt").is_file():
-        return Needs(folders=import_folders(root)) + _from_requirements_file(root / "requirements.txt", root)
-    return Needs(folders=import_folders(root)) + _packages(list(filter(None, listed)), f" in {root}")
+    in_setup = setup.get("options", "install_requires", fallback="").strip()
+    file = root / (in_setup.removeprefix("file:").strip() if in_setup.startswith("file:") else "requirements.txt")
+    listed = (
+        table.get("project", {}).get("dependencies")
+        or list(_from_poetry(table.get("tool", {}).get("poetry", {}).get("dependencies", {})))
+        or ([] if in_setup.startswith("file:") else list(filter(None, in_setup.splitlines())))
+    )
+    own = _from_requirements_file(file, root) if not listed and file.is_file() else _packages(listed, f" in {root}")
+    return Needs(folders=import_folders(root)) + own
+
+
+def _from_poetry(dependencies: dict[str, Any]) -> Iterator[str]:
+    """Exact versions and lower bounds, which is all that a matrix of other versions can keep."""
+    for name, value in dependencies.items():
+        entry = value if isinstance(value, dict) else {"version": value}
+        if name != "python" and not entry.get("optional") and "path" not in entry:
+            version = re.match(r"(\^|~|>=|==)?\s*(\d[\w.]*\w|\d)(?![\w.])", str(entry.get("version")))
+            yield name + (f"{'==' if version[1] in (None, '==') else '>='}{version[2]}" if version else "")
 
 
 def _from_requirements_file(path: Path, within: Path | None = None) -> Needs:
+    if path.name.endswith((".whl", ".tar.gz")):
+        raise ValueError(f"{path.name} {_LOCAL_ARCHIVE}")
     try:
         parsed = RequirementsFile.from_file(str(path), include_nested=True)
     except (InstallationError, UnicodeError, RecursionError) as error:
@@ -86,12 +109,15 @@ def _from_requirements_file(path: Path, within: Path | None = None) -> Needs:
         raise ValueError(f"{line.filename}, line {line.line_number}: {line.line[:80]!r} is not a requirement.")
     needs = Needs()
     for entry in (entry for entry in parsed.requirements if not entry.is_constraint):
-        if entry.is_local_path:
-            folder = (path.parent / entry.link.url.partition("[")[0].removeprefix("file://")).resolve()
+        address = entry.link.url if entry.link else ""
+        if address and not address.startswith(("http", "git+")):
+            folder = (path.parent / address.partition("[")[0].removeprefix("file://")).resolve()
+            if not folder.is_dir():
+                raise ValueError(f"{path}, line {entry.line_number}: {address} {_LOCAL_ARCHIVE}")
             needs += Needs(folders=import_folders(folder)) if within else _from_project(folder)
         elif entry.req:
-            url = f" @ {entry.link.url}" if entry.link and not entry.req.url else ""
-            needs += _packages([f"{entry.req}{url}" + (f" ; {entry.marker}" if entry.marker else "")], f" in {path}")
+            text = f"{entry.name} @ {address}" if address else str(entry.req)
+            needs += _packages([text + (f" ; {entry.marker}" if entry.marker else "")], f" in {path}")
         else:
             raise ValueError(f"{path}, line {entry.line_number}: name the package, as in NAME @ URL.")
     return needs
@@ -102,7 +128,7 @@ def _packages(texts: list[str], where: str) -> Needs:
     for requirement in requirements:
         if canonicalize_name(requirement.name) == "onnxruntime-gpu":  # it would overwrite the back end's files
             requirement.name = "onnxruntime"
-    return Needs(tuple(str(r) for r in requirements if not canonicalize_name(r.name).startswith(_BROUGHT_BY_TORCH)))
+    return Needs(tuple(str(r) for r in requirements if not _BROUGHT_BY_TORCH.fullmatch(canonicalize_name(r.name))))
 
 
 def _requirement(text: str, where: str) -> Requirement:

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from torchmatrix.errors import UsageError
-from torchmatrix.files import shown
+from torchmatrix.files import shown, typed_path
 from torchmatrix.modelfiles.identify import identify
 from torchmatrix.worker import protocol
 
@@ -23,10 +23,14 @@ _SUFFIXES = (".npy", ".npz", ".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", "
 
 def find_samples(text: str, folder: Path) -> list[Path]:
     """A file, a folder of them, or a glob."""
-    path = (folder / Path(text).expanduser()).absolute()
+    path = typed_path(text, folder.absolute())
     if path.is_file():
         return [path]
-    pattern = f"{glob.escape(str(path))}/**" if path.is_dir() else str(Path(glob.escape(str(folder.absolute())), text))
+    pattern = (
+        f"{glob.escape(str(path))}/**"
+        if path.is_dir()
+        else str(typed_path(text, Path(glob.escape(str(folder.absolute())))))
+    )
     found = sorted(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207  # the pattern is absolute
     if samples := [file for file in found if file.suffix.lower() in _SUFFIXES and file.is_file()]:
         return samples

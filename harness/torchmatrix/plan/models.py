@@ -62,7 +62,7 @@ def read_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...]) -> Mode
     requirements = needs.named
     if file.kind == "python":
         code = read_python(file.path)
-        _check_python(code, source)
+        _check_python(code, entry, source)
         requirements += code.requirements
     else:
         _check_saved(file, entry, source)
@@ -75,7 +75,7 @@ def read_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...]) -> Mode
     )
 
 
-def _check_python(code: PythonFile, source: ModelSource) -> None:
+def _check_python(code: PythonFile, entry: ModelEntry, source: ModelSource) -> None:
     name, takes_shapes = shown(code.path), bool(source.shapes or source.samples)
     if not code.may_define(source.factory):
         if source.factory != "build":
@@ -83,6 +83,8 @@ def _check_python(code: PythonFile, source: ModelSource) -> None:
             raise UsageError(f"{name} has no `{source.factory}`. {hint}")
         instead = f", or name another, like {name}:{code.factories[-1]}" if code.factories else ""
         raise UsageError(f"{name} has no build(). Add one that returns the torch.nn.Module{instead}.")
+    if source.weights_key and not entry.weights:
+        raise UsageError(f"{name} is given a weights key, but no weights. Name them with --weights.")
     if not takes_shapes and not code.may_define("inputs"):
         raise UsageError(
             f"{name} has no inputs(). Add one that returns a tuple of arguments, such as (torch.randn(1, 8),), "
@@ -101,10 +103,11 @@ def _check_saved(file: SavedFile, entry: ModelEntry, source: ModelSource) -> Non
     if not source.shapes and not source.samples:
         reason = "It does not say what its inputs are. Give --input-shapes (input_shapes in matrix.yaml)."
         raise UsageError(advice.refusal(file, reason))
-    if keys and len(keys) > 1 and entry.weights_key not in keys:
+    if entry.weights_key and entry.weights_key not in keys:
+        raise UsageError(advice.refusal(file, f"It has no whole module under `{entry.weights_key}`."))
+    if len(keys) > 1 and not entry.weights_key:
         raise UsageError(advice.refusal(file, "Choose one with --weights-key (weights_key in matrix.yaml)."))
-    if keys and len(keys) == 1 and not entry.weights:
-        source.weights_key = keys[0]
+    source.weights_key = entry.weights_key or next(iter(keys), None)
     if entry.weights:
         raise UsageError(
             f"{shown(file.path)} has weights of its own. Weights go with a Python file that builds a model."

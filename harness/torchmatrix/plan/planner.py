@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torchmatrix.analysis.neighbours import neighbours
@@ -52,6 +54,9 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
     built = any(cell.lock and not cell.existing for cell in cells)
     if matrix.settings.as_of == "era" and built and not tools.index.project("torch").dated:
         notes.append("Your index gives no upload times, so unpinned packages are today's, not the era's.")
+    notes += dict.fromkeys(
+        f"{c.model.name} in {c.environment}: {n}" for c in cells if c.existing and c.lock for n in c.lock.notes
+    )
     for number, required in enumerate(matrix.settings.require, 1):
         if not any(cell.may_be_in(required) for cell in cells if not cell.context):
             notes.append(f"Entry {number} under `require:` matches no selected cell, so it was not checked.")
@@ -78,7 +83,17 @@ def _all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
                     yield Cell(model, entry.backend, options, target, choices)
         for lock in locks:
             installed = {"torch": Choice("installed", lock.packages["torch"])}
-            yield Cell(model, entry.backend, options, target, installed, lock.existing, lock=lock)
+            noted = dataclasses.replace(lock, notes=_unmet(model.requirements, lock))
+            yield Cell(model, entry.backend, options, target, installed, lock.existing, lock=noted)
+
+
+def _unmet(requirements: tuple[str, ...], lock: Lock) -> list[str]:
+    notes = []
+    for requirement in map(Requirement, requirements):
+        version = lock.packages.get(canonicalize_name(requirement.name))
+        if not version or not requirement.specifier.contains(version, prereleases=True):
+            notes.append(f"The model asks for {requirement}; this environment lists {version or 'none'}.")
+    return notes
 
 
 def _lock_of(existing: Existing) -> Lock:

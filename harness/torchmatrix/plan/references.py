@@ -1,12 +1,12 @@
 """How a model is named: a zoo name, torchvision:NAME, a file, or FILE.py:FACTORY."""
 
-import os
 import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from torchmatrix.errors import suggest
+from torchmatrix.files import typed_path
 
 TORCHVISION = "torchvision:"
 
@@ -40,7 +40,7 @@ def zoo() -> dict[str, Path]:
 
 def find_file(text: str, folder: Path) -> Path:
     """A link keeps its own name, since a hub's cache links each file to a blob named by its hash."""
-    path = folder / os.path.expanduser(text)  # noqa: PTH111  # pathlib raises on an unknown user
+    path = typed_path(text, folder)
     return path.parent.resolve() / path.name if path.name not in ("", "..") else path.resolve()
 
 

@@ -34,7 +34,7 @@ _FREEZING = re.compile(r"Converting a tensor to|Iterating over a tensor|Using le
 # As a trace spells a frame, innermost first; and as Python and the script compiler do, innermost last.
 _TRACED_FRAME = re.compile(r"^(.+\.py)\((\d+)\): ", re.MULTILINE)
 _PYTHON_FRAME = re.compile(r'File "(.+?\.py)", line (\d+)')
-_NOT_THE_MODEL = (str(Path(__file__).parent), "code/__torch__")
+_NOT_THE_MODEL = (str(Path(__file__).parent), "code/__torch__", "<")
 
 
 class Findings:
@@ -118,12 +118,15 @@ def source_in(stack: str) -> str | None:
     return _first_in_model(_TRACED_FRAME.findall(stack) or _PYTHON_FRAME.findall(stack)[::-1])
 
 
+def in_model(file: str) -> bool:
+    return not file.startswith(_NOT_THE_MODEL) and not re.search(r"-packages/torch/", file)
+
+
 def _first_in_model(frames: list[tuple[str, Any]]) -> str | None:
     """Short, and the same on any machine: below site-packages, or relative to the current folder."""
     for file, line in frames:
-        short = re.sub(r".*/(site|dist)-packages/", "", file)
-        if not file.startswith(_NOT_THE_MODEL) and not short.startswith("torch/"):
-            here = str(Path.cwd()) + os.sep
+        if in_model(file):
+            short, here = re.sub(r".*/(site|dist)-packages/", "", file), str(Path.cwd()) + os.sep
             return f"{short[len(here) :] if short.startswith(here) else short}:{line}"
     return None
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any, Iterator
+import operator
+from typing import Any, Callable, Iterator
 
 import torch
 
@@ -11,6 +12,7 @@ from .findings import Findings, source_in
 from .models.inputs import parameter_names
 from .models.loading import LoadedModel
 from .models.nesting import tensors_in
+from .trace_lines import TORCH_MISCOUNTS, trace_with_lines
 
 FLOAT64 = "A constant is float64."
 
@@ -36,16 +38,22 @@ def traced_nodes(block: Any) -> Iterator[Any]:
             yield from traced_nodes(inner)
 
 
-def read_trace(traced: Any, findings: Findings) -> None:
-    graph = traced.inlined_graph  # kept in a variable, since its nodes die with it
+def read_trace(model: Any, example: tuple[Any, ...], findings: Findings, traced: Any = None) -> None:
+    """Traces the model, unless that was done and its lines can be trusted."""
+    example = tuple(tensor.clone() for tensor in example)
+    stack_of: Callable[[Any], str] = operator.methodcaller("sourceRange")
+    if TORCH_MISCOUNTS and not isinstance(getattr(model, "model", model), torch.jit.ScriptModule):
+        graph, stack_of = trace_with_lines(model, example)
+    else:
+        traced = torch.jit._trace.trace(model, example, check_trace=False) if traced is None else traced
+        graph = traced.inlined_graph  # kept in a variable, since its nodes die with it
     for node in traced_nodes(graph):
-        findings.saw_op(node.kind(), node.sourceRange())
+        findings.saw_op(node.kind(), stack_of(node))
         holds_tensor = node.kind() == "prim::Constant" and node.hasAttribute("value") and node.kindOf("value") == "t"
         if holds_tensor and node.t("value").dtype == torch.float64:
             # A saved graph pools its constants, so their users know the lines.
             for use in node.output().uses():
-                source = source_in(use.user.sourceRange()) or source_in(node.sourceRange())
-                findings.add("float64-constant", FLOAT64, source)
+                findings.add("float64-constant", FLOAT64, source_in(stack_of(use.user)) or source_in(stack_of(node)))
 
 
 def read_program(program: Any, findings: Findings) -> None:

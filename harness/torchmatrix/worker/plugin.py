@@ -3,6 +3,6 @@
 from .backends.interface import Task
 from .backends.onnx_export import export_onnx
 from .backends.torch_runtime import export_program, torch_runner, trace
-from .stages import Unavailable
+from .stages import Unavailable, UnknownName
 
-__all__ = ["Task", "Unavailable", "export_onnx", "export_program", "torch_runner", "trace"]
+__all__ = ["Task", "Unavailable", "UnknownName", "export_onnx", "export_program", "torch_runner", "trace"]

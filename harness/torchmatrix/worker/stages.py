@@ -39,6 +39,14 @@ class Unavailable(Stopped):
         super().__init__("unavailable", None, message)
 
 
+class UnknownName(Unavailable):
+    """These versions do not know a name that the user gave. If no selected version does, it is a typo."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.outcome["unknown_name"] = True
+
+
 class BadModelFile(Stopped):
     """The file breaks the model interface, whatever the versions."""
 

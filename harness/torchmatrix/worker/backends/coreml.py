@@ -10,7 +10,7 @@ import coremltools
 import numpy as np
 
 from ..findings import locals_at
-from ..stages import Unavailable
+from ..stages import Unavailable, UnknownName
 from .interface import Arrays, Runner, Task
 
 BACKEND = {
@@ -76,17 +76,23 @@ def convert(exported: Any, task: Task) -> Path:
     source = torch.jit.load(str(exported)) if task.route == "torchscript" else exported.run_decompositions({})
     target = _deployment_target(task.options.get("deployment_target"))
     before_programs = target is not None and target.value < coremltools.target[FIRST_WITH_PROGRAMS].value
+    hook = task.hook_options(
+        convert_to="convert_to",
+        compute_precision="precision",
+        minimum_deployment_target="deployment_target",
+        inputs="dynamic" if "dynamic" in task.options else "input_type",
+    )
     arguments = {
         "inputs": [_input(index, task) for index in range(len(task.inputs))],
         "convert_to": task.options.get("convert_to", "neuralnetwork" if before_programs else "mlprogram"),
         "minimum_deployment_target": target,
         "compute_precision": coremltools.precision[task.options.get("precision", "float32").upper()],
         "skip_model_load": True,
-        **task.convert_options,
+        **hook,
     }
     if target is not None and before_programs == (arguments["convert_to"] == "mlprogram"):
         raise Unavailable(f"An ML Program is for {FIRST_WITH_PROGRAMS} and later, and a neural network for before it.")
-    if arguments["convert_to"] != "mlprogram" and "compute_precision" not in task.convert_options:
+    if arguments["convert_to"] != "mlprogram" and "compute_precision" not in hook:
         arguments["compute_precision"] = None  # only an ML Program declares one
     if arguments["compute_precision"] not in (None, coremltools.precision.FLOAT32):
         task.precision = "float16"
@@ -104,7 +110,7 @@ def _deployment_target(text: str | None) -> Any:
     for name, target in targets.items():
         if name.lower() == text.lower().replace(" ", "").replace(".", "_"):
             return target
-    raise Unavailable(f"coremltools {coremltools.__version__} has no target {text}. It has {', '.join(targets)}.")
+    raise UnknownName(f"coremltools {coremltools.__version__} has no target {text}. It has {', '.join(targets)}.")
 
 
 def _input(index: int, task: Task) -> Any:

@@ -51,7 +51,9 @@ def export(model: FlatModel, example: tuple[torch.Tensor, ...], task: Task) -> F
         raise Unavailable("Inductor needs this Python's headers. Install its development package.")
     torch._dynamo.config.suppress_errors = False  # or a failure would become a pass in eager torch
     options: dict[str, Any] = {name: task.options[name] for name in ("mode", "fullgraph") if name in task.options}
-    options.update({"dynamic": any(task.dynamic), **task.convert_options})
+    options.update(
+        {"dynamic": any(task.dynamic), **task.hook_options(mode="mode", fullgraph="fullgraph", dynamic="dynamic")}
+    )
     return FlatModel(torch.compile(model.model, **options), model.arguments(example))
 
 

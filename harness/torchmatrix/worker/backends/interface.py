@@ -37,6 +37,10 @@ class Task:
     boundary_dtypes: list[str] = field(default_factory=list)
     kept: dict[str, Any] = field(default_factory=dict)  # whatever a back end carries from one step to the next
 
+    def hook_options(self, **governed: str) -> dict[str, Any]:
+        """`convert_options`, less the keywords whose option this column sets: its label must stay true."""
+        return {key: value for key, value in self.convert_options.items() if governed.get(key) not in self.options}
+
 
 def release(module: Any) -> tuple[int, ...]:
     """A package's major and minor version."""

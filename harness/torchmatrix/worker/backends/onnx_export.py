@@ -21,8 +21,13 @@ FIRST_DYNAMO, FIRST_DYNAMO_BY_DEFAULT = (2, 5), (2, 9)
 
 def onnx_route(task: Task) -> str:
     by_default = release(torch) >= FIRST_DYNAMO_BY_DEFAULT and task.form != "torchscript"  # which it does not take
-    dynamo = task.options["exporter"] == "dynamo" if "exporter" in task.options else by_default
-    return "onnx-dynamo" if task.convert_options.get("dynamo", dynamo) else "onnx"
+    if "exporter" in task.options:
+        return "onnx-dynamo" if task.options["exporter"] == "dynamo" else "onnx"
+    return "onnx-dynamo" if task.convert_options.get("dynamo", by_default) else "onnx"
+
+
+def onnx_hook_options(task: Task) -> dict[str, Any]:
+    return task.hook_options(opset_version="opset", dynamo="exporter", dynamic_axes="dynamic", dynamic_shapes="dynamic")
 
 
 def onnx_imports() -> list[str]:
@@ -47,6 +52,9 @@ def export_onnx(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task:
         example, arguments["dynamic_shapes"] = with_dynamic_shapes(example, task)
         with task.findings.unsupported_on_failure(lambda error: _without_function(error, task)):
             exported = torch.onnx.export(model, example, str(path), **{**arguments, **options})
+        asked, written = options.get("opset_version", opset), exported.model.opset_imports.get("")
+        if asked and written and written != asked:  # it only logs this
+            raise ValueError(f"The exporter could not convert this model to opset {asked}, and wrote opset {written}.")
         task.findings.look(lambda: read_program(exported.exported_program, task.findings))
     else:
         arguments["dynamic_axes"] = {name: axes for name, axes in zip(task.input_names, task.dynamic) if axes}
@@ -65,9 +73,6 @@ def _without_function(error: Exception, task: Task) -> list[str]:
 
 
 def _export_by_tracing(model: Any, example: tuple[Any, ...], task: Task, path: Path, arguments: dict[str, Any]) -> None:
-    def traced() -> Any:
-        return torch.jit._trace.trace(model, tuple(tensor.clone() for tensor in example), check_trace=False)
-
     def unsupported(error: Exception) -> list[str]:
         import onnx
 
@@ -80,7 +85,8 @@ def _export_by_tracing(model: Any, example: tuple[Any, ...], task: Task, path: P
         return [name for name in names if not name.startswith(("onnx::", "prim::"))]
 
     # The exporter takes a scripted model, but not inside our wrapper.
-    exportable = traced() if task.form == "torchscript" else model
-    task.findings.look(lambda: read_trace(exportable if task.form == "torchscript" else traced(), task.findings))
+    traced = torch.jit._trace.trace(model, example, check_trace=False) if task.form == "torchscript" else None
+    exportable = model if traced is None else traced
+    task.findings.look(lambda: read_trace(model, example, task.findings, traced))
     with task.findings.unsupported_on_failure(unsupported), task.findings.tracing():
         torch.onnx.export(exportable, example, str(path), **arguments)

@@ -41,9 +41,9 @@ def imports(options: dict[str, Any]) -> list[str]:
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
-    from .onnx_export import export_onnx
+    from .onnx_export import export_onnx, onnx_hook_options
 
-    return export_onnx(model, example, task, **task.convert_options)
+    return export_onnx(model, example, task, **onnx_hook_options(task))
 
 
 def convert(exported: Path, task: Task) -> Path:

@@ -66,7 +66,7 @@ def convert(exported: Any, task: Task) -> Path:
             for array, axes in zip(task.inputs, task.dynamic)
         ]
     with task.findings.unsupported_on_failure(listed_after("No conversion rule found for operations:")), _cause_first():
-        converted = openvino.convert_model(exported, **{**arguments, **task.convert_options})
+        converted = openvino.convert_model(exported, **{**arguments, **task.hook_options(input="dynamic")})
     task.precision, path = task.options.get("precision", "float32"), task.folder / "model.xml"
     openvino.save_model(converted, str(path), compress_to_fp16=task.precision == "float16")
     return path

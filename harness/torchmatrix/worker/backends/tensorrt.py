@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from ..stages import Unavailable
+from ..stages import Unavailable, UnknownName
 from . import tensorrt_engine, tensorrt_torch
 from .interface import Runner, Task, release
-from .onnx_export import export_onnx, onnx_imports, onnx_route
+from .onnx_export import export_onnx, onnx_hook_options, onnx_imports, onnx_route
 from .torch_runtime import export_program, trace
 
 BACKEND = {
@@ -70,8 +70,11 @@ def imports(options: dict[str, Any]) -> list[str]:
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
-    exporters: dict[str, Any] = {"torchscript": trace, "dynamo": export_program}
-    return exporters.get(task.route, export_onnx)(model, example, task)
+    if not task.route.startswith("onnx"):
+        return trace(model, example, task) if task.route == "torchscript" else export_program(model, example, task)
+    for option in {"truncate_long_and_double", "require_full_compilation"} & set(task.options):
+        raise UnknownName(f"`{option}` is an option of Torch-TensorRT, which `route: onnx` does not use.")
+    return export_onnx(model, example, task, **onnx_hook_options(task))
 
 
 def convert(exported: Any, task: Task) -> Any:

@@ -6,6 +6,7 @@ import copy
 import importlib
 import importlib.util
 import re
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,13 +30,7 @@ def unsupported_ops(exported: Any, task: Task) -> list[str]:
         print(f"[torchmatrix] ops are not checked, since the library does not import here: {describe(error)}")
         return []
     if task.route == "dynamo":
-        from torch_tensorrt.dynamo.conversion._ConverterRegistry import DYNAMO_CONVERTERS
-        from torch_tensorrt.dynamo.lowering import get_decompositions
-
-        nodes = exported.run_decompositions(get_decompositions()).graph.nodes
-        # Its lowering passes remove the assertions.
-        targets = {n.target for n in nodes if hasattr(n.target, "_schema") and "assert" not in str(n.target)}
-        found = [str(target) for target in targets if target not in DYNAMO_CONVERTERS]
+        found = _without_converter(exported)
     else:
         log = task.folder / protocol.LOG  # it names them only there
         start = log.stat().st_size
@@ -45,14 +40,34 @@ def unsupported_ops(exported: Any, task: Task) -> list[str]:
     return found
 
 
+def _without_converter(program: Any) -> list[str]:
+    from torch_tensorrt.dynamo import lowering
+    from torch_tensorrt.dynamo.conversion._ConverterRegistry import DYNAMO_CONVERTERS
+
+    decomposed = program.run_decompositions(lowering.get_decompositions())
+    live = set(decomposed.graph_signature.user_inputs)  # the rest is folded into constants
+    targets = set()
+    for node in decomposed.graph.nodes:
+        if any(source.name in live for source in node.all_input_nodes):
+            live.add(node.name)
+            targets.add(node.target)
+    # Its lowering passes need a GPU. Any op that they name may be gone before conversion.
+    passes = "".join(file.read_text("utf-8") for file in Path(lowering.__file__).with_name("passes").glob("*.py"))
+    missing = [str(op) for op in targets if hasattr(op, "_schema") and op not in DYNAMO_CONVERTERS]
+    return [name for name in missing if name not in passes and "assert" not in name]
+
+
 def build(exported: Any, task: Task) -> Any:
     library = importlib.import_module(library_name())
     if library.__name__ == "trtorch":
         return _with_trtorch(library, torch.jit.load(str(exported), map_location="cuda"), task)
-    arguments = {"inputs": _inputs(library, task), **settings(release(library), task), **task.convert_options}
+    arguments = {"inputs": _inputs(library, task), **_settings(release(library), task), **_hook_options(task)}
     if task.route == "dynamo":
         compiled = library.dynamo.compile(_on_gpu(exported), **arguments)
-        has_engine = any("_run_on_acc" in name for name, _ in compiled.named_children())
+        parts = " ".join(name for name, _ in compiled.named_children())
+        has_engine = "_run_on_acc" in parts
+        if arguments["require_full_compilation"] and "_run_on_gpu" in parts:  # ignored before 2.5
+            raise RuntimeError("require_full_compilation is set, but a part of the model was left to torch.")
     else:
         compiled = library.ts.compile(torch.jit.load(str(exported), map_location="cuda"), **arguments)
         graph = compiled.inlined_graph
@@ -62,7 +77,16 @@ def build(exported: Any, task: Task) -> Any:
     return compiled
 
 
-def settings(version: tuple[int, ...], task: Task) -> dict[str, Any]:
+def _hook_options(task: Task) -> dict[str, Any]:
+    return task.hook_options(
+        **dict.fromkeys(("enabled_precisions", "op_precision", "enable_autocast"), "precision"),
+        **dict.fromkeys(("truncate_long_and_double", "truncate_double"), "truncate_long_and_double"),
+        **dict.fromkeys(("inputs", "input_shapes"), "dynamic"),
+        require_full_compilation="require_full_compilation",
+    )
+
+
+def _settings(version: tuple[int, ...], task: Task) -> dict[str, Any]:
     """The options, as that release of Torch-TensorRT spells them on this route."""
     dynamo, half = task.route == "dynamo", task.options.get("precision") == "float16"
     truncate = "truncate_double" if dynamo and version >= (2, 3) else "truncate_long_and_double"
@@ -120,9 +144,9 @@ def _with_trtorch(library: Any, module: Any, task: Task) -> Any:
         if version < (0, 3):
             raise Unavailable("TRTorch has truncate_long_and_double from release 0.3.")
         spec["truncate_long_and_double"] = True
-    methods = {"forward": library.TensorRTCompileSpec({**spec, **task.convert_options})}
+    methods = {"forward": library.TensorRTCompileSpec({**spec, **_hook_options(task)})}
     if hasattr(torch._C, "_jit_to_tensorrt"):  # torch 1.6
-        return torch._C._jit_to_tensorrt(module._c, methods)
+        return torch._C._jit_to_tensorrt(module._c, {"forward": methods})  # TRTorch 0.1 looks the name up twice
     return torch._C._jit_to_backend("tensorrt", module, methods)
 
 

@@ -47,7 +47,7 @@ def trace(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task,
     with task.findings.tracing():
         # torch's own check repeats the example. Ours uses other inputs too, and says what differs.
         traced = jit(task.options, "trace")(model, example, **{"check_trace": False, **options})
-    task.findings.look(lambda: read_trace(traced, task.findings))
+    task.findings.look(lambda: read_trace(model, example, task.findings, traced))
     traced.save(str(path))
     return path
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import inspect
 import random
 from collections.abc import Mapping
-from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import torch
@@ -25,7 +24,7 @@ def seed_all(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-def draw_inputs(source: ModelSource, hooks: ModuleType | None, model: Any, program: Any) -> list[Arguments]:
+def draw_inputs(source: ModelSource, inputs: Callable[[], Any] | None, model: Any, program: Any) -> list[Arguments]:
     """Empty if only real samples say what the model takes."""
     drawn = []
     for seed in SEEDS:
@@ -38,8 +37,8 @@ def draw_inputs(source: ModelSource, hooks: ModuleType | None, model: Any, progr
                 drawn.append(Arguments(tuple(with_tensors(source.layout, tensors, type(None))), {}))
             else:
                 drawn.append(as_arguments([spec["name"] for spec in source.shapes], tensors, model, program))
-        elif hooks and hasattr(hooks, "inputs"):
-            drawn.append(_from_hook(hooks.inputs(*source.arguments)))
+        elif inputs:
+            drawn.append(_from_hook(inputs()))
     if not drawn and not source.samples:
         raise BadModelFile("The file has no inputs(). Add one, or give --input-shapes.")
     layouts = [repr(map_tensors(lambda t: (t.dtype, list(t.shape)), a.keywords or a.positional)) for a in drawn]
@@ -68,7 +67,7 @@ def as_arguments(names: list[str | None], tensors: list[torch.Tensor], model: An
             return Arguments((list(tensors[0]) if tensors[0].dim() == 4 else tensors,), {})  # a detector's images
         fits = sum(not argument.has_default_value() for argument in declared) <= len(tensors) <= len(declared)
     else:
-        fits = _binds(model.forward, arguments)
+        fits = accepts(model.forward, *arguments.positional, **arguments.keywords)
     if not fits:
         raise BadModelFile(
             f"The model takes {', '.join(parameters) or 'no input'}; {len(tensors)} tensor(s) were given."
@@ -84,9 +83,9 @@ def parameter_names(model: Any, program: Any) -> list[str]:
     return list(inspect.signature(model.forward).parameters)
 
 
-def _binds(function: Any, arguments: Arguments) -> bool:
+def accepts(_function: Any, *positional: Any, **keywords: Any) -> bool:
     try:
-        inspect.signature(function).bind(*arguments.positional, **arguments.keywords)
+        inspect.signature(_function).bind(*positional, **keywords)
     except TypeError:
         return False
     return True

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -17,7 +18,7 @@ from ..reads import is_local
 from ..sources import import_file
 from ..stages import BadModelFile
 from . import saved
-from .inputs import draw_inputs, seed_all
+from .inputs import accepts, draw_inputs, seed_all
 from .nesting import FlatModel, tensors_in
 from .resizing import dynamic_axes, resized
 from .samples import filled_from_samples
@@ -60,8 +61,9 @@ def load_model(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
 def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
     seed_all(0)
     hooks = _import(source) if source.kind == "python" else None
-    if hooks and hasattr(hooks, "setup"):
-        hooks.setup(job.backend)
+    setup = _hook(hooks, "setup", [job.backend], source)
+    if setup:
+        setup()
     seed_all(0)
     built = _call_factory(hooks, source) if hooks else saved.load(source, job.options, folder)
     program = built if saved.is_program(built) else None
@@ -70,10 +72,11 @@ def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
         raise BadModelFile(f"{source.factory}() returned {type(model).__name__}. Return a torch.nn.Module.")
     if source.weights:
         load_weights(model, source)
-    drawn = draw_inputs(source, hooks, model, program)
+    drawn = draw_inputs(source, _hook(hooks, "inputs", source.arguments, source), model, program)
     if source.samples:
         drawn = filled_from_samples(source, folder, drawn, model, program)
-    options = hooks.convert_options(job.backend) if hooks and hasattr(hooks, "convert_options") else None
+    convert_options = _hook(hooks, "convert_options", [job.backend], source)
+    options = convert_options() if convert_options else None
     if not isinstance(options or {}, dict):
         raise BadModelFile(f"convert_options() returned {type(options).__name__}. Return a dict or None.")
     for part in model.modules():
@@ -102,17 +105,25 @@ def _import(source: ModelSource) -> ModuleType:
     return import_file(path, "torchmatrix_model", ".".join(path.parent.relative_to(root).parts))
 
 
+def _hook(module: ModuleType | None, name: str, arguments: list[str], source: ModelSource) -> Callable[[], Any] | None:
+    function = getattr(module, name, None)
+    if callable(function) and accepts(function, *arguments):
+        return functools.partial(function, *arguments)
+    # A file that was not written for us may have a setup(rank, world_size) of its own.
+    if function is not None and source.factory == "build":
+        raise BadModelFile(f"`{name}` must be a function that takes {'the back end' if arguments else 'no argument'}.")
+    return None
+
+
 def _call_factory(hooks: ModuleType, source: ModelSource) -> Any:
     factory = getattr(hooks, source.factory, None)
     if isinstance(factory, torch.nn.Module):
         return factory
     if not callable(factory):
         raise BadModelFile(f"{Path(source.file).name} has no function or class `{source.factory}`.")
-    try:
-        inspect.signature(factory).bind(*source.arguments)
-    except TypeError as error:
+    if not accepts(factory, *source.arguments):
         raise BadModelFile(
-            f"{source.factory}() cannot be called without arguments ({error}). "
+            f"{source.factory}{inspect.signature(factory)} cannot be called without arguments. "
             "Add a function that passes them, and name that."
-        ) from None
+        )
     return factory(*source.arguments)

@@ -37,6 +37,8 @@ def filled_from_samples(
                 raise BadModelFile(f"{file} is an image, but no input has 1 or 3 channels ({shapes}). Use .npy files.")
             spec = source.shapes[place] if source.shapes else {}
             columns = {place: [_image(arrays[protocol.IMAGE], example[place], spec, source.normalize)]}
+        elif source.normalize:
+            raise BadModelFile(f"`normalize` is for images, and {file} holds arrays, which are used as they are.")
         else:
             places = _places(list(arrays), names, file)
             columns = {place: _split(array, example[place], file) for place, array in zip(places, arrays.values())}
@@ -112,6 +114,8 @@ def _image(pixels: torch.Tensor, like: torch.Tensor, spec: dict[str, Any], norma
         image = functional.interpolate(image, (height, width), mode="area")
     else:
         image = functional.interpolate(image, (height, width), mode="bilinear", align_corners=False)
+    if normalize and not like.is_floating_point():
+        raise BadModelFile(f"`normalize` gives fractions, and the model takes {like.dtype}. Remove it.")
     if normalize:
         mean, deviation = (torch.tensor(values).view(-1, 1, 1) for values in normalize)
         if len(mean) > channels or len(deviation) > channels:

@@ -38,29 +38,54 @@ def load_weights(model: torch.nn.Module, source: ModelSource) -> None:
     stored = _read_safetensors(path) if source.weights_format == "safetensors" else _read_checkpoint(path)
     own = model.state_dict()
     prefix = _best_prefix(stored, own, source.weights_key, path.name)
-    state = collections.OrderedDict((name[len(prefix) :], v) for name, v in stored.items() if name.startswith(prefix))
-    # Savers keep only one name of weights that are tied together.
-    by_address = {own[name].data_ptr(): value for name, value in state.items() if torch.is_tensor(own.get(name))}
-    for name, tensor in own.items():
-        if name not in state and torch.is_tensor(tensor) and tensor.numel() and tensor.data_ptr() in by_address:
-            state[name] = by_address[tensor.data_ptr()]
+    within = {name[len(prefix) :]: value for name, value in stored.items() if name.startswith(prefix)}
+    # Quantised layers and get_extra_state() keep other things than tensors.
+    extras = tuple(f"{name}." for name, value in own.items() if not torch.is_tensor(value))
+    state: Any = collections.OrderedDict(
+        (name, value)
+        for name, value in within.items()
+        if name in own or (torch.is_tensor(value) and not name.startswith(extras))
+    )
+    for name in (name for name, value in state.items() if isinstance(value, pickles.Inert)):
+        raise BadModelFile(f"{path.name} holds {name} as a pickled object. Load the file yourself, in build().")
+    _fill_in_ties(state, own)
+    state._metadata = {**getattr(own, "_metadata", {}), **_layer_versions(stored, prefix)}
     print(f"[torchmatrix] {len(state)} weights from {path.name}" + (f", under {prefix[:-1]}" if prefix else ""))
     model.load_state_dict(state)
+
+
+def _fill_in_ties(state: State, own: State) -> None:
+    """Savers keep only one name of weights that are tied together."""
+    real = {name: value for name, value in own.items() if type(value) is torch.Tensor and not value.is_sparse}
+    addresses = {name: tensor.data_ptr() for name, tensor in real.items() if tensor.numel()}
+    by_address = {address: state[name] for name, address in addresses.items() if name in state}
+    for name, address in addresses.items():
+        if address in by_address:
+            state.setdefault(name, by_address[address])
+
+
+def _layer_versions(stored: State, prefix: str) -> State:
+    """By which layers read the weights of their earlier selves."""
+    versions = {}
+    for name, holder in stored.items():
+        for layer, facts in getattr(holder, "_metadata", {}).items():
+            path = "".join(f"{part}." for part in (name, layer) if part)
+            if path.startswith(prefix):
+                versions[path[len(prefix) : -1]] = facts
+    return versions
 
 
 def _read_checkpoint(path: Path) -> State:
     """Whatever else is in it, such as a trainer's settings, is neither imported nor run."""
     loaded = torch.load(str(path), map_location="cpu", pickle_module=sys.modules[pickles.__name__], **unrestricted())
-    return _flattened(loaded, "", DEEPEST_KEY)
+    return {"": loaded, **_flattened(loaded, "", DEEPEST_KEY)}
 
 
 def _flattened(value: Any, prefix: str, depth: int) -> State:
     found: State = {}
     for key, item in pickles.children(value) if depth else ():
-        if isinstance(item, torch.Tensor):
-            found[prefix + key] = item
-        else:
-            found.update(_flattened(item, f"{prefix}{key}.", depth - 1))
+        found[prefix + key] = item
+        found.update(_flattened(item, f"{prefix}{key}.", depth - 1))
     return found
 
 
@@ -90,9 +115,10 @@ def _best_prefix(stored: State, own: State, key: str | None, file: str) -> str:
         starts = [0, *(index + 1 for index, character in enumerate(name) if character == ".")]
         matches.update(name[:start] for start in starts if name[start:] in own and name[:start].startswith(within))
     if not matches:
+        held = [name for name, value in stored.items() if torch.is_tensor(value)]
         raise BadModelFile(
             f"{file} has none of this model's weights{f' under `{key}`' if key else ''}. "
-            f"It holds {', '.join(list(stored)[:3])}, and the model has {', '.join(list(own)[:3]) or 'none'}. "
+            f"It holds {', '.join(held[:3])}, and the model has {', '.join(list(own)[:3]) or 'none'}. "
             "Check that the factory builds the network that was saved."
         )
     best = [prefix for prefix, count in matches.items() if count == max(matches.values())]

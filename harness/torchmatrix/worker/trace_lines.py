@@ -1,0 +1,45 @@
+"""Source lines for a traced graph, where torch's own are wrong."""
+
+from __future__ import annotations
+
+import re
+import sys
+from types import FrameType
+from typing import Any, Callable
+
+import torch
+
+from .findings import in_model
+
+# It takes Python 3.10's instruction index for a byte offset, and so names a line halfway to the right one.
+TORCH_MISCOUNTS = sys.version_info[:2] == (3, 10) and str(torch.__version__).startswith(("1.", "2.0."))
+
+
+def trace_with_lines(model: Any, example: tuple[Any, ...]) -> tuple[Any, Callable[[Any], str]]:
+    """A graph of its own, in which each line of the model opened a scope; and how to get a node's line from it."""
+    lines: list[str] = []
+    scoped: set[FrameType] = set()
+
+    def follow(frame: FrameType, event: str, _: Any) -> Any:
+        state = torch._C._get_tracing_state()
+        if not state or not in_model(frame.f_code.co_filename):
+            return None
+        if event in ("line", "return") and frame in scoped:
+            scoped.remove(frame)
+            state.pop_scope()
+        if event == "line":
+            scoped.add(frame)
+            state.push_scope(f"line{len(lines)}")
+            lines.append(f'File "{frame.f_code.co_filename}", line {frame.f_lineno}')
+        return follow
+
+    def stack_of(node: Any) -> str:
+        return "\n".join(lines[int(number)] for number in re.findall(r"line(\d+)", node.scopeName()))
+
+    before = sys.gettrace()
+    sys.settrace(follow)
+    try:
+        graph, _ = torch.jit._get_trace_graph(model, example, strict=False)
+    finally:
+        sys.settrace(before)
+    return graph, stack_of
