@@ -160,3 +160,7 @@ def test_this_repositorys_matrix_gives_each_expected_failure_a_message_and_reaso
     assert torches(matrix) == ["1.11", "1.12", "latest"]
     assert matrix.settings.expected
     assert all({"message", "reason"} <= entry.model_fields_set for entry in matrix.settings.expected)
+
+
+def test_a_list_of_models_may_be_longer_than_a_file_name(select):
+    assert len(select(model=[",".join(f"torchvision:net{number}" for number in range(30))]).models) == 30

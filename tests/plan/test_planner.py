@@ -62,6 +62,12 @@ def test_a_back_end_younger_than_the_era_takes_its_newest_release_that_installs(
     assert (cell.versions["apache-tvm"], cell.lock.day) == ("0.27.0", date(2025, 9, 1))
 
 
+def test_and_that_is_not_one_with_a_known_incompatibility(plan, index):
+    index.publish("openvino", "2025.0.0", "2025-02-06")
+    index.publish("openvino", "2025.1.0", "2025-04-10")
+    assert versions(plan(torch=["1.12"], backend=["openvino"]), "openvino") == [("2025.0.0",)]
+
+
 def test_neighbours_share_a_python_as_far_as_they_can(plan):
     assert pythons(plan(torch=["1.12"], backend=["onnxruntime"])) == ["3.10"]
     assert pythons(plan(torch=["1.11,1.12,2.5,2.6"], backend=["onnxruntime"])) == ["3.9", "3.9", "3.12", "3.12"]

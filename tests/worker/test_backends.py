@@ -16,7 +16,7 @@ ROUTES = {
         "onnxruntime": "onnx",
         "coreml": "torchscript",
         "tvm": "onnx",
-        "openvino": "torchscript",
+        "openvino": "onnx",
     },
     NEW: {
         "eager": "eager",

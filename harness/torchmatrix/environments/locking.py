@@ -113,7 +113,13 @@ class Locker:
         wanted, project = Requirement(stack.backend_package), self._index.project(backend)
         if not wanted.url and not any(wanted.specifier.contains(v, prereleases=True) for v in project.versions):
             raise Unavailable(f"Your package index has no {stack.backend_package}.")
-        releases = [release for release in project.releases if release.version in wanted.specifier]
+        limits = [rule for rule in rules() if rule.needs.name == backend]
+        releases = [
+            release
+            for release in project.releases
+            if release.version in wanted.specifier
+            and not any(rule.is_broken_by(pins | {backend: str(release.version)}) for rule in limits)
+        ]
         if not day or not releases or any(release.day is None or release.day <= day for release in releases):
             return self._lock_at(stack, pins, python, day)
         refusals = []

@@ -1,6 +1,7 @@
 """Selects the models, and applies the flags that describe them."""
 
 import contextlib
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,11 @@ def select_models(settings: Settings, flags: Selection) -> list[Model]:
 
 
 def _texts(flags: Selection) -> list[str]:
-    return [part for text in flags.model for part in ([text] if Path(text).is_file() else split_commas(text) or [""])]
+    return [part for text in flags.model for part in ([text] if _is_file(text) else split_commas(text) or [""])]
+
+
+def _is_file(text: str) -> bool:
+    return os.path.isfile(text)  # noqa: PTH113  # pathlib raises on a long list of names
 
 
 def _entries_for(text: str, listed: list[ModelEntry]) -> list[ModelEntry]:

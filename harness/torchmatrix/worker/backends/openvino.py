@@ -10,7 +10,7 @@ from typing import Any, Iterator
 
 from ..findings import listed_after
 from ..stages import Unavailable
-from .interface import Arrays, Runner, Task
+from .interface import Arrays, Runner, Task, release
 
 # OpenVINO reports its use to Intel from the moment it is imported, unless this import fails.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -22,6 +22,7 @@ BACKEND = {
     "package": "openvino>=2023.1",  # the first with convert_model
     "python": "<3.14",  # as for TorchScript
     "requirements": [
+        {"package": "onnx", "torch": "<1.13"},
         {"package": "onnx", "options": {"route": "onnx"}},
         {"package": "onnxscript", "options": {"route": "onnx"}, "torch": ">=2.9"},
     ],
@@ -37,10 +38,14 @@ _HINTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 
 def route(task: Task) -> str:
+    import torch
+
     from .onnx_export import onnx_route
     from .torch_runtime import graph_route
 
-    return onnx_route(task) if task.options.get("route") == "onnx" else graph_route(task)
+    # Its PyTorch front end reads weights with numpy(force=True), which came in torch 1.13.
+    chosen = task.options.get("route", "onnx" if release(torch) < (1, 13) else None)
+    return onnx_route(task) if chosen == "onnx" else graph_route(task)
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
