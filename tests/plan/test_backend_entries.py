@@ -85,6 +85,16 @@ def test_each_torch_gets_its_own_torch_tensorrt_or_none(plan, index):
     assert "no torch-tensorrt==1.2.*" in str(old.problem)
 
 
+def test_tensorrts_libraries_come_as_wheels_or_not_at_all(plan, index, side_index):
+    index.publish("torch-tensorrt", "2.5.0", "2024-10-18", (11, 12), ["tensorrt-cu12-libs==10.3.0"])
+    index.publish_file("tensorrt-cu12-libs", "tensorrt_cu12_libs-10.3.0.tar.gz", b"a stub", "2024-08-01")
+    (cell,) = plan(torch=["2.5.0"], backend=["tensorrt"]).cells
+    assert "no wheel of tensorrt-cu12-libs" in str(cell.problem)
+    side_index.publish("tensorrt-cu12-libs", "10.3.0", "", (11, 12))
+    (cell,) = plan(torch=["2.5.0"], backend=["tensorrt"], index=[side_index.url]).cells
+    assert cell.versions["tensorrt-cu12-libs"] == "10.3.0"
+
+
 def test_a_back_end_that_is_younger_than_a_torch_is_unavailable_there(plan):
     (cell,) = plan(torch=["1.12"], backend=["inductor"]).cells
     assert str(cell.problem) == "Inductor needs torch>=2.0."

@@ -36,6 +36,10 @@ def packaging_exceptions() -> dict[str, bool]:
     return dict(_table()["needs_wheel"])
 
 
+def wheels_from_elsewhere() -> list[str]:
+    return [name for name, needs_wheel in packaging_exceptions().items() if needs_wheel]
+
+
 @cache
 def rules() -> tuple[Rule, ...]:
     return tuple(

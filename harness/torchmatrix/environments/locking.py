@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torchmatrix.environments.dating import resolution_day
-from torchmatrix.environments.incompatibilities import Rule, packaging_exceptions, rules
+from torchmatrix.environments.incompatibilities import Rule, rules, wheels_from_elsewhere
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.pylock import read_pylock
 from torchmatrix.environments.stack import Lock, Stack
@@ -113,6 +113,9 @@ class Locker:
         wanted, project = Requirement(stack.backend_package), self._index.project(backend)
         if not wanted.url and not any(wanted.specifier.contains(v, prereleases=True) for v in project.versions):
             raise Unavailable(f"Your package index has no {stack.backend_package}.")
+        for name in map(package_name, stack.requirements):  # uv would build one stub after another to learn this
+            if name in wheels_from_elsewhere() and not self._index.project(name).releases:
+                raise Unavailable(f"Your package index has no wheel of {name}.")
         limits = [rule for rule in rules() if rule.needs.name == backend]
         releases = [
             release
@@ -142,7 +145,7 @@ class Locker:
         """Resolve until no known incompatibility is left, and no compiled package lacks a wheel."""
         direct = [package_name(requirement) for requirement in stack.requirements]
         wheels_only = {*_ALWAYS_COMPILED, *(n for n in (*direct, *pins) if self._index.project(n).compiled)}
-        wheels_only |= {name for name, needs_wheel in packaging_exceptions().items() if needs_wheel}
+        wheels_only |= set(wheels_from_elsewhere())
         applied = [rule for rule in rules() if rule.add and rule.is_broken_by({"torch": pins["torch"]})]
         while True:
             try:
@@ -187,6 +190,7 @@ class Locker:
         options += ["--exclude-newer", f"{day}T23:59:59.999Z" if day else "false"]
         if day:
             undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
+            undated += wheels_from_elsewhere()  # their dependents, which are dated, pin them
             options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated)]
         arguments = [*options, "--python", sys.executable, "--python-version", python, "--resolution", "highest"]
         # Or a Python too new for any release would get a development build.

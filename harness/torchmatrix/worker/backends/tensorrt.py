@@ -20,7 +20,7 @@ BACKEND = {
     "title": "TensorRT",
     "package": [
         {"package": "tensorrt>=8.5,<8.6.1", "options": {"route": "onnx"}, "torch": "<2.3"},
-        {"package": "tensorrt-cu12>=10", "options": {"route": "onnx"}, "torch": "<2.11"},
+        {"package": "tensorrt-cu12>=10", "options": {"route": "onnx"}, "torch": "<2.9"},
         {"package": "tensorrt-cu13>=10", "options": {"route": "onnx"}},
         {"package": "torch-tensorrt==1.0.*", "torch": "==1.10.*"},
         {"package": "torch-tensorrt==1.1.*", "torch": "==1.11.*"},
@@ -32,13 +32,16 @@ BACKEND = {
     "requirements": [
         # Later releases of this package install their libraries with a pip of their own.
         {"package": "tensorrt>=8.6,<8.6.1", "torch": ">=2.0,<2.3"},
+        {"package": "tensorrt-cu12-libs", "torch": ">=2.3,<2.9"},
+        {"package": "tensorrt-cu13-libs", "torch": ">=2.9"},
         {"package": "onnx", "options": {"route": "onnx"}},
         {"package": "onnxscript", "options": {"route": "onnx"}, "torch": ">=2.9"},
     ],
     "python": [{"python": "<3.12", "torch": "<2.3"}, {"python": "<3.14"}],
     "install_hint": (
-        "Torch-TensorRT before 1.3 and the libraries of TensorRT 10 and later are on NVIDIA's own package index. "
-        "Name that with --index, or an environment that has them with --python."
+        "Each torch needs its own Torch-TensorRT, which comes out some weeks later. Those before 1.3, and the "
+        "libraries of TensorRT 10 and later, are on NVIDIA's own package index. Name that with --index, or an "
+        "environment that has them with --python."
     ),
     "fork": False,  # importing it starts CUDA
     "options": {
