@@ -62,8 +62,9 @@ torch.save(Local(), "from_script.pt")
 torch.jit.trace(net, torch.randn(2, 4)).save("traced.pth")
 header, data = {}, b""
 for name in ("first.weight", "first.bias", "tied.bias"):
-    stored = state[name].half().numpy().tobytes()
-    header[name] = {"dtype": "F16", "shape": list(state[name].shape), "data_offsets": [len(data), len(data + stored)]}
+    kind, dtype = ("BF16", torch.bfloat16) if name == "first.bias" else ("F16", torch.float16)
+    stored = state[name].to(dtype).view(torch.int16).numpy().tobytes()
+    header[name] = {"dtype": kind, "shape": list(state[name].shape), "data_offsets": [len(data), len(data + stored)]}
     data += stored
 header = json.dumps(header).encode()
 open("half.safetensors", "wb").write(len(header).to_bytes(8, "little") + header + data)

@@ -85,7 +85,6 @@ def _finding_line(group: FindingGroup) -> str:
 def _cell_text(cell: CellResult | None) -> Text:
     if cell is None:
         return Text("")
-    detail = f"at {cell.stage}" if cell.failed else wording.latency_label(cell)
     marks = "".join(f" ({name})" for name in wording.marks(cell))
     badge = f"{wording.STATUSES[cell.status][0]} {cell.status}"
-    return Text.assemble((badge, STYLES[cell.status]), f" {detail}{marks}")
+    return Text.assemble((badge, STYLES[cell.status]), f" {wording.detail(cell)}{marks}")

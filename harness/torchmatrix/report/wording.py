@@ -56,6 +56,10 @@ def latency_label(cell: CellResult) -> str:
     return milliseconds(cell.latency_ms.median) + against
 
 
+def detail(cell: CellResult) -> str:
+    return f"at {cell.stage}" if cell.failed else latency_label(cell)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

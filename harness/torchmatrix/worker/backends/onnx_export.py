@@ -14,8 +14,6 @@ from ..stages import Unavailable
 from .interface import Task, release
 from .torch_runtime import with_dynamic_shapes
 
-# torch 1.12's default. Before it the default was 9, which has no resize or RoIAlign.
-OLDEST_DEFAULT_OPSET = 13
 FIRST_DYNAMO, FIRST_DYNAMO_BY_DEFAULT = (2, 5), (2, 9)
 
 
@@ -36,7 +34,7 @@ def onnx_imports() -> list[str]:
 
 def export_onnx(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task, **options: Any) -> Path:
     path, dynamo = task.folder / "model.onnx", onnx_route(task) == "onnx-dynamo"
-    opset = task.options.get("opset", OLDEST_DEFAULT_OPSET if release(torch) < (1, 12) else None)
+    opset = task.options.get("opset", _default_opset())
     named = list(options.pop("input_names", None) or ())
     task.input_names[: len(named)] = named
     arguments: dict[str, Any] = {"input_names": task.input_names, "opset_version": opset}
@@ -60,6 +58,11 @@ def export_onnx(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task:
         arguments["dynamic_axes"] = {name: axes for name, axes in zip(task.input_names, task.dynamic) if axes}
         _export_by_tracing(model, example, task, path, {**arguments, **options})
     return path
+
+
+def _default_opset() -> int | None:
+    """Before torch 1.12 its own default was 9, which has no resize or RoIAlign. It has 13 from 1.8."""
+    return None if release(torch) >= (1, 12) else 13 if release(torch) >= (1, 8) else 11
 
 
 def _without_function(error: Exception, task: Task) -> list[str]:

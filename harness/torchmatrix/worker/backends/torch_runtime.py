@@ -15,7 +15,9 @@ from .interface import Arrays, Runner, Task, release
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
-    tensor = tensor.detach().cpu().resolve_conj()
+    tensor = tensor.detach().cpu()
+    if hasattr(tensor, "resolve_conj"):  # from torch 1.10
+        tensor = tensor.resolve_conj()
     if tensor.is_quantized:
         tensor = tensor.dequantize()
     elif tensor.layout != torch.strided:

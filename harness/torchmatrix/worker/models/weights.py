@@ -22,7 +22,7 @@ _SAFETENSORS_DTYPES = {
     "F64": "float64",
     "F32": "float32",
     "F16": "float16",
-    "BF16": "bfloat16",
+    "BF16": "uint16",
     "BOOL": "bool",
     "I64": "int64",
     "I32": "int32",
@@ -99,11 +99,12 @@ def _read_safetensors(path: Path) -> State:
         for name, entry in header.items():
             if entry["dtype"] not in _SAFETENSORS_DTYPES:
                 raise BadModelFile(f"{path.name} holds {name} as {entry['dtype']}. Load it yourself, in build().")
-            dtype = getattr(torch, _SAFETENSORS_DTYPES[entry["dtype"]])
             start, end = entry["data_offsets"]
             file.seek(8 + length + start)
-            words = np.fromfile(file, np.uint8, end - start).view(f"i{torch.empty(0, dtype=dtype).element_size()}")
-            state[name] = torch.from_numpy(words).view(dtype).reshape(entry["shape"])
+            values = np.fromfile(file, np.uint8, end - start).view(_SAFETENSORS_DTYPES[entry["dtype"]])
+            if entry["dtype"] == "BF16":  # the upper half of a float32
+                values = (values.astype(np.uint32) << 16).view(np.float32)
+            state[name] = torch.from_numpy(values).reshape(entry["shape"])
     return state
 
 
