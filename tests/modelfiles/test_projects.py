@@ -75,6 +75,12 @@ def test_a_projects_pins_set_the_date_and_are_lifted_only_where_they_cannot_inst
     assert plan(torch=["2.6"], model=["mine.py"], requirements=["onnxruntime==1.13.0"]).cells[0].lock is None
 
 
+def test_a_projects_pin_gives_way_to_a_known_incompatibility(plan, tmp_path):
+    write_files(tmp_path, {"mine.py": MODEL, "requirements.txt": "numpy==2.0.0"})
+    made = plan(torch=["1.12,2.6"], model=["mine.py"], requirements=["requirements.txt"])
+    assert [cell.versions["numpy"] for cell in made.cells] == ["1.23.0", "2.0.0"]
+
+
 @pytest.mark.parametrize(
     "files",
     [

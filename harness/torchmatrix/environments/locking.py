@@ -88,7 +88,7 @@ class Locker:
         return self._lock_dated(stack, pins, python, day)
 
     def _exact_requirements(self, stack: Stack) -> dict[str, str]:
-        """They count as pins, or a date would rule out the very release that they name."""
+        """They count as pins for dates, which would otherwise rule out the very release that they name."""
         exact: dict[str, str] = {}
         for requirement in map(Requirement, stack.requirements):
             name = canonicalize_name(requirement.name)
@@ -159,7 +159,7 @@ class Locker:
             broken = [
                 rule
                 for rule in rules()
-                if rule not in applied and rule.needs.name not in pins and rule.is_broken_by(lock.packages)
+                if rule not in applied and rule.needs.name not in dict(stack.pins) and rule.is_broken_by(lock.packages)
             ]
             if not compiled and not broken:
                 return lock
@@ -184,7 +184,7 @@ class Locker:
         # With ===, 2.5.0 does not also mean 2.5.0+cpu.
         constraints = [f"{name}==={version}" for name, version in pins.items()]
         requirements += [rule.needs.name for rule in applied if rule.add]
-        applied = [rule for rule in applied if rule.needs.name not in pins]
+        applied = [rule for rule in applied if rule.needs.name not in dict(stack.pins)]
         constraints += [str(rule.needs) for rule in applied]
         options = ["--only-binary", ",".join(sorted(wheels_only))]
         options += ["--exclude-newer", f"{day}T23:59:59.999Z" if day else "false"]

@@ -32,6 +32,7 @@ BACKEND = {
     "requirements": [
         # Later releases of this package install their libraries with a pip of their own.
         {"package": "tensorrt>=8.6,<8.6.1", "torch": ">=2.0,<2.3"},
+        {"package": "packaging", "torch": "==2.0.*"},  # Torch-TensorRT 1.4 does not declare it
         {"package": "tensorrt-cu12-libs", "torch": ">=2.3,<2.9"},
         {"package": "tensorrt-cu13-libs", "torch": ">=2.9"},
         {"package": "onnx", "options": {"route": "onnx"}},
