@@ -60,3 +60,6 @@ def test_the_manuals_plugin(tmp_path):
     assert "4 cached" in torchmatrix(tmp_path, "plan", *flags).printed
     (tmp_path / "frozen.py").write_text(source + "# edited\n")
     assert "0 cached" in torchmatrix(tmp_path, "plan", *flags).printed
+    (tmp_path / "frozen.py").write_text(source.replace('{"title"', '{"cache": False, "title"'))
+    assert torchmatrix(tmp_path, "run", *flags).exit_code == 1
+    assert "0 cached" in torchmatrix(tmp_path, "plan", *flags).printed

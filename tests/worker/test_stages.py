@@ -39,3 +39,10 @@ def test_the_message_is_the_root_cause():
 
 def test_an_exception_without_words_is_told_apart_by_its_place():
     assert outcome("convert", KeyError(4))["message"] == "KeyError: 4 (in outcome)"
+
+
+def test_a_failure_in_a_fallback_is_not_a_missing_package():
+    error = ValueError("wrong shape")
+    error.__context__ = ModuleNotFoundError(name="fast_ops")
+    assert outcome("export", error)["missing_module"] is None
+    assert outcome("export", error.__context__)["missing_module"] == "fast_ops"

@@ -70,16 +70,8 @@ def _print_summary(console: Console, results: Results) -> None:
 
 def _finding_line(group: FindingGroup) -> str:
     (source, message), more = next(iter(group.places)), len(group.places) - 1
-    return " ".join(
-        filter(
-            None,
-            [
-                f"Finding: {group.subject}: {message}",
-                source and f"At {source}.",
-                f"The report has {more} more." * bool(more),
-            ],
-        )
-    )
+    where, rest = f" At {source}." if source else "", f" The report has {more} more." if more else ""
+    return f"Finding: {group.subject}: {message}{where}{rest}"
 
 
 def _cell_text(cell: CellResult | None) -> Text:

@@ -64,7 +64,8 @@ class ResultCache:
             # Loading stops short of what it would have read, and may have failed on any of that.
             if outcome.status not in _CACHED_STATUSES or outcome.stage in ("import", "load"):
                 return
-            if cell.existing:  # it can be rebuilt or patched under the same versions
+            # An existing environment can be rebuilt or patched under the same versions.
+            if cell.existing or not cell.backend.cache:
                 return
             used = with_named_files([*(("file", name) for name in cell.model.files), *reads])
             used |= {("pattern", p) for given in cell.model.depends_on for p in (given, f"{given}/**")}

@@ -71,6 +71,7 @@ class Backend(BaseModel):
     install_hint: str = ""
     runs_on_torch: bool = False
     fork: bool = True
+    cache: bool = True
 
     def supports(self, torch: str) -> bool:
         return _When(torch=self.torch).applies(torch, {})

@@ -74,7 +74,9 @@ def stage(name: str, events: Events | None = None, hint: str = "") -> Iterator[N
 
 def missing_package(error: BaseException) -> str | None:
     """A whole package that is not installed, as opposed to a module that one release lacks."""
-    names = [link.name for link in _chain(error, implicit=True) if isinstance(link, ModuleNotFoundError)]
+    # Code that runs after `except ImportError` and fails in its own way is not missing anything.
+    chain = _chain(error, implicit=isinstance(error, ImportError))
+    names = [link.name for link in chain if isinstance(link, ModuleNotFoundError)]
     return next((name for name in names if name and "." not in name), None)
 
 

@@ -45,6 +45,7 @@ BACKEND = {
         "environment that has them with --python."
     ),
     "fork": False,  # importing it starts CUDA
+    "cache": False,  # the cache's key knows neither the GPU nor its driver
     "options": {
         "route": ["torchscript", "dynamo", "onnx"],
         "opset": "integer",
