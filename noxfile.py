@@ -59,7 +59,7 @@ def stack(session: nox.Session, name: str, flags: list[str]) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. `-- -m "not installs"` leaves out those that install torch."""
     install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "tests"))
-    session.run("pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs)
+    session.run("pytest", "--numprocesses=2", "--dist=worksteal", *session.posargs)
 
 
 @nox.session(default=False)

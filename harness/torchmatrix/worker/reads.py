@@ -49,9 +49,10 @@ class Watcher:
                 self.send(kind, name)
 
     def access(self, kind: str, path: Any) -> None:
-        if self.libraries_too or any(
-            is_local(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(sys._getframe())
-        ):
+        if kind == "folder" and str(path) in self._import_paths and _listing_packages():
+            return  # or any new file in the current folder would count as a change to the model
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        if self.libraries_too or any(is_local(frame.f_code.co_filename) for frame in frames):
             self.path(kind, path)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
@@ -74,6 +75,11 @@ class Watcher:
             name = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(name, str) and name.startswith(os.sep) and is_local(name):
                 self.path("file", name)
+
+
+def _listing_packages() -> bool:
+    names = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(str(name).startswith(("pkg_resources", "importlib.metadata", "importlib_metadata")) for name in names)
 
 
 def _importer() -> str:

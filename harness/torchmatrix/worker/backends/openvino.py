@@ -61,20 +61,32 @@ def convert(exported: Any, task: Task) -> Path:
 
     from .torch_runtime import to_tensors
 
+    # Or every dimension would be dynamic.
+    shapes = [
+        openvino.PartialShape([-1 if axis in axes else size for axis, size in enumerate(array.shape)])
+        for array, axes in zip(task.inputs, task.dynamic)
+    ]
     arguments: dict[str, Any] = {}
     if task.route == "torchscript":
         exported = torch.jit.load(str(exported))
-        arguments["example_input"] = to_tensors([array.copy() for array in task.inputs], task)
-    if not task.route.startswith("onnx"):  # or every dimension would be dynamic
-        arguments["input"] = [
-            openvino.PartialShape([-1 if axis in axes else size for axis, size in enumerate(array.shape)])
-            for array, axes in zip(task.inputs, task.dynamic)
-        ]
+        arguments = {"example_input": to_tensors([array.copy() for array in task.inputs], task), "input": shapes}
+    elif task.route == "export":
+        task.input_names = list(exported.graph_signature.user_inputs)
     with task.findings.unsupported_on_failure(listed_after("No conversion rule found for operations:")), _cause_first():
         converted = openvino.convert_model(exported, **{**arguments, **task.hook_options(input="dynamic")})
+        if task.route == "export":
+            converted.reshape({place: shapes[index] for place, index in enumerate(_used_inputs(converted, task))})
     task.precision, path = task.options.get("precision", "float32"), task.folder / "model.xml"
     openvino.save_model(converted, str(path), compress_to_fp16=task.precision == "float16")
     return path
+
+
+def _used_inputs(model: Any, task: Task) -> list[int]:
+    """Only a trace keeps the inputs that its graph does not use."""
+    if task.route == "torchscript":
+        return list(range(len(task.inputs)))
+    names = [{*port.names, port.get_node().get_friendly_name()} for port in model.inputs]
+    return [next(index for index, name in enumerate(task.input_names) if name in known) for known in names]
 
 
 @contextlib.contextmanager
@@ -100,9 +112,7 @@ def load(artifact: Path, task: Task) -> Runner:
     with _cause_first():
         compiled = core.compile_model(str(artifact), "CPU", settings)
     request = compiled.create_infer_request()
-    used = list(range(len(task.inputs)))
-    if task.route.startswith("onnx"):  # the exporter drops inputs that the graph does not use
-        used = [next(i for i, name in enumerate(task.input_names) if name in port.names) for port in compiled.inputs]
+    used = _used_inputs(compiled, task)
 
     def run(inputs: Arrays) -> Arrays:
         with _cause_first():
