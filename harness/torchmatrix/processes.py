@@ -1,9 +1,10 @@
-"""Waiting that Ctrl-C can end from any thread, and child processes that end with it."""
+"""Waiting that Ctrl-C or a time limit can end from any thread, and child processes that end with it."""
 
 import contextlib
 import subprocess
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -14,11 +15,27 @@ from torchmatrix.files import try_lock
 POLL_SECONDS = 0.05
 
 interrupted = threading.Event()
+_deadlines: list[float] = []
+
+
+class OutOfTime(BaseException):
+    """Like KeyboardInterrupt, it must not be taken for any cell's outcome."""
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    _deadlines.append(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadlines.pop()
 
 
 def check_interrupted() -> None:
     if interrupted.is_set():
         raise KeyboardInterrupt
+    if any(time.monotonic() > deadline for deadline in _deadlines):
+        raise OutOfTime
 
 
 def wait_for_lock(path: Path, *, shared: bool = False) -> IO[bytes]:

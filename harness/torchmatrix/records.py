@@ -3,11 +3,14 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 Status = Literal["pass", "converted", "unverified", "mismatch", "fail", "crash", "timeout", "unavailable", "error"]
 Stage = Literal["install", "import", "load", "reference", "export", "convert", "run", "compare"]
 ChangeKind = Literal["broke", "changed", "fixed"]
+Topic = Literal["Cause", "Where", "Way out", "Advice", "Repro", "Not done"]
+UpgradeVerdict = Literal["safe", "unsafe", "unknown"]
+Differences = dict[str, tuple[str | None, str | None]]
 
 FAILURES: tuple[Status, ...] = ("mismatch", "fail", "crash", "timeout")
 NO_VERDICT: tuple[Status, ...] = ("unavailable", "error")
@@ -34,6 +37,36 @@ class Latency(BaseModel):
     ratio_to_eager: float
 
 
+class Layer(BaseModel):
+    name: str
+    called_at: str | None
+    form: str  # equal for layers that differ in their weights at most
+    files: list[str]
+
+
+class Recipe(BaseModel):
+    """A model and its inputs, as Python expressions."""
+
+    form: str
+    constructor: str | None
+    arguments: str
+    imports: list[str]
+    samples: list[list[str]]  # at the example's size, and at the second size if there is one
+
+
+class Clues(BaseModel):
+    """What a probed cell tells a diagnosis. Not part of results.json."""
+
+    layers: list[Layer] = []
+    files: list[str] | None = None  # whose code the forward pass runs
+    op_packages: list[str] | None = None  # whose compiled ops it calls
+    source: str | None = None
+    source_from: str | None = None
+    local_modules: dict[str, str] = {}
+    recipe: Recipe | None = None
+    steps: list[str] = []  # the back end's calls, as Python
+
+
 class Outcome(BaseModel):
     """What running a cell showed. This is the part that is cached."""
 
@@ -44,12 +77,14 @@ class Outcome(BaseModel):
     route: str | None = None
     execution: Literal["native"] | None = None
     max_abs_error: float | None = None
+    wrong_outputs: list[str] = []
     tolerances: dict[str, dict[str, float]] = {}
     latency_ms: Latency | None = None
     findings: list[Finding] = []
     seconds: float = 0
     bad_model_file: bool = False
     unknown_name: bool = False
+    clues: Clues = Clues()
 
     @property
     def failed(self) -> bool:
@@ -77,6 +112,7 @@ class CellResult(Outcome):
     required: bool = False
     cached: bool = False
     context: bool = False
+    clues: Clues = Field(default=Clues(), exclude=True)
 
     @property
     def line(self) -> tuple[str, ...]:
@@ -95,7 +131,87 @@ class Change(BaseModel):
     before: str
     after: str
     axis: str
-    packages: dict[str, tuple[str | None, str | None]]
+    packages: Differences
+
+
+class Trial(BaseModel):
+    """One run that a diagnosis or a bisection rests on."""
+
+    what: str
+    shows: bool | None  # the failure that is followed; null if this run cannot tell
+    status: Status
+    stage: Stage | None = None
+    message: str | None = None
+    python: str | None = None
+    packages: dict[str, str] = {}
+    log: str | None = None
+    cached: bool = False
+
+
+class Statement(BaseModel):
+    topic: Topic
+    text: str
+
+
+class WayOut(BaseModel):
+    package: str
+    version: str
+    moved: Differences  # what else had to
+    status: Status  # of the whole model there
+    message: str | None
+
+
+class Diagnosis(BaseModel):
+    cell: str
+    cells: list[str]  # all with this failure
+    other_side: str | None  # the cell across the change, if there is one
+    kind: ChangeKind | Literal["fails", "shifted"]
+    subject: str
+    message: str
+    flaky: bool = False
+    blame: str | None = None
+    confirmed: bool = False
+    module: str | None = None
+    layer: str | None = None
+    source: str | None = None
+    broke_in: dict[str, str] = {}
+    fixed_in: dict[str, str] = {}
+    ways_out: list[WayOut] = []
+    repro: str | None = None
+    bug_report: str | None = None
+    repro_data: str | None = None
+    statements: list[Statement] = []
+    evidence: list[Trial] = []
+
+
+class Bisection(BaseModel):
+    package: str
+    subject: str
+    before: str | None = None
+    after: str | None = None
+    kind: ChangeKind | None = None
+    message: str | None = None
+    confirmed: bool = False
+    flaky: bool = False
+    hidden: dict[str, str] = {}  # releases between the two, and why each gave no answer
+    moved: Differences = {}
+    summary: str = ""
+    evidence: list[Trial] = []
+
+
+class EagerComparison(BaseModel):
+    model: str
+    outcome: Literal["same", "shifted", "unknown"]
+    message: str
+    max_abs_error: float | None = None
+    evidence: list[Trial] = []
+
+
+class Upgrade(BaseModel):
+    title: str
+    pairs: list[tuple[str, str]]  # cell ids
+    eager_outputs: list[EagerComparison] = []
+    reasons: list[str] = []
 
 
 class Results(BaseModel):
@@ -110,9 +226,10 @@ class Results(BaseModel):
     notes: list[str]
     cells: list[CellResult]
     changes: list[Change]
-    verdict: None = None
-    bisections: list[dict[str, Any]] = []
-    diagnoses: list[dict[str, Any]] = []
+    verdict: UpgradeVerdict | None = None
+    upgrade: Upgrade | None = None
+    bisections: list[Bisection] = []
+    diagnoses: list[Diagnosis] = []
 
     @property
     def misused(self) -> list[CellResult]:
@@ -128,6 +245,11 @@ class Results(BaseModel):
             return 130
         if self.misused:
             return 2
+        if self.verdict:
+            return {"safe": 0, "unsafe": 1, "unknown": 3}[self.verdict]
+        if self.bisections:
+            found = [bisection for bisection in self.bisections if bisection.after or bisection.flaky]
+            return 0 if found and all(bisection.confirmed for bisection in found) else 3
         if any(cell.unexpected for cell in selected):
             return 1
         if any(cell.status == "error" for cell in selected) or all(c.status in NO_VERDICT for c in selected):

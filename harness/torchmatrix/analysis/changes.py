@@ -1,9 +1,9 @@
 """What broke, was fixed or fails differently between neighbouring versions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from torchmatrix.analysis.neighbours import neighbours
-from torchmatrix.records import NO_VERDICT, CellResult, Change, ChangeKind
+from torchmatrix.records import NO_VERDICT, CellResult, Change, ChangeKind, Differences
 
 WORST_FIRST: tuple[ChangeKind, ...] = ("broke", "changed", "fixed")
 
@@ -11,12 +11,21 @@ WORST_FIRST: tuple[ChangeKind, ...] = ("broke", "changed", "fixed")
 def find_changes(cells: Sequence[CellResult]) -> list[Change]:
     """Cells without a verdict are stepped over, so they neither make a change nor hide one."""
     judged = [cell for cell in cells if cell.status not in NO_VERDICT]
+    return changes_between(neighbours(judged))
+
+
+def changes_between(pairs: Iterable[tuple[CellResult, CellResult, str]]) -> list[Change]:
     changes = [
-        Change(kind=kind, before=before.id, after=after.id, axis=axis, packages=_differences(before, after))
-        for before, after, axis in neighbours(judged)
-        if (kind := _kind(before, after))
+        Change(kind=kind, before=before.id, after=after.id, axis=axis, packages=differences(_all(before), _all(after)))
+        for before, after, axis in pairs
+        if before.status not in NO_VERDICT and after.status not in NO_VERDICT and (kind := _kind(before, after))
     ]
     return sorted(changes, key=lambda change: WORST_FIRST.index(change.kind))
+
+
+def differences(old: Mapping[str, str | None], new: Mapping[str, str | None]) -> Differences:
+    names = sorted(old.keys() | new.keys())
+    return {name: (old.get(name), new.get(name)) for name in names if old.get(name) != new.get(name)}
 
 
 def _kind(before: CellResult, after: CellResult) -> ChangeKind | None:
@@ -27,7 +36,5 @@ def _kind(before: CellResult, after: CellResult) -> ChangeKind | None:
     return "fixed" if before.failed and after.status != "unverified" else None
 
 
-def _differences(before: CellResult, after: CellResult) -> dict[str, tuple[str | None, str | None]]:
-    old, new = ({**cell.packages, "python": cell.python, "route": cell.route} for cell in (before, after))
-    names = sorted(old.keys() | new.keys())
-    return {name: (old.get(name), new.get(name)) for name in names if old.get(name) != new.get(name)}
+def _all(cell: CellResult) -> dict[str, str | None]:
+    return {**cell.packages, "python": cell.python, "route": cell.route}

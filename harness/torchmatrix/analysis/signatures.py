@@ -43,10 +43,28 @@ def headline(message: str) -> str:
 
 
 def signature(status: str, stage: str | None, fault: str) -> str:
-    text = _opening(fault)
+    return digest(status, stage, _without_noise(_opening(fault)))[:12]
+
+
+def is_in_traceback(message: str, printed: str) -> bool:
+    """Whether a script's traceback has this exception, with its words in order. Back ends drop lines between them."""
+    kind, _, rest = re.sub(r" \(in [\w<>]+\)$", "", _opening(message)).partition(": ")
+    printed = _COLOUR.sub("", printed)
+    for start in re.finditer(rf"^\W*(?:[\w.<>]+\.)?{re.escape(kind)}(?::|$)", printed, re.MULTILINE):
+        words = iter(_words(printed[start.end() :].partition("\nTraceback (most")[0][:LONGEST_MESSAGE]))
+        if all(word in words for word in _words(rest)):
+            return True
+    return False
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", _without_noise(text))
+
+
+def _without_noise(text: str) -> str:
     for pattern, replacement in _NOISE:
         text = pattern.sub(replacement, text)
-    return digest(status, stage, text.strip(" ."))[:12]
+    return text.strip(" .")
 
 
 def _opening(message: str) -> str:

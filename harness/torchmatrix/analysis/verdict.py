@@ -35,6 +35,7 @@ class Verdict:
     fault: str = ""  # a mismatch without its figures, for the signature
     max_abs_error: float | None = None
     tolerances: Mapping[str, Tolerance] = dataclasses.field(default_factory=dict)
+    wrong_outputs: Sequence[str] = ()
 
 
 def judge(evidence: Evidence, override: Mapping[str, float]) -> Verdict:
@@ -62,7 +63,8 @@ def judge(evidence: Evidence, override: Mapping[str, float]) -> Verdict:
     )
     if any(comparison.differences for comparison in comparisons):
         message, fault = _describe_mismatch(comparisons, tolerances, evidence.second_size)
-        return dataclasses.replace(verdict, status="mismatch", message=message, fault=fault)
+        wrong = list(dict.fromkeys(found.output for c in comparisons for found in c.differences))
+        return dataclasses.replace(verdict, status="mismatch", message=message, fault=fault, wrong_outputs=wrong)
     # Another shape would make any output seem to follow its input.
     alike = evidence.eager[:-1] if evidence.second_size else evidence.eager
     blind = blind_outputs(alike, derived, lists)

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 from cyclopts import App, CycloptsError, Parameter, validators
 
 from torchmatrix.errors import HarnessError, UsageError, printable
-from torchmatrix.plan.selection import Selection
+from torchmatrix.plan.selection import Effort, Selection
 from torchmatrix.processes import interrupted
 
 FORCE_QUIT_AFTER_SECONDS = 2  # wrappers forward Ctrl-C, so one press can arrive twice
@@ -25,11 +25,91 @@ app = App(
 
 
 @app.command
-def run(*, selection: Selection | None = None) -> int:
-    """Run the matrix and write the report."""
+def run(*, selection: Selection | None = None, explain: bool = False, effort: Effort | None = None) -> int:
+    """Run the matrix and write the report.
+
+    Parameters
+    ----------
+    explain
+        Also diagnose each change and unexpected failure.
+    """
     from torchmatrix.cli.run import run_matrix
 
-    return run_matrix(selection or Selection())
+    if effort and not explain:
+        raise UsageError("--budget, --skip and --more-torches are for a diagnosis. Add --explain.")
+    return run_matrix(selection or Selection(), (effort or Effort()) if explain else None)
+
+
+@app.command
+def upgrade(
+    *,
+    start: Annotated[list[str], Parameter(name="--from")],
+    goal: Annotated[list[str], Parameter(name="--to")],
+    selection: Selection | None = None,
+    effort: Effort | None = None,
+) -> int:
+    """Run both sides of an upgrade, explain every change, and say whether it is safe.
+
+    Parameters
+    ----------
+    start
+        What you have: NAME==VERSION, a requirements or lock file, or an interpreter. It repeats.
+    goal
+        What to move: NAME==VERSION. It repeats. All else stays, unless it is forced to move.
+    """
+    from torchmatrix.cli.upgrade import check_upgrade
+
+    return check_upgrade(start, goal, selection or Selection(), effort or Effort())
+
+
+@app.command
+def bisect(
+    package: str,
+    /,
+    *,
+    start: Annotated[str, Parameter(name="--from")],
+    goal: Annotated[str, Parameter(name="--to")],
+    match: str | None = None,
+    selection: Selection | None = None,
+) -> int:
+    """Find the adjacent releases of a package, or of python, between which the outcome flips.
+
+    Parameters
+    ----------
+    package
+        Any package in the environment, or python.
+    start
+        One end of the search.
+    goal
+        The other end. Its failure is the one followed, if it has one.
+    match
+        Follow the failure whose message has this text.
+    """
+    from torchmatrix.cli.bisect import bisect_releases
+
+    return bisect_releases(package, start, goal, match, selection or Selection())
+
+
+@app.command
+def explain(run_dir: Path, cell_id: str | None = None, /, *, effort: Effort | None = None) -> int:
+    """Add diagnoses to a finished run. Use it in the folder where the run was made.
+
+    Parameters
+    ----------
+    run_dir
+        The folder with its results.json.
+    cell_id
+        Only this cell, even if its failure is expected.
+    """
+    from torchmatrix.cli.explain import explain_run
+
+    return explain_run(run_dir, cell_id, effort or Effort(), _selection_in)
+
+
+def _selection_in(words: list[str]) -> Selection:
+    _, bound, _ = app.parse_args(["plan", *words], exit_on_error=False, print_error=False)
+    selection: Selection = bound.arguments["selection"]
+    return selection
 
 
 @app.command

@@ -1,6 +1,7 @@
 """Live progress in a terminal; one plain line a cell anywhere else."""
 
 import threading
+from collections.abc import Sequence
 from typing import Self
 
 from rich.console import Console
@@ -46,8 +47,8 @@ class ProgressDisplay:
     def announce(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
 
-    def add(self, count: int) -> None:
-        self._total += count
+    def add(self, cells: Sequence[Cell]) -> None:
+        self._total += sum(not cell.purpose for cell in cells)
         self._show_count()
 
     def at_stage(self, cell: Cell, stage: str) -> None:
@@ -55,25 +56,28 @@ class ProgressDisplay:
         with self._lock:
             if cell.id not in self._running:
                 self._running[cell.id] = self._live.add_task("", total=None)
-            self._live.update(
-                self._running[cell.id], description=f"{stage}: {name} ({stack_label(cell.axes, cell.environment)})"
-            )
+            where = cell.purpose or stack_label(cell.axes, cell.environment)
+            self._live.update(self._running[cell.id], description=f"{stage}: {name} ({where})")
 
-    def finished(self, result: CellResult) -> None:
+    def finished(self, cell: Cell, result: CellResult) -> None:
         with self._lock:
-            self._done += 1
+            self._done += not cell.purpose
             if result.id in self._running:
                 self._live.remove_task(self._running.pop(result.id))
             self._show_count()
-            where = [stack_label(result.axes, result.environment), *marks(result), *["cached"] * result.cached]
+            where = [cell.purpose] if cell.purpose else [stack_label(result.axes, result.environment), *marks(result)]
+            where += ["cached"] * result.cached
             said = headline(result.message or "") if result.status not in ("pass", "converted") else ""
             line = Text.assemble(
-                f"[{self._done}/{self._total}] ",
+                "[trial] " if cell.purpose else f"[{self._done}/{self._total}] ",
                 (f"{STATUSES[result.status][0]} {result.status:<11}", STYLES[result.status]),
                 f" {subject(result)} ({', '.join(where)})",
-                f": {detail}" if (detail := said or latency_label(result)) else "",
+                f": {detail}" if (detail := said or ("" if cell.probe else latency_label(result))) else "",
             )
             self._console.print(line, soft_wrap=True)
 
     def _show_count(self) -> None:
-        self._live.update(self._overall, description=f"{self._done} of {self._total} cells done")
+        counting = self._done < self._total
+        self._live.update(
+            self._overall, description=f"{self._done} of {self._total} cells done" * counting or "Working"
+        )

@@ -5,7 +5,7 @@ import re
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from packaging.version import Version
 from torchmatrix.environments.dating import resolution_day
 from torchmatrix.environments.incompatibilities import Rule, rules, wheels_from_elsewhere
 from torchmatrix.environments.index import Index
-from torchmatrix.environments.pylock import read_pylock
+from torchmatrix.environments.pylock import read_pylock, spell_pylock
 from torchmatrix.environments.stack import Lock, Stack
 from torchmatrix.environments.uv import Uv, complaint
 from torchmatrix.errors import HarnessError, Unavailable
@@ -73,6 +73,11 @@ class Locker:
             return f"{name} {version} has no wheel for this platform."
         last = "any later one" if offered[-1] == f"3.{_BEYOND_ANY_MINOR}" else offered[-1]
         return f"{name} {version} has wheels for Python {offered[0]} to {last}."
+
+    def torch_for(self, pins: Mapping[str, str], preferred: str | None, python: str) -> str:
+        """The torch that these packages' metadata asks for."""
+        stack = Stack(tuple(pins.items()), ("torch", *pins), None, "today", held=(("torch", preferred or "0"),))
+        return self._compile(stack, dict(pins), python, None, [], {"torch"})[0].packages["torch"]
 
     def _lock(self, stack: Stack, python: str) -> Lock:
         pins = self._exact_requirements(stack) | dict(stack.pins)
@@ -147,9 +152,10 @@ class Locker:
         wheels_only = {*_ALWAYS_COMPILED, *(n for n in (*direct, *pins) if self._index.project(n).compiled)}
         wheels_only |= set(wheels_from_elsewhere())
         applied = [rule for rule in rules() if rule.add and rule.is_broken_by({"torch": pins["torch"]})]
+        dateless: set[str] = set()
         while True:
             try:
-                lock, sources = self._compile(stack, pins, python, day, applied, wheels_only)
+                lock, sources = self._compile(stack, pins, python, day, applied, wheels_only, dateless)
             except _BuildFailed as failure:
                 if failure.package in wheels_only or not self._index.project(failure.package).compiled:
                     raise
@@ -161,8 +167,12 @@ class Locker:
                 for rule in rules()
                 if rule not in applied and rule.needs.name not in dict(stack.pins) and rule.is_broken_by(lock.packages)
             ]
-            if not compiled and not broken:
+            # uv passes over a held version that is also in a folder of wheels, which has no upload times.
+            fell = {name for name, held in stack.held if Version(lock.packages.get(name, held)) < Version(held)}
+            fell -= {*dateless, *pins}
+            if not compiled and not broken and not (day and fell):
                 return lock
+            dateless |= fell
             wheels_only |= compiled
             applied += broken
 
@@ -174,6 +184,7 @@ class Locker:
         day: date | None,
         applied: list[Rule],
         wheels_only: set[str],
+        dateless: Collection[str] = (),
     ) -> tuple[Lock, list[str]]:
         """The lock, and the packages in it that would be built from source."""
         # A pin overrides the oldest back end that we vouch for, but not a model's own requirement.
@@ -182,34 +193,37 @@ class Locker:
             for text in stack.requirements
         ]
         # With ===, 2.5.0 does not also mean 2.5.0+cpu.
-        constraints = [f"{name}==={version}" for name, version in pins.items()]
+        exact = [f"{name}==={version}" for name, version in pins.items()]
         requirements += [rule.needs.name for rule in applied if rule.add]
         applied = [rule for rule in applied if rule.needs.name not in dict(stack.pins)]
-        constraints += [str(rule.needs) for rule in applied]
         options = ["--only-binary", ",".join(sorted(wheels_only))]
         options += ["--exclude-newer", f"{day}T23:59:59.999Z" if day else "false"]
         if day:
             undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
             undated += wheels_from_elsewhere()  # their dependents, which are dated, pin them
-            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated)]
+            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated, *sorted(dateless))]
         arguments = [*options, "--python", sys.executable, "--python-version", python, "--resolution", "highest"]
         # Or a Python too new for any release would get a development build.
         asked_for = {package_name(text) for text in requirements if Requirement(text).specifier.prereleases}
-        if Version(pins["torch"]).is_prerelease:
+        if Version(pins.get("torch", "0")).is_prerelease:
             asked_for |= set(_RELEASED_NIGHTLY)
             arguments += [f"--prerelease-package={name}=allow" for name in _RELEASED_NIGHTLY]
         arguments += [f"--prerelease-package={name}=disallow" for name in sorted(wheels_only - {*pins, *asked_for})]
         with tempfile.TemporaryDirectory() as folder:
-            wanted, limits = Path(folder, "requirements.in"), Path(folder, "constraints.txt")
-            wanted.write_text("\n".join(requirements), encoding="utf-8")
-            limits.write_text("\n".join(constraints), encoding="utf-8")
-            done = self._uv.run(
-                "pip", "compile", wanted, "-c", limits, "--format", "pylock.toml", "--no-header", *arguments
-            )
+            for flag, name, text in (
+                ("--constraints", "constraints.txt", "\n".join([*exact, *(str(rule.needs) for rule in applied)])),
+                ("--overrides", "overrides.txt", "\n".join(exact if stack.overriding else ())),
+                ("--output-file", "pylock.toml", spell_pylock(stack.held)),  # uv keeps what it can of this
+                ("--", "requirements.in", "\n".join(requirements)),
+            ):
+                Path(folder, name).write_text(text, encoding="utf-8")
+                arguments += [flag, str(Path(folder, name))]
+            done = self._uv.run("pip", "compile", "--no-header", *arguments)
         if done.returncode:
             raise _refusal(complaint(done), done.stderr, python, day, applied)
         notes = [f"{'Added' if rule.add else 'Held to'} {rule.needs}: {rule.reason}." for rule in applied]
-        return read_pylock(done.stdout, python, options, day, notes)
+        lock, sources = read_pylock(done.stdout, python, options, day, notes)
+        return dataclasses.replace(lock, held=bool(stack.held)), sources
 
 
 def _refusal(message: str, output: str, python: str, day: date | None, applied: list[Rule]) -> Exception:

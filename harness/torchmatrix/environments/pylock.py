@@ -1,6 +1,7 @@
-"""Reads the pylock.toml that uv resolves to."""
+"""Reads the pylock.toml that uv resolves to, and writes the one that it starts from."""
 
 import tomllib
+from collections.abc import Iterable
 from datetime import date
 from typing import Any
 
@@ -23,6 +24,11 @@ def read_pylock(
         notes=notes,
     )
     return lock, [name for name, entry in entries.items() if "sdist" in entry and "wheels" not in entry]
+
+
+def spell_pylock(packages: Iterable[tuple[str, str]]) -> str:
+    entries = "".join(f'[[packages]]\nname = "{name}"\nversion = "{version}"\n' for name, version in packages)
+    return f'lock-version = "1.0"\ncreated-by = "torchmatrix"\n{entries or "packages = []"}'
 
 
 def _files(entry: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """What an environment is asked to hold, and what that resolves to."""
 
+import re
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -9,6 +10,15 @@ from torchmatrix.environments.existing import Existing
 from torchmatrix.files import digest
 
 AsOf = date | Literal["era", "today"]
+_BROUGHT_BY_TORCH = re.compile(
+    r"nvidia-(cu(blas|da-|dnn|fft|file|rand|solver|sparse)|nccl|nvjitlink|nvshmem|nvtx).*"
+    r"|(pytorch-)?triton|cuda-(bindings|toolkit|pathfinder)"
+)
+
+
+def comes_with_torch(package: str) -> bool:
+    """torch pins these itself, on the platforms that need them."""
+    return bool(_BROUGHT_BY_TORCH.fullmatch(package))
 
 
 @dataclass(frozen=True)
@@ -18,6 +28,18 @@ class Stack:
     backend_package: str | None  # the requirement among them that is the back end itself
     as_of: AsOf
     pythons: str = ""  # those to choose from, when none is named
+    held: tuple[tuple[str, str], ...] = ()  # versions that move only if they must
+    overriding: bool = False  # the pins stand, whatever other packages say of them
+
+
+@dataclass(frozen=True)
+class BorrowedSource:
+    """Another release's Python files, laid over a package whose compiled part is tied to its torch."""
+
+    package: str
+    version: str
+    requirement: str
+    only: str | None = None  # one file, below site-packages
 
 
 @dataclass(frozen=True)
@@ -31,7 +53,15 @@ class Lock:
     day: date | None
     notes: list[str]
     existing: Existing | None = None  # then it only records what is there
+    held: bool = False  # then its date alone would not give it again
+    borrowed: BorrowedSource | None = None
+
+    @property
+    def exact(self) -> dict[str, str]:
+        """A portable requirement for each package."""
+        lines = (line.partition(" --hash")[0].replace("===", "==") for line in self.requirements)
+        return {name: line for name, line in zip(self.packages, lines, strict=True) if not comes_with_torch(name)}
 
     @cached_property
     def key(self) -> str:
-        return digest(self.python, self.packages, self.files, *filter(None, [self.existing]))
+        return digest(self.python, self.packages, self.files, *filter(None, [self.existing, self.borrowed]))

@@ -14,7 +14,7 @@ from torchmatrix.environments.interpreters import Interpreter
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.uv import Uv, complaint
 from torchmatrix.errors import HarnessError, UsageError
-from torchmatrix.files import try_lock
+from torchmatrix.files import try_lock, write_atomically
 from torchmatrix.processes import wait_for_lock
 
 GB = 10**9
@@ -22,7 +22,9 @@ DEFAULT_CAP_GB = 40
 UNPACKED_PER_DOWNLOADED = 2.5  # torch 1.12 and 2.x with their CUDA libraries unpack to 2.0 to 2.4 times
 UNKNOWN_TORCH_BYTES = 3 * GB  # for an index that does not state sizes
 SPARE_BYTES = GB // 2
+BYTECODE_BYTES = GB // 5  # what running in an environment adds to it, at most
 MANIFEST = "torchmatrix.json"
+FOR_A_TRIAL = "for-a-trial"  # a file, in an environment that only a diagnosis has used
 
 
 def store_root() -> Path:
@@ -46,6 +48,10 @@ class Environment:
     files: dict[str, list[str]]
     last_used: float
 
+    @property
+    def for_a_trial(self) -> bool:
+        return (self.folder / FOR_A_TRIAL).exists()
+
 
 class Store:
     def __init__(self, root: Path, cap: int, uv: Uv, announce: Callable[[str], None]) -> None:
@@ -59,27 +65,29 @@ class Store:
         return _is_whole(self._folder / lock.key)
 
     def environments(self) -> list[Environment]:
-        """Least recently used first."""
+        """In the order of dropping: those of trials, then the least recently used."""
         found = []
         for manifest in self._folder.glob(f"[!.]*/{MANIFEST}"):
             with contextlib.suppress(OSError, ValueError, TypeError):
                 facts = json.loads(manifest.read_bytes())
                 found.append(Environment(manifest.parent, **facts, last_used=manifest.stat().st_mtime))
-        return sorted(found, key=lambda environment: environment.last_used)
+        return sorted(found, key=lambda environment: (not environment.for_a_trial, environment.last_used))
 
     def size(self) -> int:
         """Environments and downloads, counting each hard-linked file once."""
-        blocks = {}
-        for top in (self._folder, self.root / "downloads"):
-            for folder, _, names in os.walk(top):
-                for name in names:
-                    with contextlib.suppress(OSError):
-                        facts = os.lstat(f"{folder}/{name}")
-                        blocks[facts.st_ino] = facts.st_blocks
+        blocks: dict[int, int] = {}
+        folders = [str(self._folder), str(self.root / "downloads")]
+        while folders:
+            with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    elif entry.inode() not in blocks:
+                        blocks[entry.inode()] = entry.stat(follow_symlinks=False).st_blocks
         return 512 * sum(blocks.values())
 
     @contextlib.contextmanager
-    def use(self, lock: Lock, interpreter: Interpreter) -> Iterator[Path]:
+    def use(self, lock: Lock, interpreter: Interpreter, *, trial: bool = False) -> Iterator[Path]:
         """The environment's Python. No run drops the environment until this ends."""
         folder = self._folder / lock.key
         with wait_for_lock(self._lease(folder), shared=True):
@@ -87,12 +95,24 @@ class Store:
                 with wait_for_lock(self.root / "locks" / "build"):
                     if not _is_whole(folder):
                         self._build(lock, interpreter, folder)
+                        (folder / FOR_A_TRIAL).touch()
+            if not trial:
+                (folder / FOR_A_TRIAL).unlink(missing_ok=True)
             (folder / MANIFEST).touch()
             yield folder / "bin" / "python"
 
+    def retire_trials(self) -> None:
+        """Keeps only their manifests, by which their downloads are found when room is needed."""
+        for environment in self.environments():
+            if environment.for_a_trial and (unused := try_lock(self._lease(environment.folder))):
+                with unused:
+                    for name in ("bin", "lib"):  # without the first, it no longer counts as whole
+                        shutil.rmtree(environment.folder / name, ignore_errors=True)
+
     def prune(self, keep_bytes: int) -> None:
         with wait_for_lock(self.root / "locks" / "build"):
-            self._drop_until(lambda: self.size() <= keep_bytes)
+            if self.size() > keep_bytes:
+                self._drop_until(lambda: self.size() <= keep_bytes)
             if self._uv.owns_cache and self.size() > keep_bytes:
                 self._uv.run("cache", "clean")
 
@@ -111,6 +131,11 @@ class Store:
             listed, python = partial / "requirements.txt", partial / "bin" / "python"
             listed.write_text("\n".join(lock.requirements), encoding="utf-8")
             self._install("pip", "sync", "--python", python, "--link-mode", "hardlink", *lock.uv_options, listed)
+            if lock.borrowed:
+                listed.write_text(lock.borrowed.requirement, encoding="utf-8")
+                target = ("--target", partial / "borrowed", "--no-deps", "--exclude-newer", "false")
+                self._install("pip", "install", "--python", python, *target, "--requirements", listed)
+                _lay_over(partial / "borrowed", next(partial.glob("lib/*/site-packages")), lock.borrowed.only)
             facts = {"python": lock.python, "packages": lock.packages, "files": lock.files}
             (partial / MANIFEST).write_text(json.dumps(facts), encoding="utf-8")
             partial.rename(folder)
@@ -126,8 +151,20 @@ class Store:
         def shortfall() -> int:
             return self._bytes_needed(lock) + SPARE_BYTES - shutil.disk_usage(self.root).free
 
-        if shortfall() <= 0 or shortfall() < self.size():  # or dropping everything would be in vain
-            self._drop_until(lambda: shortfall() <= 0 and self.size() + self._bytes_needed(lock) <= self.cap)
+        def fits() -> bool:
+            nonlocal size
+            size = self.size()
+            return shortfall() <= 0 and size + self._bytes_needed(lock) <= self.cap
+
+        # Measuring takes seconds, so an upper bound serves for as long as it is under the cap.
+        bound, size = self.root / "size-at-most", self.cap
+        with contextlib.suppress(OSError, ValueError):
+            size = int(bound.read_text(encoding="utf-8"))
+        roomy = shortfall() <= 0 and size + self._bytes_needed(lock) < self.cap
+        if not roomy and not fits() and shortfall() <= size:  # or dropping everything would be in vain
+            self._drop_until(fits)
+        with contextlib.suppress(OSError):
+            write_atomically(bound, str(size + self._bytes_needed(lock) + BYTECODE_BYTES))
         if shortfall() > 0:
             raise HarnessError(
                 f"This environment needs about {(self._bytes_needed(lock) + SPARE_BYTES) / GB:.1f} GB, and "
@@ -144,11 +181,11 @@ class Store:
 
     def _drop_until(self, enough: Callable[[], bool]) -> None:
         for environment in self.environments():
-            if enough():
-                return
             if unused := try_lock(self._lease(environment.folder)):
                 with unused:
                     self._drop(environment)
+                if enough():
+                    return
 
     def _drop(self, environment: Environment) -> None:
         self._announce(f"Dropping the least recently used environment ({environment.folder.name})")
@@ -159,6 +196,19 @@ class Store:
         if unshared and self._uv.owns_cache:
             self._uv.run("cache", "clean", *unshared)
             self._uv.run("cache", "prune")
+
+
+def _lay_over(borrowed: Path, installed: Path, only: str | None) -> None:
+    """By renaming, since each file is a hard link that other environments share."""
+    for package in () if only else borrowed.glob("*/__init__.py"):
+        for own in list((installed / package.parent.name).rglob("*.py")):
+            own.unlink()
+    for source in list(borrowed.rglob("*.py")):
+        name = source.relative_to(borrowed)
+        if only in (None, str(name)):
+            (installed / name).parent.mkdir(parents=True, exist_ok=True)
+            source.replace(installed / name)
+    shutil.rmtree(borrowed)
 
 
 def _is_whole(folder: Path) -> bool:

@@ -21,7 +21,7 @@ class Toolbox:
                 f"Cannot keep environments in {root}: {error.strerror}. "
                 "Point TORCHMATRIX_CACHE at a folder that you can write to."
             ) from None
-        uv = Uv(settings, root / "downloads")
+        self.uv = uv = Uv(settings, root / "downloads")
         self.index = Index(settings)
         self.locker = Locker(self.index, uv)
         self.interpreters = Interpreters(root / "pythons", uv, announce)

@@ -42,7 +42,7 @@ class ResultCache:
             cell.lock.key,
             # A relative path in a model means another file in another folder.
             [model.source, model.samples, model.depends_on, None if model.built_in else Path.cwd()],
-            [cell.backend.file, cell.options, cell.target, conditions],
+            [cell.backend.file, cell.options, cell.target, conditions, cell.probe],
             _own_code(),
             describe_machine(),
             {name: value for name, value in os.environ.items() if _INFLUENTIAL_VARIABLES.match(name)},
@@ -66,6 +66,8 @@ class ResultCache:
                 return
             # An existing environment can be rebuilt or patched under the same versions.
             if cell.existing or not cell.backend.cache:
+                return
+            if cell.probe and (cell.probe.record or cell.probe.replay):  # their files last for one command
                 return
             used = with_named_files([*(("file", name) for name in cell.model.files), *reads])
             used |= {("pattern", p) for given in cell.model.depends_on for p in (given, f"{given}/**")}

@@ -22,7 +22,7 @@ from torchmatrix.records import Outcome
 from torchmatrix.worker import protocol
 
 NEARLY_FULL_BYTES = 50_000_000
-OUR_OWN_ERRANDS = ("float64", "findings")  # only we want these, so dying there is not held against a model
+OUR_OWN_ERRANDS = ("float64", "findings", "clues")  # only we want these, so dying there is not held against a model
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def worker_key(cell: Cell) -> tuple[str, str]:
 
 class Lane:
     def __init__(self, tools: Toolbox, scratch: Path, failed_builds: dict[str, Outcome]) -> None:
-        self._key: tuple[str, str] | None = None
+        self.key: tuple[str, str] | None = None
         self._tools = tools
         self._scratch = scratch
         self._failed_builds = failed_builds
@@ -57,7 +57,7 @@ class Lane:
         self._worker: Worker | None = None
 
     def close(self) -> None:
-        self._key = self._worker = None
+        self.key = self._worker = None
         self._held.close()
 
     def run(self, cell: Cell, conditions: Conditions, on_stage: Callable[[str], None]) -> Finished:
@@ -71,7 +71,7 @@ class Lane:
             failure = Outcome(status="error", stage="install", message=str(error))
             return Finished(self._failed_builds.setdefault(cell.lock.key, failure))
         attempt = functools.partial(self._attempt, worker, cell, conditions, on_stage)
-        skipped: list[str] = []
+        skipped = ["findings"] if cell.probe else []
         finished, errand = attempt(skipped, alone=False)
         while errand in OUR_OWN_ERRANDS and errand not in skipped and finished.outcome.failed:
             skipped.append(errand)
@@ -82,7 +82,7 @@ class Lane:
         return finished
 
     def _worker_for(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> Worker:
-        if self._worker and self._worker.usable and self._key == worker_key(cell):
+        if self._worker and self._worker.usable and self.key == worker_key(cell):
             return self._worker
         self.close()
         assert cell.lock
@@ -91,12 +91,12 @@ class Lane:
             python = cell.existing.path
         else:
             interpreter = self._tools.interpreters.obtain(cell.lock.python)
-            python = self._held.enter_context(self._tools.store.use(cell.lock, interpreter))
+            python = self._held.enter_context(self._tools.store.use(cell.lock, interpreter, trial=bool(cell.purpose)))
         on_stage("import")
         log = Path(tempfile.mkdtemp(dir=self._scratch), "imports.log")
         worker = self._held.enter_context(contextlib.closing(Worker(python, cell, threads, log)))
         worker.import_failure()
-        self._key, self._worker = worker_key(cell), worker
+        self.key, self._worker = worker_key(cell), worker
         return worker
 
     def _attempt(
@@ -110,7 +110,8 @@ class Lane:
     ) -> tuple[Finished, str | None]:
         """The result, and the errand that the cell was on when it ended."""
         source, threads, seconds = dataclasses.asdict(cell.model.source), conditions.threads, conditions.latency_seconds
-        job = protocol.Job(source, cell.backend.name, cell.options, threads, seconds, skipped_errands)
+        probe = dataclasses.asdict(cell.probe) if cell.probe else None
+        job = protocol.Job(source, cell.backend.name, cell.options, threads, seconds, skipped_errands, probe)
         errand_seconds = conditions.limits.seconds + 2 * conditions.latency_seconds
         with (
             working(self._tools.store.root) as take_turn,

@@ -21,6 +21,7 @@ def outcome_of(seen: Observation, folder: Path, override: Mapping[str, float], e
         "execution": seen.facts.get("execution"),
         "findings": seen.findings,
         "seconds": seen.seconds,
+        "clues": seen.facts.get("clues", {}),
     }
     if existing and (module := seen.outcome.get("missing_module")):
         message = f"The environment {existing} has no module `{module}`, and it is used as it is."
@@ -36,6 +37,7 @@ def outcome_of(seen: Observation, folder: Path, override: Mapping[str, float], e
             stage="compare" if verdict.status == "mismatch" else None,
             message=verdict.message,
             max_abs_error=verdict.max_abs_error,
+            wrong_outputs=list(verdict.wrong_outputs),
             tolerances={name: {"atol": t.atol, "rtol": t.rtol} for name, t in verdict.tolerances.items()},
             # How fast a wrong answer came is not worth showing.
             latency_ms=None if verdict.status == "mismatch" else summarise(*times),

@@ -20,9 +20,15 @@ class CellQueue:
     def put(self, cell: Cell) -> None:
         self._waiting.setdefault(worker_key(cell), deque()).append(cell)
 
-    def take(self) -> Cell | None:
+    def wants(self, key: tuple[str, str] | None) -> bool:
+        return key in self._waiting
+
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    def take(self, own: tuple[str, str] | None) -> Cell | None:
         with self._lock:
-            own = self._lanes.pop(threading.get_ident(), None)
+            self._lanes.pop(threading.get_ident(), None)
             busy = Counter(self._lanes.values())
             open_keys = [
                 key

@@ -25,16 +25,16 @@ from torchmatrix.execution.supervisor import Limits
 from torchmatrix.files import try_lock, write_atomically
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
-from torchmatrix.processes import check_interrupted, interrupted, wait_for_lock
+from torchmatrix.processes import OutOfTime, check_interrupted, interrupted, wait_for_lock
 from torchmatrix.records import CellResult, Outcome, Status
 
 
 class Progress(Protocol):
-    def add(self, count: int) -> None: ...
+    def add(self, cells: Sequence[Cell]) -> None: ...
 
     def at_stage(self, cell: Cell, stage: str) -> None: ...
 
-    def finished(self, result: CellResult) -> None: ...
+    def finished(self, cell: Cell, result: CellResult) -> None: ...
 
 
 class Runner:
@@ -49,23 +49,36 @@ class Runner:
         usable = self._use_cache and cell.lock
         return self._cache.get(self._cache.key(cell, self._conditions(cell))) if usable else None
 
-    def run(self, out: Path, progress: Progress) -> None:
-        """Returns early on Ctrl-C, with the finished cells in `results`."""
-        with contextlib.suppress(KeyboardInterrupt), _scratch_folder(self._tools.store.root) as scratch:
-            while cells := [cell for cell in self.wanted() if cell not in self.results]:
-                self._run_all(cells, scratch, out, progress)
+    @contextlib.contextmanager
+    def started(self, out: Path, progress: Progress) -> Iterator[Path]:
+        """Workers stay warm until this ends. Yields a scratch folder."""
+        settings = self._plan.settings
+        failed_builds: dict[str, Outcome] = {}
+        self._out, self._progress = out, progress
+        with _scratch_folder(self._tools.store.root) as scratch, contextlib.ExitStack() as stack:
+            stack.callback(self._tools.store.retire_trials)
+            self._lanes = [
+                stack.enter_context(contextlib.closing(Lane(self._tools, scratch, failed_builds)))
+                for _ in range(settings.jobs or machine.default_jobs(settings.threads))
+            ]
+            yield scratch
+
+    def run_plan(self) -> None:
+        """After Ctrl-C, the finished cells are in `results`."""
+        while cells := [cell for cell in self.wanted() if cell not in self.results]:
+            self.run(cells)
 
     def wanted(self) -> list[Cell]:
         """The selected cells, and the context for those that have failed so far."""
         failed = {cell for cell, result in self.results.items() if result.failed}
         return [cell for cell in self._plan.cells if not cell.context or failed.intersection(cell.context_for)]
 
-    def _run_all(self, cells: Sequence[Cell], scratch: Path, out: Path, progress: Progress) -> None:
+    def run(self, cells: Sequence[Cell], *, fresh: bool = False) -> list[CellResult]:
         def record(cell: Cell, outcome: Outcome, log: str = "", cached: bool = False) -> None:
-            self.results[cell] = self._result(cell, outcome, _keep_log(log, out, cell), cached)
-            progress.finished(self.results[cell])
+            self.results[cell] = self._result(cell, outcome, _keep_log(log, self._out, cell), cached)
+            self._progress.finished(cell, self.results[cell])
 
-        progress.add(len(cells))
+        self._progress.add(cells)
         queue = CellQueue()
         # One torch after another, so that a small store need not fetch any of them twice.
         for cell in sorted(cells, key=lambda cell: Version(cell.versions.get("torch", "0"))):
@@ -73,33 +86,33 @@ class Runner:
             if cell.problem:
                 status: Status = "unavailable" if isinstance(cell.problem, Unavailable) else "error"
                 record(cell, Outcome(status=status, stage="install", message=str(cell.problem)))
-            elif entry := self.cached(cell):
+            elif not fresh and (entry := self.cached(cell)):
                 record(cell, entry.outcome, entry.log, cached=True)
             else:
                 queue.put(cell)
-        failed_builds: dict[str, Outcome] = {}
 
-        def work() -> None:
+        def work(lane: Lane) -> None:
             try:
-                with contextlib.closing(Lane(self._tools, scratch, failed_builds)) as lane:
-                    while cell := queue.take():
-                        finished = self._run_one(lane, cell, progress)
-                        record(cell, finished.outcome, finished.log)
-            except BaseException:
-                interrupted.set()
+                while cell := queue.take(lane.key):
+                    finished = self._run_one(lane, cell)
+                    record(cell, finished.outcome, finished.log)
+            except BaseException as error:
+                lane.close()
+                if not isinstance(error, OutOfTime):
+                    interrupted.set()
                 raise
 
-        jobs = self._plan.settings.jobs or machine.default_jobs(self._plan.settings.threads)
-        with ThreadPoolExecutor(jobs) as pool:
-            for lane in [pool.submit(work) for _ in range(jobs)]:
-                lane.result()
+        lanes = sorted(self._lanes, key=lambda lane: (not queue.wants(lane.key), lane.key is not None))[: len(queue)]
+        with ThreadPoolExecutor(len(self._lanes)) as pool:
+            list(pool.map(work, lanes))
+        return [self.results[cell] for cell in cells]
 
-    def _run_one(self, lane: Lane, cell: Cell, progress: Progress) -> Finished:
+    def _run_one(self, lane: Lane, cell: Cell) -> Finished:
         check_interrupted()
         conditions = self._conditions(cell)
         key, began = self._cache.key(cell, conditions), time.time_ns()
         try:
-            finished = lane.run(cell, conditions, functools.partial(progress.at_stage, cell))
+            finished = lane.run(cell, conditions, functools.partial(self._progress.at_stage, cell))
         except Exception as error:
             lane.close()
             message = f"A bug in torchmatrix ({type(error).__name__}: {error}). The log has the traceback."
@@ -113,7 +126,8 @@ class Runner:
         tolerance: dict[str, float] = {}
         for override in filter(cell.is_in, settings.tolerances):
             tolerance |= override.model_dump(include={"atol", "rtol"}, exclude_none=True)
-        return Conditions(Limits(settings.timeout, memory), settings.threads, settings.latency_seconds, tolerance)
+        seconds = 0 if cell.probe else settings.latency_seconds
+        return Conditions(Limits(settings.timeout, memory), settings.threads, seconds, tolerance)
 
     def _result(self, cell: Cell, outcome: Outcome, log: str | None, cached: bool) -> CellResult:
         settings, lock = self._plan.settings, cell.lock

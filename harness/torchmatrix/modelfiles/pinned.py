@@ -21,11 +21,16 @@ def pinned_versions(root: Path) -> dict[str, tuple[str | None, str]]:
     for file, name, version in _mentions(root):
         name = canonicalize_name(name)
         if name not in found or (version and not found[name][0]):
-            found[name] = _release(version), file
+            found[name] = public_version(version), file
     return found
 
 
-def _release(version: str | None) -> str | None:
+def pinned_in(path: Path) -> dict[str, str]:
+    pins = ((name, public_version(version)) for name, version in _mentioned_in(path))
+    return {canonicalize_name(name): version for name, version in pins if version}
+
+
+def public_version(version: str | None) -> str | None:
     """Without +cu118 and the like, which only an index of their own has."""
     with contextlib.suppress(InvalidVersion):
         return Version(version or "").public
@@ -33,24 +38,26 @@ def _release(version: str | None) -> str | None:
 
 
 def _mentions(root: Path) -> Iterator[tuple[str, str, str | None]]:
-    for file in ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"):
-        table = read_toml(root / file)
-        for package in table.get("package") or table.get("packages") or ():
-            yield file, package["name"], package.get("version")
-    for path in sorted([*root.glob("requirements*.txt"), *root.glob("requirements/*.txt")], key=lambda p: len(str(p))):
-        yield from _requirements(str(path.relative_to(root)), parse_needs(str(path), root).packages)
-    if (root / "pyproject.toml").is_file():
-        yield from _requirements("pyproject.toml", parse_needs(".", root).packages)
-    for path in root.glob("environment.y*ml"):
+    listed = sorted([*root.glob("requirements*.txt"), *root.glob("requirements/*.txt")], key=lambda p: len(str(p)))
+    locks = [root / name for name in ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")]
+    for path in filter(Path.is_file, [*locks, *listed, root / "pyproject.toml", *root.glob("environment.y*ml")]):
+        yield from ((str(path.relative_to(root)), name, version) for name, version in _mentioned_in(path))
+
+
+def _mentioned_in(path: Path) -> Iterator[tuple[str, str | None]]:
+    if path.suffix in (".yml", ".yaml"):
         for line in _conda_dependencies(path):
             if parts := re.match(r"(?:[\w-]+::)?([\w.-]+)\s*(?:==?\s*(\d+(?:\.\d+)*))?", line):
-                yield path.name, _CONDA_NAMES.get(parts[1], parts[1]), parts[2]
-
-
-def _requirements(file: str, texts: tuple[str, ...]) -> Iterator[tuple[str, str, str | None]]:
-    for requirement in map(Requirement, texts):
-        exact = [s.version.removesuffix(".*") for s in requirement.specifier if s.operator in ("==", "===", "~=")]
-        yield file, requirement.name, exact[0] if exact else None
+                yield _CONDA_NAMES.get(parts[1], parts[1]), parts[2]
+    elif path.suffix == ".lock" or path.name.startswith("pylock."):
+        table = read_toml(path)
+        yield from (
+            (entry["name"], entry.get("version")) for entry in table.get("package") or table.get("packages") or ()
+        )
+    else:
+        for requirement in map(Requirement, parse_needs(str(path), path.parent).packages):
+            exact = [s.version.removesuffix(".*") for s in requirement.specifier if s.operator in ("==", "===", "~=")]
+            yield requirement.name, exact[0] if exact else None
 
 
 def _conda_dependencies(path: Path) -> list[str]:

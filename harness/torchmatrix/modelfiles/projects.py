@@ -12,15 +12,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pip_requirements_parser import InstallationError, RequirementsFile
 
+from torchmatrix.environments.stack import comes_with_torch
 from torchmatrix.files import typed_path
 from torchmatrix.modelfiles.python_files import is_local
 
 _ROOT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 _LOCAL_ARCHIVE = "is not a folder. For a local wheel, name its package, and its folder in UV_FIND_LINKS."
-_BROUGHT_BY_TORCH = re.compile(
-    r"nvidia-(cu(blas|da-|dnn|fft|file|rand|solver|sparse)|nccl|nvjitlink|nvshmem|nvtx).*"
-    r"|(pytorch-)?triton|cuda-(bindings|toolkit|pathfinder)"
-)
 
 
 @dataclass(frozen=True)
@@ -128,7 +125,7 @@ def _packages(texts: list[str], where: str) -> Needs:
     for requirement in requirements:
         if canonicalize_name(requirement.name) == "onnxruntime-gpu":  # it would overwrite the back end's files
             requirement.name = "onnxruntime"
-    return Needs(tuple(str(r) for r in requirements if not _BROUGHT_BY_TORCH.fullmatch(canonicalize_name(r.name))))
+    return Needs(tuple(str(r) for r in requirements if not comes_with_torch(canonicalize_name(r.name))))
 
 
 def _requirement(text: str, where: str) -> Requirement:

@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from torchmatrix.errors import UsageError
 
-_PEP_723_BLOCK = re.compile(r"^# /// script\s*$\n((?:^#.*$\n)*?)^# ///\s*$", re.MULTILINE)
+PEP_723_BLOCK = re.compile(r"^# /// script\s*$\n((?:^#.*$\n)*?)^# ///\s*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class PythonFile:
 
     @property
     def requirements(self) -> tuple[str, ...]:
-        block = _PEP_723_BLOCK.search(self.source)
+        block = PEP_723_BLOCK.search(self.source)
         if not block:
             return ()
         try:

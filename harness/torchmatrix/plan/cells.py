@@ -23,8 +23,9 @@ from torchmatrix.plan.models import Model
 from torchmatrix.plan.selectors import Selector
 from torchmatrix.plan.values import OWN_AXES
 from torchmatrix.records import line_of
+from torchmatrix.worker.protocol import Probe
 
-_RELEASED_WITH_TORCH = ("torch", "torchvision", "torchaudio")
+RELEASED_WITH_TORCH = ("torch", "torchvision", "torchaudio")
 
 
 @dataclass(eq=False)
@@ -39,6 +40,9 @@ class Cell:
     lock: Lock | None = None
     problem: Unavailable | HarnessError | None = None
     keeps_project_versions: bool = True
+    purpose: str = ""  # set for a trial, which only a diagnosis or a bisection wants
+    probe: Probe | None = None
+    upgraded_from: str | None = None  # a cell's id
     context_for: list["Cell"] = field(default_factory=list)
 
     @property
@@ -57,7 +61,8 @@ class Cell:
     def id(self) -> str:
         """From what was asked for, so that `latest` is the same cell from night to night."""
         readable = f"{self.model.name[:60]}-{self.backend.name}-torch-{self.requested['torch'][:20]}"
-        unique = digest(self.line, self.requested, *filter(None, [self.environment]))[:6]
+        trial = self.purpose and [self.purpose, self.lock and self.lock.key, self.probe]
+        unique = digest(self.line, self.requested, *filter(None, [self.environment, self.upgraded_from, trial]))[:6]
         return re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{readable}-{unique}")
 
     @property
@@ -73,7 +78,7 @@ class Cell:
 
     @property
     def requirements(self) -> tuple[str, ...]:
-        chosen = {*_RELEASED_WITH_TORCH, *self.choices}
+        chosen = {*RELEASED_WITH_TORCH, *self.choices}
         project = (
             text if self.keeps_project_versions and package_name(text) not in chosen else _any_version(text)
             for text in self.model.project_requirements
@@ -123,8 +128,9 @@ class Cell:
         words = [*command.split(), *more_flags, *self.model.flags, "--backend", backend]
         if self.existing:
             return shlex.join([*words, "--python", str(self.existing.path), "--out", "reports/rerun"])
-        for name, choice in self.choices.items():
-            version = _exact(choice.version) if choice.version else choice.asked
+        held = [name for name, line in self.lock.exact.items() if "==" in line] if self.lock and self.lock.held else []
+        for name, choice in (self.choices | {name: Choice("", self.versions[name]) for name in held}).items():
+            version = exact_text(choice.version) if choice.version else choice.asked
             if name != "python":
                 operator = "" if version[0] in "<>!~" else "=="
                 words += [f"--{name}", version] if name in OWN_AXES else ["--pin", f"{name}{operator}{version}"]
@@ -141,6 +147,6 @@ def _any_version(text: str) -> str:
     return str(requirement)
 
 
-def _exact(version: str) -> str:
+def exact_text(version: str) -> str:
     """6.2 would mean the newest 6.2.x."""
-    return f"{version}.0" if re.fullmatch(r"\d+\.\d+", version) else version
+    return f"{version}.0" if re.fullmatch(r"\d+\.\d+", version) else f"{version}.0.0" if version.isdigit() else version

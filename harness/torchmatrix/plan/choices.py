@@ -43,6 +43,14 @@ def choices_for(package: str, specs: Sequence[VersionSpec], as_of: AsOf, tools: 
     return found
 
 
+def one_release(package: str, spec: VersionSpec, as_of: AsOf, tools: Toolbox) -> str:
+    """The newest that the user can have meant."""
+    choice = choices_for(package, [spec], as_of, tools)[-1]
+    if not choice.version:
+        raise choice.problem if isinstance(choice.problem, HarnessError) else UsageError(str(choice.problem))
+    return choice.version
+
+
 def nearest_older(selected: Sequence[Choice], listed: Sequence[Choice]) -> set[str]:
     """For each selected version, the nearest older one listed, unless that is selected too."""
     chosen = {Version(choice.version) for choice in selected if choice.version}

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -121,16 +121,24 @@ def _flagged_versions(flags: Selection, pythons: list[VersionSpec]) -> dict[str,
         "torchvision": _parsed("--torchvision", flags.torchvision, parse_version),
         "python": pythons,
     }
-    for text in flags.pin:
-        package = None
-        with blaming("--pin"):
-            for part in split_commas(text) or [""]:
-                if named := re.fullmatch(r"([\w.-]+)\s*((?:==|[<>]|[!~]=).*)", part):
-                    package, part = parse_package(named[1]), named[2]
-                elif package is None:
-                    raise ValueError(f"{text!r} is not a pin. Write NAME==VERSION, like onnxruntime==1.16.")
-                flagged.setdefault(package, []).append((parse_python if package == "python" else parse_version)(part))
+    with blaming("--pin"):
+        for package, spec in (pin for text in flags.pin for pin in parse_pin(text)):
+            flagged.setdefault(package, []).append(spec)
     return {package: specs for package, specs in flagged.items() if specs}
+
+
+def parse_pin(text: str) -> Iterator[tuple[str, VersionSpec]]:
+    package = None
+    for part in split_commas(text) or [""]:
+        if named := re.fullmatch(r"([\w.-]+)\s*((?:==|[<>]|[!~]=).*)", part):
+            package, part = parse_package(named[1]), named[2]
+        elif package is None:
+            raise ValueError(f"{text!r} is not a pin. Write NAME==VERSION, like onnxruntime==1.16.")
+        yield package, parse_version_of(package, part)
+
+
+def parse_version_of(package: str, text: str) -> VersionSpec:
+    return (parse_python if package == "python" else parse_version)(text)
 
 
 def _backends(listed: list[BackendEntry], flagged: Sequence[str]) -> list[BackendEntry]:

@@ -69,7 +69,7 @@ def _all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
     settings = matrix.settings
     torches = _torch_axis(matrix, tools) if matrix.builds else []
     columns = [{"torch": [torch], **_other_axes(entry, matrix, tools)} for torch, entry in torches]
-    locks = list(map(_lock_of, matrix.existing))
+    locks = list(map(lock_of, matrix.existing))
     rows = list(itertools.product(matrix.models, settings.backends, settings.targets))
     count = len(rows) * (len(locks) + sum(math.prod(map(len, axes.values())) for axes in columns))
     if count > MAX_CELLS:
@@ -96,7 +96,7 @@ def _unmet(requirements: tuple[str, ...], lock: Lock) -> list[str]:
     return notes
 
 
-def _lock_of(existing: Existing) -> Lock:
+def lock_of(existing: Existing) -> Lock:
     python, packages = examine(existing, python_variables(existing) | built_in()["tvm"].environment)
     return Lock(python, packages, {}, {}, [], [], None, [], existing)
 

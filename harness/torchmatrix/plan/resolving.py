@@ -60,6 +60,11 @@ class Resolver:
         refused = [[cell for cell in group if isinstance(cell.problem, Unavailable)] for group in groups.values()]
         _in_parallel(self._lock_loosened, [group for group in refused if group and group[0].model.project_requirements])
 
+    def lock_on_first(self, stack: Stack, pythons: Sequence[str]) -> Lock:
+        """On the first of these Pythons that suits. If none does, the first says why not."""
+        usable = (python for python in pythons if self._can_use([stack], python)) if pythons[1:] else iter(())
+        return self._final_lock(stack, next(usable, pythons[0]))
+
     def _lock_loosened(self, cells: list[Cell]) -> None:
         """A project's pins go with its own torch. Whoever upgrades that lifts them too."""
         for cell in cells:

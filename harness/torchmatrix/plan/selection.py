@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
@@ -57,3 +57,14 @@ class Selection:
     """Run cells even if their result is cached. Environments are still reused."""
     no_context: bool = False
     """Do not also run failing cells on the older version in the matrix file."""
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Effort:
+    budget: Annotated[float, _POSITIVE] = 600
+    """Seconds for all diagnoses together. What is found by then is kept. By default, 600."""
+    skip: list[Literal["locate", "blame", "repro", "way-out"]] = field(default_factory=list)
+    """Steps of a diagnosis to leave out."""
+    more_torches: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 4
+    """How many other torch releases the search for a way out may install, at 2 to 6 GB each. By default, 4."""

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import NonNegativeFloat, model_validator
 
+from torchmatrix.analysis.fault import mentions
 from torchmatrix.environments.versions import VersionSpec
 from torchmatrix.plan.backends import Backend
 from torchmatrix.plan.values import BackendName, Mapped, Pins, PythonSpec, Some, Spec, Strict, Target
@@ -47,8 +48,7 @@ class Expected(Selector):
 
     def describes(self, outcome: Outcome) -> bool:
         return (
-            outcome.failed
-            and " ".join(self.message.split()) in " ".join((outcome.message or "").split())
+            mentions(outcome, self.message)
             and self.status in (None, outcome.status)
             and self.stage in (None, outcome.stage)
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torchmatrix.analysis.neighbours import neighbours
 from torchmatrix.analysis.signatures import headline
-from torchmatrix.records import NO_VERDICT, CellResult, Change, Results
+from torchmatrix.records import NO_VERDICT, Bisection, CellResult, Change, Results
 from torchmatrix.report.wording import backend_label, counted, stack_label, versions_label
 
 MOST_NAMED = 3
@@ -36,8 +36,36 @@ class Sentence:
         return f"{self.subject} {''.join(map(str, self.parts))}"
 
 
+def question(results: Results) -> str:
+    if results.bisections:
+        return f"Which release of {results.bisections[0].package}?"
+    return f"Can I upgrade {results.upgrade.title}?" if results.upgrade else "Can I upgrade?"
+
+
+def reasons(results: Results) -> list[str]:
+    """The few sentences below the answer."""
+    if not results.upgrade:
+        return [bisection.summary for bisection in sorted(results.bisections, key=lambda one: not one.after)]
+    causes = [
+        f"{diagnosis.subject}: the cause is {diagnosis.blame}"
+        + (f", at {diagnosis.source}" if diagnosis.source else "")
+        + (
+            f". It is gone with {' or '.join(f'{w.package} {w.version}' for w in diagnosis.ways_out)}."
+            if diagnosis.ways_out
+            else "."
+        )
+        for diagnosis in results.diagnoses
+        if diagnosis.confirmed and diagnosis.kind != "fixed"
+    ]
+    return results.upgrade.reasons + causes[:MOST_NAMED]
+
+
 def answer(results: Results) -> tuple[str, str]:
-    """The answer to "can I upgrade?", and its tone. It never claims more than was run."""
+    """The answer to the question, and its tone. It never claims more than was run."""
+    if results.verdict:
+        return f"{results.verdict.title()}.", {"safe": "good", "unsafe": "bad", "unknown": "unknown"}[results.verdict]
+    if results.bisections:
+        return _which_release(results.bisections)
     cells = [cell for cell in results.cells if not cell.context]
     kinds = Counter(change.kind for change in results.changes)
     if results.interrupted:
@@ -67,6 +95,8 @@ def answer(results: Results) -> tuple[str, str]:
 
 def sentences(results: Results) -> list[Sentence]:
     """Worst first, and one for each cause."""
+    if results.bisections:
+        return []
     changes = _of_changes(results)
     told = {change.after for change in results.changes if change.kind != "fixed"}
     rest = [cell for cell in results.cells if (cell.status in NO_VERDICT or not cell.context) and cell.id not in told]
@@ -76,6 +106,15 @@ def sentences(results: Results) -> list[Sentence]:
     for status in ("error", "unverified", "unavailable"):
         found += _by_cause("unknown", status.title(), [c for c in rest if c.status == status and not c.unexpected])
     return found + [sentence for sentence in changes if sentence.kind == "fixed"]
+
+
+def _which_release(bisections: Sequence[Bisection]) -> tuple[str, str]:
+    found = [bisection for bisection in bisections if bisection.after]
+    spans = dict.fromkeys(
+        " or ".join([*one.hidden, str(one.after)]) + " (not confirmed)" * (not one.confirmed) for one in found
+    )
+    tone = "good" if found and all(one.confirmed for one in found) else "unknown"
+    return f"{'; '.join(spans) or 'No flip was found'}.", tone
 
 
 def _some(*facts: tuple[int, str]) -> str:
@@ -113,11 +152,14 @@ def _of_changes(results: Results) -> list[Sentence]:
     found = []
     for changes in groups.values():
         change, cells = changes[0], [by_id[change.after] for change in changes]
-        before, after, axis = by_id[change.before], cells[0], change.axis
+        before, after = by_id[change.before], cells[0]
         level = {name: version for name, version in after.axes.items() if before.axes.get(name) == version}
+        old, new = (
+            stack_label({n: v for n, v in cell.axes.items() if n not in level}, cell.environment)
+            for cell in (before, after)
+        )
         parts = (
-            *("went from ", _state(before), f" ({stack_label({axis: before.axes[axis]}, before.environment)})"),
-            *(" to ", _state(after), f" ({stack_label({axis: after.axes[axis]}, after.environment)})"),
+            *("went from ", _state(before), f" ({old or 'before'})", " to ", _state(after), f" ({new})"),
             f", with {versions_label(level)}." if level else ".",
         )
         found.append(Sentence(change.kind, _LABELS[change.kind], _subject(cells), parts, after, change))

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
-from torchmatrix.records import CellResult, Status
+from torchmatrix.analysis.signatures import headline
+from torchmatrix.records import FAILURES, CellResult, Differences, Outcome, Statement, Status, Topic, Trial
 
 # A shape and a word for each status, so that nothing rests on colour.
 STATUSES: dict[Status, tuple[str, str]] = {
@@ -18,6 +19,7 @@ STATUSES: dict[Status, tuple[str, str]] = {
     "unavailable": ("∅", "this combination cannot exist here"),
     "error": ("!", "trouble in torchmatrix or this machine; says nothing of the model"),
 }
+SHOWS = {True: "yes", False: "no", None: "cannot tell"}
 
 
 def backend_label(title: str, options: dict[str, Any]) -> str:
@@ -34,6 +36,22 @@ def versions_label(axes: dict[str, str]) -> str:
 
 def stack_label(axes: dict[str, str], environment: str | None) -> str:
     return versions_label(axes) + (f" in {environment}" if environment else "")
+
+
+def moved_label(moved: Differences) -> str:
+    return f" (which moves {', '.join(f'{name} to {new}' for name, (_, new) in moved.items())})" if moved else ""
+
+
+def outcome_label(outcome: Outcome | Trial) -> str:
+    """To follow "the model"."""
+    said = headline(outcome.message or outcome.status)
+    if outcome.status in FAILURES:
+        return f"stops at “{said}”" if outcome.status != "mismatch" else f"gives wrong outputs (“{said}”)"
+    return {"pass": "passes", "converted": "converts"}.get(outcome.status, f"is {outcome.status} (“{said}”)")
+
+
+def in_order(statements: Iterable[Statement]) -> list[Statement]:
+    return sorted(statements, key=lambda statement: get_args(Topic).index(statement.topic))
 
 
 def marks(cell: CellResult) -> list[str]:

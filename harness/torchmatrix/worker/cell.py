@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
@@ -19,7 +20,8 @@ from .backends.interface import Arrays, Runner, Task
 from .backends.torch_runtime import to_array, torch_runner
 from .graphs import read_model
 from .models.loading import LoadedModel, load_model
-from .protocol import Events, Job, ModelSource
+from .probing.probe import Probing
+from .protocol import Events, Job, ModelSource, Probe
 from .reads import watching
 from .reference import compute_reference, in_float64
 from .stages import Stopped, describe, stage
@@ -49,13 +51,20 @@ class _Cell:
         self.source = ModelSource(**self.job.model)
         self.name = self.job.backend
         self.first_call_ms: float | None = None
+        self.probing = Probing(Probe(**self.job.probe), self.job, events, folder) if self.job.probe else None
 
     def run(self) -> dict[str, Any]:
+        with self.probing.reading_the_failure() if self.probing else contextlib.nullcontext():
+            return self._run()
+
+    def _run(self) -> dict[str, Any]:
         os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=self.folder)
         torch.set_num_threads(self.job.threads)
         found = findings.Findings(self.events, enabled=findings.ERRAND not in self.job.skipped_errands)
         form = self.source.kind if self.source.kind in ("torchscript", "exported") else "module"
         task = Task(self.folder, self.job.options, self.job.threads, found, form)
+        if self.probing:
+            task.note = self.probing.note
         self._choose_route(task)
         with watching(self.events, self.folder, [*self.source.first_paths, *self.source.last_paths]) as watcher:
             model = self._load_and_reference(task)
@@ -90,6 +99,8 @@ class _Cell:
             model = load_model(self.source, self.job, self.folder)
             if hasattr(self.backend, "adapt_inputs"):
                 self.backend.adapt_inputs(model.samples, task)
+        if self.probing:
+            model = self.probing.prepare(model)
         task.form, task.convert_options, task.dynamic = model.form, model.convert_options, model.dynamic
         task.inputs = [to_array(tensor) for tensor in model.samples[0]]
         task.larger_inputs = [to_array(tensor) for tensor in model.samples[-1 if model.second_size else 0]]
@@ -105,7 +116,8 @@ class _Cell:
         self._save(protocol.EAGER_AGAIN, [reference.again])
         with self.events.off_the_clock("float64"):
             self._save(protocol.EAGER_FLOAT64, [] if "float64" in self.job.skipped_errands else in_float64(model))
-        self.events.send(reference=reference.facts)
+        facts = self.probing.reference(reference.facts) if self.probing else reference.facts
+        self.events.send(reference=facts)
         task.outputs = reference.outputs[0]
         task.boundary_dtypes = reference.facts["boundary_dtypes"]
         return model

@@ -53,21 +53,16 @@ class Findings:
             self._events.send(finding=finding)
 
     def look(self, search: Callable[[], None]) -> None:
-        """Off the cell's clock, and at no risk to its result."""
         if self._enabled:
-            with self._events.off_the_clock(ERRAND):
-                try:
-                    search()
-                except Exception:
-                    print(f"[torchmatrix] the search for findings stopped:\n{traceback.format_exc()}")
+            self._events.try_errand(ERRAND, search)
 
     def saw_op(self, name: str, stack: str) -> None:
-        if not self._op_sources.get(_bare(name)):
-            self._op_sources[_bare(name)] = source_in(stack)
+        if not self._op_sources.get(bare_op(name)):
+            self._op_sources[bare_op(name)] = source_in(stack)
 
     def unsupported(self, names: Iterable[str]) -> None:
         for name in sorted(set(names)):
-            self.add("unsupported-op", f"{name} has no conversion.", self._op_sources.get(_bare(name)))
+            self.add("unsupported-op", f"{name} has no conversion.", self._op_sources.get(bare_op(name)))
 
     @contextlib.contextmanager
     def unsupported_on_failure(self, list_ops: Callable[[Exception], Iterable[str]]) -> Iterator[None]:
@@ -84,7 +79,7 @@ class Findings:
         show = warnings.showwarning
 
         def notice(message: Any, category: Any, filename: str, lineno: int, *rest: Any) -> None:
-            source = _first_in_model([(filename, lineno)])
+            source = first_in_model([(filename, lineno)])
             if category.__name__ == "TracerWarning" and _FREEZING.match(str(message)) and source:
                 self.add("frozen-value", f"{str(message).partition(' might ')[0]} is not traced.", source)
             show(message, category, filename, lineno, *rest)
@@ -115,22 +110,23 @@ def locals_at(error: BaseException | None, *names: str) -> dict[str, Any]:
 
 
 def source_in(stack: str) -> str | None:
-    return _first_in_model(_TRACED_FRAME.findall(stack) or _PYTHON_FRAME.findall(stack)[::-1])
+    return first_in_model(_TRACED_FRAME.findall(stack) or _PYTHON_FRAME.findall(stack)[::-1])
 
 
 def in_model(file: str) -> bool:
     return not file.startswith(_NOT_THE_MODEL) and not re.search(r"-packages/torch/", file)
 
 
-def _first_in_model(frames: list[tuple[str, Any]]) -> str | None:
-    """Short, and the same on any machine: below site-packages, or relative to the current folder."""
-    for file, line in frames:
-        if in_model(file):
-            short, here = re.sub(r".*/(site|dist)-packages/", "", file), str(Path.cwd()) + os.sep
-            return f"{short[len(here) :] if short.startswith(here) else short}:{line}"
-    return None
+def first_in_model(frames: Iterable[tuple[str, Any]]) -> str | None:
+    return next((f"{short_path(file)}:{line}" for file, line in frames if in_model(file)), None)
 
 
-def _bare(op: str) -> str:
+def short_path(file: str) -> str:
+    """The same on any machine: below site-packages, or relative to the current folder."""
+    short, here = re.sub(r".*/(site|dist)-packages/", "", file), str(Path.cwd()) + os.sep
+    return short[len(here) :] if short.startswith(here) else short
+
+
+def bare_op(op: str) -> str:
     """aten::add_, aten.add.Tensor and add.Tensor are one op."""
     return re.sub(r"^\w+::|^(aten|prims|torchvision)\.", "", op).partition(".")[0].strip("_").lower()

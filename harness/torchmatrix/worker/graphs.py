@@ -38,15 +38,17 @@ def traced_nodes(block: Any) -> Iterator[Any]:
             yield from traced_nodes(inner)
 
 
-def read_trace(model: Any, example: tuple[Any, ...], findings: Findings, traced: Any = None) -> None:
-    """Traces the model, unless that was done and its lines can be trusted."""
+def graph_with_lines(model: Any, example: Any, traced: Any = None) -> tuple[Any, Callable[[Any], str]]:
+    """A graph, and how to get a node's stack. Traces, unless that was done and its lines can be trusted."""
     example = tuple(tensor.clone() for tensor in example)
-    stack_of: Callable[[Any], str] = operator.methodcaller("sourceRange")
     if TORCH_MISCOUNTS and not isinstance(getattr(model, "model", model), torch.jit.ScriptModule):
-        graph, stack_of = trace_with_lines(model, example)
-    else:
-        traced = torch.jit._trace.trace(model, example, check_trace=False) if traced is None else traced
-        graph = traced.inlined_graph  # kept in a variable, since its nodes die with it
+        return trace_with_lines(model, example)
+    traced = torch.jit._trace.trace(model, example, check_trace=False) if traced is None else traced
+    return traced.inlined_graph, operator.methodcaller("sourceRange")
+
+
+def read_trace(model: Any, example: tuple[Any, ...], findings: Findings, traced: Any = None) -> None:
+    graph, stack_of = graph_with_lines(model, example, traced)  # kept in a variable, since its nodes die with it
     for node in traced_nodes(graph):
         findings.saw_op(node.kind(), stack_of(node))
         holds_tensor = node.kind() == "prim::Constant" and node.hasAttribute("value") and node.kindOf("value") == "t"

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import json
 import time
+import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 # Files in a cell's folder.
 JOB = "job.json"
@@ -17,6 +18,7 @@ EAGER = "eager.npz"
 EAGER_FLOAT64 = "eager_float64.npz"
 EAGER_AGAIN = "eager_again.npz"
 OUTPUTS = "outputs.npz"
+RECORDED = "weights_and_inputs.pt"
 SAMPLE = "sample-{}.npz"
 IMAGE = "__image__"  # the key of a decoded image in a sample
 MOST_SAMPLES = 8
@@ -41,6 +43,16 @@ class ModelSource:
 
 
 @dataclass
+class Probe:
+    """What a diagnosis asks of a cell, beyond running it."""
+
+    part: str = ""  # the submodule to run alone, on the inputs that it gets within the model
+    taps: list[str] = field(default_factory=list)  # layers of that part, whose outputs are compared too
+    record: str | None = None  # a folder in which to keep the weights, inputs and eager outputs
+    replay: str | None = None  # such a folder from another environment, to take all three from
+
+
+@dataclass
 class Job:
     model: dict[str, Any]  # a ModelSource
     backend: str
@@ -48,6 +60,7 @@ class Job:
     threads: int
     latency_seconds: float
     skipped_errands: list[str]
+    probe: dict[str, Any] | None = None
 
 
 class Events:
@@ -77,6 +90,14 @@ class Events:
         yield
         self.send(errand=None)
 
+    def try_errand(self, errand: str, search: Callable[[], None]) -> None:
+        """Off the cell's clock, and at no risk to its result."""
+        with self.off_the_clock(errand):
+            try:
+                search()
+            except Exception:
+                print(f"[torchmatrix] the search for {errand} stopped:\n{traceback.format_exc()}")
+
     def take_turn(self, alone: bool) -> None:
         """Return once the host has stopped all its other work, or has room for us beside it."""
         self._turns += 1
@@ -89,3 +110,8 @@ class Events:
 
 def array_key(sample: int, output: int) -> str:
     return f"{sample}_{output}"
+
+
+def tap_name(layer: str) -> str:
+    """How the names of a tapped layer's outputs begin."""
+    return f"output[{layer!r}]"

@@ -75,14 +75,14 @@ def stage(name: str, events: Events | None = None, hint: str = "") -> Iterator[N
 def missing_package(error: BaseException) -> str | None:
     """A whole package that is not installed, as opposed to a module that one release lacks."""
     # Code that runs after `except ImportError` and fails in its own way is not missing anything.
-    chain = _chain(error, implicit=isinstance(error, ImportError))
+    chain = chain_of(error, implicit=isinstance(error, ImportError))
     names = [link.name for link in chain if isinstance(link, ModuleNotFoundError)]
     return next((name for name in names if name and "." not in name), None)
 
 
 def describe(error: BaseException) -> str:
     """The root cause: exporters wrap it in pages of general advice."""
-    cause = _chain(error, implicit=False)[-1]
+    cause = chain_of(error, implicit=False)[-1]
     text = f"{type(cause).__name__}: {cause}" if str(cause) else type(cause).__name__
     frames = traceback.extract_tb(cause.__traceback__)
     # Without words of its own, only the place tells one such fault from another.
@@ -90,7 +90,7 @@ def describe(error: BaseException) -> str:
 
 
 def _status(error: BaseException, stage_name: str) -> str:
-    for link in _chain(error, implicit=True):
+    for link in chain_of(error, implicit=True):
         if any(text in str(link) for text in _MACHINE_TROUBLE):
             return "error"
         if stage_name == "import" and re.search(_REFUSED_BY_LIBC, str(link)):
@@ -102,7 +102,7 @@ def _status(error: BaseException, stage_name: str) -> str:
     return "fail"
 
 
-def _chain(error: BaseException, implicit: bool) -> list[BaseException]:
+def chain_of(error: BaseException, implicit: bool) -> list[BaseException]:
     chain: list[BaseException] = []
     link: BaseException | None = error
     while link is not None and link not in chain:

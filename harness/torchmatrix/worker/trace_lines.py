@@ -37,9 +37,13 @@ def trace_with_lines(model: Any, example: tuple[Any, ...]) -> tuple[Any, Callabl
         return "\n".join(lines[int(number)] for number in re.findall(r"line(\d+)", node.scopeName()))
 
     before = sys.gettrace()
+    # Values are then named after the model's variables, as in the traces that converters quote.
+    name_finder = torch.jit._trace._create_interpreter_name_lookup_fn
+    torch.jit._trace._create_interpreter_name_lookup_fn = lambda: name_finder(0)
     sys.settrace(follow)
     try:
         graph, _ = torch.jit._get_trace_graph(model, example, strict=False)
     finally:
+        torch.jit._trace._create_interpreter_name_lookup_fn = name_finder
         sys.settrace(before)
     return graph, stack_of

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..findings import locals_at
 from ..stages import Unavailable, UnknownName
-from .interface import Arrays, Runner, Task
+from .interface import Arrays, Code, Runner, Task
 
 BACKEND = {
     "title": "Core ML",
@@ -28,6 +28,11 @@ BACKEND = {
     "implies": {"precision": {"convert_to": "mlprogram"}},
 }
 FIRST_WITH_PROGRAMS = "iOS15"
+_LOAD = """spec, cpu = converted.get_spec(), coremltools.ComputeUnit.CPU_ONLY
+loaded = coremltools.models.MLModel(spec, weights_dir=converted.weights_dir, compute_units=cpu)
+def run(*tensors):
+    prediction = loaded.predict({item.name: x.float().numpy() for item, x in zip(spec.description.input, tensors)})
+    return [prediction[item.name] for item in spec.description.output]"""
 
 
 def route(task: Task) -> str:
@@ -72,8 +77,12 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
 def convert(exported: Any, task: Task) -> Path:
     import torch
 
-    # coremltools refuses the training dialect that torch.export gives.
-    source = torch.jit.load(str(exported)) if task.route == "torchscript" else exported.run_decompositions({})
+    if task.route == "torchscript":
+        task.note('source = torch.jit.load("traced.pt")')
+        source = torch.jit.load(str(exported))
+    else:  # coremltools refuses the training dialect that torch.export gives
+        task.note("source = program.run_decompositions({})")
+        source = exported.run_decompositions({})
     target = _deployment_target(task.options.get("deployment_target"))
     before_programs = target is not None and target.value < coremltools.target[FIRST_WITH_PROGRAMS].value
     hook = task.hook_options(
@@ -96,11 +105,30 @@ def convert(exported: Any, task: Task) -> Path:
         arguments["compute_precision"] = None  # only an ML Program declares one
     if arguments["compute_precision"] not in (None, coremltools.precision.FLOAT32):
         task.precision = "float16"
+    spelled = {key: value if key in hook else _spelled(value) for key, value in arguments.items() if value is not None}
+    task.note(f"import coremltools\nconverted = coremltools.convert(source{task.spell(spelled)})")
     with task.findings.unsupported_on_failure(lambda error: _unsupported(error, source)):
         converted = coremltools.convert(source, **arguments)
     path = task.folder / ("model.mlpackage" if arguments["convert_to"] == "mlprogram" else "model.mlmodel")
     converted.save(str(path))
     return path
+
+
+def _spelled(value: Any) -> Any:
+    """One of our own arguments, for the repro script."""
+    if isinstance(value, list):
+        return list(map(_spelled, value))
+    for kind in ("target", "precision"):
+        if isinstance(value, getattr(coremltools, kind)):
+            return Code(f"coremltools.{kind}.{value.name}")
+    if isinstance(value, coremltools.RangeDim):
+        return Code(f"coremltools.RangeDim({value.lower_bound}, {value.upper_bound}, {value.default})")
+    if isinstance(value, coremltools.ImageType):
+        return Code(f"coremltools.ImageType({value.name!r}, {_spelled(list(value.shape.shape))}, {value.scale})")
+    if isinstance(value, coremltools.TensorType):
+        dtype = "int32" if "int" in value.dtype.__name__ else "float32"
+        return Code(f"coremltools.TensorType({value.name!r}, {_spelled(list(value.shape.shape))}, np.{dtype})")
+    return value
 
 
 def _deployment_target(text: str | None) -> Any:
@@ -155,6 +183,7 @@ def cannot_run() -> str | None:
 
 
 def load(artifact: Path, task: Task) -> Runner:
+    task.note(_LOAD)
     # The GPU and the Neural Engine may compute in float16 whatever the program declares.
     model = coremltools.models.MLModel(str(artifact), compute_units=coremltools.ComputeUnit.CPU_ONLY)
     described = model.get_spec().description

@@ -10,7 +10,7 @@ from executorch.extension.pybindings import portable_lib
 from executorch.runtime import Runtime
 
 from ..findings import locals_at
-from .interface import Arrays, Runner, Task
+from .interface import Arrays, Code, Runner, Task
 
 BACKEND = {
     "title": "ExecuTorch",
@@ -38,6 +38,12 @@ def convert(program: Any, task: Task) -> Path:
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
+    spelled = task.spell({"partitioner": [Code("XnnpackPartitioner()")], **task.convert_options})
+    task.note(
+        "from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner\n"
+        "from executorch.exir import to_edge_transform_and_lower\n"
+        f"lowered = to_edge_transform_and_lower(program{spelled}).to_executorch()"
+    )
     with task.findings.unsupported_on_failure(_outside_core):
         edge = to_edge_transform_and_lower(program, **{"partitioner": [XnnpackPartitioner()], **task.convert_options})
     # The runtime returns the inputs that the model wrote to, ahead of its outputs.
@@ -70,6 +76,11 @@ def _without_kernel(lowered: Any) -> set[str]:
 def load(artifact: Path, task: Task) -> Runner:
     from .torch_runtime import to_array, to_tensors
 
+    task.note(
+        "from executorch.runtime import Runtime\nloaded = Runtime.get().load_program(lowered.buffer)\n"
+        'method = loaded.load_method("forward")\n'
+        f"def run(*tensors):\n    return method.execute(list(tensors))[{task.kept['written_inputs']}:]"
+    )
     portable_lib._unsafe_reset_threadpool(task.threads)
     program = task.kept["program"] = Runtime.get().load_program(artifact)  # the method points into it
     method = program.load_method("forward")

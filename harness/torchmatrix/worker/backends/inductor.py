@@ -54,11 +54,14 @@ def export(model: FlatModel, example: tuple[torch.Tensor, ...], task: Task) -> F
     options.update(
         {"dynamic": any(task.dynamic), **task.hook_options(mode="mode", fullgraph="fullgraph", dynamic="dynamic")}
     )
+    task.note(f"run = Flat(torch.compile(model.module{task.spell(options)}))")
     return FlatModel(torch.compile(model.model, **options), model.arguments(example))
 
 
 def convert(compiled: FlatModel, task: Task) -> Runner:
     task.precision = task.options.get("precision", "float32")
+    if task.precision == "bfloat16":
+        task.note('run = torch.autocast("cpu", torch.bfloat16)(run)')
 
     def call(*tensors: torch.Tensor) -> Any:
         with torch.autocast("cpu", torch.bfloat16, enabled=task.precision == "bfloat16"):

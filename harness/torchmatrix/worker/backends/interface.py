@@ -18,6 +18,13 @@ Arrays = List[np.ndarray]
 Runner = Callable[[Arrays], Arrays]
 
 
+class Code(str):
+    """Stands in a repro script as it is."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 @dataclass
 class Task:
     folder: Path
@@ -36,6 +43,14 @@ class Task:
     precision: str = "float32"  # a back end that computes in less says so here
     boundary_dtypes: list[str] = field(default_factory=list)
     kept: dict[str, Any] = field(default_factory=dict)  # whatever a back end carries from one step to the next
+    note: Callable[[str], None] = lambda code: None  # adds the call that is about to be made to the repro script
+
+    def spell(self, arguments: dict[str, Any]) -> str:
+        """Keywords for `note`. The script has the model's `convert_options` as `options`."""
+        hooked = [key for key, value in self.convert_options.items() if arguments.get(key, self) is value]
+        return "".join(
+            f", {key}=options[{key!r}]" if key in hooked else f", {key}={value!r}" for key, value in arguments.items()
+        )
 
     def hook_options(self, **governed: str) -> dict[str, Any]:
         """`convert_options`, less the keywords whose option this column sets: its label must stay true."""

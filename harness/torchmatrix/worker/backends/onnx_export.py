@@ -12,7 +12,7 @@ from ..findings import locals_at
 from ..graphs import read_program, read_trace
 from ..stages import Unavailable
 from .interface import Task, release
-from .torch_runtime import with_dynamic_shapes
+from .torch_runtime import spelled_shapes, with_dynamic_shapes
 
 FIRST_DYNAMO, FIRST_DYNAMO_BY_DEFAULT = (2, 5), (2, 9)
 
@@ -48,6 +48,8 @@ def export_onnx(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task:
         arguments["fallback"] = False  # it would retry with the older exporter, unasked
     if dynamo:
         example, arguments["dynamic_shapes"] = with_dynamic_shapes(example, task)
+        spelled = task.spell({**arguments, "dynamic_shapes": spelled_shapes(task), **options})
+        task.note(f'torch.onnx.export(model, example, "model.onnx"{spelled})')
         with task.findings.unsupported_on_failure(lambda error: _without_function(error, task)):
             exported = torch.onnx.export(model, example, str(path), **{**arguments, **options})
         asked, written = options.get("opset_version", opset), exported.model.opset_imports.get("")
@@ -87,6 +89,9 @@ def _export_by_tracing(model: Any, example: tuple[Any, ...], task: Task, path: P
         names = [f"{node.domain.rpartition('.')[2]}::{node.op_type}" for node in nodes if node.domain]
         return [name for name in names if not name.startswith(("onnx::", "prim::"))]
 
+    scripted = "torch.jit._trace.trace(model, example, check_trace=False)"
+    exported = scripted if task.form == "torchscript" else "model"
+    task.note(f'torch.onnx.export({exported}, example, "model.onnx"{task.spell(arguments)})')
     # The exporter takes a scripted model, but not inside our wrapper.
     traced = torch.jit._trace.trace(model, example, check_trace=False) if task.form == "torchscript" else None
     exportable = model if traced is None else traced

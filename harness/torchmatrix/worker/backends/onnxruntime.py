@@ -26,6 +26,13 @@ BACKEND = {
         "dynamic": "dimensions",
     },
 }
+_LOAD = """import onnxruntime
+settings = onnxruntime.SessionOptions()
+settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}
+session = onnxruntime.InferenceSession("model.onnx", settings, providers=["CPUExecutionProvider"])
+def run(*tensors):
+    named = dict(zip({names}, tensors))
+    return session.run(None, {{node.name: named[node.name].numpy() for node in session.get_inputs()}})"""
 
 
 def route(task: Task) -> str:
@@ -52,6 +59,10 @@ def convert(exported: Path, task: Task) -> Path:
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
+    task.note(
+        "import onnx\nfrom onnxruntime.transformers.float16 import convert_float_to_float16\n"
+        'onnx.save(convert_float_to_float16(onnx.load("model.onnx"), keep_io_types=True), "model.onnx")'
+    )
     task.precision, path = "float16", task.folder / "float16.onnx"
     onnx.save(convert_float_to_float16(onnx.load(str(exported)), keep_io_types=True), str(path))
     return path
@@ -64,6 +75,7 @@ def load(artifact: Path, task: Task) -> Runner:
     level = task.options.get("optimization", "all")
     name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, name)
+    task.note(_LOAD.format(level=name, names=task.input_names))
     session = onnxruntime.InferenceSession(str(artifact), options, providers=["CPUExecutionProvider"])
     # The exporter drops inputs that the graph does not use.
     positions = {node.name: task.input_names.index(node.name) for node in session.get_inputs()}

@@ -10,7 +10,7 @@ from typing import Any, Iterator
 
 from ..findings import listed_after
 from ..stages import Unavailable
-from .interface import Arrays, Runner, Task, release
+from .interface import Arrays, Code, Runner, Task, release
 
 # OpenVINO reports its use to Intel from the moment it is imported, unless this import fails.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -72,13 +72,31 @@ def convert(exported: Any, task: Task) -> Path:
         arguments = {"example_input": to_tensors([array.copy() for array in task.inputs], task), "input": shapes}
     elif task.route == "export":
         task.input_names = list(exported.graph_signature.user_inputs)
+    _note_conversion(shapes, task)
     with task.findings.unsupported_on_failure(listed_after("No conversion rule found for operations:")), _cause_first():
         converted = openvino.convert_model(exported, **{**arguments, **task.hook_options(input="dynamic")})
         if task.route == "export":
-            converted.reshape({place: shapes[index] for place, index in enumerate(_used_inputs(converted, task))})
+            used = {place: shapes[index] for place, index in enumerate(_used_inputs(converted, task))}
+            task.note(f"converted.reshape({ {place: _spelled(shape) for place, shape in used.items()} })")
+            converted.reshape(used)
     task.precision, path = task.options.get("precision", "float32"), task.folder / "model.xml"
+    task.note(f'openvino.save_model(converted, "model.xml", compress_to_fp16={task.precision == "float16"})')
     openvino.save_model(converted, str(path), compress_to_fp16=task.precision == "float16")
     return path
+
+
+def _spelled(shape: Any) -> Code:
+    return Code(f"openvino.PartialShape({str(shape)!r})")
+
+
+def _note_conversion(shapes: list[Any], task: Task) -> None:
+    source = {"torchscript": 'torch.jit.load("traced.pt")', "export": "program"}.get(task.route, '"model.onnx"')
+    traced = {"example_input": Code("example"), "input": list(map(_spelled, shapes))}
+    spelled = task.spell({**(traced if task.route == "torchscript" else {}), **task.hook_options(input="dynamic")})
+    task.note(
+        'import sys\nsys.modules["openvino_telemetry"] = None  # or it reports its use\nimport openvino\n'
+        f"converted = openvino.convert_model({source}{spelled})"
+    )
 
 
 def _used_inputs(model: Any, task: Task) -> list[int]:
@@ -109,10 +127,12 @@ def load(artifact: Path, task: Task) -> Runner:
         raise Unavailable("OpenVINO does not compute in bfloat16 on this CPU.")
     # Left to itself, it lowers the precision on some CPUs.
     settings = {"INFERENCE_PRECISION_HINT": _HINTS[task.precision], "INFERENCE_NUM_THREADS": str(task.threads)}
+    task.note(f'compiled = openvino.Core().compile_model("model.xml", "CPU", {settings})')
     with _cause_first():
         compiled = core.compile_model(str(artifact), "CPU", settings)
     request = compiled.create_infer_request()
     used = _used_inputs(compiled, task)
+    task.note(f"def run(*tensors):\n    return compiled([tensors[index].numpy() for index in {used}]).to_tuple()")
 
     def run(inputs: Arrays) -> Arrays:
         with _cause_first():

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from ..graphs import read_program, read_trace
-from ..models.saved import jit
+from ..models.saved import jit, jit_name
 from ..stages import Unavailable
-from .interface import Arrays, Runner, Task, release
+from .interface import Arrays, Code, Runner, Task, release
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
@@ -46,9 +46,11 @@ def graph_route(task: Task) -> str:
 
 def trace(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task, **options: Any) -> Path:
     path = task.folder / "traced.pt"
+    # torch's own check repeats the example. Ours uses other inputs too, and says what differs.
+    options = {"check_trace": False, **options}
+    task.note(f'{jit_name(task.options, "trace")}(model, example{task.spell(options)}).save("traced.pt")')
     with task.findings.tracing():
-        # torch's own check repeats the example. Ours uses other inputs too, and says what differs.
-        traced = jit(task.options, "trace")(model, example, **{"check_trace": False, **options})
+        traced = jit(task.options, "trace")(model, example, **options)
     task.findings.look(lambda: read_trace(model, example, task.findings, traced))
     traced.save(str(path))
     return path
@@ -60,6 +62,7 @@ def export_program(model: torch.nn.Module, example: tuple[torch.Tensor, ...], ta
     if release(torch) < (2, 2):
         raise Unavailable("This route needs torch.export, as torch 2.2 and later have it.")
     example, shapes = with_dynamic_shapes(example, task)
+    task.note(f"program = torch.export.export(model, example, dynamic_shapes={spelled_shapes(task)}, strict=False)")
     # The default from torch 2.8. Strict export refuses ordinary Python, our wrapper included.
     program = torch.export.export(model, example, dynamic_shapes=shapes, strict=False)
     task.findings.look(lambda: read_program(program, task.findings))
@@ -77,10 +80,20 @@ def with_dynamic_shapes(example: tuple[torch.Tensor, ...], task: Task) -> tuple[
     }
     # The hint lets export narrow a range to what strides allow; a named dimension makes that an error.
     hint = getattr(torch.export.Dim, "DYNAMIC", None)
-    dimensions = {
-        name: hint(min=low, max=high) if callable(hint) and low > 1 else torch.export.Dim(name, min=low, max=high)
-        for name, (low, high) in bounds.items()
-    }
+    dimensions = {}
+    for name, (low, high) in bounds.items():
+        if callable(hint) and low > 1:
+            task.note(f"{name} = torch.export.Dim.DYNAMIC(min={low}, max={high})")
+            dimensions[name] = hint(min=low, max=high)
+        else:
+            task.note(f"{name} = torch.export.Dim({name!r}, min={low}, max={high})")
+            dimensions[name] = torch.export.Dim(name, min=low, max=high)
     if any(low == 1 for low, _ in bounds.values()):  # export takes a size of 1 for a constant
+        task.note("example = samples[-1]")
         example = to_tensors([array.copy() for array in task.larger_inputs], task)
     return example, (tuple({axis: dimensions[name] for axis, name in axes.items()} for axes in task.dynamic),)
+
+
+def spelled_shapes(task: Task) -> Any:
+    """The `dynamic_shapes` of the repro script."""
+    return (tuple({axis: Code(name) for axis, name in a.items()} for a in task.dynamic),) if any(task.dynamic) else None

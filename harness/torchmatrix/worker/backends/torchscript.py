@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from ..models.saved import jit
+from ..models.saved import jit, jit_name
 from .interface import Runner, Task
 from .torch_runtime import torch_runner, trace
 
@@ -27,4 +27,5 @@ def export(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task
 
 
 def load(artifact: Path, task: Task) -> Runner:
+    task.note(f'run = {jit_name(task.options, "load")}("traced.pt")')
     return torch_runner(jit(task.options, "load")(str(artifact)), task)

@@ -29,6 +29,7 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
 
 def convert(exported: Any, task: Task) -> Path:
     module, used_inputs = (_from_onnx if task.route == "onnx" else _from_export)(exported, task)
+    task.note('import tvm\nexecutable = tvm.compile(converted, target="llvm")')
     executable = tvm.compile(module, target="llvm")
     path = task.folder / "model.so"
     path.with_suffix(".json").write_text(json.dumps(used_inputs))
@@ -44,6 +45,11 @@ def _from_onnx(exported: Path, task: Task) -> tuple[Any, list[int]]:
     import onnx
     from tvm.relax.frontend.onnx import from_onnx
 
+    task.note(
+        "import onnx\nfrom tvm import relax\nfrom tvm.relax.frontend.onnx import from_onnx\n"
+        f'converted = from_onnx(onnx.load("model.onnx"){task.spell(task.convert_options)})\n'
+        "converted = relax.transform.DecomposeOpsForInference()(converted)"
+    )
     model = onnx.load(str(exported))
     # The exporter drops inputs that the graph does not use.
     used = [task.input_names.index(node.name) for node in model.graph.input if node.name in task.input_names]
@@ -54,6 +60,10 @@ def _from_onnx(exported: Path, task: Task) -> tuple[Any, list[int]]:
 def _from_export(program: Any, task: Task) -> tuple[Any, list[int]]:
     from tvm.relax.frontend.torch import from_exported_program
 
+    task.note(
+        "from tvm.relax.frontend.torch import from_exported_program\n"
+        f"converted = from_exported_program(program{task.spell(task.convert_options)})"
+    )
     with task.findings.unsupported_on_failure(listed_after("Unsupported function types")):
         return from_exported_program(program, **task.convert_options), list(range(len(task.inputs)))
 
@@ -61,9 +71,14 @@ def _from_export(program: Any, task: Task) -> tuple[Any, list[int]]:
 def load(artifact: Path, task: Task) -> Runner:
     device = tvm.cpu()
     library = task.kept["unlinked"] if "unlinked" in task.kept else tvm.runtime.load_module(str(artifact))
-    main = relax.VirtualMachine(library, device)["main"]
     used_inputs = json.loads(artifact.with_suffix(".json").read_text())
     tensor = getattr(tvm.runtime, "tensor", None) or tvm.nd.array  # its name before 0.22
+    task.note(
+        'main = tvm.relax.VirtualMachine(executable, tvm.cpu())["main"]\ndef run(*tensors):\n'
+        f"    result = main(*[tvm.runtime.tensor(tensors[index].numpy()) for index in {used_inputs}])\n"
+        '    return [item.numpy() for item in ([result] if hasattr(result, "numpy") else result)]'
+    )
+    main = relax.VirtualMachine(library, device)["main"]
 
     def run(inputs: Arrays) -> Arrays:
         return _flatten(main(*[tensor(inputs[index], device) for index in used_inputs]))

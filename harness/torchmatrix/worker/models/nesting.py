@@ -21,14 +21,16 @@ class Arguments(NamedTuple):
 
 
 def map_tensors(function: Callable[[Any], Any], value: Any, kind: type = torch.Tensor) -> Any:
-    if isinstance(value, kind):
+    return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, kind) else leaf, value, kind)
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any, whole: type = torch.Tensor) -> Any:
+    if isinstance(value, whole) or not isinstance(value, (Mapping, list, tuple)):
         return function(value)
     if isinstance(value, Mapping):
-        return {key: map_tensors(function, item, kind) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        items = [map_tensors(function, item, kind) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
+        return {key: map_leaves(function, item, whole) for key, item in value.items()}
+    items = [map_leaves(function, item, whole) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import re
 import shutil
 import zipfile
@@ -40,7 +41,7 @@ def load(source: ModelSource, options: dict[str, Any], folder: Path) -> Any:
 def jit(options: dict[str, Any], name: str) -> Any:
     """torch.jit.trace or torch.jit.load, which torch 2.16 made private."""
     if options.get("api") == "private":
-        return getattr(torch.jit._trace if name == "trace" else torch.jit._serialization, name)
+        return operator.attrgetter(jit_name(options, name).partition(".")[2])(torch)
     if not hasattr(torch.jit, name):
         # A failure, not something to work around: the user's own script stops here too.
         raise AttributeError(
@@ -49,6 +50,11 @@ def jit(options: dict[str, Any], name: str) -> Any:
             "list the back end as {name: torchscript, api: private}."
         )
     return getattr(torch.jit, name)
+
+
+def jit_name(options: dict[str, Any], name: str) -> str:
+    private = "_trace." if name == "trace" else "_serialization."
+    return f"torch.jit.{private if options.get('api') == 'private' else ''}{name}"
 
 
 def unrestricted() -> dict[str, bool]:

@@ -1,0 +1,41 @@
+"""Whether a run shows the failure that is being followed, is free of it, or cannot tell."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from torchmatrix.records import Outcome, Stage
+
+_STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+def mentions(outcome: Outcome, text: str) -> bool:
+    return outcome.failed and " ".join(text.split()) in " ".join((outcome.message or "").split())
+
+
+def progress_of(outcome: Outcome) -> float:
+    """How far it got before it stopped."""
+    if outcome.stage:
+        return _STAGES.index(outcome.stage)
+    if outcome.status == "converted":
+        return _STAGES.index("run") - 0.5
+    if outcome.status == "unverified":  # it ran, if at all, without a comparison that counts
+        return _STAGES.index("compare") - 0.5 if outcome.execution else 0
+    return len(_STAGES) if outcome.status == "pass" else 0
+
+
+@dataclass(frozen=True)
+class Fault:
+    example: Outcome
+    other_side: Outcome | None = None  # failing as this does also counts as being free of the fault
+    match: str | None = None
+
+    def shown_by(self, outcome: Outcome, *, renamed: bool = False) -> bool | None:
+        """`renamed`: its outputs are not the model's, so a mismatch has another signature."""
+        if mentions(outcome, self.match) if self.match else outcome.signature == self.example.signature:
+            return True
+        if renamed and outcome.status == self.example.status == "mismatch":
+            return True
+        if outcome.status == "error":
+            return None
+        as_other_side = outcome.failed and self.other_side and outcome.signature == self.other_side.signature
+        return False if as_other_side or progress_of(outcome) > progress_of(self.example) else None

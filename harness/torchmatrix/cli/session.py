@@ -1,0 +1,84 @@
+"""What all commands that run cells have in common."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from torchmatrix.cli.console import make_console
+from torchmatrix.cli.progress import ProgressDisplay
+from torchmatrix.cli.summary import print_summary
+from torchmatrix.diagnosis.explain import diagnose, open_case, questions_about
+from torchmatrix.diagnosis.lab import Case, Lab
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.execution.machine import describe_machine
+from torchmatrix.execution.runner import Runner
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.config import Settings
+from torchmatrix.plan.planner import Plan
+from torchmatrix.plan.selection import Effort
+from torchmatrix.records import CellResult, Change, Results
+from torchmatrix.report.files import write_report
+
+
+class Session:
+    def __init__(self, settings: Settings, out: Path) -> None:
+        self._started, self._clock = datetime.now(UTC), time.monotonic()
+        self._console = make_console()
+        self._out = out
+        self._interrupted = False
+        self.progress = ProgressDisplay(self._console)
+        self.tools = Toolbox(self.progress.announce, settings.indexes)
+
+    @contextlib.contextmanager
+    def lab(self, plan: Plan, *, use_cache: bool) -> Iterator[Lab]:
+        runner = Runner(plan, self.tools, use_cache=use_cache)
+        with runner.started(self._out, self.progress) as scratch:
+            yield Lab(runner, self.tools, plan.settings, self._out, scratch)
+
+    @contextlib.contextmanager
+    def until_interrupted(self) -> Iterator[None]:
+        """Ctrl-C ends the block, and the command goes on to report what it has."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self._interrupted = True
+
+    def results(self, plan: Plan, cells: list[CellResult], changes: list[Change], not_run: list[str]) -> Results:
+        return Results(
+            torchmatrix=version("torchmatrix"),
+            started=self._started,
+            seconds=0,
+            machine=describe_machine(),
+            threads=plan.settings.threads,
+            interrupted=bool(not_run),
+            not_run=not_run,
+            notes=plan.notes,
+            cells=cells,
+            changes=changes,
+        )
+
+    def cases(self, lab: Lab, results: Results, cells: Sequence[Cell]) -> list[Case]:
+        by_id: Mapping[str, Cell] = {cell.id: cell for cell in cells}
+        return [open_case(lab, question, by_id) for question in questions_about(results)]
+
+    def explain(self, lab: Lab, results: Results, cases: Sequence[Case], effort: Effort) -> None:
+        if cases and not self._interrupted:
+            results.diagnoses += [case.diagnosis for case in cases]
+            lab.spare_torches = effort.more_torches
+            lab.torches = {cell.packages["torch"] for cell in results.cells if cell.packages}
+            self._save(results)
+            self.progress.announce(f"Diagnosing, for up to {effort.budget:g} s")
+            with self.until_interrupted():
+                diagnose(cases, effort.budget, effort.skip, lambda: self._save(results))
+
+    def finish(self, results: Results) -> int:
+        self._save(results)
+        print_summary(self._console, results, self._out)
+        return 130 if self._interrupted else results.exit_code
+
+    def _save(self, results: Results) -> None:
+        results.seconds, self._clock = results.seconds + time.monotonic() - self._clock, time.monotonic()
+        write_report(results, self._out)

@@ -1,0 +1,49 @@
+"""What a command prints when it is done."""
+
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from torchmatrix.analysis.signatures import headline
+from torchmatrix.cli.console import STYLES, make_table
+from torchmatrix.errors import printable
+from torchmatrix.records import CellResult, Results
+from torchmatrix.report import news, wording
+from torchmatrix.report.findings import FindingGroup, group_findings
+from torchmatrix.report.grid import lay_out
+
+
+def print_summary(console: Console, results: Results, out: Path) -> None:
+    grid = lay_out(results.cells, across="stack")  # a terminal is too narrow for the back ends
+    table = make_table(console, "Model", "Back end", *grid.columns)
+    for row in grid.rows:
+        table.add_row(row.model, row.label, *map(_cell_text, row.cells))
+    if grid.rows:
+        console.print("", table)
+    lines = [f"{sentence.label}: {sentence}" for sentence in news.sentences(results)]
+    lines += dict.fromkeys(f"{c.model}: {c.message}" for c in results.misused)
+    lines += map(_finding_line, group_findings(results.cells))
+    lines += [*results.notes, f"{wording.tally(results.cells)} in {results.seconds:.0f} s."]
+    for diagnosis in results.diagnoses:
+        lines += ["", f"{diagnosis.subject}: “{headline(diagnosis.message)}”"]
+        lines += [f"  {said.topic}: {said.text}" for said in wording.in_order(diagnosis.statements)]
+    console.print("\n" + printable("\n".join(lines)) + "\n" * bool(results.diagnoses), soft_wrap=True)
+    console.print(f"{news.question(results)} {news.answer(results)[0]}", style="bold", soft_wrap=True)
+    for reason in news.reasons(results):
+        console.print(f"  {printable(reason)}", soft_wrap=True)
+    console.print(f"Report: {out / 'index.html'}", soft_wrap=True)
+
+
+def _finding_line(group: FindingGroup) -> str:
+    (source, message), more = next(iter(group.places)), len(group.places) - 1
+    where, rest = f" At {source}." if source else "", f" The report has {more} more." if more else ""
+    return f"Finding: {group.subject}: {message}{where}{rest}"
+
+
+def _cell_text(cell: CellResult | None) -> Text:
+    if cell is None:
+        return Text("")
+    marks = "".join(f" ({name})" for name in wording.marks(cell))
+    badge = f"{wording.STATUSES[cell.status][0]} {cell.status}"
+    return Text.assemble((badge, STYLES[cell.status]), f" {wording.detail(cell)}{marks}")

@@ -1,0 +1,181 @@
+"""Finds the adjacent releases between which a cell's outcome flips."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+from packaging.version import Version
+
+from torchmatrix.analysis.fault import Fault, mentions, progress_of
+from torchmatrix.analysis.search import Answers, boundary, from_both_ends, next_probe
+from torchmatrix.diagnosis.lab import Lab, as_evidence
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.variants import Variants, moved_too
+from torchmatrix.records import NO_VERDICT, Bisection, CellResult
+from torchmatrix.report.wording import backend_label, moved_label, outcome_label, versions_label
+
+
+def releases_between(package: str, older: str, newer: str, tools: Toolbox) -> tuple[list[str], dict[str, str]]:
+    """Those to try, both ends included; and those that are not to be, with the reason."""
+    low, high = Version(older), Version(newer)
+    if package == "python":
+        minors = [p for p in reversed(tools.interpreters.known) if low.minor < Version(p).minor < high.minor]
+        return [older, *minors, newer], {}
+    known = sorted(tools.index.project(package).versions.items())
+    inside = [r for v, r in known if low < v < high and v.local == low.local and not v.is_prerelease]
+    unusable = {
+        str(r.version): "yanked" if r.yanked else "no wheel for this platform" for r in inside if not r.is_final
+    }
+    return [older, *(str(release.version) for release in inside if release.is_final), newer], unusable
+
+
+@dataclass
+class Bisector:
+    lab: Lab
+    variants: Variants
+    base: Cell  # at the oldest release
+    package: str
+    releases: list[str]
+    unusable: dict[str, str]
+    match: str | None
+    towards_older: bool  # --to is the older end
+    cells: dict[int, Cell] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        base = self.base
+        level = versions_label({name: v for name, v in base.axes.items() if name != self.package})
+        subject = f"{base.model.name} on {backend_label(base.backend.title, base.options)}"
+        self.bisection = Bisection(package=self.package, subject=subject + (f" ({level})" if level else ""))
+        self._confirmations: list[tuple[Cell, str]] = []
+        self._doubt = "its two sides were not run again"
+
+    @property
+    def results(self) -> dict[int, CellResult]:
+        ran = self.lab.runner.results
+        return {position: ran[cell] for position, cell in sorted(self.cells.items()) if cell in ran}
+
+    def run(self) -> None:
+        try:
+            self._search()
+            if not boundary(self._answers()) and self._hold_the_newest():
+                self._search()
+            if ends := boundary(self._answers()):
+                self._confirm(*ends)
+        finally:  # also on Ctrl-C
+            self._conclude()
+
+    def _search(self) -> None:
+        self._try(0, len(self.releases) - 1)
+        while (position := self._next()) is not None:
+            self._try(position)
+
+    def _next(self) -> int | None:
+        answers = self._answers()
+        return next_probe(answers, from_both_ends(len(self.releases), answers))
+
+    def _try(self, *positions: int) -> None:
+        for position in positions:
+            self.cells[position] = self._at(self.base, position, f"{self.package} {self.releases[position]}")
+        self.lab.runner.run([self.cells[position] for position in positions])
+
+    def _at(self, base: Cell, position: int, purpose: str) -> Cell:
+        """Until some release installs, there is nothing to hold still."""
+        versions = {self.package: self.releases[position]}
+        cell = self.variants.vary(base, versions) if base.lock else self.variants.unheld(base, versions)
+        self.base = self.base if self.base.lock else cell
+        return dataclasses.replace(cell, purpose=purpose)
+
+    def _hold_the_newest(self) -> bool:
+        """The flip may need the newest release's own dependencies. False if they are no others."""
+        newest = self.variants.unheld(self.base, {self.package: self.releases[-1]})
+        held = self.cells[len(self.releases) - 1]
+        if not newest.lock or (held.lock and newest.lock.key == held.lock.key):
+            return False
+        self._confirmations = [(cell, f"{cell.purpose}, among the oldest's packages") for cell in self.cells.values()]
+        self.base, self.cells = newest, {}
+        return True
+
+    def _fault(self) -> Fault | None:
+        judged = [result for result in self.results.values() if result.status not in NO_VERDICT]
+        ends = (judged[:1] + judged[-1:])[:: 1 if self.towards_older else -1]
+        if not self.match:
+            failing = next((end for end in ends if end.failed), None)
+            return Fault(failing, ends[1] if failing is ends[0] else ends[0]) if failing else None
+        failing = next((result for result in (*ends, *judged) if mentions(result, self.match)), None)
+        if not failing:
+            return None
+        # An end that stops sooner cannot show the failure, so the nearest one that could stands in for it.
+        inwards = judged[::-1] if judged.index(failing) < len(judged) / 2 else judged
+        could = (result for result in inwards if progress_of(result) >= progress_of(failing))
+        return Fault(failing, next(could), self.match)
+
+    def _answers(self) -> Answers:
+        fault = self._fault()
+        if not fault:
+            return {at: None if result.status in NO_VERDICT else False for at, result in self.results.items()}
+        return {position: fault.shown_by(result) for position, result in self.results.items()}
+
+    def _confirm(self, low: int, high: int) -> None:
+        """Runs both sides afresh, and as alike as they can be made: at the newer one's date, among its packages."""
+        fault, answers = self._fault(), self._answers()
+        assert fault
+        after = self._at(self.cells[high], high, f"{self.cells[high].purpose}, again")
+        before = self._at(after, low, f"{self.cells[low].purpose}, again")
+        if not before.lock:
+            before = dataclasses.replace(self.cells[low], purpose=before.purpose)
+        again = self.lab.runner.run([before, after], fresh=True)
+        self._confirmations += [(before, before.purpose), (after, after.purpose)]
+        self.bisection.moved, self._doubt = moved_too(before, after, [self.package]), ""
+        for position, cell, result in zip((low, high), (before, after), again, strict=True):
+            if fault.shown_by(result) is answers[position]:
+                continue
+            if moved := moved_too(self.cells[position], cell, ()):
+                others = versions_label({name: str(new) for name, (_, new) in moved.items()})
+                self._doubt = f"with {others}, as on the other side, {self.releases[position]} {outcome_label(result)}"
+                self.bisection.moved = moved_too(self.cells[low], self.cells[high], [self.package])
+            else:
+                self.bisection.flaky |= result.status not in NO_VERDICT
+                self._doubt = (
+                    f"{'flaky: ' * self.bisection.flaky}run again, {self.releases[position]} {outcome_label(result)}"
+                )
+
+    def _conclude(self) -> None:
+        found, fault, answers, results = self.bisection, self._fault(), self._answers(), self.results
+        found.evidence = [as_evidence(self.cells[at].purpose, results[at], answers[at]) for at in results]
+        for cell, what in self._confirmations:
+            result = self.lab.runner.results[cell]
+            found.evidence.append(as_evidence(what, result, fault.shown_by(result) if fault else False))
+        if not fault or not (ends := boundary(answers)):
+            found.summary = self._without_a_flip(answers)
+            return
+        low, high = ends
+        found.before, found.after, found.message = self.releases[low], self.releases[high], fault.example.message
+        changed = results[low].failed and results[high].failed and not self.match
+        found.kind = "changed" if changed else "broke" if answers[high] else "fixed"
+        inside = {
+            v: why for v, why in self.unusable.items() if Version(found.before) < Version(v) < Version(found.after)
+        }
+        inside |= {
+            self.releases[at]: outcome_label(results[at]) if at in results else "not tried"
+            for at in range(low + 1, high)
+        }
+        found.hidden = dict(sorted(inside.items(), key=lambda pair: Version(pair[0])))
+        found.confirmed = not self._doubt
+        verb = {"changed": "fails differently from", "broke": "broke in", "fixed": "was fixed in"}[found.kind]
+        place = f"one of {', '.join(found.hidden)} or {found.after}" if found.hidden else found.after
+        found.summary = (
+            f"{found.subject} {verb} {self.package} {place}. On {found.before} it {outcome_label(results[low])}. "
+            f"On {found.after}{moved_label(found.moved)} it {outcome_label(results[high])}. "
+            + ("Confirmed by running both again." if found.confirmed else f"Not confirmed: {self._doubt}.")
+        )
+
+    def _without_a_flip(self, answers: Answers) -> str:
+        results, told = self.results, [position for position, answer in answers.items() if answer is not None]
+        span = f"{self.package} {self.releases[0]} and {self.releases[-1]}"
+        if self.match and results and not any(answers.values()):
+            opening = f"neither end of {span} fails with “{self.match}”"
+        else:
+            opening = f"no flip between {span}" if told[1:] else f"fewer than two releases between {span} could tell"
+        ends = dict.fromkeys([*told[:1], *told[-1:]] if told[1:] else [*list(results)[:1], *list(results)[-1:]])
+        seen = "".join(f" On {self.releases[at]} it {outcome_label(results[at])}." for at in ends)
+        return f"{self.bisection.subject}: {opening}.{seen}"

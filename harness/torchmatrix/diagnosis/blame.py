@@ -1,0 +1,182 @@
+"""Finds the package behind a change, by swapping packages between its two sides."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torchmatrix.analysis.search import boundary, next_probe
+from torchmatrix.diagnosis.lab import Case, Tried, trial_of
+from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.locking import package_name
+from torchmatrix.environments.stack import BorrowedSource
+from torchmatrix.errors import Unavailable
+from torchmatrix.plan.cells import RELEASED_WITH_TORCH, Cell
+from torchmatrix.plan.variants import moved_too
+from torchmatrix.report.wording import moved_label, versions_label
+from torchmatrix.worker.protocol import Probe
+
+_TIED_TO_TORCH = RELEASED_WITH_TORCH[1:]  # their compiled ops load beside one torch only
+
+
+@dataclass(frozen=True)
+class Swap:
+    """One package's versions, each tried on the other side."""
+
+    package: str
+    taken_out: Tried  # the failing side, with the other's version
+    put_in: Tried  # the other side, with the failing one's
+    moved_both_ways: frozenset[str]
+
+    @property
+    def flips(self) -> int:
+        return (self.taken_out.shows is False) + (self.put_in.shows is True)
+
+    @property
+    def clears_it(self) -> bool:
+        return not self.flips and (self.taken_out.shows is True or self.put_in.shows is False)
+
+
+def blame(case: Case) -> None:
+    if not case.other:
+        case.say("Cause", "Not confirmed: no version without this failure was run. Add one, or use `bisect`.")
+    elif case.cell.existing or case.other.existing:
+        case.say("Cause", "Not confirmed: an existing environment is used as it is, so no package can be swapped.")
+    else:
+        _Inquiry(case, case.other).conclude()
+
+
+class _Inquiry:
+    def __init__(self, case: Case, other: Cell) -> None:
+        self._case = case
+        self._failing, self._other = case.cell, other
+        self._differing = list(moved_too(other, case.cell, ()))
+        self._swap = functools.cache(self._try_swap)
+
+    def conclude(self) -> None:
+        diagnosis, partial = self._case.diagnosis, None
+        for package in self._suspects():
+            swap = self._swap(package)
+            if swap.flips == 2 and not (doubts := self._doubts(swap)):
+                diagnosis.blame, diagnosis.confirmed = package, True
+                self._case.say("Cause", f"{self._versions(package)}. Confirmed: {_both_ways(swap)}")
+                return
+            if swap.flips and (not partial or swap.flips > partial[0].flips):
+                partial = swap, doubts if swap.flips == 2 else []
+                diagnosis.blame = package
+        if partial:
+            swap, doubts = partial
+            tangled = f" But it could not be separated from {', '.join(doubts)}." if doubts else ""
+            self._case.say(
+                "Cause", f"Perhaps {self._versions(swap.package)}. Not confirmed: {_both_ways(swap)}{tangled}"
+            )
+        else:
+            differing = ", ".join(self._differing) or "no package that both sides have"
+            self._case.say(
+                "Cause", f"Not confirmed: no swap that ran changed the outcome. The sides differ in {differing}."
+            )
+
+    def _suspects(self) -> Iterator[str]:
+        """The likely ones, and then whichever of the rest halving points to."""
+        cell, before = self._failing, self._other
+        likely = [
+            (self._case.diagnosis.source or "").partition("/")[0],
+            *(name for name in cell.axes if cell.axes[name] != before.axes.get(name)),
+            *map(package_name, cell.requirements),
+            *("numpy", "python"),
+        ]
+        yield from (name for name in dict.fromkeys(likely) if name in self._differing)
+        rest = [name for name in self._differing if name not in likely]
+        answers: dict[int, bool | None] = {0: True}
+        while rest[1:] and (count := next_probe(answers, [len(rest)])):
+            variant = self._case.lab.variants.vary(
+                cell, {n: before.versions[n] for n in rest[:count]}, swap_with=before
+            )
+            answers[count] = self._case.attempt(
+                variant, f"with the {', '.join(rest[:count])} of {_side(before, cell)}"
+            ).shows
+        if ends := boundary(answers):
+            rest = rest[slice(*ends)]
+        if answers.get(len(rest)) is not True or ends:
+            yield from rest
+
+    def _doubts(self, swap: Swap) -> list[str]:
+        """Whatever came along in both directions, and has not been cleared by itself."""
+        clues, doubts = self._case.smallest.result.clues, []
+        for name in sorted(swap.moved_both_ways):
+            if name not in _TIED_TO_TORCH:
+                doubts += [] if self._swap(name).clears_it else [name]
+            elif (clues.op_packages is None and self._runs_code_of(name)) or name in (clues.op_packages or ()):
+                doubts.append(f"the compiled ops of {name}")
+        return doubts
+
+    def _runs_code_of(self, package: str) -> bool:
+        files = self._case.whole.result.clues.files
+        return files is None or any(file.startswith(f"{package}/") for file in files)
+
+    def _try_swap(self, package: str) -> Swap:
+        """Each direction takes the first way that can tell."""
+        sides = [(self._failing, self._other, False), (self._other, self._failing, True)]
+        ways = {flip: self._ways(base, giver, package) for base, giver, flip in sides}
+        best: dict[bool, Tried] = {}
+        while waiting := {flip: cell for flip, left in ways.items() if (cell := next(left, None))}:
+            for flip, tried in zip(waiting, self._case.attempt_all(list(waiting.values())), strict=True):
+                if flip not in best or best[flip].shows is None:
+                    best[flip] = tried
+                if tried.shows is not None:
+                    del ways[flip]
+        moved = [moved_too(base, best[flip].cell, [package]) if best[flip].cell.lock else {} for base, _, flip in sides]
+        return Swap(package, best[False], best[True], frozenset(moved[0].keys() & moved[1].keys()))
+
+    def _ways(self, base: Cell, giver: Cell, package: str) -> Iterator[Cell]:
+        side = _side(base, giver)
+        for cell, description in self._environments(base, giver, package):
+            yield trial_of(cell, f"{side} with {description}")
+            if self._case.part and cell.lock:  # the rest of the model may be what does not run there
+                yield trial_of(cell, f"only `{self._case.part}`, on {side} with {description}", Probe(self._case.part))
+
+    def _environments(self, base: Cell, giver: Cell, package: str) -> Iterator[tuple[Cell, str]]:
+        version = giver.versions[package]
+        source = (self._case.diagnosis.source or "").rpartition(":")[0]
+        if package in _TIED_TO_TORCH:
+            yield _borrowing(base, giver, package), f"the Python source of {package} {version}"
+            if source.startswith(f"{package}/"):
+                yield _borrowing(base, giver, package, source), f"only {source} of {package} {version}"
+        wanted = {package: minor_of(version) if package == "python" else version}
+        if package == "torch":
+            wanted |= {name: giver.versions[name] for name in _TIED_TO_TORCH if name in self._differing}
+        variant = self._case.lab.variants.vary(base, wanted, swap_with=giver)
+        moved = moved_too(base, variant, [package]) if variant.lock else {}
+        description = f"{package} {version}{moved_label(moved)}"
+        used = [name for name in _TIED_TO_TORCH if name in moved and self._runs_code_of(name)]
+        if not used:
+            yield variant, description
+        elif not used[1:]:
+            kept = f"{description}, but still the Python source of {used[0]} {base.versions[used[0]]}"
+            yield _borrowing(variant, base, used[0]), kept
+        else:
+            yield (
+                dataclasses.replace(variant, lock=None, problem=Unavailable(f"{' and '.join(used)} need their torch.")),
+                description,
+            )
+
+    def _versions(self, package: str) -> str:
+        ends = [self._other.versions[package], self._failing.versions[package]]
+        return "{} {} → {}".format(package, *(ends[::-1] if self._case.diagnosis.kind == "fixed" else ends))
+
+
+def _side(cell: Cell, other: Cell) -> str:
+    own = versions_label({name: v for name, v in cell.axes.items() if other.axes.get(name) != v})
+    return f"the {own or 'earlier'} side"
+
+
+def _borrowing(cell: Cell, giver: Cell, package: str, only: str | None = None) -> Cell:
+    assert cell.lock
+    assert giver.lock
+    source = BorrowedSource(package, giver.versions[package], giver.lock.exact[package], only)
+    return dataclasses.replace(cell, lock=dataclasses.replace(cell.lock, borrowed=source))
+
+
+def _both_ways(swap: Swap) -> str:
+    told = {True: "has the failure", False: "is free of it", None: "could not tell"}
+    return "; ".join(f"{tried.cell.purpose} {told[tried.shows]}" for tried in (swap.put_in, swap.taken_out)) + "."

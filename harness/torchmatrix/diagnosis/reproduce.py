@@ -1,0 +1,112 @@
+"""Offers the barest script that is seen to fail the same way."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchmatrix.diagnosis.lab import Case
+from torchmatrix.files import write_atomically
+from torchmatrix.report.wording import outcome_label
+from torchmatrix.repro.bug_report import write_bug_report
+from torchmatrix.repro.clean_room import CleanRoom
+from torchmatrix.repro.script import Draft, has_setup, write_script
+from torchmatrix.repro.sources import Sources
+from torchmatrix.worker.protocol import RECORDED, Probe
+
+MOST_LINES = 3000
+
+
+def reproduce(case: Case) -> None:
+    result = case.smallest.result
+    if reason := _obstacle(case):
+        case.say("Repro", f"No script: {reason}")
+        return
+    sources, name = Sources(result.clues.local_modules), f"repro/{case.diagnosis.cell}"
+    with tempfile.TemporaryDirectory(dir=case.lab.scratch) as folder:
+        room = CleanRoom(case.lab.tools, Path(folder), case.cell, case.lab.settings.timeout)
+        tried = None
+        for draft, data in _drafts(case, sources, Path(folder)):
+            script = write_script(case.smallest.cell, result, sources, draft)
+            what = f"a script with {_contents(case, draft)}"
+            tried = room.run(f"{what}, in a clean environment", script, data, result)
+            case.diagnosis.evidence.append(tried)
+            if tried.shows and result.status == "mismatch" and case.other and not case.other.existing:
+                # Its comparison is cruder than ours, so it must also hold where nothing is wrong.
+                tried = room.run("that script on the other side", script, data, result, instead=case.other)
+                case.diagnosis.evidence.append(tried)
+                if tried.shows:
+                    continue
+            elif not tried.shows:
+                continue
+            write_atomically(case.lab.out / f"{name}.py", script)
+            case.diagnosis.repro, case.diagnosis.bug_report = f"{name}.py", f"{name}.md"
+            for file in data:
+                shutil.copyfile(file, case.lab.out / "repro" / file.name)
+                case.diagnosis.repro_data = f"repro/{file.name}"
+            case.say("Repro", f"{name}.py fails the same way in a clean environment. {_disclosure(case, draft)}")
+            return
+    if tried:
+        case.say("Repro", f"No script was confirmed. The last one {outcome_label(tried)} ({tried.what}).")
+    else:
+        case.say("Repro", f"No script: the model's own code is over {MOST_LINES:,} lines, or could not be recorded.")
+
+
+def write_report_for_upstream(case: Case) -> None:
+    """Last, so that it has all that was found."""
+    diagnosis, out = case.diagnosis, case.lab.out
+    if diagnosis.repro and diagnosis.bug_report:
+        script = (out / diagnosis.repro).read_text(encoding="utf-8")
+        write_atomically(out / diagnosis.bug_report, write_bug_report(case.cell, case.whole.result, diagnosis, script))
+
+
+def _obstacle(case: Case) -> str | None:
+    result = case.smallest.result
+    if case.cell.existing:
+        return "an existing environment cannot be made again from pins."
+    if result.stage == "import":
+        return "it fails on import, before any model is loaded."
+    if (result.status == "crash" and "Killed by" not in (result.message or "")) or "SIGKILL" in (result.message or ""):
+        return "it was ended by a limit, or ended its own process."
+    if result.stage != "load" and not result.clues.recipe:
+        return "the model's inputs could not be read. The log says why."
+    if result.stage not in ("load", "reference") and not result.clues.steps and case.cell.backend.name != "eager":
+        return "this back end does not note its calls."
+    return None
+
+
+def _drafts(case: Case, sources: Sources, folder: Path) -> Iterator[tuple[Draft, list[Path]]]:
+    """From the one that gives away least."""
+    clues, source = case.smallest.result.clues, case.cell.model.source
+    hooked = has_setup(case.cell, sources) or any("options[" in step for step in clues.steps)
+    plain = bool(clues.recipe and clues.recipe.constructor and not hooked)
+    built = source.kind == "python" and sources.lines <= MOST_LINES
+    ways = [True] * plain + [False] * built
+    yield from ((Draft(way), []) for way in ways)
+    data = folder / f"{case.diagnosis.cell}.pt"
+    if ways and clues.recipe:
+        case.attempt(case.cell, "again, to record its weights and inputs", Probe(case.part, record=str(folder)))
+        if (folder / RECORDED).exists():
+            (folder / RECORDED).rename(data)
+            yield from ((Draft(way, data.name), [data]) for way in ways)
+    if source.kind != "python" and sources.lines <= MOST_LINES:
+        data.unlink(missing_ok=True)
+        data.symlink_to(source.file)
+        yield Draft(False, data.name), [data]
+
+
+def _contents(case: Case, draft: Draft) -> str:
+    if not draft.plain and case.cell.model.source.kind != "python":
+        return "the model's file"
+    code = "torch's own layers" if draft.plain else "the model's code"
+    return f"{code} and {'its own weights and inputs' if draft.data else 'seeded inputs'}"
+
+
+def _disclosure(case: Case, draft: Draft) -> str:
+    if draft.data and not draft.plain and case.cell.model.source.kind != "python":
+        return f"It needs {draft.data}, a copy of the model's file, weights included."
+    if draft.data:
+        return f"Seeded values did not show the failure, so it needs {draft.data}, with the model's weights and inputs."
+    if draft.plain:
+        return "It holds none of the model's code, weights or inputs."
+    return "It holds the model's source, and no weights. If that source opens files of yours, so does the script."

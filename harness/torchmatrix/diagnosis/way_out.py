@@ -1,0 +1,159 @@
+"""The nearest releases of the back end, and of the blamed package, in which a failure is gone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from torchmatrix.analysis.fault import Fault, progress_of
+from torchmatrix.analysis.search import boundary, galloping, next_probe
+from torchmatrix.diagnosis.lab import Case, Tried
+from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.locking import package_name
+from torchmatrix.environments.versions import line
+from torchmatrix.plan.cells import RELEASED_WITH_TORCH
+from torchmatrix.plan.variants import moved_too
+from torchmatrix.records import WayOut
+from torchmatrix.report.wording import counted, moved_label, outcome_label
+from torchmatrix.worker.protocol import Probe
+
+
+def way_out_by_back_end(case: Case) -> None:
+    requirement = case.cell.backend.package_for(case.cell.torch, case.cell.options)
+    if case.cell.existing:
+        case.say("Way out", "Not searched: an existing environment is used as it is.")
+    elif requirement or not case.diagnosis.blame:
+        _look_around(case, package_name(requirement) if requirement else "torch")
+
+
+def way_out_by_blamed_package(case: Case) -> None:
+    requirement = case.cell.backend.package_for(case.cell.torch, case.cell.options)
+    package = case.diagnosis.blame
+    if package == "python" and case.other:
+        case.say("Way out", f"Stay on Python {case.other.versions['python']}. `bisect python` finds the boundary.")
+    elif package and package != (requirement and package_name(requirement)):
+        _look_around(case, package)
+
+
+def _look_around(case: Case, package: str) -> None:
+    assert case.cell.lock
+    current, project = Version(case.cell.versions[package]), case.lab.tools.index.project(package)
+    usable = [
+        release.version
+        for release in project.releases
+        if release.version.local == current.local and release.supports(case.cell.lock.python)
+    ]
+    later, earlier = [v for v in usable if v > current], [v for v in reversed(usable) if v < current]
+    # The other side's release is known to be free of it, so the search that way ends there.
+    known = Version(case.other.versions[package]) if case.other and package == case.diagnosis.blame else None
+    if known and known < current:
+        _Search(case, package, [current, *(v for v in earlier if v >= known)], later=False).run()
+    fixed = _Search(case, package, [current, *later], later=True).run()
+    if not fixed and not known and not case.other:
+        _Search(case, package, [current, *earlier], later=False).run()
+
+
+@dataclass
+class _Search:
+    case: Case
+    package: str
+    releases: Sequence[Version]  # from the failing one outwards
+    later: bool
+
+    def __post_init__(self) -> None:
+        self._answers: dict[int, bool | None] = {0: True}
+        self._tried: dict[int, Tried] = {}
+        # A run that stops earlier, as the other side may, says nothing of whether the fault is gone.
+        example, other = self.case.fault.example, self.case.fault.other_side
+        self._fault = Fault(example, other if other and progress_of(other) >= progress_of(example) else None)
+
+    def run(self) -> bool:
+        """Whether a way out was found."""
+        if len(self.releases) == 1 and not self.later:
+            return False
+        try:
+            while self._step():
+                pass
+        finally:  # also when time runs out
+            self.case.say("Way out", self._conclude())
+        return boundary(self._answers) is not None
+
+    def _step(self) -> bool:
+        """Whether it learned something."""
+        position = next_probe(self._answers, self._scouts())
+        if position and self._probe(position):
+            return True
+        ends = boundary(self._answers)
+        cell = self._tried[ends[1]].cell if ends else None
+        if not ends or not cell or not cell.probe or not cell.probe.part:
+            return False
+        # The part may be cured while the same fault stays elsewhere.
+        self._tried[ends[1]] = whole = self.case.attempt(cell, cell.purpose.partition(", ")[2], Probe())
+        if whole.shows or progress_of(whole.result) < progress_of(self._fault.example):
+            self._answers[ends[1]] = whole.shows or None
+        return True
+
+    def _scouts(self) -> list[int]:
+        last = len(self.releases) - 1
+        if self.package not in RELEASED_WITH_TORCH:
+            return list(galloping(last + 1))
+        # Each costs gigabytes: the next line, and the farthest release.
+        lines = {line(version): position for position, version in enumerate(self.releases)}
+        ends = list(lines.values())[1:2] if self.later else []
+        return [*ends, last]
+
+    def _probe(self, position: int) -> bool:
+        """False if it would take one torch too many."""
+        case, version = self.case, str(self.releases[position])
+        cell = case.lab.variants.vary(case.cell, {self.package: version}, any_python=False)
+        if not case.lab.affords(cell):
+            return False
+        label = self._label(position) + (moved_label(moved_too(case.cell, cell, [self.package])) if cell.lock else "")
+        for part in dict.fromkeys([case.part if cell.lock else "", ""]):
+            self._tried[position] = tried = case.attempt(
+                cell, f"only `{part}`, {label}" if part else label, Probe(part)
+            )
+            self._answers[position] = self._fault.shown_by(tried.result, renamed=bool(part))
+            if self._answers[position] is not None:
+                break
+        return True
+
+    def _conclude(self) -> str:
+        case, ends = self.case, boundary(self._answers)
+        if not ends:
+            return self._nothing_found()
+        low, high = ends
+        found, version = self._tried[high], str(self.releases[high])
+        if found.cell.probe and found.cell.probe.part:
+            return f"{self._label(high)} cures `{case.part}` alone. The whole model was not run there."
+        moved = moved_too(case.cell, found.cell, [self.package])
+        facts = found.result.model_dump(include={"status", "message"})
+        case.diagnosis.ways_out.append(WayOut(package=self.package, version=version, moved=moved, **facts))
+        between = range(low + 1, high)
+        text = f"{self._label(high)}{moved_label(moved)} is free of it: the model {outcome_label(found.result)} there."
+        if any(position not in self._answers for position in between):
+            return f"{text} {self.releases[low]} has it, and not all between the two were tried."
+        if self.later:
+            case.diagnosis.fixed_in[self.package] = version
+        elif not between:
+            case.diagnosis.broke_in[self.package] = str(self.releases[low])
+            return f"{text} It came with {self.releases[low]}."
+        unclear = ", ".join(str(self.releases[position]) for position in between)
+        return f"{text} {unclear} could not tell." if unclear else text
+
+    def _nothing_found(self) -> str:
+        assert self.case.cell.lock
+        which, python = "later" if self.later else "earlier", f"Python {minor_of(self.case.cell.lock.python)}"
+        if len(self.releases) == 1:
+            return f"{self.package} has no later release for {python}."
+        among = f"{counted(len(self.releases) - 1, 'release')} for {python}"
+        said = [f"No {which} {self.package} was found without it, of {among}."]
+        for answer, verb in ((True, "Has it"), (None, "Could not tell")):
+            if named := [str(self.releases[at]) for at in sorted(self._tried) if self._answers[at] is answer]:
+                said.append(f"{verb}: {', '.join(named)}.")
+        if untried := len(self.releases) - len(self._answers):
+            said.append(f"Not tried: {untried}.")
+        return " ".join(said)
+
+    def _label(self, position: int) -> str:
+        return f"{self.package} {self.releases[position]}"

@@ -1,0 +1,153 @@
+"""A cell at other versions, with everything else held as still as it can be."""
+
+import contextlib
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from datetime import date
+
+from packaging.version import Version
+
+from torchmatrix.analysis.changes import differences
+from torchmatrix.environments.dating import resolution_day
+from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.stack import AsOf, Lock, comes_with_torch
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.environments.versions import VersionSpec
+from torchmatrix.errors import HarnessError, Unavailable, UsageError
+from torchmatrix.plan.cells import Cell, exact_text
+from torchmatrix.plan.choices import Choice
+from torchmatrix.plan.matrix import Matrix
+from torchmatrix.plan.planner import Plan, make_plan
+from torchmatrix.plan.resolving import Resolver
+from torchmatrix.records import Differences
+
+Versions = Mapping[str, str]
+
+
+def moved_too(before: Cell, after: Cell, named: Collection[str]) -> Differences:
+    """What else has another version. Packages that came or went belong to whatever needs them."""
+    found = differences(before.versions, after.versions)
+    return {
+        name: pair for name, pair in found.items() if all(pair) and name not in named and not comes_with_torch(name)
+    }
+
+
+def torch_for(pins: Versions, preferred: str | None, tools: Toolbox) -> str:
+    pythons = [python for python in tools.interpreters.known if not tools.locker.missing_wheel(pins, python)]
+    refusal = Unavailable(" ".join(tools.locker.wheel_offer(name, version) for name, version in pins.items()))
+    # Those that the preferred torch has wheels for come first.
+    for python in sorted(
+        pythons, key=lambda p: bool(preferred and tools.locker.missing_wheel({"torch": preferred}, p))
+    ):
+        try:
+            return tools.locker.torch_for(pins, preferred, python)
+        except Unavailable as error:
+            refusal = error
+    raise refusal
+
+
+def plan_around(matrix: Matrix, versions: Versions, tools: Toolbox) -> Plan:
+    """The selected cells at these versions, to be varied."""
+    if matrix.existing and not matrix.builds:
+        raise UsageError(
+            f"{matrix.existing[0].path} is used as it is, so its versions cannot move. "
+            "Name a Python version, or give the interpreter to `upgrade --from`."
+        )
+    if "torchvision" in versions and "torch" not in {*versions, *matrix.flagged}:
+        try:
+            versions = {"torch": torch_for({"torchvision": versions["torchvision"]}, None, tools), **versions}
+        except Unavailable as problem:
+            raise UsageError(str(problem)) from None
+    exact = {name: [VersionSpec(v if name == "python" else exact_text(v))] for name, v in versions.items()}
+    around = dataclasses.replace(matrix, flagged=matrix.flagged | exact, existing=[], context=False)
+    return make_plan(around, tools, obtain_pythons=False)
+
+
+class Variants:
+    def __init__(self, tools: Toolbox, as_of: AsOf, firm: Collection[str] = ()) -> None:
+        """`firm` are the pins that never give way."""
+        self._tools = tools
+        self._as_of = as_of
+        self._firm = firm
+        self._resolver = Resolver(tools, as_of, obtain_pythons=True)
+
+    def lock_to_suit(self, cells: Sequence[Cell], versions: Versions) -> None:
+        """Locks the cells on Pythons that will also do at those versions, where there are such."""
+        others = []
+        for cell in cells:
+            cell.lock = None
+            with contextlib.suppress(Unavailable, HarnessError):
+                others.append(self._at(cell, versions, loose=True))
+        self._resolver.lock([*cells, *others])
+
+    def unheld(self, cell: Cell, versions: Versions) -> Cell:
+        """As a plan would have it."""
+        try:
+            variant = self._at(cell, versions, loose="torchvision" in versions)
+        except (Unavailable, HarnessError) as problem:
+            return dataclasses.replace(_with(cell, cell.choices, versions), problem=problem)
+        self._resolver.lock([variant])
+        return variant
+
+    def restore(self, cell: Cell, packages: Versions, python: str) -> None:
+        """Gives the cell the lock that had these packages."""
+        pythons = [python if self._tools.interpreters.find(python) else minor_of(python)]
+        cell.keeps_project_versions = False  # they are among the packages, if they were kept
+        stack = dataclasses.replace(cell.stack(self._as_of), held=tuple(packages.items()))
+        cell.lock = self._resolver.lock_on_first(stack, pythons)
+        if lost := differences(packages, cell.lock.packages):
+            raise Unavailable(f"It now resolves to other versions of {', '.join(lost)}. Run the matrix again.")
+
+    def vary(self, cell: Cell, versions: Versions, *, any_python: bool = True, swap_with: Cell | None = None) -> Cell:
+        """`swap_with` is the cell that the versions come from. Then they stand, whatever metadata says."""
+        assert cell.lock
+        problem: Exception | None = None
+        for loose in (False, True):
+            try:
+                variant = self._at(cell, versions, loose)
+                variant.lock = self._held_lock(variant, cell.lock, any_python, swap_with.lock if swap_with else None)
+            except (Unavailable, HarnessError) as error:
+                problem = error
+                if isinstance(error, HarnessError):
+                    break
+            else:
+                variant.axes |= {name: variant.versions[name] for name in variant.axes if name in variant.lock.packages}
+                return variant
+        assert isinstance(problem, Unavailable | HarnessError)
+        return dataclasses.replace(_with(cell, cell.choices, versions), problem=problem)
+
+    def _at(self, cell: Cell, versions: Versions, loose: bool) -> Cell:
+        """Without a lock. `loose` lets go of every pin that is not firm."""
+        released = {*(cell.choices if loose else ()), *(["torchvision"] if "torch" in versions else ())}
+        released -= {"torch", *self._firm}
+        variant = _with(cell, {n: c for n, c in cell.choices.items() if n not in released}, versions)
+        variant.keeps_project_versions &= not loose
+        pins = {name: version for name, version in versions.items() if name != "python"}
+        if loose and pins and "torch" not in {*versions, *self._firm}:
+            variant = _with(variant, variant.choices, {"torch": torch_for(pins, cell.torch, self._tools)})
+        if not variant.backend.supports(variant.torch):
+            raise Unavailable(f"{cell.backend.title} needs torch{cell.backend.torch}.")
+        return variant
+
+    def _held_lock(self, variant: Cell, base: Lock, any_python: bool, other: Lock | None) -> Lock:
+        stack = variant.stack(self._as_of)
+        # No earlier than what is held, or the date would rule that out.
+        days = [resolution_day(self._as_of, dict(stack.pins), self._tools.index), base.day, (other or base).day]
+        day = max(day or date.max for day in days)
+        held = tuple(((other or base).packages | base.packages).items())
+        stack = dataclasses.replace(stack, as_of=day, held=held, overriding=other is not None)
+        named = variant.choices.get("python")
+        pythons = [named.version if named and named.version else base.python]
+        if any_python and not named:
+            pythons += sorted(self._tools.interpreters.known, key=lambda p: abs(_minor(p) - _minor(base.python)))
+        return self._resolver.lock_on_first(stack, pythons)
+
+
+def _with(cell: Cell, choices: Mapping[str, Choice], versions: Versions) -> Cell:
+    chosen = {name: dataclasses.replace(choice, selected=True) for name, choice in choices.items()}
+    chosen |= {name: Choice(version, version) for name, version in versions.items()}
+    return dataclasses.replace(cell, choices=chosen, axes={**cell.axes, **versions}, lock=None, problem=None)
+
+
+def _minor(python: str) -> int:
+    return Version(python).minor

@@ -1,0 +1,40 @@
+"""Writes the Markdown that goes with a script."""
+
+import re
+
+from torchmatrix.analysis.signatures import headline
+from torchmatrix.environments.locking import package_name
+from torchmatrix.execution.machine import describe_machine
+from torchmatrix.plan.cells import Cell
+from torchmatrix.records import CellResult, Diagnosis
+from torchmatrix.report import wording
+from torchmatrix.repro import TEMPLATES
+
+LONGEST_TITLE = 120
+
+
+def write_bug_report(cell: Cell, result: CellResult, diagnosis: Diagnosis, script: str) -> str:
+    named = [*map(package_name, cell.requirements), "numpy", diagnosis.blame]
+    templates = TEMPLATES.overlay()
+    templates.filters |= {"text": as_text, "block": as_block}
+    return templates.get_template("report.md.j2").render(
+        title=headline(diagnosis.message)[:LONGEST_TITLE],
+        diagnosis=diagnosis,
+        result=result,
+        script=script,
+        name=(diagnosis.repro or "").rpartition("/")[2],
+        machine=describe_machine(),
+        versions=wording.versions_label({name: result.packages[name] for name in named if name in result.packages}),
+        wording=wording,
+    )
+
+
+def as_text(text: str) -> str:
+    """On one line, with no markup but the names that we put between backticks."""
+    parts = re.split(r"(`[\w.]+`)", " ".join(text.split()))
+    return "".join(p if at % 2 else re.sub(r"[\\`*_\[\]<>|&~$#@!]", r"\\\g<0>", p) for at, p in enumerate(parts))
+
+
+def as_block(text: str, language: str = "text") -> str:
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

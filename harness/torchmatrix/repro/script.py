@@ -1,0 +1,97 @@
+"""Writes the script."""
+
+import json
+import re
+import textwrap
+from dataclasses import dataclass
+
+from torchmatrix.analysis.signatures import headline
+from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.settings import without_credentials
+from torchmatrix.plan.cells import Cell
+from torchmatrix.records import CellResult
+from torchmatrix.repro import TEMPLATES
+from torchmatrix.repro.sources import Sources
+
+WRONG = "differs from eager torch"
+SAMPLES = 4
+PINS_A_ROW = 4
+_LOADERS = {
+    "torchscript": 'torch.jit._serialization.load(data, map_location="cpu").eval()',
+    "exported": 'torch.export.load(open(data, "rb")).module()',
+    "module": 'torch.load(open(data, "rb"), map_location="cpu", pickle_module=__import__("pickle"))',
+}
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One way to write the script."""
+
+    plain: bool  # builds torch's own layers, and none of the user's code
+    data: str | None = None  # a file beside the script: the saved model, or recorded weights and inputs
+
+
+def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft) -> str:
+    """`cell` and `result` are those of the smallest part that shows the failure."""
+    assert cell.lock
+    clues, steps = result.clues, "\n".join(result.clues.steps) or "run = model"
+    building, names = _building(cell, result, sources, draft, takes_options="options[" in steps)
+    imports = clues.recipe.imports if clues.recipe else []
+    pins = [f"{json.dumps(without_credentials(line))}," for line in cell.lock.exact.values()]
+    limits = list(result.tolerances.values()) or [{"atol": 0, "rtol": 0}]
+    text = TEMPLATES.get_template("script.py.j2").render(
+        python=minor_of(cell.lock.python),
+        requirements=[" ".join(pins[start : start + PINS_A_ROW]) for start in range(0, len(pins), PINS_A_ROW)],
+        comment=textwrap.wrap(f"Run this with `uv run`. It ends in: {headline(result.message or '')}", 110),
+        source="\n".join(imports) if draft.plain else sources.as_text(names, imports),
+        needs_torchvision="torchvision" in (clues.op_packages or ()),
+        recipe=clues.recipe,
+        data=draft.data and repr(draft.data),
+        building=building,
+        steps=steps,
+        runs=re.search(r"^(run =|def run)", steps, re.MULTILINE),
+        tolerance=result.status == "mismatch" and {key: max(one[key] for one in limits) for key in ("atol", "rtol")},
+        wrong=WRONG,
+    )
+    return re.sub(r"\n{4,}", "\n\n\n", text)
+
+
+def _building(
+    cell: Cell, result: CellResult, sources: Sources, draft: Draft, takes_options: bool
+) -> tuple[list[str], list[str]]:
+    """The lines that make `module` and `samples`, and the names that they take from the model's file."""
+    source, recipe, part = cell.model.source, result.clues.recipe, cell.probe.part if cell.probe else ""
+    arguments = ", ".join(map(repr, source.arguments))
+    lines, names = [], []
+    if draft.plain and recipe:
+        lines.append(f"module = {recipe.constructor}.eval()")
+    elif source.kind == "python":
+        names = [source.factory, *(["setup"] if has_setup(cell, sources) else [])]
+        lines += [f"setup({cell.backend.name!r})"] * ("setup" in names)
+        called = f"{source.factory}({arguments})"
+        lines.append(f"module = {called}" + (".module()" if recipe and recipe.form == "exported" else ".eval()"))
+    else:
+        lines.append(f"module = {_LOADERS[source.kind]}" + f"[{source.weights_key!r}]" * bool(source.weights_key))
+        lines += ["module.eval()"] * (source.kind == "module")
+    if part and not draft.plain:
+        lines.append(f"module = dict(module.named_modules())[{part!r}]")
+    if takes_options:
+        names.append("convert_options")
+        lines.append(f"options = convert_options({cell.backend.name!r})")
+    if not recipe:
+        return lines, names
+    own_inputs = not (part or draft.plain or source.shapes or source.samples or recipe.samples[1:])
+    if draft.data and (draft.plain or source.kind == "python"):
+        lines += ["recorded = torch.load(data)", 'module.load_state_dict(recorded["weights"])']
+        lines.append('samples = [tuple(sample) for sample in recorded["samples"]]')
+    elif own_inputs and sources.defines("inputs"):
+        names.append("inputs")
+        lines.append(f"samples = [tuple(flatten(inputs({arguments}))) for _ in range({SAMPLES})]")
+    else:
+        usual, *larger = (f"({', '.join(sample)},)" for sample in recipe.samples)
+        lines += [f"samples = [{usual} for _ in range({SAMPLES})]", *(f"samples.append({one})" for one in larger)]
+    return lines, names
+
+
+def has_setup(cell: Cell, sources: Sources) -> bool:
+    return cell.model.source.factory == "build" and sources.defines("setup")

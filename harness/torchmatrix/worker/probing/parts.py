@@ -1,0 +1,160 @@
+"""A submodule as a model of its own, and a model that also returns what its layers give."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from typing import Any, Callable, Iterator, NamedTuple
+
+import torch
+
+from ..models.loading import LoadedModel
+from ..models.nesting import Arguments, FlatModel, map_leaves, map_tensors, named_outputs, tensors_in
+from ..stages import BadModelFile, Unavailable
+
+DEEPEST_OBJECT = 4
+# Converters' keywords that describe the whole model's inputs and outputs.
+_ABOUT_INPUTS = ("inputs", "input", "input_names", "example_input", "dynamic_axes", "dynamic_shapes")
+_ABOUT_OUTPUTS = ("outputs", "output", "output_names", "classifier_config")
+_tapped: dict[
+    str, list[torch.Tensor]
+] = {}  # not on the module: exporters object to that, and copies would not share it
+
+
+class Taken(NamedTuple):
+    """An object that holds tensors, taken apart so that they can be the part's inputs."""
+
+    kind: type
+    fields: dict[str, Any]
+
+
+class WithObjects(torch.nn.Module):
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *positional: Any, **keywords: Any) -> Any:
+        return self.module(*_rebuilt(positional), **_rebuilt(keywords))
+
+
+def module_of(model: LoadedModel) -> torch.nn.Module:
+    inner = model.module.model
+    return inner.module if isinstance(inner, WithObjects) else inner
+
+
+@contextlib.contextmanager
+def intercepted(module: torch.nn.Module, around: Callable[..., Any]) -> Iterator[None]:
+    """`around` gets forward() and its arguments. Hooks see no keywords before torch 2, and no direct calls."""
+    own = vars(module).get("forward")
+    vars(module)["forward"] = functools.partial(around, module.forward)
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+        if own:
+            vars(module)["forward"] = own
+
+
+def take_part(model: LoadedModel, name: str) -> LoadedModel:
+    part = dict(module_of(model).named_modules()).get(name)
+    if part is None:
+        raise Unavailable(f"The model has no `{name}` here.")
+    first, *others = [_first_call(model, part, sample) for sample in model.samples]
+    if first is None or not tensors_in(first):
+        raise Unavailable(f"`{name}` is not called with any tensor.")
+    larger = others.pop() if model.second_size else None
+    samples = [tensors_in(call) for call in (first, *others) if call and layout(call) == layout(first)]
+    dynamic = _varying_axes(samples[0], tensors_in(larger))
+    if any(dynamic):
+        samples.append(tensors_in(larger))
+    objects: list[Any] = []
+    map_tensors(objects.append, first, Taken)
+    return dataclasses.replace(
+        model,
+        module=FlatModel(WithObjects(part) if objects else part, first).eval(),
+        samples=samples,
+        convert_options=_without(model.convert_options, *_ABOUT_INPUTS, *_ABOUT_OUTPUTS),
+        dynamic=dynamic,
+        second_size=model.second_size if any(dynamic) else None,
+    )
+
+
+def layout(arguments: Any) -> str:
+    return repr(map_tensors(lambda tensor: (tensor.dtype, list(tensor.shape)), arguments))
+
+
+def with_taps(model: LoadedModel, layers: list[str]) -> LoadedModel:
+    modules = dict(module_of(model).named_modules())
+    for name in layers:
+        modules[name].register_forward_hook(functools.partial(_tap, name))
+    module = FlatModel(_Tapped(model.module), Arguments(tuple(model.samples[0]), {})).eval()
+    return dataclasses.replace(model, module=module, convert_options=_without(model.convert_options, *_ABOUT_OUTPUTS))
+
+
+class _Tapped(torch.nn.Module):
+    def __init__(self, flat: FlatModel) -> None:
+        super().__init__()
+        self.flat = flat
+
+    def forward(self, *tensors: torch.Tensor) -> dict[str, Any]:
+        _tapped.clear()
+        outputs = {"": self.flat(*tensors), **_tapped}
+        _tapped.clear()
+        return outputs
+
+
+def _tap(name: str, _module: Any, _inputs: Any, output: Any) -> None:
+    with contextlib.suppress(BadModelFile):  # it gives no tensor
+        # Copies, since the next layer may work in place.
+        _tapped.setdefault(name, [tensor.clone() for _, tensor in named_outputs(output)])
+
+
+class _Reached(BaseException):
+    """Ends the forward pass, past any `except Exception` in the model."""
+
+
+def _first_call(model: LoadedModel, part: torch.nn.Module, sample: list[torch.Tensor]) -> Arguments | None:
+    calls = []
+
+    def capture(*arguments: Any, **keywords: Any) -> None:
+        calls.append(Arguments(_taken(arguments[1:], DEEPEST_OBJECT), _taken(keywords, DEEPEST_OBJECT)))
+        raise _Reached
+
+    with intercepted(part, capture), torch.no_grad(), contextlib.suppress(_Reached):
+        model.module(*[tensor.clone() for tensor in sample])
+    return calls[0] if calls else None
+
+
+def _taken(value: Any, depth: int) -> Any:
+    def take(item: Any) -> Any:
+        if isinstance(item, torch.Tensor):
+            return item.detach().clone()
+        if depth and hasattr(item, "__dict__") and not callable(item):
+            fields = _taken(vars(item), depth - 1)
+            return Taken(type(item), fields) if tensors_in(fields) else item
+        return item
+
+    return map_leaves(take, value)
+
+
+def _rebuilt(value: Any) -> Any:
+    def build(taken: Taken) -> Any:
+        instance: Any = object.__new__(taken.kind)
+        vars(instance).update(_rebuilt(taken.fields))
+        return instance
+
+    return map_tensors(build, value, Taken)
+
+
+def _varying_axes(example: list[torch.Tensor], larger: list[torch.Tensor]) -> list[dict[int, str]]:
+    if [tensor.dim() for tensor in example] != [tensor.dim() for tensor in larger]:
+        return [{} for _ in example]
+    return [
+        {axis: f"size_{low}_to_{high}" for axis, (low, high) in enumerate(zip(small.shape, large.shape)) if low < high}
+        for small, large in zip(example, larger)
+    ]
+
+
+def _without(options: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if key not in keys}

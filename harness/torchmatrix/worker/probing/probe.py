@@ -1,0 +1,80 @@
+"""Applies a probe to a cell, and sends the host its clues as they become known."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+from ..models.loading import LoadedModel
+from ..protocol import Events, Job, Probe
+from ..stages import Stopped, stage
+from . import recording
+from .lines import failing_line, read_graph
+from .parts import take_part, with_taps
+from .recipe import describe_for_script, local_modules
+from .survey import survey
+
+ERRAND = "clues"
+
+
+class Probing:
+    def __init__(self, probe: Probe, job: Job, events: Events, folder: Path) -> None:
+        self._probe = probe
+        self._events = events
+        self._folder = folder
+        self._enabled = ERRAND not in job.skipped_errands and not probe.replay and not probe.taps
+        self._model: LoadedModel | None = None
+        self._clues: dict[str, Any] = {}
+
+    def note(self, code: str) -> None:
+        self._send(steps=[*self._clues.get("steps", ()), code])
+
+    def prepare(self, model: LoadedModel) -> LoadedModel:
+        probe = self._probe
+        with stage("load", self._events):
+            if probe.replay:
+                recording.restore(model, Path(probe.replay))
+            if probe.part:
+                model = take_part(model, probe.part)
+            if probe.record:
+                recording.keep_weights_and_inputs(model, Path(probe.record))
+        self._model = model
+        self._gather(lambda: self._send(local_modules=local_modules(), recipe=describe_for_script(model)))
+        if self._enabled:
+            with stage("reference", self._events):  # if eager torch dies, it dies here
+                survey(model, self._send)
+        return with_taps(model, probe.taps) if probe.taps else model
+
+    def reference(self, facts: dict[str, Any]) -> dict[str, Any]:
+        if self._probe.record:
+            recording.keep_reference(self._folder, facts, Path(self._probe.record))
+        return recording.take_reference(Path(self._probe.replay), self._folder) if self._probe.replay else facts
+
+    @contextlib.contextmanager
+    def reading_the_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Stopped as stopped:
+            error = stopped.__context__
+            if stopped.outcome["status"] == "fail":
+                self._gather(lambda: self._read(error))
+            raise
+        self._gather(lambda: self._read(None))  # only the host knows whether the outputs are wrong
+
+    def _read(self, error: BaseException | None) -> None:
+        self._send(local_modules=local_modules())
+        graph = read_graph(self._model) if self._model else None
+        if graph:
+            self._send(op_packages=sorted(graph.packages))
+        found = failing_line(error, set(self._clues.get("files", ())), graph) if error else None
+        if found:
+            self._send(source=found[0], source_from=found[1])
+
+    def _gather(self, search: Callable[[], None]) -> None:
+        if self._enabled:
+            self._events.try_errand(ERRAND, search)
+
+    def _send(self, **clues: Any) -> None:
+        self._clues.update(clues)
+        self._events.send(clues=self._clues)

@@ -1,0 +1,96 @@
+"""Spells a model and its inputs as Python, for a script that needs nothing of ours."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ..models.loading import LoadedModel
+from ..reads import is_local
+from .parts import Taken, module_of
+
+MOST_LAYERS = 12
+
+
+def local_modules() -> dict[str, str]:
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    return {name: f for name, f in files.items() if isinstance(f, str) and f.startswith("/") and is_local(f)}
+
+
+def describe_for_script(model: LoadedModel) -> dict[str, Any]:
+    speller = _Speller()
+    positional, keywords = model.module.arguments(model.samples[0])
+    arguments = [*map(speller.spell, positional), *(f"{key}={speller.spell(v)}" for key, v in keywords.items())]
+    sizes = [model.samples[0], model.samples[-1]] if model.second_size else model.samples[:1]
+    return {
+        "form": model.form,
+        "constructor": _constructor(module_of(model)),
+        "arguments": ", ".join(arguments),
+        "imports": sorted(speller.imports),
+        "samples": [[_drawn_like(tensor) for tensor in sample] for sample in sizes],
+    }
+
+
+class _Speller:
+    def __init__(self) -> None:
+        self.imports: set[str] = set()
+        self._tensors = 0
+
+    def spell(self, value: Any) -> str:
+        if isinstance(value, torch.Tensor):
+            self._tensors += 1
+            return f"inputs[{self._tensors - 1}]"
+        if isinstance(value, Taken):
+            return f"filled({self._named(value.kind)}, {self.spell(value.fields)})"
+        if isinstance(value, enum.Enum):
+            return f"{self._named(type(value))}.{value.name}"
+        if isinstance(value, Mapping):
+            return "{" + ", ".join(f"{key!r}: {self.spell(item)}" for key, item in value.items()) + "}"
+        if isinstance(value, (list, tuple)):
+            items = ", ".join(map(self.spell, value))
+            if hasattr(value, "_fields"):
+                return f"{self._named(type(value))}({items})"
+            return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+        return f"torch.device({str(value)!r})" if isinstance(value, torch.device) else repr(value)
+
+    def _named(self, kind: type) -> str:
+        self.imports.add(f"from {kind.__module__} import {kind.__name__}")
+        return kind.__name__
+
+
+def _drawn_like(tensor: torch.Tensor) -> str:
+    shape = list(tensor.shape)
+    if not tensor.numel():
+        return f"torch.zeros({shape}, dtype={tensor.dtype})"
+    if not tensor.is_floating_point() and not tensor.is_complex():
+        return f"torch.randint({int(tensor.min())}, {int(tensor.max()) + 1}, {shape}, dtype={tensor.dtype})"
+    draw = "rand" if tensor.is_floating_point() and float(tensor.min()) >= 0 else "randn"
+    return f"torch.{draw}({shape}{'' if tensor.dtype == torch.float32 else f', dtype={tensor.dtype}'})"
+
+
+def _constructor(module: torch.nn.Module) -> str | None:
+    """For torch's own layers, which print the arguments that make them."""
+    layers = list(module.modules())
+    if len(layers) > MOST_LAYERS or any(getattr(torch.nn, type(m).__name__, None) is not type(m) for m in layers):
+        return None
+    code = _spelled_layer(module)
+    with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]):
+        if [m.extra_repr() for m in eval(code, {"torch": torch}).modules()] == [m.extra_repr() for m in layers]:
+            return code
+    return None
+
+
+def _spelled_layer(module: torch.nn.Module) -> str:
+    arguments = module.extra_repr()
+    if isinstance(module, torch.nn.Sequential):
+        arguments = ", ".join(map(_spelled_layer, module))
+    # Some print their text arguments bare.
+    for name, value in vars(module).items():
+        if isinstance(value, str):
+            arguments = arguments.replace(f"{name}={value}", f"{name}={value!r}")
+    return f"torch.nn.{type(module).__name__}({arguments})"

@@ -1,0 +1,42 @@
+"""Carries weights, inputs and eager outputs from one environment to another, since a seed does not."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import protocol
+from ..models.loading import LoadedModel
+from ..models.saved import unrestricted
+from .parts import module_of
+
+_FACTS = "reference.json"
+_ARRAYS = (protocol.EAGER, protocol.EAGER_AGAIN, protocol.EAGER_FLOAT64)
+
+
+def keep_weights_and_inputs(model: LoadedModel, kept: Path) -> None:
+    kept.mkdir(parents=True, exist_ok=True)
+    torch.save({"weights": module_of(model).state_dict(), "samples": model.samples}, str(kept / protocol.RECORDED))
+
+
+def restore(model: LoadedModel, kept: Path) -> None:
+    recorded = torch.load(str(kept / protocol.RECORDED), **unrestricted())
+    module_of(model).load_state_dict(recorded["weights"])
+    model.samples = recorded["samples"]
+
+
+def keep_reference(folder: Path, facts: dict[str, Any], kept: Path) -> None:
+    for name in _ARRAYS:
+        shutil.copyfile(folder / name, kept / name)
+    (kept / _FACTS).write_text(json.dumps(facts), encoding="utf-8")
+
+
+def take_reference(kept: Path, folder: Path) -> dict[str, Any]:
+    for name in _ARRAYS:
+        shutil.copyfile(kept / name, folder / name)
+    facts: dict[str, Any] = json.loads((kept / _FACTS).read_text(encoding="utf-8"))
+    return facts

@@ -1,0 +1,63 @@
+"""One eager pass, to learn which layers a model calls, from which lines, and whose code runs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import sys
+import sysconfig
+import traceback
+from types import FrameType
+from typing import Any, Callable
+
+import torch
+
+from ..findings import first_in_model, in_model, short_path
+from ..models.loading import LoadedModel
+from .parts import intercepted, layout, module_of
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+def survey(model: LoadedModel, send: Callable[..., None]) -> None:
+    """A layer is a submodule that the model itself calls, however deep the containers that hold it."""
+    layers: dict[str, dict[str, Any]] = {}
+    files: set[str] = set()
+    running: list[str] = []
+
+    def enter(_name: str, _module: torch.nn.Module, _forward: Any, *positional: Any, **keywords: Any) -> Any:
+        if not running and _name not in layers:
+            frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())]
+            form = hashlib.sha256(f"{_module!r} {layout((positional, keywords))}".encode()).hexdigest()[:12]
+            layers[_name] = {"name": _name, "called_at": first_in_model(frames), "form": form, "files": []}
+            send(layers=list(layers.values()))  # now, since it may never return
+        running.append(_name)
+        try:
+            return _forward(*positional, **keywords)
+        finally:
+            running.pop()
+
+    def notice(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and in_model(frame.f_code.co_filename) and _is_not_pythons_own(frame):
+            file = short_path(frame.f_code.co_filename)
+            files.add(file)
+            if running and running[0] in layers and file not in layers[running[0]]["files"]:
+                layers[running[0]]["files"].append(file)
+
+    with contextlib.ExitStack() as stack:
+        if model.form == "module":
+            for name, module in list(module_of(model).named_modules())[1:]:
+                if not isinstance(module, torch.jit.ScriptModule):
+                    stack.enter_context(intercepted(module, functools.partial(enter, name, module)))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(contextlib.suppress(Exception))  # the reference meets it again, and reports it
+        stack.callback(sys.setprofile, None)
+        sys.setprofile(notice)
+        model.module(*[tensor.clone() for tensor in model.samples[0]])
+    send(layers=list(layers.values()), files=sorted(files))
+
+
+def _is_not_pythons_own(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return "-packages/" in file or not file.startswith(_STANDARD_LIBRARY)
