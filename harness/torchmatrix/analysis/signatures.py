@@ -9,6 +9,8 @@ LONGEST_HEADLINE = 400
 
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 _EXCEPTION_LINE = re.compile(r"^\s*([\w.]*(?:Error|Exception): .+)$", re.MULTILINE)
+# Releases raise the same words under another class. A few words may mean little without theirs.
+_TYPE_BEFORE_A_SENTENCE = re.compile(r"^\w+: (?=(?:\S+ ){4})")
 _NOISE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -43,7 +45,7 @@ def headline(message: str) -> str:
 
 
 def signature(status: str, stage: str | None, fault: str) -> str:
-    return digest(status, stage, _without_noise(_opening(fault)))[:12]
+    return digest(status, stage, _without_noise(_TYPE_BEFORE_A_SENTENCE.sub("", _opening(fault))))[:12]
 
 
 def is_in_traceback(message: str, printed: str) -> bool:

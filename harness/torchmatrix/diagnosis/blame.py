@@ -13,7 +13,7 @@ from torchmatrix.environments.stack import BorrowedSource
 from torchmatrix.errors import Unavailable
 from torchmatrix.plan.cells import RELEASED_WITH_TORCH, Cell
 from torchmatrix.plan.variants import moved_too
-from torchmatrix.report.wording import moved_label, versions_label
+from torchmatrix.report.wording import moved_label, outcome_label, versions_label
 from torchmatrix.worker.protocol import Probe
 
 _TIED_TO_TORCH = RELEASED_WITH_TORCH[1:]  # their compiled ops load beside one torch only
@@ -54,27 +54,35 @@ class _Inquiry:
         self._swap = functools.cache(self._try_swap)
 
     def conclude(self) -> None:
-        diagnosis, partial = self._case.diagnosis, None
+        case, best = self._case, None
         for package in self._suspects():
             swap = self._swap(package)
-            if swap.flips == 2 and not (doubts := self._doubts(swap)):
-                diagnosis.blame, diagnosis.confirmed = package, True
-                self._case.say("Cause", f"{self._versions(package)}. Confirmed: {_both_ways(swap)}")
-                return
-            if swap.flips and (not partial or swap.flips > partial[0].flips):
-                partial = swap, doubts if swap.flips == 2 else []
-                diagnosis.blame = package
-        if partial:
-            swap, doubts = partial
-            tangled = f" But it could not be separated from {', '.join(doubts)}." if doubts else ""
-            self._case.say(
-                "Cause", f"Perhaps {self._versions(swap.package)}. Not confirmed: {_both_ways(swap)}{tangled}"
-            )
-        else:
-            differing = ", ".join(self._differing) or "no package that both sides have"
-            self._case.say(
-                "Cause", f"Not confirmed: no swap that ran changed the outcome. The sides differ in {differing}."
-            )
+            if swap.flips > (best.flips if best else 0):
+                best, case.diagnosis.blame = swap, package
+            if swap.flips == 2 and not self._doubts(swap):
+                best, case.diagnosis.blame = swap, package
+                break
+        if not best:
+            differing = ", ".join(self._differing) or "no package that both have"
+            case.say("Cause", f"Not confirmed: no swap that ran changed the outcome. The sides differ in {differing}.")
+            return
+        doubts = self._doubts(best) if best.flips == 2 else []
+        but = f" But it could not be separated from {', '.join(doubts)}." if doubts else ""
+        if best.flips == 2 and not doubts:
+            but = self._repeat(best)
+            case.diagnosis.confirmed = not but
+        opening = "{}. Confirmed:" if case.diagnosis.confirmed else "Perhaps {}. Not confirmed:"
+        case.say("Cause", f"{opening.format(self._versions(best.package))} {_both_ways(best)}{but}")
+
+    def _repeat(self, swap: Swap) -> str:
+        """A failure that comes and goes would confirm any package, one time in four."""
+        first = [swap.taken_out, swap.put_in]
+        again = self._case.attempt_all([trial_of(t.cell, f"{t.cell.purpose}, again") for t in first], fresh=True)
+        for one, other in zip(first, again, strict=True):
+            if one.shows != other.shows:
+                self._case.diagnosis.flaky = self._case.closed = other.result.status != "error"
+                return f" But on {other.cell.purpose}, the model {outcome_label(other.result)}."
+        return ""
 
     def _suspects(self) -> Iterator[str]:
         """The likely ones, and then whichever of the rest halving points to."""
@@ -150,7 +158,8 @@ class _Inquiry:
         description = f"{package} {version}{moved_label(moved)}"
         used = [name for name in _TIED_TO_TORCH if name in moved and self._runs_code_of(name)]
         if not used:
-            yield variant, description
+            idle = [name for name in _TIED_TO_TORCH if name in moved]
+            yield variant, description + f", running no code of {' or '.join(idle)}" * bool(idle)
         elif not used[1:]:
             kept = f"{description}, but still the Python source of {used[0]} {base.versions[used[0]]}"
             yield _borrowing(variant, base, used[0]), kept

@@ -68,9 +68,9 @@ class Case:
     def attempt(self, cell: Cell, purpose: str, probe: Probe | None = None) -> Tried:
         return self.attempt_all([trial_of(cell, purpose, probe)])[0]
 
-    def attempt_all(self, cells: Sequence[Cell]) -> list[Tried]:
+    def attempt_all(self, cells: Sequence[Cell], *, fresh: bool = False) -> list[Tried]:
         tried = []
-        for cell, result in zip(cells, self.lab.runner.run(cells), strict=True):
+        for cell, result in zip(cells, self.lab.runner.run(cells, fresh=fresh), strict=True):
             shows = self.fault.shown_by(result, renamed=bool(cell.probe and (cell.probe.part or cell.probe.taps)))
             self.diagnosis.evidence.append(as_evidence(cell.purpose, result, shows))
             tried.append(Tried(cell, result, shows))

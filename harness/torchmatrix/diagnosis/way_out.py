@@ -63,6 +63,7 @@ class _Search:
     def __post_init__(self) -> None:
         self._answers: dict[int, bool | None] = {0: True}
         self._tried: dict[int, Tried] = {}
+        self._refused = False
         # A run that stops earlier, as the other side may, says nothing of whether the fault is gone.
         example, other = self.case.fault.example, self.case.fault.other_side
         self._fault = Fault(example, other if other and progress_of(other) >= progress_of(example) else None)
@@ -107,6 +108,7 @@ class _Search:
         case, version = self.case, str(self.releases[position])
         cell = case.lab.variants.vary(case.cell, {self.package: version}, any_python=False)
         if not case.lab.affords(cell):
+            self._refused = True
             return False
         label = self._label(position) + (moved_label(moved_too(case.cell, cell, [self.package])) if cell.lock else "")
         for part in dict.fromkeys([case.part if cell.lock else "", ""]):
@@ -152,7 +154,7 @@ class _Search:
             if named := [str(self.releases[at]) for at in sorted(self._tried) if self._answers[at] is answer]:
                 said.append(f"{verb}: {', '.join(named)}.")
         if untried := len(self.releases) - len(self._answers):
-            said.append(f"Not tried: {untried}.")
+            said.append(f"Not tried: {untried}{', for want of --more-torches' * self._refused}.")
         return " ".join(said)
 
     def _label(self, position: int) -> str:

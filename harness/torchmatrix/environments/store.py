@@ -148,6 +148,11 @@ class Store:
             raise HarnessError(f"uv could not build the environment: {complaint(done)}")
 
     def _make_room(self, lock: Lock) -> None:
+        # Measuring takes seconds, so an upper bound serves for as long as it is under the cap.
+        bound, size = self.root / "size-at-most", self.cap
+        with contextlib.suppress(OSError, ValueError):
+            size = int(bound.read_text(encoding="utf-8"))
+
         def shortfall() -> int:
             return self._bytes_needed(lock) + SPARE_BYTES - shutil.disk_usage(self.root).free
 
@@ -156,10 +161,6 @@ class Store:
             size = self.size()
             return shortfall() <= 0 and size + self._bytes_needed(lock) <= self.cap
 
-        # Measuring takes seconds, so an upper bound serves for as long as it is under the cap.
-        bound, size = self.root / "size-at-most", self.cap
-        with contextlib.suppress(OSError, ValueError):
-            size = int(bound.read_text(encoding="utf-8"))
         roomy = shortfall() <= 0 and size + self._bytes_needed(lock) < self.cap
         if not roomy and not fits() and shortfall() <= size:  # or dropping everything would be in vain
             self._drop_until(fits)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torchmatrix.analysis.neighbours import neighbours
 from torchmatrix.analysis.signatures import headline
-from torchmatrix.records import NO_VERDICT, Bisection, CellResult, Change, Results
+from torchmatrix.records import FAILURES, NO_VERDICT, Bisection, CellResult, Change, Diagnosis, Results
 from torchmatrix.report.wording import backend_label, counted, stack_label, versions_label
 
 MOST_NAMED = 3
@@ -46,18 +46,18 @@ def reasons(results: Results) -> list[str]:
     """The few sentences below the answer."""
     if not results.upgrade:
         return [bisection.summary for bisection in sorted(results.bisections, key=lambda one: not one.after)]
-    causes = [
-        f"{diagnosis.subject}: the cause is {diagnosis.blame}"
-        + (f", at {diagnosis.source}" if diagnosis.source else "")
-        + (
-            f". It is gone with {' or '.join(f'{w.package} {w.version}' for w in diagnosis.ways_out)}."
-            if diagnosis.ways_out
-            else "."
-        )
-        for diagnosis in results.diagnoses
-        if diagnosis.confirmed and diagnosis.kind != "fixed"
+    known = [diagnosis for diagnosis in results.diagnoses if diagnosis.confirmed and diagnosis.kind != "fixed"]
+    return results.upgrade.reasons + list(map(_cause_and_cure, known[:MOST_NAMED]))
+
+
+def _cause_and_cure(diagnosis: Diagnosis) -> str:
+    place = f", at {diagnosis.source}" if diagnosis.source else ""
+    ways = [
+        f"{way.package} {way.version}" + " (where it fails otherwise)" * (way.status in FAILURES)
+        for way in diagnosis.ways_out
     ]
-    return results.upgrade.reasons + causes[:MOST_NAMED]
+    cure = f" It is gone with {' or '.join(ways)}." if ways else ""
+    return f"{diagnosis.subject}: the cause is {diagnosis.blame}{place}.{cure}"
 
 
 def answer(results: Results) -> tuple[str, str]:

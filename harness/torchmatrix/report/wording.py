@@ -46,7 +46,7 @@ def outcome_label(outcome: Outcome | Trial) -> str:
     """To follow "the model"."""
     said = headline(outcome.message or outcome.status)
     if outcome.status in FAILURES:
-        return f"stops at “{said}”" if outcome.status != "mismatch" else f"gives wrong outputs (“{said}”)"
+        return f"stops at “{said.rstrip('.')}”" if outcome.status != "mismatch" else f"gives wrong outputs (“{said}”)"
     return {"pass": "passes", "converted": "converts"}.get(outcome.status, f"is {outcome.status} (“{said}”)")
 
 

@@ -34,6 +34,7 @@ _FREEZING = re.compile(r"Converting a tensor to|Iterating over a tensor|Using le
 # As a trace spells a frame, innermost first; and as Python and the script compiler do, innermost last.
 _TRACED_FRAME = re.compile(r"^(.+\.py)\((\d+)\): ", re.MULTILINE)
 _PYTHON_FRAME = re.compile(r'File "(.+?\.py)", line (\d+)')
+_STANDARD_LIBRARY = str(Path(os.__file__).parent) + os.sep
 _NOT_THE_MODEL = (str(Path(__file__).parent), "code/__torch__", "<")
 
 
@@ -114,7 +115,8 @@ def source_in(stack: str) -> str | None:
 
 
 def in_model(file: str) -> bool:
-    return not file.startswith(_NOT_THE_MODEL) and not re.search(r"-packages/torch/", file)
+    pythons_own = file.startswith(_STANDARD_LIBRARY) and "-packages/" not in file
+    return not pythons_own and not file.startswith(_NOT_THE_MODEL) and not re.search(r"-packages/torch/", file)
 
 
 def first_in_model(frames: Iterable[tuple[str, Any]]) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import inspect
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -78,19 +79,27 @@ def _constructor(module: torch.nn.Module) -> str | None:
     layers = list(module.modules())
     if len(layers) > MOST_LAYERS or any(getattr(torch.nn, type(m).__name__, None) is not type(m) for m in layers):
         return None
-    code = _spelled_layer(module)
     with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]):
-        if [m.extra_repr() for m in eval(code, {"torch": torch}).modules()] == [m.extra_repr() for m in layers]:
+        code = _spelled_layer(module)
+        if list(map(_settings, eval(code, {"torch": torch}).modules())) == list(map(_settings, layers)):
             return code
     return None
 
 
-def _spelled_layer(module: torch.nn.Module) -> str:
-    arguments = module.extra_repr()
-    if isinstance(module, torch.nn.Sequential):
-        arguments = ", ".join(map(_spelled_layer, module))
-    # Some print their text arguments bare.
-    for name, value in vars(module).items():
-        if isinstance(value, str):
+def _settings(layer: torch.nn.Module) -> dict[str, Any]:
+    plain = {k: v for k, v in vars(layer).items() if isinstance(v, (bool, int, float, str, tuple)) and k != "training"}
+    return {**plain, "shapes": [(tensor.shape, tensor.dtype) for tensor in layer.state_dict().values()]}
+
+
+def _spelled_layer(layer: torch.nn.Module) -> str:
+    if isinstance(layer, torch.nn.Sequential):
+        return f"torch.nn.Sequential({', '.join(map(_spelled_layer, layer))})"
+    arguments, parameters = layer.extra_repr(), inspect.signature(type(layer)).parameters
+    for name, value in _settings(layer).items():
+        # Some leave an argument out, and some print text without its quotes.
+        unusual = name in parameters and parameters[name].default not in (inspect.Parameter.empty, value)
+        if unusual and f"{name}=" not in arguments and not isinstance(value, tuple):
+            arguments += f"{', ' * bool(arguments)}{name}={value!r}"
+        elif isinstance(value, str):
             arguments = arguments.replace(f"{name}={value}", f"{name}={value!r}")
-    return f"torch.nn.{type(module).__name__}({arguments})"
+    return f"torch.nn.{type(layer).__name__}({arguments})"

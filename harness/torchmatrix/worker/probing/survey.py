@@ -6,7 +6,6 @@ import contextlib
 import functools
 import hashlib
 import sys
-import sysconfig
 import traceback
 from types import FrameType
 from typing import Any, Callable
@@ -16,8 +15,6 @@ import torch
 from ..findings import first_in_model, in_model, short_path
 from ..models.loading import LoadedModel
 from .parts import intercepted, layout, module_of
-
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 def survey(model: LoadedModel, send: Callable[..., None]) -> None:
@@ -39,7 +36,7 @@ def survey(model: LoadedModel, send: Callable[..., None]) -> None:
             running.pop()
 
     def notice(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and in_model(frame.f_code.co_filename) and _is_not_pythons_own(frame):
+        if event == "call" and in_model(frame.f_code.co_filename):
             file = short_path(frame.f_code.co_filename)
             files.add(file)
             if running and running[0] in layers and file not in layers[running[0]]["files"]:
@@ -56,8 +53,3 @@ def survey(model: LoadedModel, send: Callable[..., None]) -> None:
         sys.setprofile(notice)
         model.module(*[tensor.clone() for tensor in model.samples[0]])
     send(layers=list(layers.values()), files=sorted(files))
-
-
-def _is_not_pythons_own(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    return "-packages/" in file or not file.startswith(_STANDARD_LIBRARY)
