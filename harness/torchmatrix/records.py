@@ -39,6 +39,7 @@ class Latency(BaseModel):
 
 class Layer(BaseModel):
     name: str
+    kind: str  # its class
     called_at: str | None
     form: str  # equal for layers that differ in their weights at most
     files: list[str]
@@ -60,6 +61,7 @@ class Clues(BaseModel):
     layers: list[Layer] = []
     files: list[str] | None = None  # whose code the forward pass runs
     op_packages: list[str] | None = None  # whose compiled ops it calls
+    raised_in: list[str] = []  # the installed packages in the traceback, innermost first
     source: str | None = None
     source_from: str | None = None
     local_modules: dict[str, str] = {}

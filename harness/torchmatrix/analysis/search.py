@@ -32,6 +32,5 @@ def from_both_ends(count: int, answers: Answers) -> Iterator[int]:
 
 
 def galloping(count: int) -> Iterator[int]:
-    """Scouts for the flip nearest to position 0: 1, 2, 4 and so on, and the last."""
-    yield from itertools.takewhile(lambda position: position < count, (2**power for power in itertools.count()))
-    yield count - 1
+    """Scouts for the flip nearest to position 0: 1, 2, 4 and so on."""
+    return itertools.takewhile(lambda position: position < count, (2**power for power in itertools.count()))

@@ -27,7 +27,7 @@ class Lab:
 
     @property
     def variants(self) -> Variants:
-        return Variants(self.tools, self.settings.as_of)
+        return Variants(self.tools, "era")  # a later release needs the dependencies of its own day
 
     def affords(self, cell: Cell) -> bool:
         if cell.lock and cell.torch not in self.torches:
@@ -55,6 +55,7 @@ class Case:
     fault: Fault
     diagnosis: Diagnosis
     closed: bool = False  # nothing more can be learned
+    searched: set[str] = field(default_factory=set)  # packages, for a way out
     whole: Tried = field(init=False)  # the cell again, with clues
     smallest: Tried = field(init=False)  # the smallest part that is known to show it
 

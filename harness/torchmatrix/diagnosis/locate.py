@@ -12,16 +12,17 @@ _HOW = {"traceback": "from the traceback", "message": "from the error", "graph":
 def locate(case: Case) -> None:
     diagnosis, hint = case.diagnosis, case.whole.result.clues.source
     called_at: str | None = None
+    kind = ""
     try:
         while found := next(_failing_layers(case, hint), None):
             layer, case.smallest = found
-            diagnosis.module, called_at = case.part, layer.called_at or called_at
+            diagnosis.module, kind, called_at = case.part, layer.kind, layer.called_at or called_at
             hint = case.smallest.result.clues.source or hint
         if case.fault.example.status == "mismatch":
             called_at = _first_divergence(case) or called_at
     finally:  # also when time runs out
         diagnosis.source = hint or called_at
-        case.say("Where", " ".join(_sentences(case, by_its_call=not hint)))
+        case.say("Where", " ".join(_sentences(case, kind, by_its_call=not hint)))
 
 
 def _failing_layers(case: Case, hint: str | None) -> Iterator[tuple[Layer, Tried]]:
@@ -43,9 +44,7 @@ def _first_divergence(case: Case) -> str | None:
     layers, prefix, called_at = case.smallest.result.clues.layers, "", None
     while layers:
         names = [_within(prefix, layer.name) for layer in layers]
-        purpose = (
-            f"with the outputs of the layers in {f'`{inside}`' if (inside := _within(case.part, prefix)) else 'it'}"
-        )
+        purpose = f"with the outputs of the layers in {f'`{inside}`' if (inside := _within(case.part, prefix)) else 'the model'}"
         wrong = case.attempt(case.cell, purpose, Probe(part=case.part, taps=names)).result.wrong_outputs
         first = next((at for at, name in enumerate(names) if any(w.startswith(tap_name(name)) for w in wrong)), None)
         if first is None:
@@ -56,10 +55,10 @@ def _first_divergence(case: Case) -> str | None:
     return called_at
 
 
-def _sentences(case: Case, by_its_call: bool) -> Iterator[str]:
+def _sentences(case: Case, kind: str, by_its_call: bool) -> Iterator[str]:
     diagnosis, clues = case.diagnosis, case.smallest.result.clues
     if diagnosis.module:
-        yield f"`{diagnosis.module}` shows it alone, on the inputs that it gets in the model."
+        yield f"`{diagnosis.module}` ({kind}) shows it alone, on the inputs that it gets in the model."
     else:
         yield "No submodule was found to show it alone." if clues.layers else "There is no submodule to reduce it to."
     if diagnosis.layer and diagnosis.layer != diagnosis.module:

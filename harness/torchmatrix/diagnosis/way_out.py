@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torchmatrix.analysis.fault import Fault, progress_of
@@ -17,40 +18,56 @@ from torchmatrix.records import WayOut
 from torchmatrix.report.wording import counted, moved_label, outcome_label
 from torchmatrix.worker.protocol import Probe
 
+MOST_PACKAGES = 3
+
 
 def way_out_by_back_end(case: Case) -> None:
-    requirement = case.cell.backend.package_for(case.cell.torch, case.cell.options)
+    """Through its packages in turn, until one has a way out."""
     if case.cell.existing:
         case.say("Way out", "Not searched: an existing environment is used as it is.")
-    elif requirement or not case.diagnosis.blame:
-        _look_around(case, package_name(requirement) if requirement else "torch")
+        return
+    packages = _back_ends_packages(case)
+    if not any(_look_around(case, package) for package in packages) and packages and not case.other:
+        _Search(case, packages[0], _releases(case, packages[0], later=False), later=False).run()
 
 
 def way_out_by_blamed_package(case: Case) -> None:
-    requirement = case.cell.backend.package_for(case.cell.torch, case.cell.options)
     package = case.diagnosis.blame
     if package == "python" and case.other:
         case.say("Way out", f"Stay on Python {case.other.versions['python']}. `bisect python` finds the boundary.")
-    elif package and package != (requirement and package_name(requirement)):
+    elif package and package not in case.searched:
         _look_around(case, package)
 
 
-def _look_around(case: Case, package: str) -> None:
-    assert case.cell.lock
-    current, project = Version(case.cell.versions[package]), case.lab.tools.index.project(package)
-    usable = [
+def _back_ends_packages(case: Case) -> list[str]:
+    """Those that had a hand in the failure. An exporter's error is not for the runtime to mend."""
+    cell, result = case.cell, case.smallest.result
+    named = [*map(package_name, cell.backend.requirements_for(cell.torch, cell.options))]
+    raised = [name for name in map(canonicalize_name, result.clues.raised_in) if name in cell.versions]
+    involved = raised if result.stage in ("load", "reference", "export") else [*named, *raised]
+    packages = [name for name in dict.fromkeys(involved) if name not in (*RELEASED_WITH_TORCH, "numpy", "setuptools")]
+    return packages[:MOST_PACKAGES] or ([] if case.diagnosis.blame else ["torch"])
+
+
+def _look_around(case: Case, package: str) -> bool:
+    """Whether a later release is free of it."""
+    case.searched.add(package)
+    if case.other and package == case.diagnosis.blame:
+        # The other side's release is free of it, so the search that way ends there.
+        known = Version(case.other.versions[package])
+        _Search(case, package, [v for v in _releases(case, package, later=False) if v >= known], later=False).run()
+    return _Search(case, package, _releases(case, package, later=True), later=True).run()
+
+
+def _releases(case: Case, package: str, later: bool) -> list[Version]:
+    """The failing one, and those on one side of it, nearest first."""
+    current = Version(case.cell.versions[package])
+    found = [
         release.version
-        for release in project.releases
-        if release.version.local == current.local and release.supports(case.cell.lock.python)
+        for release in case.lab.tools.index.project(package).releases
+        if release.version.local == current.local and release.supports(case.cell.versions["python"])
     ]
-    later, earlier = [v for v in usable if v > current], [v for v in reversed(usable) if v < current]
-    # The other side's release is known to be free of it, so the search that way ends there.
-    known = Version(case.other.versions[package]) if case.other and package == case.diagnosis.blame else None
-    if known and known < current:
-        _Search(case, package, [current, *(v for v in earlier if v >= known)], later=False).run()
-    fixed = _Search(case, package, [current, *later], later=True).run()
-    if not fixed and not known and not case.other:
-        _Search(case, package, [current, *earlier], later=False).run()
+    return [current, *(v for v in (found if later else found[::-1]) if v != current and (v > current) == later)]
 
 
 @dataclass
@@ -70,7 +87,7 @@ class _Search:
 
     def run(self) -> bool:
         """Whether a way out was found."""
-        if len(self.releases) == 1 and not self.later:
+        if not self.releases[1:] and not self.later:
             return False
         try:
             while self._step():
@@ -97,7 +114,8 @@ class _Search:
     def _scouts(self) -> list[int]:
         last = len(self.releases) - 1
         if self.package not in RELEASED_WITH_TORCH:
-            return list(galloping(last + 1))
+            # A failure that both ends have is taken to be in all between them.
+            return [*range(1, min(3, last)), last, *(galloping(last) if self._answers.get(last) is None else ())]
         # Each costs gigabytes: the next line, and the farthest release.
         lines = {line(version): position for position, version in enumerate(self.releases)}
         ends = list(lines.values())[1:2] if self.later else []

@@ -1,11 +1,12 @@
 """Resolves a stack to exact versions with uv. Installs nothing."""
 
+import contextlib
 import dataclasses
 import re
 import sys
 import tempfile
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from torchmatrix.environments.dating import resolution_day
 from torchmatrix.environments.incompatibilities import Rule, rules, wheels_from_elsewhere
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.pylock import read_pylock, spell_pylock
-from torchmatrix.environments.stack import Lock, Stack
+from torchmatrix.environments.stack import Lock, Stack, comes_with_torch
 from torchmatrix.environments.uv import Uv, complaint
 from torchmatrix.errors import HarnessError, Unavailable
 
@@ -90,7 +91,21 @@ class Locker:
             pins["torchvision"] = self._same_build(Version(plain).public, build)
         elif Version(pins["torch"]).is_prerelease:
             day = None  # its index has no upload times, and neither do its dependencies there
-        return self._lock_dated(stack, pins, python, day)
+        return self._pulled_back(self._lock_dated(stack, pins, python, day), stack, pins)
+
+    def _pulled_back(self, lock: Lock, stack: Stack, pins: dict[str, str]) -> Lock:
+        """uv only prefers held versions, and passes over any that a folder of wheels has too. So we insist."""
+        moved = [
+            (name, version)
+            for name, version in stack.held
+            if lock.packages.get(name, version) != version and name not in pins and not comes_with_torch(name)
+        ]
+        for group in [moved] * bool(moved[1:]) + [[one] for one in moved]:
+            if any(lock.packages.get(name, version) != version for name, version in group):
+                firmer = dataclasses.replace(stack, insisted=(*stack.insisted, *group))
+                with contextlib.suppress(Unavailable):
+                    lock, stack = self._lock_at(firmer, pins, lock.python, lock.day), firmer
+        return lock
 
     def _exact_requirements(self, stack: Stack) -> dict[str, str]:
         """They count as pins for dates, which would otherwise rule out the very release that they name."""
@@ -152,10 +167,9 @@ class Locker:
         wheels_only = {*_ALWAYS_COMPILED, *(n for n in (*direct, *pins) if self._index.project(n).compiled)}
         wheels_only |= set(wheels_from_elsewhere())
         applied = [rule for rule in rules() if rule.add and rule.is_broken_by({"torch": pins["torch"]})]
-        dateless: set[str] = set()
         while True:
             try:
-                lock, sources = self._compile(stack, pins, python, day, applied, wheels_only, dateless)
+                lock, sources = self._compile(stack, pins, python, day, applied, wheels_only)
             except _BuildFailed as failure:
                 if failure.package in wheels_only or not self._index.project(failure.package).compiled:
                     raise
@@ -167,12 +181,8 @@ class Locker:
                 for rule in rules()
                 if rule not in applied and rule.needs.name not in dict(stack.pins) and rule.is_broken_by(lock.packages)
             ]
-            # uv passes over a held version that is also in a folder of wheels, which has no upload times.
-            fell = {name for name, held in stack.held if Version(lock.packages.get(name, held)) < Version(held)}
-            fell -= {*dateless, *pins}
-            if not compiled and not broken and not (day and fell):
+            if not compiled and not broken:
                 return lock
-            dateless |= fell
             wheels_only |= compiled
             applied += broken
 
@@ -184,7 +194,6 @@ class Locker:
         day: date | None,
         applied: list[Rule],
         wheels_only: set[str],
-        dateless: Collection[str] = (),
     ) -> tuple[Lock, list[str]]:
         """The lock, and the packages in it that would be built from source."""
         # A pin overrides the oldest back end that we vouch for, but not a model's own requirement.
@@ -196,12 +205,14 @@ class Locker:
         exact = [f"{name}==={version}" for name, version in pins.items()]
         requirements += [rule.needs.name for rule in applied if rule.add]
         applied = [rule for rule in applied if rule.needs.name not in dict(stack.pins)]
+        limits = [*(str(rule.needs) for rule in applied), *(f"{name}==={version}" for name, version in stack.insisted)]
+        preferred = [(name, version) for name, version in stack.held if name not in {*pins, *dict(stack.insisted)}]
         options = ["--only-binary", ",".join(sorted(wheels_only))]
         options += ["--exclude-newer", f"{day}T23:59:59.999Z" if day else "false"]
         if day:
             undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
             undated += wheels_from_elsewhere()  # their dependents, which are dated, pin them
-            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated, *sorted(dateless))]
+            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated)]
         arguments = [*options, "--python", sys.executable, "--python-version", python, "--resolution", "highest"]
         # Or a Python too new for any release would get a development build.
         asked_for = {package_name(text) for text in requirements if Requirement(text).specifier.prereleases}
@@ -211,9 +222,9 @@ class Locker:
         arguments += [f"--prerelease-package={name}=disallow" for name in sorted(wheels_only - {*pins, *asked_for})]
         with tempfile.TemporaryDirectory() as folder:
             for flag, name, text in (
-                ("--constraints", "constraints.txt", "\n".join([*exact, *(str(rule.needs) for rule in applied)])),
+                ("--constraints", "constraints.txt", "\n".join([*exact, *limits])),
                 ("--overrides", "overrides.txt", "\n".join(exact if stack.overriding else ())),
-                ("--output-file", "pylock.toml", spell_pylock(stack.held)),  # uv keeps what it can of this
+                ("--output-file", "pylock.toml", spell_pylock(preferred)),  # uv keeps what it can of this
                 ("--", "requirements.in", "\n".join(requirements)),
             ):
                 Path(folder, name).write_text(text, encoding="utf-8")

@@ -29,6 +29,7 @@ class Stack:
     as_of: AsOf
     pythons: str = ""  # those to choose from, when none is named
     held: tuple[tuple[str, str], ...] = ()  # versions that move only if they must
+    insisted: tuple[tuple[str, str], ...] = ()  # those among them that may not; unlike pins, they override no rule
     overriding: bool = False  # the pins stand, whatever other packages say of them
 
 

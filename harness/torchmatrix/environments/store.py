@@ -11,6 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from torchmatrix.environments.interpreters import Interpreter
+from torchmatrix.environments.site_packages import lay_over, share_bytecode, site_packages
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.uv import Uv, complaint
 from torchmatrix.errors import HarnessError, UsageError
@@ -135,7 +136,11 @@ class Store:
                 listed.write_text(lock.borrowed.requirement, encoding="utf-8")
                 target = ("--target", partial / "borrowed", "--no-deps", "--exclude-newer", "false")
                 self._install("pip", "install", "--python", python, *target, "--requirements", listed)
-                _lay_over(partial / "borrowed", next(partial.glob("lib/*/site-packages")), lock.borrowed.only)
+                lay_over(partial / "borrowed", site_packages(partial), lock.borrowed.only)
+            alike = [e for e in self.environments() if e.python == lock.python and _is_whole(e.folder)]
+            if donors := [e for e in alike if e.files.get("torch") == lock.files["torch"]]:
+                donor = max(donors, key=lambda e: sum(lock.files.get(name) == f for name, f in e.files.items()))
+                share_bytecode(donor.folder, partial)
             facts = {"python": lock.python, "packages": lock.packages, "files": lock.files}
             (partial / MANIFEST).write_text(json.dumps(facts), encoding="utf-8")
             partial.rename(folder)
@@ -197,19 +202,6 @@ class Store:
         if unshared and self._uv.owns_cache:
             self._uv.run("cache", "clean", *unshared)
             self._uv.run("cache", "prune")
-
-
-def _lay_over(borrowed: Path, installed: Path, only: str | None) -> None:
-    """By renaming, since each file is a hard link that other environments share."""
-    for package in () if only else borrowed.glob("*/__init__.py"):
-        for own in list((installed / package.parent.name).rglob("*.py")):
-            own.unlink()
-    for source in list(borrowed.rglob("*.py")):
-        name = source.relative_to(borrowed)
-        if only in (None, str(name)):
-            (installed / name).parent.mkdir(parents=True, exist_ok=True)
-            source.replace(installed / name)
-    shutil.rmtree(borrowed)
 
 
 def _is_whole(folder: Path) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import re
 import traceback
+from types import FrameType
 from typing import Any, Iterable, Iterator
 
 from ..findings import bare_op, short_path, source_in
@@ -52,8 +53,7 @@ def failing_line(error: BaseException, files: set[str], graph: Graph | None) -> 
     def ours(file: str) -> bool:
         return short_path(file) in files if files else is_local(file)
 
-    chain = chain_of(error, implicit=False)[::-1]
-    frames = [pair for link in chain for pair in list(traceback.walk_tb(link.__traceback__))[::-1]]
+    frames = _frames(error)
     for frame, line in frames:
         if ours(frame.f_code.co_filename):
             return f"{short_path(frame.f_code.co_filename)}:{line}", "traceback"
@@ -61,7 +61,7 @@ def failing_line(error: BaseException, files: set[str], graph: Graph | None) -> 
         source = source_in(_recorded_stack(frame.f_locals.get("node")))
         if source and source.rpartition(":")[0] in files:
             return source, "graph"
-    message = str(chain[0])
+    message = str(chain_of(error, implicit=False)[-1])
     for file, number in () if TORCH_MISCOUNTS else _PLACE.findall(message):
         if ours(file) and files:
             return f"{short_path(file)}:{number}", "message"
@@ -73,6 +73,16 @@ def failing_line(error: BaseException, files: set[str], graph: Graph | None) -> 
         if source:
             return source, "graph"
     return None
+
+
+def packages_in(error: BaseException) -> list[str]:
+    files = (frame.f_code.co_filename for frame, _ in _frames(error))
+    return list(dict.fromkeys(short_path(file).partition("/")[0] for file in files if "-packages/" in file))
+
+
+def _frames(error: BaseException) -> list[tuple[FrameType, int]]:
+    """From where the root cause was raised, outwards."""
+    return [pair for link in chain_of(error, implicit=False) for pair in traceback.walk_tb(link.__traceback__)][::-1]
 
 
 def _recorded_stack(node: Any) -> str:

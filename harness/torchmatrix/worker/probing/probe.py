@@ -10,7 +10,7 @@ from ..models.loading import LoadedModel
 from ..protocol import Events, Job, Probe
 from ..stages import Stopped, stage
 from . import recording
-from .lines import failing_line, read_graph
+from .lines import failing_line, packages_in, read_graph
 from .parts import take_part, with_taps
 from .recipe import describe_for_script, local_modules
 from .survey import survey
@@ -63,7 +63,7 @@ class Probing:
         self._gather(lambda: self._read(None))  # only the host knows whether the outputs are wrong
 
     def _read(self, error: BaseException | None) -> None:
-        self._send(local_modules=local_modules())
+        self._send(local_modules=local_modules(), raised_in=packages_in(error) if error else [])
         graph = read_graph(self._model) if self._model else None
         if graph:
             self._send(op_packages=sorted(graph.packages))

@@ -27,7 +27,8 @@ def survey(model: LoadedModel, send: Callable[..., None]) -> None:
         if not running and _name not in layers:
             frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())]
             form = hashlib.sha256(f"{_module!r} {layout((positional, keywords))}".encode()).hexdigest()[:12]
-            layers[_name] = {"name": _name, "called_at": first_in_model(frames), "form": form, "files": []}
+            layers[_name] = {"name": _name, "kind": type(_module).__name__, "form": form, "files": []}
+            layers[_name]["called_at"] = first_in_model(frames)
             send(layers=list(layers.values()))  # now, since it may never return
         running.append(_name)
         try:

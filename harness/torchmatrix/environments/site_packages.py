@@ -1,0 +1,36 @@
+"""Changes to the files of an environment that is being built."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+
+def site_packages(environment: Path) -> Path:
+    return next(environment.glob("lib/*/site-packages"))
+
+
+def lay_over(borrowed: Path, installed: Path, only: str | None) -> None:
+    """By renaming, since each file is a hard link that other environments share."""
+    for package in () if only else borrowed.glob("*/__init__.py"):
+        for own in list((installed / package.parent.name).rglob("*.py")):
+            own.unlink()
+    for source in list(borrowed.rglob("*.py")):
+        name = source.relative_to(borrowed)
+        if only in (None, str(name)):
+            (installed / name).parent.mkdir(parents=True, exist_ok=True)
+            source.replace(installed / name)
+    shutil.rmtree(borrowed)
+
+
+def share_bytecode(donor: Path, environment: Path) -> None:
+    """For the source files that both link to. Compiling torch takes longer than importing it."""
+    with contextlib.suppress(OSError, StopIteration):  # the donor may be dropped meanwhile
+        theirs, ours = site_packages(donor), site_packages(environment)
+        for compiled in theirs.rglob("__pycache__/*.pyc"):
+            name = compiled.relative_to(theirs)
+            source = name.parent.with_name(f"{name.name.partition('.')[0]}.py")
+            with contextlib.suppress(OSError):
+                if (theirs / source).samefile(ours / source):
+                    (ours / name.parent).mkdir(exist_ok=True)
+                    os.link(compiled, ours / name)
