@@ -1,5 +1,6 @@
 """Real faults in real releases."""
 
+import html
 import shutil
 
 import pytest
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.installs
 def test_one_version_is_enough_to_see_stride_width(tmp_path):
     shutil.copy(ROOT / "matrix.yaml", tmp_path)
     flags = ("--torch", "1.12", "--backend", "coreml", "--model", "fasterrcnn_mobilenet_v3_large_fpn")
-    run = torchmatrix(tmp_path, "run", *flags, "--no-cache")
+    run = torchmatrix(tmp_path, "run", *flags, "--no-cache", "--explain", "--skip", "way-out", "--skip", "repro")
     before, after = run.cell(torch="1.11.0"), run.cell(torch="1.12.1")
     assert (before["context"], before["stage"], after["context"], after["stage"]) == (True, "convert", False, "convert")
     assert "roi_align" in before["message"]
@@ -25,6 +26,11 @@ def test_one_version_is_enough_to_see_stride_width(tmp_path):
     assert run.exit_code == 0
     first_screen = (run.out / "index.html").read_text(encoding="utf-8").partition('class="grid"')[0]
     assert first_screen.index("roi_align") < first_screen.index("stride_width.1")
+    (diagnosis,) = run.results["diagnoses"]
+    assert (diagnosis["blame"], diagnosis["confirmed"]) == ("torchvision", True)
+    assert diagnosis["module"] == "rpn.anchor_generator"
+    assert diagnosis["source"] == "torchvision/models/detection/anchor_utils.py:122"
+    assert all(trial["what"] in html.unescape(first_screen) for trial in diagnosis["evidence"])
 
 
 def test_gelus_second_argument_breaks_coremltools_5_and_is_not_the_failure_expected(tmp_path):
@@ -33,10 +39,19 @@ def test_gelus_second_argument_breaks_coremltools_5_and_is_not_the_failure_expec
     assert run.cell(torch="1.11.0")["status"] in ("converted", "pass")
     assert "(gelu) got 2 input(s)" in run.cell(torch="1.12.1")["message"]
     assert ([change["kind"] for change in run.results["changes"]], run.exit_code) == (["broke"], 1)
+    (diagnosis,) = torchmatrix(tmp_path, "explain", "reports", "--more-torches", "0").results["diagnoses"]
+    assert (diagnosis["blame"], diagnosis["confirmed"], diagnosis["module"]) == ("torch", True, "1")
+    assert (diagnosis["fixed_in"], diagnosis["broke_in"]) == ({"coremltools": "6.0"}, {})  # 1.12.0 was not tried
+    assert diagnosis["source"] is None  # no line of the model's own calls it
+    script = (run.out / diagnosis["repro"]).read_text(encoding="utf-8")
+    assert ("torch.nn.GELU(" in script, "def build" in script, '"torch==1.12.1"' in script) == (True, False, True)
 
 
 def test_onnxscript_0_5_6_gives_wrong_numbers_without_a_word(tmp_path):
     flags = ("--torch", "2.9.1", "--backend", "onnxruntime", "--pin", "onnxscript==0.5.6,0.5.7")
-    run = torchmatrix(tmp_path, "run", *flags, "--as-of", "2025-12-25", *model_flags("two_norms"))
+    run = torchmatrix(tmp_path, "run", *flags, "--as-of", "2025-12-25", *model_flags("two_norms"), "--explain")
     assert (run.cell(onnxscript="0.5.6")["status"], run.cell(onnxscript="0.5.7")["status"]) == ("mismatch", "pass")
     assert [(change["kind"], change["axis"]) for change in run.results["changes"]] == [("fixed", "onnxscript")]
+    (diagnosis,) = run.results["diagnoses"]
+    assert (diagnosis["kind"], diagnosis["blame"], diagnosis["confirmed"]) == ("fixed", "onnxscript", True)
+    assert (diagnosis["module"], diagnosis["layer"]) == (None, "branches.0")  # neither branch is wrong alone

@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 import subprocess
 import sys
@@ -5,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from torchmatrix.environments.stack import Stack
+from torchmatrix.environments.stack import BorrowedSource, Stack
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.errors import HarnessError
 
@@ -103,3 +104,25 @@ def test_too_little_disk_is_found_before_the_build_and_costs_no_environment(shop
     with pytest.raises(HarnessError, match=r"needs about .* GB free"):
         shop.build("6.0")
     assert shop.held() == ["5.0"]
+
+
+def test_a_trials_environment_goes_first_and_leaves_only_its_downloads(shop):
+    shop.build("5.0")
+    with shop.store.use(shop.lock("6.0"), shop.interpreter, trial=True) as python:
+        shop.store.retire_trials()
+        assert python.exists()
+    shop.store.retire_trials()
+    assert (shop.store.has(shop.lock("5.0")), shop.store.has(shop.lock("6.0"))) == (True, False)
+    shop.store.prune(6 * MB)
+    assert (shop.held(), shop.store.size() < 6 * MB) == (["5.0"], True)
+
+
+def test_borrowed_source_and_shared_bytecode_stay_in_their_own_environments(shop):
+    with shop.use("5.0") as python:
+        subprocess.run([python, "-Ic", "import torch"], check=True)
+    borrowed = BorrowedSource("torch", "6.0", "torch==6.0")
+    for source, version in ((borrowed, b"6.0\n"), (dataclasses.replace(borrowed, only="other.py"), b"5.0\n")):
+        with shop.store.use(dataclasses.replace(shop.lock("5.0"), borrowed=source), shop.interpreter) as python:
+            assert any(python.parents[1].glob("lib/*/*/torch/__pycache__/*.pyc")) == bool(source.only)
+            assert subprocess.check_output([python, "-Bc", "import torch; print(torch.__version__)"]) == version
+    assert shop.build("5.0") == "5.0"

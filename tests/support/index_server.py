@@ -26,7 +26,7 @@ def wheel_bytes(name, version, tag, requires, padding):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path, text in files.items():
-            archive.writestr(path, text)
+            archive.writestr(zipfile.ZipInfo(path), text)  # undated, so that its hash stays the same
     return buffer.getvalue()
 
 

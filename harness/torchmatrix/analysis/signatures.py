@@ -11,6 +11,7 @@ _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 _EXCEPTION_LINE = re.compile(r"^\s*([\w.]*(?:Error|Exception): .+)$", re.MULTILINE)
 # Releases raise the same words under another class. A few words may mean little without theirs.
 _TYPE_BEFORE_A_SENTENCE = re.compile(r"^\w+: (?=(?:\S+ ){4})")
+_PLACED = re.compile(r"(.*?)(?: \(in ([\w<>]+)\))?")  # as a worker words an exception that says too little
 _NOISE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -50,9 +51,11 @@ def signature(status: str, stage: str | None, fault: str) -> str:
 
 def is_in_traceback(message: str, printed: str) -> bool:
     """Whether a script's traceback has this exception, with its words in order. Back ends drop lines between them."""
-    kind, _, rest = re.sub(r" \(in [\w<>]+\)$", "", _opening(message)).partition(": ")
-    printed = _COLOUR.sub("", printed)
-    for start in re.finditer(rf"^\W*(?:[\w.<>]+\.)?{re.escape(kind)}(?::|$)", printed, re.MULTILINE):
+    opening, place = _PLACED.fullmatch(_opening(message)).groups()  # type: ignore[union-attr]
+    (kind, _, rest), printed = opening.partition(": "), _COLOUR.sub("", printed)
+    if place and f", in {place}\n" not in printed:
+        return False
+    for start in re.finditer(rf"^(?:[\w.<>]+\.)?{re.escape(kind)}(?::|$)", printed, re.MULTILINE):
         words = iter(_words(printed[start.end() :].partition("\nTraceback (most")[0][:LONGEST_MESSAGE]))
         if all(word in words for word in _words(rest)):
             return True

@@ -44,7 +44,8 @@ def _first_divergence(case: Case) -> str | None:
     layers, prefix, called_at = case.smallest.result.clues.layers, "", None
     while layers:
         names = [_within(prefix, layer.name) for layer in layers]
-        purpose = f"with the outputs of the layers in {f'`{inside}`' if (inside := _within(case.part, prefix)) else 'the model'}"
+        inside = _within(case.part, prefix)
+        purpose = f"with the outputs of the layers in {f'`{inside}`' if inside else 'the model'}"
         wrong = case.attempt(case.cell, purpose, Probe(part=case.part, taps=names)).result.wrong_outputs
         first = next((at for at, name in enumerate(names) if any(w.startswith(tap_name(name)) for w in wrong)), None)
         if first is None:

@@ -34,12 +34,13 @@ class Sides:
 
 
 def parse_sides(start: Sequence[str], goal: Sequence[str], matrix: Matrix) -> Sides:
-    sides = Sides()
+    sides, lists = Sides(), []
     with blaming("--from"):
         for text in start:
             path = typed_path(text, Path.cwd())
             if path.exists() or "/" in text or text.endswith((".txt", ".toml", ".lock", ".yml", ".yaml")):
                 sides.listed |= _listed_in(path)
+                lists.append(text)
             else:
                 _add(sides.start, text)
     with blaming("--to"):
@@ -51,8 +52,8 @@ def parse_sides(start: Sequence[str], goal: Sequence[str], matrix: Matrix) -> Si
         sides.start.setdefault(
             name, VersionSpec(sides.listed[name] if name == "python" else exact_text(sides.listed[name]))
         )
-    if sides.listed and not {"torch", "torchvision"} & {*sides.start, *matrix.flagged}:
-        raise UsageError("--from: that file pins no torch. Add the one that you use, like --from torch==2.5.1.")
+    if lists and not {"torch", "torchvision"} & {*sides.start, *matrix.flagged}:
+        raise UsageError(f"--from: {lists[0]} pins no torch. Add the one that you use, like --from torch==2.5.1.")
     return sides
 
 

@@ -39,7 +39,7 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft)
     imports = clues.recipe.imports if clues.recipe else []
     pins = [f"{json.dumps(without_credentials(line))}," for line in cell.lock.exact.values()]
     limits = list(result.tolerances.values()) or [{"atol": 0, "rtol": 0}]
-    text = TEMPLATES.get_template("script.py.j2").render(
+    return TEMPLATES.get_template("script.py.j2").render(
         python=minor_of(cell.lock.python),
         requirements=[" ".join(pins[start : start + PINS_A_ROW]) for start in range(0, len(pins), PINS_A_ROW)],
         comment=textwrap.wrap(f"Run this with `uv run`. It ends in: {headline(result.message or '')}", 110),
@@ -53,7 +53,6 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft)
         tolerance=result.status == "mismatch" and {key: max(one[key] for one in limits) for key in ("atol", "rtol")},
         wrong=WRONG,
     )
-    return re.sub(r"\n{4,}", "\n\n\n", text)
 
 
 def _building(

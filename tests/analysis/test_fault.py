@@ -1,0 +1,62 @@
+import re
+
+import pytest
+
+from support.records import cell
+from torchmatrix.analysis.fault import Fault
+from torchmatrix.analysis.known_failures import advice_for, known_failures
+from torchmatrix.analysis.signatures import is_in_traceback
+
+LOST = cell("2", "fail", "ValueError: Torch var width.1 not found in context")
+NO_OP = cell("1", "fail", "RuntimeError: convert function for op 'x' not implemented")
+WRONG = cell("2", "mismatch", "values of output", stage="compare")
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome", "shows"),
+    [
+        (Fault(LOST), cell("3", "fail", "ValueError: Torch var width.7 not found in context"), True),
+        (Fault(LOST), cell("3", "converted"), False),
+        (Fault(LOST), WRONG, False),  # it got past the converter
+        (Fault(LOST), NO_OP, None),  # it may have stopped short of the fault
+        (Fault(LOST, NO_OP), NO_OP, False),
+        (Fault(LOST, NO_OP), cell("3", "fail", NO_OP.message.replace("Runtime", "NotImplemented")), False),
+        (Fault(LOST), cell("3", "fail", "ImportError: no", stage="import"), None),
+        (Fault(LOST), cell("3", "unavailable", stage="run"), False),  # converted, and only the device is missing
+        (Fault(LOST), cell("3", "unavailable", stage="install"), None),
+        (Fault(LOST), cell("3", "error", stage="run"), None),
+        (Fault(LOST, match="var  width"), cell("3", "fail", "KeyError: Torch var\nwidth"), True),
+        (Fault(LOST, match="width"), cell("3", "error", "width"), None),
+        (Fault(WRONG), cell("3", "pass"), False),
+        (Fault(WRONG), cell("3", "converted"), None),
+        (Fault(WRONG), cell("3", "unverified", execution="native"), None),
+        (Fault(WRONG), LOST, None),
+    ],
+)
+def test_a_run_is_free_of_a_fault_only_if_it_got_past_it(fault, outcome, shows):
+    assert fault.shown_by(outcome) is shows
+
+
+@pytest.mark.parametrize(
+    ("message", "printed", "found"),
+    [
+        ("ValueError: var w.1 not found", "Traceback\n  File\nValueError: var w.12 not found\n", True),
+        ("Unsupported: op 'a' is new", "torch.onnx.errors.Unsupported: op 'a' is new\n\nAdvice", True),
+        ("KeyError: 4 (in full)", "  File, in full\nKeyError: 4\n", True),
+        ("KeyError: 4 (in full)", "  File, in zeros\nKeyError: 4\n", False),
+        ("ValueError: var w.1 not found", "TypeError: var w.1 not found", False),
+        ("ValueError: var w.1 not found", "    raise ValueError: var w.1 not found\nNameError: x", False),
+        ("ValueError: op 'a' is new", "ValueError: op 'b' is new", False),
+    ],
+)
+def test_a_scripts_traceback_must_have_the_same_exception(message, printed, found):
+    assert is_in_traceback(message, printed) is found
+
+
+@pytest.mark.parametrize("entry", known_failures(), ids=lambda entry: entry["message"])
+def test_each_known_failure_advises_on_its_example_and_on_no_pass(entry):
+    backend = entry.get("backends", ["tvm"])[0]
+    assert re.search(entry["message"], entry["example"])
+    (advice,) = advice_for(cell("1", "fail", entry["example"], backend=backend))
+    assert advice.startswith(entry["remedy"])
+    assert not advice_for(cell("1", "pass", entry["example"], backend=backend))

@@ -1,0 +1,141 @@
+"""Real torch and real installs, with a small package whose releases break the model in known ways."""
+
+import subprocess
+
+import pytest
+
+from support.index_server import IndexServer
+from support.runs import OLD, QUICK, python_of, torchmatrix, write_files
+from torchmatrix.environments.variables import python_variables
+
+pytestmark = pytest.mark.installs
+
+KIT, CORE = "torchmatrix-test-kit", "torchmatrix-test-core"
+HEADER = f'# /// script\n# dependencies = ["{KIT}"]\n# ///\n'
+MODEL = f"""{HEADER}
+import pathlib
+import torch
+import torchmatrix_test_core as core
+import torchmatrix_test_kit as kit
+
+
+class Gate(torch.nn.Module):
+    def forward(self, x, *, scale):
+        BODY
+        return x * scale
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(len(kit.__version__) + int(kit.__version__[-1]))  # as seeds differ between releases
+        self.steps = torch.nn.ModuleList([torch.nn.Linear(4, 4), Gate()])
+
+    def forward(self, x):
+        return self.steps[1](self.steps[0](x), scale=2)
+
+
+def build():
+    return Net()
+
+
+def inputs():
+    return (torch.randn(2, 4),)
+"""
+
+
+@pytest.fixture(scope="module")
+def history():
+    server = IndexServer()
+    for minor in range(8):
+        needs = [f"{CORE}>=2" if minor >= 6 else f"{CORE}<2"] + [f"{CORE}>=9"] * (minor == 2)  # 1.2 cannot install
+        server.publish(KIT, f"1.{minor}", f"2022-01-0{minor + 1}", requires=needs, yanked=minor == 4)
+    for version in ("1.0", "2.0"):
+        server.publish(CORE, version, "2022-01-01")
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def command(history, tmp_path):
+    def run(body, *words):
+        write_files(tmp_path, {"net.py": MODEL.replace("BODY", body.replace("\n", "\n        "))})
+        flags = (*OLD, "--backend", "eager", "--model", "net.py")
+        return torchmatrix(tmp_path, *words, *flags, config=f"{QUICK}indexes: [{history.url}]")
+
+    return run
+
+
+def test_a_bisection_steps_around_what_cannot_tell_and_reports_the_range(command):
+    body = "assert kit.__version__ != '1.3', 'something else'\nassert kit.__version__ < '1.4', 'the <b>gate</b>'"
+    run = command(body, "bisect", KIT, "--from", "1.7", "--to", "1.0", "--match", "gate")
+    (found,) = run.results["bisections"]
+    assert (found["before"], found["after"], found["kind"], found["confirmed"]) == ("1.1", "1.5", "broke", True)
+    assert [found["hidden"][v][:12] for v in found["hidden"]] == ["is unavailab", "stops at “As", "yanked"]
+    assert (run.exit_code, found["moved"]) == (0, {})
+    assert "<b>gate" not in (run.out / "index.html").read_text(encoding="utf-8")
+
+
+def test_a_bisection_calls_out_a_flaky_side(command):
+    body = "mark = pathlib.Path('ran')\nif kit.__version__ == '1.1' and not mark.exists():\n    mark.touch()\n    1 / 0"
+    run = command(body, "bisect", KIT, "--from", "1.0", "--to", "1.1")
+    (found,) = run.results["bisections"]
+    assert (found["flaky"], found["confirmed"], run.exit_code) == (True, False, 3)
+    assert "Not confirmed: flaky" in run.printed
+
+
+def test_blame_sees_past_the_package_that_was_asked_to_move(command, tmp_path):
+    body = "assert core.__version__ < '2', 'the gate is shut'"
+    run = command(body, "upgrade", "--from", f"{KIT}==1.5", "--to", f"{KIT}==1.6")
+    (diagnosis,) = run.results["diagnoses"]
+    line = MODEL.splitlines().index("        BODY") + 1
+    assert (run.exit_code, run.results["verdict"]) == (1, "unsafe")
+    assert (diagnosis["blame"], diagnosis["confirmed"]) == (CORE, True)
+    assert (diagnosis["module"], diagnosis["source"]) == ("steps.1", f"net.py:{line}")
+    assert (diagnosis["broke_in"], diagnosis["fixed_in"]) == ({CORE: "2.0"}, {})
+    assert f'"{CORE}==2.0"' in (run.out / diagnosis["repro"]).read_text(encoding="utf-8")
+    assert "the gate is shut" in (run.out / diagnosis["bug_report"]).read_text(encoding="utf-8")
+
+    # A budget that is over at once keeps the run, and says what is missing.
+    again = torchmatrix(tmp_path, "explain", "reports", "--budget", "0.001")
+    (cut_short,) = again.results["diagnoses"]
+    assert (cut_short["confirmed"], again.results["cells"]) == (False, run.results["cells"])
+    assert "budget of 0.001 s ran out" in cut_short["statements"][-1]["text"]
+
+
+def test_an_upgrade_is_safe_on_the_same_weights_and_unsafe_if_eager_outputs_shift(command):
+    sides = ("upgrade", "--from", f"{KIT}==1.0", "--to", f"{KIT}==1.1")
+    steady = command("pass", *sides)
+    assert (steady.exit_code, steady.results["verdict"]) == (0, "safe")
+    shifted = command("x = x + (kit.__version__ > '1.0') * 0.01", *sides)
+    assert [cell["status"] for cell in shifted.results["cells"]] == ["pass", "pass"]
+    assert (shifted.exit_code, shifted.results["upgrade"]["eager_outputs"][0]["outcome"]) == (1, "shifted")
+    assert [(one["kind"], one["blame"], one["confirmed"]) for one in shifted.results["diagnoses"]] == [
+        ("shifted", KIT, True)
+    ]
+
+
+def test_an_upgrade_that_cannot_be_installed_is_unknown(command):
+    run = command("pass", "upgrade", "--from", f"{KIT}==1.1", "--to", f"{KIT}==1.2")
+    assert (run.exit_code, run.results["verdict"]) == (3, "unknown")
+    assert "was not checked again" in run.results["upgrade"]["reasons"][0]
+
+
+def test_a_script_takes_the_weights_only_if_seeded_ones_do_not_do(tmp_path):
+    layers = """from torch import nn
+class Peak(nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        return y / float(y.abs().max()) if self.bias.max() > 5 else y  # a trace freezes the divisor
+"""
+    model = "import torch\nfrom pack.layers import Peak\ndef build(): return torch.nn.Sequential(Peak(4, 4))"
+    write_files(tmp_path, {"pack/__init__.py": "", "pack/layers.py": layers, "net.py": model})
+    save = "import torch; torch.save({'0.weight': torch.eye(4), '0.bias': torch.ones(4) * 6}, 'trained.pt')"
+    subprocess.run([python_of(OLD), "-Bc", save], cwd=tmp_path, env=python_variables(None), check=True)
+    flags = ("--backend", "torchscript", "--model", "net.py", "--weights", "trained.pt", "--input-shapes", "2,4")
+    run = torchmatrix(tmp_path, "run", *OLD, *flags, "--explain", "--skip", "way-out", config=QUICK)
+    (diagnosis,) = run.results["diagnoses"]
+    scripts = [trial["shows"] for trial in diagnosis["evidence"] if trial["what"].startswith("a script")]
+    assert (scripts, diagnosis["blame"], diagnosis["layer"]) == ([False, True], None, "0")
+    assert (run.out / diagnosis["repro_data"]).exists()
+    assert "Seeded values did not show the failure" in run.printed

@@ -1,0 +1,112 @@
+"""Moving one package, with real uv against a small index."""
+
+import itertools
+import shlex
+
+import pytest
+
+from support.index_server import wheel_bytes
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.errors import Unavailable, UsageError
+from torchmatrix.plan.upgrade_sides import parse_sides, plan_upgrade
+from torchmatrix.plan.variants import Variants, moved_too
+
+RUNTIME = {"backend": ["onnxruntime"], "model": ["digits_cnn"]}
+
+
+@pytest.fixture(autouse=True)
+def any_python(monkeypatch):
+    """Locks need no interpreter."""
+    monkeypatch.setattr("torchmatrix.environments.interpreters.Interpreters.obtain", lambda *_: None)
+
+
+@pytest.fixture
+def upgrade(index, select):
+    def make(start, goal, config=None, **flags):
+        matrix = select(config, **RUNTIME | flags)
+        return plan_upgrade(parse_sides(start, goal, matrix), matrix, Toolbox(print))
+
+    return make
+
+
+def moved(pair):
+    return {name: new for name, (_, new) in moved_too(*pair, ()).items()}
+
+
+def test_to_moves_only_what_it_names_and_what_that_forces(upgrade):
+    _, (pair,), title = upgrade(["torch==1.11"], ["torch==1.12"])
+    assert moved(pair) == {"torch": "1.12.1", "torchvision": "0.13.1"}
+    assert pair[1].versions["onnxruntime"] == "1.11.0"  # a plan would give torch 1.12 the 1.13 of its own era
+    assert (title, pair[0].context, pair[1].context) == ("torch 1.11.0 → 1.12.1", True, False)
+
+
+def test_a_folder_of_wheels_does_not_loosen_the_hold(upgrade, tmp_path, monkeypatch):
+    (tmp_path / "protobuf-4.21.0-py3-none-any.whl").write_bytes(
+        wheel_bytes("protobuf", "4.21.0", "py3-none-any", (), 0)
+    )
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
+    _, (pair,), _ = upgrade(["torch==1.11"], ["torch==1.12"])
+    assert [side.versions["protobuf"] for side in pair] == ["4.21.0", "4.21.0"]
+
+
+def test_the_command_that_runs_a_held_cell_again_gives_its_packages(upgrade, plan):
+    _, ((_, after),), _ = upgrade(["torch==1.11"], ["torch==1.12"])
+    words, flags = shlex.split(after.rerun_command(())), {}
+    for flag, value in itertools.pairwise(words):
+        if flag in ("--torch", "--torchvision", "--python", "--pin", "--backend"):
+            flags.setdefault(flag[2:], []).append(value)
+    (again,) = plan(**flags, as_of=words[words.index("--as-of") + 1]).cells
+    assert again.versions == after.versions
+
+
+def test_torchvision_brings_its_torch_and_python_moves_only_if_it_must(upgrade):
+    _, (pair,), _ = upgrade(["torchvision==0.12"], ["torchvision==0.13.0"])
+    assert moved(pair) == {"torch": "1.12.0", "torchvision": "0.13.0"}
+    _, (pair,), _ = upgrade(["torch==1.12"], ["torch==2.5"])
+    assert {"python", "onnxruntime"} <= moved(pair).keys()
+    assert "protobuf" not in moved(pair)
+
+
+def test_a_pin_by_flag_does_not_give_way(upgrade):
+    _, ((_, after),), _ = upgrade(["torch==1.12"], ["torch==2.5"], pin=["onnxruntime==1.13"])
+    assert isinstance(after.problem, Unavailable)
+
+
+def test_from_a_requirements_file_as_pip_freeze_writes_it(upgrade, tmp_path):
+    frozen = "\ufefftorch==1.12.0+cu113\r\ntorchvision==0.13.0\r\nProtobuf==3.20  # old\r\nours-only==1.0\r\nnumpy\r\n"
+    (tmp_path / "requirements.txt").write_text(frozen, encoding="utf-8")
+    _, (pair,), _ = upgrade(["requirements.txt"], ["torch==1.13"])
+    assert (pair[0].versions["torch"], pair[0].versions["protobuf"]) == ("1.12.0", "3.20.0")
+    assert moved(pair) == {"torch": "1.13.0", "torchvision": "0.14.0"}
+
+
+def test_cells_that_do_not_change_are_left_out(upgrade):
+    plan, pairs, _ = upgrade(
+        ["onnxruntime==1.11"], ["onnxruntime==1.13"], torch=["1.12"], backend=["eager,onnxruntime"]
+    )
+    assert [after.backend.name for _, after in pairs] == ["onnxruntime"]
+    assert "Left out 1 cell" in plan.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("start", "goal", "flags", "said"),
+    [
+        ("1.11", "torch==1.12", {}, "--from: '1.11' is not a pin"),
+        ("torch==1.11", "torch==1.12,1.13", {}, "--to: torch is given twice"),
+        ("torch==1.11", "torch==9.9", {}, "There is no torch 9.9"),
+        ("torch==1.11", "torch==1.11", {}, "No selected environment changes"),
+        ("torch==1.11", "torch==1.12", {"torch": ["1.13"]}, "by another flag too"),
+        ("missing.txt", "torch==1.12", {}, "There is no file"),
+        ("loose.txt", "torch==1.12", {}, "pins no torch"),
+    ],
+)
+def test_mistakes(upgrade, tmp_path, start, goal, flags, said):
+    (tmp_path / "loose.txt").write_text("torch>=1.11\n")
+    with pytest.raises(UsageError, match=said):
+        upgrade([start], [goal], **flags)
+
+
+def test_a_swap_overrides_metadata(plan):
+    old, new = plan(torch=["1.11", "1.12"]).cells
+    swapped = Variants(Toolbox(print), "era").vary(old, {"torchvision": "0.13.1"}, swap_with=new)
+    assert moved((old, swapped)) == {"torchvision": "0.13.1"}
