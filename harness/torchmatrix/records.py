@@ -60,6 +60,7 @@ class Clues(BaseModel):
 
     layers: list[Layer] = []
     files: list[str] | None = None  # whose code the forward pass runs
+    built_by: list[str] = []  # the packages whose code runs while the model is loaded
     op_packages: list[str] | None = None  # whose compiled ops it calls
     raised_in: list[str] = []  # the installed packages in the traceback, innermost first
     source: str | None = None
@@ -212,6 +213,7 @@ class EagerComparison(BaseModel):
 class Upgrade(BaseModel):
     title: str
     pairs: list[tuple[str, str]]  # cell ids
+    moved: dict[str, list[str]] = {}  # what else had to, and to which versions
     eager_outputs: list[EagerComparison] = []
     reasons: list[str] = []
 

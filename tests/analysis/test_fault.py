@@ -3,9 +3,9 @@ import re
 import pytest
 
 from support.records import cell
-from torchmatrix.analysis.fault import Fault
+from torchmatrix.analysis.fault import Fault, got_as_far
 from torchmatrix.analysis.known_failures import advice_for, known_failures
-from torchmatrix.analysis.signatures import is_in_traceback
+from torchmatrix.analysis.signatures import is_same_exception
 
 LOST = cell("2", "fail", "ValueError: Torch var width.1 not found in context")
 NO_OP = cell("1", "fail", "RuntimeError: convert function for op 'x' not implemented")
@@ -38,19 +38,23 @@ def test_a_run_is_free_of_a_fault_only_if_it_got_past_it(fault, outcome, shows):
 
 
 @pytest.mark.parametrize(
-    ("message", "printed", "found"),
+    ("message", "scripts", "same"),
     [
-        ("ValueError: var w.1 not found", "Traceback\n  File\nValueError: var w.12 not found\n", True),
-        ("Unsupported: op 'a' is new", "torch.onnx.errors.Unsupported: op 'a' is new\n\nAdvice", True),
-        ("KeyError: 4 (in full)", "  File, in full\nKeyError: 4\n", True),
-        ("KeyError: 4 (in full)", "  File, in zeros\nKeyError: 4\n", False),
-        ("ValueError: var w.1 not found", "TypeError: var w.1 not found", False),
-        ("ValueError: var w.1 not found", "    raise ValueError: var w.1 not found\nNameError: x", False),
-        ("ValueError: op 'a' is new", "ValueError: op 'b' is new", False),
+        ("ValueError: var w.1 not found", "ValueError: var w.12 not found", True),
+        ("KeyError: 4 (in full)", "KeyError: 4 (in zeros)", False),
+        ("AssertionError (in pool)", "AssertionError (in conv)", False),
+        ("ValueError: Unsupported op gelu", "ValueError: Unsupported op roll\naten::gelu", False),
+        ("Failure: no rule for a\n\nCheck failed:\nSummary: a", "Failure: Check failed:\nSummary: a", True),
+        ("Failure: no rule for a\n\nCheck failed:\nSummary: a", "Failure: Check failed:\nSummary: b", False),
     ],
 )
-def test_a_scripts_traceback_must_have_the_same_exception(message, printed, found):
-    assert is_in_traceback(message, printed) is found
+def test_a_script_must_raise_the_same_exception(message, scripts, same):
+    assert is_same_exception(message, scripts) is same
+
+
+def test_a_run_that_was_cut_short_in_the_same_stage_did_not_get_as_far():
+    others = [NO_OP, WRONG, cell("1", "timeout"), cell("1", "crash"), cell("1", "error", stage="run")]
+    assert [got_as_far(other, LOST) for other in others] == [True, True, False, False, False]
 
 
 @pytest.mark.parametrize("entry", known_failures(), ids=lambda entry: entry["message"])

@@ -36,6 +36,8 @@ def verdict(*pairs, eager="same", not_run=0):
         ("converted", "unavailable", "unknown"),
         ("pass", "error", "unknown"),
         ("error", "fail", "unknown"),
+        ("error", "pass", "unknown"),
+        ("timeout", "timeout", "unknown"),
         ("unavailable", "fail", "unknown"),
     ],
 )
@@ -53,6 +55,9 @@ def test_whatever_was_not_checked_makes_it_unknown():
     passing = ("pass", "pass")
     assert [verdict(passing, eager=outcome) for outcome in ("shifted", "unknown", None)] == ["unsafe", *["unknown"] * 2]
     assert verdict(passing, not_run=1) == verdict(("fail", "fail")) == verdict() == "unknown"
+    assert verdict(("unavailable", "pass"), eager=None) == "unknown"
+    wrong = [cell(torch, "mismatch", max_abs_error=error) for torch, error in (("1", 2e-4), ("2", 1e3))]
+    assert verdict(passing, wrong) == "unknown"
 
 
 def test_a_slowdown_that_is_not_confirmed_is_not_safe_either():

@@ -96,11 +96,13 @@ def test_blame_sees_past_the_package_that_was_asked_to_move(command, tmp_path):
     assert f'"{CORE}==2.0"' in (run.out / diagnosis["repro"]).read_text(encoding="utf-8")
     assert "the gate is shut" in (run.out / diagnosis["bug_report"]).read_text(encoding="utf-8")
 
-    # A budget that is over at once keeps the run, and says what is missing.
-    again = torchmatrix(tmp_path, "explain", "reports", "--budget", "0.001")
-    (cut_short,) = again.results["diagnoses"]
-    assert (cut_short["confirmed"], again.results["cells"]) == (False, run.results["cells"])
-    assert "budget of 0.001 s ran out" in cut_short["statements"][-1]["text"]
+    # A budget that is over at once loses nothing that was known.
+    known = run.results
+    again = torchmatrix(tmp_path, "explain", "reports", "--budget", "0.001").results
+    assert (again["diagnoses"], again["cells"]) == (known["diagnoses"], known["cells"])
+    assert (run.out / diagnosis["repro"]).exists()
+    cut_short = command(body, "run", "--pin", f"{KIT}==1.6", "--explain", "--budget", "0.001")
+    assert "budget of 0.001 s ran out" in cut_short.results["diagnoses"][0]["statements"][-1]["text"]
 
 
 def test_an_upgrade_is_safe_on_the_same_weights_and_unsafe_if_eager_outputs_shift(command):
@@ -139,3 +141,17 @@ class Peak(nn.Linear):
     assert (scripts, diagnosis["blame"], diagnosis["layer"]) == ([False, True], None, "0")
     assert (run.out / diagnosis["repro_data"]).exists()
     assert "Seeded values did not show the failure" in run.printed
+
+
+def test_torch_is_not_blamed_for_what_torchvision_did_while_the_model_was_built(tmp_path):
+    model = """import torch, torchvision
+def build():
+    layers = torchvision.ops.misc.ConvNormActivation(3, 3)
+    new = "conv_layer" in torchvision.ops.misc.ConvNormActivation.__init__.__code__.co_varnames
+    return torch.nn.Sequential(*layers, torch.nn.Linear(5 if new else 4, 2))
+def inputs(): return (torch.randn(1, 3, 4, 4),)
+"""
+    write_files(tmp_path, {"net.py": model})
+    flags = ("--torch", "1.11,1.12", "--python", "3.10", "--backend", "eager", "--model", "net.py")
+    run = torchmatrix(tmp_path, "run", *flags, "--explain", "--skip", "way-out", "--skip", "repro", config=QUICK)
+    assert [(one["blame"], one["confirmed"]) for one in run.results["diagnoses"]] == [("torchvision", True)]

@@ -80,6 +80,21 @@ def test_from_a_requirements_file_as_pip_freeze_writes_it(upgrade, tmp_path):
     assert moved(pair) == {"torch": "1.13.0", "torchvision": "0.14.0"}
 
 
+def test_a_files_ranges_and_markers_count_and_beat_the_matrix_file(upgrade, tmp_path):
+    lines = ["torch==1.12.*", "onnxruntime==1.11.0", "protobuf<4", "protobuf==4.21.0; sys_platform == 'win32'"]
+    (tmp_path / "mine.txt").write_text("\n".join(lines))
+    _, ((before, _),), _ = upgrade(["mine.txt"], ["torch==1.13"], config="pins: {onnxruntime: 1.13}")
+    assert [before.versions[name] for name in ("torch", "onnxruntime", "protobuf")] == ["1.12.1", "1.11.0", "3.20.0"]
+    (tmp_path / "mine.txt").write_text("torch==1.12.1\nprotobuf==3.20; python_version<'3.9'\nprotobuf==4.21")
+    with pytest.raises(UsageError, match="Say which you use, with --from protobuf=="):
+        upgrade(["mine.txt"], ["torch==1.13"])
+
+
+def test_a_python_that_has_to_move_is_named(upgrade):
+    _, (pair,), _ = upgrade(["torch==1.12", "python==3.8"], ["torch==2.5"])
+    assert ([side.axes["python"] for side in pair], "python" in moved(pair)) == (["3.8", "3.11"], True)
+
+
 def test_cells_that_do_not_change_are_left_out(upgrade):
     plan, pairs, _ = upgrade(
         ["onnxruntime==1.11"], ["onnxruntime==1.13"], torch=["1.12"], backend=["eager,onnxruntime"]

@@ -78,5 +78,5 @@ def test_the_page_is_self_contained_and_users_text_stays_text(tmp_path):
     assert "img" not in {tag for tag, _ in page.tags}
     assert hostile in page.text
     links = {attributes.get("href") or attributes.get("src") for _, attributes in page.tags} - {None}
-    assert links == {"data:,", "#a", "#b", "a.log"}
+    assert links == {"data:,", "#a", "#b", "./a.log"}
     assert {attributes["id"] for tag, attributes in page.tags if tag == "dialog"} == {"a", "b"}

@@ -1,5 +1,6 @@
 """Whether a run shows the failure that is being followed, is free of it, or cannot tell."""
 
+import re
 from dataclasses import dataclass
 from typing import get_args
 
@@ -21,6 +22,18 @@ def progress_of(outcome: Outcome) -> float:
     if outcome.status == "unverified":  # it ran, if at all, without a comparison that counts
         return _STAGES.index("compare") - 0.5 if outcome.execution else 0
     return len(_STAGES) if outcome.status == "pass" else 0
+
+
+def met_a_limit(outcome: Outcome) -> bool:
+    """Of time, memory or output, which says more of the limit than of the model."""
+    limited = re.search("limit|SIGKILL", outcome.message or "")
+    return outcome.status == "timeout" or (outcome.status == "crash" and bool(limited))
+
+
+def got_as_far(outcome: Outcome, example: Outcome) -> bool:
+    """Whether it could have failed as the example did. Within one stage, only an exception counts."""
+    level = progress_of(outcome) == progress_of(example) and outcome.status in ("fail", "mismatch")
+    return level or (outcome.status != "error" and progress_of(outcome) > progress_of(example))
 
 
 @dataclass(frozen=True)

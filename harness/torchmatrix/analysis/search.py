@@ -24,11 +24,12 @@ def next_probe(answers: Answers, scouts: Iterable[int]) -> int | None:
 
 def from_both_ends(count: int, answers: Answers) -> Iterator[int]:
     """Scouts for a bisection: each end, or the nearest to it that can tell."""
-    for positions in (range(count), range(count - 1, -1, -1)):
-        for position in positions:
-            yield position
-            if answers.get(position) is not None:
-                break
+
+    def inwards(positions: range) -> Iterator[int]:
+        return itertools.takewhile(lambda position: answers.get(position) is None, positions)
+
+    for pair in itertools.zip_longest(inwards(range(count)), inwards(range(count - 1, -1, -1))):
+        yield from (position for position in pair if position is not None)
 
 
 def galloping(count: int) -> Iterator[int]:

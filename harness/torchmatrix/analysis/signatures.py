@@ -6,12 +6,12 @@ from torchmatrix.files import digest
 
 LONGEST_MESSAGE = 4000
 LONGEST_HEADLINE = 400
+LONGEST_QUOTE = 1500
 
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 _EXCEPTION_LINE = re.compile(r"^\s*([\w.]*(?:Error|Exception): .+)$", re.MULTILINE)
 # Releases raise the same words under another class. A few words may mean little without theirs.
 _TYPE_BEFORE_A_SENTENCE = re.compile(r"^\w+: (?=(?:\S+ ){4})")
-_PLACED = re.compile(r"(.*?)(?: \(in ([\w<>]+)\))?")  # as a worker words an exception that says too little
 _NOISE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -49,21 +49,14 @@ def signature(status: str, stage: str | None, fault: str) -> str:
     return digest(status, stage, _without_noise(_TYPE_BEFORE_A_SENTENCE.sub("", _opening(fault))))[:12]
 
 
-def is_in_traceback(message: str, printed: str) -> bool:
-    """Whether a script's traceback has this exception, with its words in order. Back ends drop lines between them."""
-    opening, place = _PLACED.fullmatch(_opening(message)).groups()  # type: ignore[union-attr]
-    (kind, _, rest), printed = opening.partition(": "), _COLOUR.sub("", printed)
-    if place and f", in {place}\n" not in printed:
-        return False
-    for start in re.finditer(rf"^(?:[\w.<>]+\.)?{re.escape(kind)}(?::|$)", printed, re.MULTILINE):
-        words = iter(_words(printed[start.end() :].partition("\nTraceback (most")[0][:LONGEST_MESSAGE]))
-        if all(word in words for word in _words(rest)):
-            return True
-    return False
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", _without_noise(text))
+def is_same_exception(message: str, other: str) -> bool:
+    """`message` is a cell's, in which a back end may have put a summary before the exception's own words."""
+    if signature("", None, message) == signature("", None, other):
+        return True
+    kind, _, words = other.partition(": ")
+    summary, _, own = message.partition("\n\n")
+    quoted, said = (_without_noise(text)[:LONGEST_QUOTE] for text in (own, words))
+    return summary.startswith(f"{kind}: ") and bool(own) and quoted == said
 
 
 def _without_noise(text: str) -> str:

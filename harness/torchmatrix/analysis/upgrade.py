@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
-from torchmatrix.analysis.fault import progress_of
+from torchmatrix.analysis.fault import met_a_limit, progress_of
 from torchmatrix.records import CellResult, Change, EagerComparison, UpgradeVerdict
 from torchmatrix.report.wording import counted, milliseconds, outcome_label, subject
 
-# Medians of one cell move by up to half on a busy machine.
-SLOWER_BY = 1.5
+SLOWER_BY = 1.5  # single medians are too noisy for less
 LEAST_SLOWDOWN_MS = 1
+WRONGER_BY = 10
 MOST_REASONS = 5
 Pair = tuple[CellResult, CellResult]
+
+
+def ran_in_eager_torch(cell: CellResult) -> bool:
+    return cell.status != "error" and cell.stage not in ("install", "import", "load", "reference")
 
 
 def seems_slower(before: CellResult, after: CellResult) -> bool:
@@ -34,10 +38,9 @@ def judge_upgrade(
     gaps += dict.fromkeys(gap for pair in pairs for gap in _gaps(*pair))
     gaps += [f"The eager outputs of {e.model} were not compared. {e.message}" for e in eager if e.outcome == "unknown"]
     compared = {one.model for one in eager}
-    working = [(before, after) for before, after in pairs if _works(before) and _works(after)]
-    gaps += [
-        f"The eager outputs of {name} were not compared." for name in sorted({b.model for b, _ in working} - compared)
-    ]
+    # A model that did not run at all before has no outputs to keep.
+    running = {a.model for b, a in pairs if _works(a) and (ran_in_eager_torch(b) or not b.failed)}
+    gaps += [f"The eager outputs of {name} were not compared." for name in sorted(running - compared)]
     if gaps[MOST_REASONS:]:
         gaps[MOST_REASONS:] = [f"And {len(gaps) - MOST_REASONS} more like these."]
     if harm or gaps:
@@ -59,18 +62,18 @@ def _works(cell: CellResult) -> bool:
 
 
 def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
-    name = subject(after)
-    if before.status == "error" or (before.status == "unavailable" and after.status != "unavailable"):
-        if after.status != "pass":
-            yield f"{name} has nothing to compare with: before, it {outcome_label(before)}."
-    elif (
-        after.status in ("error", "unverified")
-        or (not after.failed and not before.failed and progress_of(after) < progress_of(before))
-        or (after.status == "unavailable" and before.status != "unavailable")
-    ):
+    name, old, new = subject(after), before.max_abs_error, after.max_abs_error
+    lost = not before.failed and not after.failed and progress_of(after) < progress_of(before)
+    if before.status == "error" or (before.status == "unavailable" and after.failed):
+        yield f"{name} has nothing to compare with: before, it {outcome_label(before)}."
+    elif lost or after.status in ("error", "unverified") or (after.status == "unavailable" != before.status):
         yield f"{name} was not checked again: it {outcome_label(after)}."
+    elif met_a_limit(before) and met_a_limit(after):
+        yield f"{name} meets a limit on both sides: it {outcome_label(after)}."
     elif after.required and after.status != "pass":
         yield f"{name} is under `require:`, and {outcome_label(after)}."
+    elif before.status == after.status == "mismatch" and old and (new is None or new > WRONGER_BY * old):
+        yield f"{name} was wrong before, by {old:.2g}, and is far more wrong now."
     elif before.latency_ms and after.latency_ms and seems_slower(before, after):
         times = f"{milliseconds(before.latency_ms.median)} to {milliseconds(after.latency_ms.median)}"
         yield f"{name} seems slower in two measurements, the last from {times}. That is not confirmed."

@@ -2,11 +2,12 @@
 
 import itertools
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from torchmatrix.cli.session import Session
-from torchmatrix.diagnosis.explain import open_case, questions_about
+from torchmatrix.diagnosis.explain import Question, open_case, questions_about
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.errors import HarnessError, Unavailable, UsageError, suggest
 from torchmatrix.plan.cells import Cell
@@ -15,7 +16,7 @@ from torchmatrix.plan.matrix import Matrix, select_matrix
 from torchmatrix.plan.planner import Plan, lock_of
 from torchmatrix.plan.selection import Effort, Selection
 from torchmatrix.plan.variants import Variants
-from torchmatrix.records import CellResult, Results
+from torchmatrix.records import CellResult, Diagnosis, Results, Statement
 from torchmatrix.report.files import forget_diagnoses, read_results
 
 Parse = Callable[[list[str]], Selection]
@@ -28,17 +29,45 @@ def explain_run(out: Path, cell_id: str | None, effort: Effort, parse: Parse) ->
     if not questions:
         print("Nothing to explain: the run has no change and no unexpected failure. Name a cell to explain another.")
         return 0
-    needed = {cell.id: cell for q in questions for cell in (q.failing, q.other) if cell}
-    matrices = {name: _matrix_of(cell, parse) for name, cell in needed.items()}
+    answerable = _answerable(questions, lambda result: _matrix_of(result, parse))
+    matrices = {name: matrix for found in answerable.values() for name, matrix in found.items()}
     first = next(iter(matrices.values()))
     session = Session(first.settings, out)
     with session.progress:
-        cells = {name: _restored(cell, matrices[name], session.tools) for name, cell in needed.items()}
-        asked = {name for question in questions for name in question.diagnosis.cells}
-        forget_diagnoses(results, [old for old in results.diagnoses if old.cell in asked and old.cells], out)
+        answerable = _answerable(answerable, lambda result: _restored(result, matrices[result.id], session.tools))
+        results.diagnoses += [question.diagnosis for question in questions if question not in answerable]
         with session.lab(Plan(first.settings, [], [], first.rerun_flags), use_cache=True) as lab:
-            session.explain(lab, results, [open_case(lab, question, cells) for question in questions], effort)
+            session.explain(lab, results, [open_case(lab, *pair) for pair in answerable.items()], effort)
+    _keep_the_fuller(results, [question.diagnosis for question in questions], out)
     return session.finish(results)
+
+
+def _answerable(questions: Iterable[Question], find: Callable[[CellResult], Any]) -> dict[Question, dict[str, Any]]:
+    """Each with what was found for its cells. One that is lost costs only its own diagnosis."""
+    found, errors = {}, []
+    for question in questions:
+        try:
+            found[question] = {cell.id: find(cell) for cell in (question.failing, question.other) if cell}
+        except (UsageError, HarnessError) as error:
+            question.diagnosis.statements.append(Statement(topic="Not done", text=str(error)))
+            errors.append(error)
+    if not found:
+        raise errors[0]
+    return found
+
+
+def _keep_the_fuller(results: Results, made: Sequence[Diagnosis], out: Path) -> None:
+    """A shorter diagnosis than last time's does not replace it."""
+
+    def topics(diagnosis: Diagnosis) -> set[str]:
+        said = {statement.topic for statement in diagnosis.statements}
+        return said ^ {"Not done"}  # so that being complete counts as one
+
+    for new in made:
+        for old in [old for old in results.diagnoses if old is not new and new.cell in old.cells]:
+            fuller, other = (new, old) if topics(new) >= topics(old) or new.flaky else (old, new)
+            fuller.cells = list(dict.fromkeys([*fuller.cells, *other.cells]))
+            forget_diagnoses(results, [other], out)
 
 
 def _checked_id(cell_id: str | None, results: Results) -> str | None:

@@ -9,7 +9,7 @@ from torchmatrix.diagnosis.eager_outputs import compare_eager_outputs
 from torchmatrix.diagnosis.lab import Case
 from torchmatrix.plan.matrix import select_matrix
 from torchmatrix.plan.selection import Effort, Selection
-from torchmatrix.plan.upgrade_sides import parse_sides, plan_upgrade
+from torchmatrix.plan.upgrade_sides import forced_moves, parse_sides, plan_upgrade
 from torchmatrix.records import EagerComparison, Upgrade
 from torchmatrix.report.files import clear_report
 
@@ -36,7 +36,8 @@ def check_upgrade(start: Sequence[str], goal: Sequence[str], selection: Selectio
             results = session.results(plan, [ran[cell] for cell in plan.cells if cell in ran], changes, not_run)
             results.verdict, reasons = judge_upgrade(done, changes, eager, len(not_run))
             ids = [(before.id, after.id) for before, after in done]
-            results.upgrade = Upgrade(title=title, pairs=ids, eager_outputs=eager, reasons=reasons)
+            moved = forced_moves(pairs, sides)
+            results.upgrade = Upgrade(title=title, pairs=ids, moved=moved, eager_outputs=eager, reasons=reasons)
             if not results.misused:
                 session.explain(lab, results, [*shifted, *session.cases(lab, results, plan.cells)], effort)
     return session.finish(results)

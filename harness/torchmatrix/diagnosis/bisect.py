@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
-from torchmatrix.analysis.fault import Fault, mentions, progress_of
+from torchmatrix.analysis.fault import Fault, got_as_far, mentions
 from torchmatrix.analysis.search import Answers, boundary, from_both_ends, next_probe
 from torchmatrix.diagnosis.lab import Lab, as_evidence
 from torchmatrix.environments.toolbox import Toolbox
@@ -13,6 +13,8 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.variants import Variants, moved_too
 from torchmatrix.records import NO_VERDICT, Bisection, CellResult
 from torchmatrix.report.wording import backend_label, moved_label, outcome_label, versions_label
+
+MOST_UNMATCHED = 5
 
 
 def releases_between(package: str, older: str, newer: str, tools: Toolbox) -> tuple[list[str], dict[str, str]]:
@@ -57,7 +59,11 @@ class Bisector:
     def run(self) -> None:
         try:
             self._search()
-            if not boundary(self._answers()) and self._hold_the_newest():
+            if (
+                not boundary(self._answers())
+                and not self.cells.keys() - {0, len(self.releases) - 1}
+                and self._hold_the_newest()
+            ):
                 self._search()
             if ends := boundary(self._answers()):
                 self._confirm(*ends)
@@ -71,6 +77,9 @@ class Bisector:
 
     def _next(self) -> int | None:
         answers = self._answers()
+        # A mistyped --match must not cost every release.
+        if not self._fault() and sum(result.failed for result in self.results.values()) >= MOST_UNMATCHED:
+            return None
         return next_probe(answers, from_both_ends(len(self.releases), answers))
 
     def _try(self, *positions: int) -> None:
@@ -106,13 +115,13 @@ class Bisector:
             return None
         # An end that stops sooner cannot show the failure, so the nearest one that could stands in for it.
         inwards = judged[::-1] if judged.index(failing) < len(judged) / 2 else judged
-        could = (result for result in inwards if progress_of(result) >= progress_of(failing))
-        return Fault(failing, next(could), self.match)
+        could = (result for result in inwards if got_as_far(result, failing))
+        return Fault(failing, next(could, None), self.match)
 
     def _answers(self) -> Answers:
         fault = self._fault()
         if not fault:
-            return {at: None if result.status in NO_VERDICT else False for at, result in self.results.items()}
+            return {at: None if r.failed or r.status in NO_VERDICT else False for at, r in self.results.items()}
         return {position: fault.shown_by(result) for position, result in self.results.items()}
 
     def _confirm(self, low: int, high: int) -> None:
@@ -173,7 +182,7 @@ class Bisector:
         results, told = self.results, [position for position, answer in answers.items() if answer is not None]
         span = f"{self.package} {self.releases[0]} and {self.releases[-1]}"
         if self.match and results and not any(answers.values()):
-            opening = f"neither end of {span} fails with “{self.match}”"
+            opening = f"none that was tried between {span} fails with “{self.match}”"
         else:
             opening = f"no flip between {span}" if told[1:] else f"fewer than two releases between {span} could tell"
         ends = dict.fromkeys([*told[:1], *told[-1:]] if told[1:] else [*list(results)[:1], *list(results)[-1:]])

@@ -10,7 +10,6 @@ from torchmatrix.diagnosis.lab import Case, Tried, trial_of
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.locking import package_name
 from torchmatrix.environments.stack import BorrowedSource
-from torchmatrix.errors import Unavailable
 from torchmatrix.plan.cells import RELEASED_WITH_TORCH, Cell
 from torchmatrix.plan.variants import moved_too
 from torchmatrix.report.wording import moved_label, outcome_label, versions_label
@@ -110,17 +109,19 @@ class _Inquiry:
 
     def _doubts(self, swap: Swap) -> list[str]:
         """Whatever came along in both directions, and has not been cleared by itself."""
-        clues, doubts = self._case.smallest.result.clues, []
+        doubts, ops = [], self._case.smallest.result.clues.op_packages
+        kept_source = all(tried.cell.lock and tried.cell.lock.borrowed for tried in (swap.put_in, swap.taken_out))
         for name in sorted(swap.moved_both_ways):
-            if name not in _TIED_TO_TORCH:
-                doubts += [] if self._swap(name).clears_it else [name]
-            elif (clues.op_packages is None and self._runs_code_of(name)) or name in (clues.op_packages or ()):
+            tied, runs = name in _TIED_TO_TORCH, self._runs_code_of(name)
+            if (not tied or (runs and not kept_source)) and not self._swap(name).clears_it:
+                doubts.append(name)
+            elif tied and (runs if ops is None else name in ops):
                 doubts.append(f"the compiled ops of {name}")
         return doubts
 
     def _runs_code_of(self, package: str) -> bool:
-        files = self._case.whole.result.clues.files
-        return files is None or any(file.startswith(f"{package}/") for file in files)
+        clues = self._case.whole.result.clues
+        return clues.files is None or package in [*clues.built_by, *(file.partition("/")[0] for file in clues.files)]
 
     def _try_swap(self, package: str) -> Swap:
         """Each direction takes the first way that can tell."""
@@ -156,18 +157,12 @@ class _Inquiry:
         variant = self._case.lab.variants.vary(base, wanted, swap_with=giver)
         moved = moved_too(base, variant, [package]) if variant.lock else {}
         description = f"{package} {version}{moved_label(moved)}"
-        used = [name for name in _TIED_TO_TORCH if name in moved and self._runs_code_of(name)]
-        if not used:
-            idle = [name for name in _TIED_TO_TORCH if name in moved]
-            yield variant, description + f", running no code of {' or '.join(idle)}" * bool(idle)
-        elif not used[1:]:
+        tied = [name for name in _TIED_TO_TORCH if name in moved]
+        used = list(filter(self._runs_code_of, tied))
+        if len(used) == 1:
             kept = f"{description}, but still the Python source of {used[0]} {base.versions[used[0]]}"
             yield _borrowing(variant, base, used[0]), kept
-        else:
-            yield (
-                dataclasses.replace(variant, lock=None, problem=Unavailable(f"{' and '.join(used)} need their torch.")),
-                description,
-            )
+        yield variant, description + f", running no code of {' or '.join(tied)}" * bool(tied and not used)
 
     def _versions(self, package: str) -> str:
         ends = [self._other.versions[package], self._failing.versions[package]]

@@ -4,20 +4,22 @@ import dataclasses
 from collections.abc import Sequence
 
 from torchmatrix.analysis.fault import Fault
+from torchmatrix.analysis.upgrade import ran_in_eager_torch
 from torchmatrix.diagnosis.lab import Case, Lab, as_evidence, trial_of
+from torchmatrix.environments.locking import package_name
 from torchmatrix.plan.backends import built_in
 from torchmatrix.plan.cells import Cell
-from torchmatrix.records import CellResult, Diagnosis, EagerComparison
+from torchmatrix.records import Diagnosis, EagerComparison
 from torchmatrix.report.wording import outcome_label
 from torchmatrix.worker.protocol import Probe
 
 
 def compare_eager_outputs(lab: Lab, pairs: Sequence[tuple[Cell, Cell]]) -> tuple[list[EagerComparison], list[Case]]:
-    """Once for each model and pair of torch releases. Also returns a case for each model whose outputs shifted."""
+    """Once for back ends that share their versions. Also returns a case for each model whose outputs shifted."""
     chosen: dict[object, tuple[Cell, Cell]] = {}
     for before, after in sorted(pairs, key=lambda pair: pair[0].backend.name != "eager"):
-        if all(_loaded(lab.runner.results[cell]) for cell in (before, after)):
-            chosen.setdefault((before.model.name, before.torch, after.torch), (before, after))
+        if all(ran_in_eager_torch(lab.runner.results[cell]) for cell in (before, after)):
+            chosen.setdefault((before.model.name, _what_it_runs_on(before), _what_it_runs_on(after)), (before, after))
     recordings, replays = [], []
     for number, (before, after) in enumerate(chosen.values()):
         folder = str(lab.scratch / f"eager-{number}")
@@ -61,8 +63,11 @@ def compare_eager_outputs(lab: Lab, pairs: Sequence[tuple[Cell, Cell]]) -> tuple
     return comparisons, cases
 
 
-def _loaded(result: CellResult) -> bool:
-    return result.status != "error" and result.stage not in ("install", "import", "load", "reference")
+def _what_it_runs_on(cell: Cell) -> tuple[tuple[str, str | None], ...]:
+    own = map(package_name, cell.backend.requirements_for(cell.torch, cell.options))
+    needed = map(package_name, (*cell.model.requirements, *cell.model.project_requirements))
+    names = {"torch", "torchvision", *needed, *(cell.axes.keys() - own)}
+    return tuple((name, cell.versions.get(name)) for name in sorted(names))
 
 
 def _eager(cell: Cell) -> Cell:

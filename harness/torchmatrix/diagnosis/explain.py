@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torchmatrix.analysis.fault import Fault
 from torchmatrix.analysis.known_failures import advice_for
 from torchmatrix.diagnosis.blame import blame
-from torchmatrix.diagnosis.lab import Case, Lab
+from torchmatrix.diagnosis.lab import Case, Lab, trial_of
 from torchmatrix.diagnosis.locate import locate
 from torchmatrix.diagnosis.reproduce import reproduce, write_report_for_upstream
 from torchmatrix.diagnosis.way_out import way_out_by_back_end, way_out_by_blamed_package
@@ -15,10 +15,9 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.processes import OutOfTime, check_interrupted, time_limit
 from torchmatrix.records import CellResult, Diagnosis, Results
 from torchmatrix.report.wording import outcome_label, subject
-from torchmatrix.worker.protocol import Probe
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Question:
     """A failure to explain."""
 
@@ -66,8 +65,8 @@ def open_case(lab: Lab, question: Question, cells: Mapping[str, Cell]) -> Case:
 
 
 def run_again(case: Case) -> None:
-    probe = case.cell.probe or Probe()
-    case.whole = case.smallest = again = case.attempt(case.cell, "the same cell again", probe)
+    (again,) = case.attempt_all([trial_of(case.cell, "the same cell again")], fresh=True)
+    case.whole = case.smallest = again
     if not again.shows:
         case.closed = True
         case.diagnosis.flaky = again.result.status not in ("error", "unavailable")
@@ -98,7 +97,7 @@ def diagnose(cases: Sequence[Case], seconds: float, skipped: Collection[str], sa
                 del work[0]
                 save()
     except OutOfTime:
-        reason = f"the budget of {seconds:g} s ran out. `explain --budget` goes on from the cached trials"
+        reason = f"the budget of {seconds:g} s ran out. With a larger --budget, it goes on from the cached trials"
     finally:
         for case in cases:
             if left := dict.fromkeys(name for name, _, waiting in work if waiting is case and not case.closed):

@@ -4,25 +4,33 @@ from collections.abc import Iterator
 
 from torchmatrix.diagnosis.lab import Case, Tried
 from torchmatrix.records import Layer
+from torchmatrix.report.wording import counted
 from torchmatrix.worker.protocol import Probe, tap_name
 
 _HOW = {"traceback": "from the traceback", "message": "from the error", "graph": "from the graph's source ranges"}
+_NO_DIVERGENCE = {
+    "pass": "It goes away when its layers' outputs are read, which points to how they are fused.",
+    "mismatch": "Its layers' outputs are right, which points to the code around them.",
+}
 
 
 def locate(case: Case) -> None:
     diagnosis, hint = case.diagnosis, case.whole.result.clues.source
     called_at: str | None = None
-    kind = ""
+    kind, divergence, began = "", "", len(diagnosis.evidence)
     try:
         while found := next(_failing_layers(case, hint), None):
             layer, case.smallest = found
             diagnosis.module, kind, called_at = case.part, layer.kind, layer.called_at or called_at
             hint = case.smallest.result.clues.source or hint
         if case.fault.example.status == "mismatch":
-            called_at = _first_divergence(case) or called_at
+            divergence, line = _first_divergence(case)
+            called_at = line or called_at
     finally:  # also when time runs out
         diagnosis.source = hint or called_at
-        case.say("Where", " ".join(_sentences(case, kind, by_its_call=not hint)))
+        trouble = sum(trial.status == "error" for trial in diagnosis.evidence[began:])
+        doubt = f"Not confirmed: {counted(trouble, 'run')} ended in an error of ours." * bool(trouble)
+        case.say("Where", " ".join(filter(None, [_reduction(case, kind), divergence, _line(case, hint), doubt])))
 
 
 def _failing_layers(case: Case, hint: str | None) -> Iterator[tuple[Layer, Tried]]:
@@ -38,41 +46,39 @@ def _failing_layers(case: Case, hint: str | None) -> Iterator[tuple[Layer, Tried
                 yield layer, tried
 
 
-def _first_divergence(case: Case) -> str | None:
-    """No layer is wrong alone, so compare their outputs inside the part. Returns the line that calls the first."""
-    case.diagnosis.layer = case.part or None
+def _first_divergence(case: Case) -> tuple[str, str | None]:
+    """No layer is wrong alone, so compare their outputs inside the part. Also gives the line that calls the first."""
     layers, prefix, called_at = case.smallest.result.clues.layers, "", None
+    case.diagnosis.layer, said = None if layers else case.part or None, ""
     while layers:
-        names = [_within(prefix, layer.name) for layer in layers]
-        inside = _within(case.part, prefix)
+        names, inside = [_within(prefix, layer.name) for layer in layers], _within(case.part, prefix)
         purpose = f"with the outputs of the layers in {f'`{inside}`' if inside else 'the model'}"
-        wrong = case.attempt(case.cell, purpose, Probe(part=case.part, taps=names)).result.wrong_outputs
-        first = next((at for at, name in enumerate(names) if any(w.startswith(tap_name(name)) for w in wrong)), None)
-        if first is None:
-            break
+        result = case.attempt(case.cell, purpose, Probe(part=case.part, taps=names)).result
+        diverging = (
+            at for at, name in enumerate(names) if any(w.startswith(tap_name(name)) for w in result.wrong_outputs)
+        )
+        if (first := next(diverging, None)) is None:
+            return said or _NO_DIVERGENCE.get(
+                result.status, "The outputs of its layers could not be compared."
+            ), called_at
         prefix, called_at = names[first], layers[first].called_at or called_at
         case.diagnosis.layer = name = _within(case.part, prefix)
+        said = f"The first layer whose output diverges is `{name}`."
         layers = case.attempt(case.cell, f"only `{name}`", Probe(part=name)).result.clues.layers
-    return called_at
+    return said, called_at
 
 
-def _sentences(case: Case, kind: str, by_its_call: bool) -> Iterator[str]:
-    diagnosis, clues = case.diagnosis, case.smallest.result.clues
-    if diagnosis.module:
-        yield f"`{diagnosis.module}` ({kind}) shows it alone, on the inputs that it gets in the model."
-    else:
-        yield "No submodule was found to show it alone." if clues.layers else "There is no submodule to reduce it to."
-    if diagnosis.layer and diagnosis.layer != diagnosis.module:
-        yield f"The first layer whose output diverges is `{diagnosis.layer}`."
-    elif case.fault.example.status == "mismatch" and clues.layers:
-        yield "Its layers were not seen to diverge: the fault is in the code between them, or in how they are fused."
-    if not diagnosis.source:
-        yield "No source line was found."
-    elif by_its_call:
-        yield f"It is called from {diagnosis.source}."
-    else:
-        how = _HOW.get(clues.source_from or case.whole.result.clues.source_from or "", _HOW["graph"])
-        yield f"The line is {diagnosis.source}, {how}."
+def _reduction(case: Case, kind: str) -> str:
+    if case.part:
+        return f"`{case.part}` ({kind}) shows it alone, on the inputs that it gets in the model."
+    return "No submodule was found to show it alone." if case.whole.result.clues.layers else "It was not reduced."
+
+
+def _line(case: Case, hint: str | None) -> str:
+    if not hint:
+        return f"It is called from {case.diagnosis.source}." if case.diagnosis.source else "No source line was found."
+    how = case.smallest.result.clues.source_from or case.whole.result.clues.source_from
+    return f"The line is {hint}, {_HOW.get(how or '', _HOW['graph'])}."
 
 
 def _within(parent: str, name: str) -> str:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from torchmatrix.analysis.fault import met_a_limit
 from torchmatrix.diagnosis.lab import Case
 from torchmatrix.files import write_atomically
 from torchmatrix.report.wording import outcome_label
@@ -27,7 +28,7 @@ def reproduce(case: Case) -> None:
         room = CleanRoom(case.lab.tools, Path(folder), case.cell, case.lab.settings.timeout)
         tried = None
         for draft, data in _drafts(case, sources, Path(folder)):
-            script = write_script(case.smallest.cell, result, sources, draft)
+            script = write_script(case.smallest.cell, result, sources, draft, case.lab.settings.indexes)
             what = f"a script with {_contents(case, draft)}"
             tried = room.run(f"{what}, in a clean environment", script, data, result)
             case.diagnosis.evidence.append(tried)
@@ -66,8 +67,8 @@ def _obstacle(case: Case) -> str | None:
         return "an existing environment cannot be made again from pins."
     if result.stage == "import":
         return "it fails on import, before any model is loaded."
-    if (result.status == "crash" and "Killed by" not in (result.message or "")) or "SIGKILL" in (result.message or ""):
-        return "it was ended by a limit, or ended its own process."
+    if met_a_limit(result):
+        return "it was ended by a limit, which a script on its own does not have."
     if result.stage != "load" and not result.clues.recipe:
         return "the model's inputs could not be read. The log says why."
     if result.stage not in ("load", "reference") and not result.clues.steps and case.cell.backend.name != "eager":

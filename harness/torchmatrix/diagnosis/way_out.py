@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torchmatrix.analysis.fault import Fault, progress_of
+from torchmatrix.analysis.fault import Fault, got_as_far
 from torchmatrix.analysis.search import boundary, galloping, next_probe
 from torchmatrix.diagnosis.lab import Case, Tried
 from torchmatrix.environments.interpreters import minor_of
@@ -83,7 +83,7 @@ class _Search:
         self._refused = False
         # A run that stops earlier, as the other side may, says nothing of whether the fault is gone.
         example, other = self.case.fault.example, self.case.fault.other_side
-        self._fault = Fault(example, other if other and progress_of(other) >= progress_of(example) else None)
+        self._fault = Fault(example, other if other and got_as_far(other, example) else None)
 
     def run(self) -> bool:
         """Whether a way out was found."""
@@ -107,7 +107,7 @@ class _Search:
             return False
         # The part may be cured while the same fault stays elsewhere.
         self._tried[ends[1]] = whole = self.case.attempt(cell, cell.purpose.partition(", ")[2], Probe())
-        if whole.shows or progress_of(whole.result) < progress_of(self._fault.example):
+        if whole.shows or not got_as_far(whole.result, self._fault.example):
             self._answers[ends[1]] = whole.shows or None
         return True
 

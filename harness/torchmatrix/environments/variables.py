@@ -4,6 +4,9 @@ import os
 
 from torchmatrix.environments.existing import Existing
 
+# From glibc 2.41, torch 1.12 and older do not load without this. Older glibc ignores it.
+EXECUTABLE_STACK = "glibc.rtld.execstack=2"
+
 
 def python_variables(existing: Existing | None) -> dict[str, str]:
     if existing:
@@ -17,6 +20,5 @@ def python_variables(existing: Existing | None) -> dict[str, str]:
         "PYTHONHASHSEED": "0",
         "PYTHONUNBUFFERED": "1",
         "PYTHONUTF8": "1",
-        # From glibc 2.41, torch 1.12 and older do not load without this. Older glibc ignores it.
-        "GLIBC_TUNABLES": ":".join(filter(None, ["glibc.rtld.execstack=2", kept.get("GLIBC_TUNABLES")])),
+        "GLIBC_TUNABLES": ":".join(filter(None, [EXECUTABLE_STACK, kept.get("GLIBC_TUNABLES")])),
     }

@@ -74,7 +74,7 @@ class Worker:
         method = START_METHOD if backend.fork else "spawn"
         with log.open("wb") as output:
             self._process = subprocess.Popen(
-                [python, WORKER / "__main__.py", backend.file, method, json.dumps(import_options(cell))],
+                [python, WORKER / "__main__.py", "server", backend.file, method, json.dumps(import_options(cell))],
                 env=variables,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -129,10 +129,10 @@ class Worker:
                     clocks[errand] += min(time.monotonic() - started, 1)
                     seen.seconds = sum(clocks.values())
                     if "gone" in reply:
-                        raise HarnessError(f"The worker itself ended. {_ending(self._process.wait())}")
+                        raise HarnessError(f"The worker itself ended. {ending_of(self._process.wait())}")
                     if "returncode" in reply:
                         if "outcome" not in seen.facts:
-                            seen.end("crash", _ending(reply["returncode"]))
+                            seen.end("crash", ending_of(reply["returncode"]))
                         return seen
                     if turn := seen.facts.pop("turn", None):
                         on_stage("waiting")
@@ -159,7 +159,7 @@ class Worker:
         if reply is None:
             seen.end("timeout", f"Still importing after {IMPORT_SECONDS} s.")
         elif "gone" in reply:
-            seen.end("crash", _ending(self._process.wait()))
+            seen.end("crash", ending_of(self._process.wait()))
         elif "outcome" in reply:
             seen.facts |= reply
         else:
@@ -236,7 +236,7 @@ def _memory(processes: list[psutil.Process], limit: int) -> int:
     return resident
 
 
-def _ending(returncode: int) -> str:
+def ending_of(returncode: int) -> str:
     if returncode >= 0:
         return f"The process exited with code {returncode} before it finished."
     try:

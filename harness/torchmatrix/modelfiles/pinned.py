@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 from torchmatrix.modelfiles.projects import parse_needs, read_toml
 
 _CONDA_NAMES = {"pytorch": "torch"}
+_ANY_PYTHON = [{"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.9"} for minor in range(7, 25)]
 
 
 def pinned_versions(root: Path) -> dict[str, tuple[str | None, str]]:
@@ -25,9 +26,13 @@ def pinned_versions(root: Path) -> dict[str, tuple[str | None, str]]:
     return found
 
 
-def pinned_in(path: Path) -> dict[str, str]:
-    pins = ((name, public_version(version)) for name, version in _mentioned_in(path))
-    return {canonicalize_name(name): version for name, version in pins if version}
+def versions_in(path: Path) -> dict[str, set[str]]:
+    """For each package, the specifiers that the file gives it on this platform. Several are alternatives."""
+    found: dict[str, set[str]] = {}
+    for name, specifier in _mentioned_in(path):
+        if specifier:
+            found.setdefault(canonicalize_name(name), set()).add(re.sub(r"\+[\w.]+", "", specifier))
+    return found
 
 
 def public_version(version: str | None) -> str | None:
@@ -41,23 +46,28 @@ def _mentions(root: Path) -> Iterator[tuple[str, str, str | None]]:
     listed = sorted([*root.glob("requirements*.txt"), *root.glob("requirements/*.txt")], key=lambda p: len(str(p)))
     locks = [root / name for name in ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")]
     for path in filter(Path.is_file, [*locks, *listed, root / "pyproject.toml", *root.glob("environment.y*ml")]):
-        yield from ((str(path.relative_to(root)), name, version) for name, version in _mentioned_in(path))
+        yield from ((str(path.relative_to(root)), name, _named_version(text)) for name, text in _mentioned_in(path))
 
 
-def _mentioned_in(path: Path) -> Iterator[tuple[str, str | None]]:
+def _named_version(specifier: str) -> str | None:
+    return next(iter(re.findall(r"[=~]=+([\w.+!]*\w)", specifier)), None)
+
+
+def _mentioned_in(path: Path) -> Iterator[tuple[str, str]]:
     if path.suffix in (".yml", ".yaml"):
         for line in _conda_dependencies(path):
-            if parts := re.match(r"(?:[\w-]+::)?([\w.-]+)\s*(?:==?\s*(\d+(?:\.\d+)*))?", line):
-                yield _CONDA_NAMES.get(parts[1], parts[1]), parts[2]
+            if parts := re.match(r"(?:[\w-]+::)?([\w.-]+)\s*(?:(==?)\s*(\d+(?:\.\d+)*))?", line):
+                specifier = f"=={parts[3]}{'.*' * (parts[2] == '=')}" if parts[3] else ""
+                yield _CONDA_NAMES.get(parts[1], parts[1]), specifier
     elif path.suffix == ".lock" or path.name.startswith("pylock."):
         table = read_toml(path)
-        yield from (
-            (entry["name"], entry.get("version")) for entry in table.get("package") or table.get("packages") or ()
-        )
+        for entry in table.get("package") or table.get("packages") or ():
+            yield entry["name"], f"=={entry['version']}" if "version" in entry else ""
     else:
         for requirement in map(Requirement, parse_needs(str(path), path.parent).packages):
-            exact = [s.version.removesuffix(".*") for s in requirement.specifier if s.operator in ("==", "===", "~=")]
-            yield requirement.name, exact[0] if exact else None
+            marker = requirement.marker
+            if not marker or any(marker.evaluate(python) for python in _ANY_PYTHON):
+                yield requirement.name, str(requirement.specifier)
 
 
 def _conda_dependencies(path: Path) -> list[str]:

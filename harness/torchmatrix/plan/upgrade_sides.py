@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,14 +14,15 @@ from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.variables import python_variables
 from torchmatrix.environments.versions import VersionSpec
-from torchmatrix.errors import UsageError, blaming
+from torchmatrix.errors import HarnessError, UsageError, blaming
 from torchmatrix.files import typed_path
-from torchmatrix.modelfiles.pinned import pinned_in, public_version
+from torchmatrix.modelfiles.pinned import public_version, versions_in
 from torchmatrix.plan.cells import Cell, exact_text
 from torchmatrix.plan.choices import choices_for, one_release
 from torchmatrix.plan.matrix import Matrix, parse_pin
 from torchmatrix.plan.planner import Plan
-from torchmatrix.plan.variants import Variants, plan_around
+from torchmatrix.plan.values import OWN_AXES
+from torchmatrix.plan.variants import Variants, moved_too, plan_around
 from torchmatrix.report.wording import counted, versions_label
 
 
@@ -29,7 +31,7 @@ class Sides:
     """As --from and --to give them."""
 
     start: dict[str, VersionSpec] = field(default_factory=dict)
-    listed: dict[str, str] = field(default_factory=dict)  # by files and interpreters; they apply where needed
+    listed: dict[str, set[str]] = field(default_factory=dict)  # specifiers from files, which apply where needed
     goal: dict[str, VersionSpec] = field(default_factory=dict)
 
 
@@ -48,10 +50,10 @@ def parse_sides(start: Sequence[str], goal: Sequence[str], matrix: Matrix) -> Si
             _add(sides.goal, text)
     for name in (sides.start.keys() | sides.goal.keys()) & matrix.flagged.keys():
         raise UsageError(f"{name} is named by --from or --to, and by another flag too. Drop that flag.")
-    for name in sides.listed.keys() & {"torch", "torchvision", "python"} - matrix.flagged.keys():
-        sides.start.setdefault(
-            name, VersionSpec(sides.listed[name] if name == "python" else exact_text(sides.listed[name]))
-        )
+    in_matrix = {*matrix.settings.pins, *(name for entry in matrix.settings.torch for name in entry.pins)}
+    for name in sides.listed.keys() & {*OWN_AXES, *in_matrix} - {*matrix.flagged, *sides.start}:
+        if (spec := _listed_spec(name, sides.listed)).text[0] not in "<>!~":
+            sides.start[name] = spec
     if lists and not {"torch", "torchvision"} & {*sides.start, *matrix.flagged}:
         raise UsageError(f"--from: {lists[0]} pins no torch. Add the one that you use, like --from torch==2.5.1.")
     return sides
@@ -67,8 +69,11 @@ def plan_upgrade(sides: Sides, matrix: Matrix, tools: Toolbox) -> tuple[Plan, li
     plan = plan_around(matrix, start, tools)
     variants = Variants(tools, as_of, firm=matrix.flagged)
     variants.lock_to_suit(plan.cells, goal)
-    while _pin_as_listed(plan.cells, sides.listed, tools):
-        variants.lock_to_suit(plan.cells, goal)
+    possible = [cell for cell in plan.cells if cell.lock]
+    while _pin_as_listed(possible, sides.listed, tools):
+        variants.lock_to_suit(possible, goal)
+    for cell in (cell for cell in possible if not cell.lock):  # not `unavailable`, since the user has it
+        cell.problem = HarnessError(f"The versions of --from could not be installed together. {cell.problem}")
     pairs = []
     for before in plan.cells:
         after = variants.vary(before, goal) if before.lock else variants.unheld(before, goal)
@@ -89,35 +94,52 @@ def plan_upgrade(sides: Sides, matrix: Matrix, tools: Toolbox) -> tuple[Plan, li
     return dataclasses.replace(plan, cells=list(itertools.chain(*pairs)), notes=notes), pairs, title
 
 
+def forced_moves(pairs: Sequence[tuple[Cell, Cell]], sides: Sides) -> dict[str, list[str]]:
+    moves = [moved_too(before, after, sides.goal) for before, after in pairs if before.lock and after.lock]
+    names = sorted({name for moved in moves for name in moved})
+    return {name: list(dict.fromkeys(str(moved[name][1]) for moved in moves if name in moved)) for name in names}
+
+
 def _add(side: dict[str, VersionSpec], text: str) -> None:
     for name, spec in parse_pin(text):
         if side.setdefault(name, spec) != spec:
             raise ValueError(f"{name} is given twice. An upgrade has one version of it on each side.")
 
 
-def _listed_in(path: Path) -> dict[str, str]:
+def _listed_in(path: Path) -> dict[str, set[str]]:
     if path.is_file() and path.suffix in (".txt", ".in", ".toml", ".lock", ".yml", ".yaml"):
-        return pinned_in(path)
+        return versions_in(path)
     if not path.exists():
         raise ValueError(f"There is no file {path}. Name a requirements file, an interpreter, or NAME==VERSION.")
     existing = Existing(find_interpreter(str(path), Path.cwd()), path.name)
     python, packages = examine(existing, python_variables(existing))
-    return {name: public for name, v in packages.items() if (public := public_version(v))} | {
-        "python": minor_of(python)
-    }
+    found = {name: {f"=={public}"} for name, version in packages.items() if (public := public_version(version))}
+    return found | {"python": {f"=={minor_of(python)}.*"}}
 
 
-def _pin_as_listed(cells: Sequence[Cell], listed: Mapping[str, str], tools: Toolbox) -> bool:
+def _listed_spec(name: str, listed: Mapping[str, set[str]]) -> VersionSpec:
+    specifier, *others = sorted(listed[name])
+    if others:
+        raise UsageError(
+            f"--from: the file has {name}{specifier} and {name}{others[0]}. "
+            f"Say which you use, with --from {name}==VERSION."
+        )
+    if exact := re.fullmatch(r"===?([\w.!]*\w)", specifier):
+        return VersionSpec(exact_text(exact[1]))
+    return VersionSpec(line[1] if (line := re.fullmatch(r"==(\d+\.\d+)\.\*", specifier)) else specifier)
+
+
+def _pin_as_listed(cells: Sequence[Cell], listed: Mapping[str, set[str]], tools: Toolbox) -> bool:
     """Pins what the environments turn out to contain, since a list also has packages that no index knows."""
     changed = False
     for cell in cells:
-        contained = [name for name in (cell.lock.packages if cell.lock else ()) if name in listed]
-        if any(
-            name not in cell.choices and Version(cell.versions[name]) != Version(listed[name]) for name in contained
-        ):
+        contained = listed.keys() & (cell.lock.packages if cell.lock else ())
+        specs = {name: _listed_spec(name, listed) for name in sorted(contained - cell.choices.keys())}
+        if unmet := [name for name, spec in specs.items() if not spec.matches(Version(cell.versions[name]))]:
             changed = True
-            for name in set(contained) - cell.choices.keys():
-                cell.choices[name] = choices_for(name, [VersionSpec(exact_text(listed[name]))], "today", tools)[0]
+            for name, spec in specs.items():  # the exact ones too, or these might push them away
+                if name in unmet or spec.is_exact:
+                    cell.choices[name] = choices_for(name, [spec], "today", tools)[-1]
     return changed
 
 

@@ -112,6 +112,8 @@ class Variants:
                     break
             else:
                 variant.axes |= {name: variant.versions[name] for name in variant.axes if name in variant.lock.packages}
+                if "python" in variant.axes and "python" not in variant.choices:
+                    variant.axes["python"] = minor_of(variant.lock.python)
                 return variant
         assert isinstance(problem, Unavailable | HarnessError)
         return dataclasses.replace(_with(cell, cell.choices, versions), problem=problem)

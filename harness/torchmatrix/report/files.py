@@ -56,9 +56,11 @@ def read_results(out: Path) -> Results:
 
 
 def forget_diagnoses(results: Results, diagnoses: Sequence[Diagnosis], out: Path) -> None:
-    results.diagnoses = [kept for kept in results.diagnoses if kept not in diagnoses]
-    for old in diagnoses:
-        _remove(out, [old.repro, old.bug_report, old.repro_data, *(trial.log for trial in old.evidence)])
+    def files_of(some: Iterable[Diagnosis]) -> set[str | None]:
+        return {name for d in some for name in (d.repro, d.bug_report, d.repro_data, *(t.log for t in d.evidence))}
+
+    results.diagnoses = [kept for kept in results.diagnoses if not any(kept is old for old in diagnoses)]
+    _remove(out, files_of(diagnoses) - files_of(results.diagnoses))
 
 
 def _remove(out: Path, names: Iterable[str | None]) -> None:

@@ -47,7 +47,12 @@ def reasons(results: Results) -> list[str]:
     if not results.upgrade:
         return [bisection.summary for bisection in sorted(results.bisections, key=lambda one: not one.after)]
     known = [diagnosis for diagnosis in results.diagnoses if diagnosis.confirmed and diagnosis.kind != "fixed"]
-    return results.upgrade.reasons + list(map(_cause_and_cure, known[:MOST_NAMED]))
+    moved = ", ".join(f"{name} to {' or '.join(versions)}" for name, versions in results.upgrade.moved.items())
+    return (
+        [f"It also moves {moved}."] * bool(moved)
+        + results.upgrade.reasons
+        + list(map(_cause_and_cure, known[:MOST_NAMED]))
+    )
 
 
 def _cause_and_cure(diagnosis: Diagnosis) -> str:

@@ -9,6 +9,7 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.records import CellResult, Diagnosis
 from torchmatrix.report import wording
 from torchmatrix.repro import TEMPLATES
+from torchmatrix.repro.script import command_for
 
 LONGEST_TITLE = 120
 
@@ -22,7 +23,7 @@ def write_bug_report(cell: Cell, result: CellResult, diagnosis: Diagnosis, scrip
         diagnosis=diagnosis,
         result=result,
         script=script,
-        name=(diagnosis.repro or "").rpartition("/")[2],
+        command=command_for(cell, (diagnosis.repro or "").rpartition("/")[2]),
         machine=describe_machine(),
         versions=wording.versions_label({name: result.packages[name] for name in named if name in result.packages}),
         wording=wording,

@@ -1,24 +1,22 @@
 """Runs a script as a stranger would: in a new environment, made from its header alone."""
 
-import re
+import os
 import shutil
-import signal
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchmatrix.analysis.signatures import clean_message, is_in_traceback
+from torchmatrix.analysis.signatures import clean_message, is_same_exception
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.uv import complaint
-from torchmatrix.environments.variables import python_variables
 from torchmatrix.errors import HarnessError
 from torchmatrix.execution.quiet import working
+from torchmatrix.execution.supervisor import ending_of
+from torchmatrix.plan.backends import WORKER
 from torchmatrix.plan.cells import Cell
 from torchmatrix.processes import OutOfTime, check_interrupted, run_tool, time_limit
 from torchmatrix.records import Outcome, Trial
-from torchmatrix.repro.script import WRONG
-
-LAST_WORDS = 1500  # characters
+from torchmatrix.repro.script import WRONG, variables_for
 
 
 class CleanRoom:
@@ -54,21 +52,23 @@ class CleanRoom:
                 raise HarnessError(f"Its pins do not install: {complaint(done)}")
 
     def _judge(self, what: str, python: Path, place: Path, like: Outcome) -> Trial:
-        variables = python_variables(None) | self._cell.backend.environment
-        variables |= {"TMPDIR": str(place), "PATH": f"{python.parent}:{variables.get('PATH', '')}"}
+        # Of our usual variables, it gets only those that its own command names.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        own = {"TMPDIR": str(place), "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()])}
+        command: list[str | Path] = [python, WORKER / "__main__.py", "witness", "repro.py", place / "exception"]
         try:
             with time_limit(self._seconds):
-                done = run_tool([python, "repro.py"], variables, cwd=place)
+                done = run_tool(command, inherited | own | variables_for(self._cell), cwd=place)
         except OutOfTime:
             check_interrupted()  # it may have been the budget that ran out
-            return Trial(what=what, shows=like.status == "timeout" or None, status="timeout")
+            return Trial(what=what, shows=None, status="timeout")
         if not done.returncode:
             return Trial(what=what, shows=False, status="pass")
-        if done.returncode < 0:
-            killed = f"Killed by {signal.Signals(-done.returncode).name}."
-            return Trial(what=what, shows=killed in (like.message or "") or None, status="crash", message=killed)
-        message = clean_message(done.stderr[done.stderr.rfind("Traceback (most") :] or done.stderr)[:LAST_WORDS]
-        if re.search(rf"^AssertionError:[^\0]*{WRONG}", done.stderr, re.MULTILINE):
+        if not (place / "exception").exists():
+            ending = ending_of(done.returncode)
+            return Trial(what=what, shows=ending == like.message or None, status="crash", message=ending)
+        message = clean_message((place / "exception").read_text(encoding="utf-8"))
+        if message.startswith("AssertionError") and WRONG in message:
             return Trial(what=what, shows=like.status == "mismatch" or None, status="mismatch", message=message)
-        shows = like.status == "fail" and is_in_traceback(like.message or "", done.stderr)
+        shows = like.status == "fail" and is_same_exception(like.message or "", message)
         return Trial(what=what, shows=shows or None, status="fail", message=message)

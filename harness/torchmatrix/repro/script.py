@@ -2,12 +2,17 @@
 
 import json
 import re
+import shlex
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from packaging.version import Version
 
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.environments.interpreters import minor_of
-from torchmatrix.environments.settings import without_credentials
+from torchmatrix.environments.settings import IndexUrl, without_credentials
+from torchmatrix.environments.variables import EXECUTABLE_STACK
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records import CellResult
 from torchmatrix.repro import TEMPLATES
@@ -31,18 +36,31 @@ class Draft:
     data: str | None = None  # a file beside the script: the saved model, or recorded weights and inputs
 
 
-def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft) -> str:
+def variables_for(cell: Cell) -> dict[str, str]:
+    old = {"GLIBC_TUNABLES": EXECUTABLE_STACK} if Version(cell.torch).release < (1, 13) else {}
+    return old | cell.backend.environment
+
+
+def command_for(cell: Cell, script: str) -> str:
+    variables = [f"{name}={shlex.quote(value)}" for name, value in variables_for(cell).items()]
+    return " ".join([*variables, "uv run", shlex.quote(script)])
+
+
+def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft, indexes: Sequence[IndexUrl]) -> str:
     """`cell` and `result` are those of the smallest part that shows the failure."""
     assert cell.lock
     clues, steps = result.clues, "\n".join(result.clues.steps) or "run = model"
     building, names = _building(cell, result, sources, draft, takes_options="options[" in steps)
     imports = clues.recipe.imports if clues.recipe else []
     pins = [f"{json.dumps(without_credentials(line))}," for line in cell.lock.exact.values()]
-    limits = list(result.tolerances.values()) or [{"atol": 0, "rtol": 0}]
     return TEMPLATES.get_template("script.py.j2").render(
         python=minor_of(cell.lock.python),
         requirements=[" ".join(pins[start : start + PINS_A_ROW]) for start in range(0, len(pins), PINS_A_ROW)],
-        comment=textwrap.wrap(f"Run this with `uv run`. It ends in: {headline(result.message or '')}", 110),
+        indexes=[json.dumps(without_credentials(index.url)) for index in indexes],
+        comment=[
+            " ".join(command_for(cell, "THIS_FILE").split()),
+            *textwrap.wrap(f"It ends in: {headline(result.message or '')}", 110),
+        ],
         source="\n".join(imports) if draft.plain else sources.as_text(names, imports),
         needs_torchvision="torchvision" in (clues.op_packages or ()),
         recipe=clues.recipe,
@@ -50,9 +68,15 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft)
         building=building,
         steps=steps,
         runs=re.search(r"^(run =|def run)", steps, re.MULTILINE),
-        tolerance=result.status == "mismatch" and {key: max(one[key] for one in limits) for key in ("atol", "rtol")},
+        tolerance=result.status == "mismatch" and _tolerance(result),
         wrong=WRONG,
     )
+
+
+def _tolerance(result: CellResult) -> dict[str, float]:
+    """Well above rounding noise, which other weights and inputs may have more of."""
+    limits = [*result.tolerances.values(), {"atol": (result.max_abs_error or 0) / 100, "rtol": 0}]
+    return {key: max(limit[key] for limit in limits) for key in ("atol", "rtol")}
 
 
 def _building(

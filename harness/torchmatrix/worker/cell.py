@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -96,7 +97,8 @@ class _Cell:
     def _load_and_reference(self, task: Task) -> LoadedModel:
         wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # none in the user's folders
         with stage("load", self.events):
-            model = load_model(self.source, self.job, self.folder)
+            load = functools.partial(load_model, self.source, self.job, self.folder)
+            model = self.probing.load(load) if self.probing else load()
             if hasattr(self.backend, "adapt_inputs"):
                 self.backend.adapt_inputs(model.samples, task)
         if self.probing:

@@ -53,7 +53,8 @@ def main(backend_file: str, start_method: str, options: str, folder: str = "") -
             _become_cell(cell_folder)
             if start_method == "spawn":
                 entry = str(Path(__file__).with_name("__main__.py"))
-                os.execv(sys.executable, [sys.executable, entry, backend_file, "spawned", options, str(cell_folder)])
+                arguments = ["server", backend_file, "spawned", options, str(cell_folder)]
+                os.execv(sys.executable, [sys.executable, entry, *arguments])
             _run_cell(backend, cell_folder)
         _reply(replies, pid=child)
         _reply(replies, returncode=_wait(child, requests))

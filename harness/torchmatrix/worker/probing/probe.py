@@ -13,7 +13,7 @@ from . import recording
 from .lines import failing_line, packages_in, read_graph
 from .parts import take_part, with_taps
 from .recipe import describe_for_script, local_modules
-from .survey import survey
+from .survey import files_run, survey
 
 ERRAND = "clues"
 
@@ -23,12 +23,19 @@ class Probing:
         self._probe = probe
         self._events = events
         self._folder = folder
-        self._enabled = ERRAND not in job.skipped_errands and not probe.replay and not probe.taps
+        self._enabled = ERRAND not in job.skipped_errands and not probe.taps
         self._model: LoadedModel | None = None
         self._clues: dict[str, Any] = {}
 
     def note(self, code: str) -> None:
         self._send(steps=[*self._clues.get("steps", ()), code])
+
+    def load(self, load_model: Callable[[], LoadedModel]) -> LoadedModel:
+        files: set[str] = set()
+        with files_run(files.add):
+            model = load_model()
+        self._send(built_by=sorted({file.partition("/")[0] for file in files}))
+        return model
 
     def prepare(self, model: LoadedModel) -> LoadedModel:
         probe = self._probe

@@ -8,13 +8,32 @@ import hashlib
 import sys
 import traceback
 from types import FrameType
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 
 from ..findings import first_in_model, in_model, short_path
 from ..models.loading import LoadedModel
 from .parts import intercepted, layout, module_of
+
+
+@contextlib.contextmanager
+def files_run(notice: Callable[[str], None]) -> Iterator[None]:
+    """Names the file of each function that is called, unless it is Python's, torch's or ours."""
+
+    @functools.lru_cache(maxsize=None)
+    def named(file: str) -> str:
+        return short_path(file) if in_model(file) else ""
+
+    def on_event(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and named(frame.f_code.co_filename):
+            notice(named(frame.f_code.co_filename))
+
+    sys.setprofile(on_event)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
 
 
 def survey(model: LoadedModel, send: Callable[..., None]) -> None:
@@ -36,12 +55,10 @@ def survey(model: LoadedModel, send: Callable[..., None]) -> None:
         finally:
             running.pop()
 
-    def notice(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and in_model(frame.f_code.co_filename):
-            file = short_path(frame.f_code.co_filename)
-            files.add(file)
-            if running and running[0] in layers and file not in layers[running[0]]["files"]:
-                layers[running[0]]["files"].append(file)
+    def notice(file: str) -> None:
+        files.add(file)
+        if running and running[0] in layers and file not in layers[running[0]]["files"]:
+            layers[running[0]]["files"].append(file)
 
     with contextlib.ExitStack() as stack:
         if model.form == "module":
@@ -50,7 +67,6 @@ def survey(model: LoadedModel, send: Callable[..., None]) -> None:
                     stack.enter_context(intercepted(module, functools.partial(enter, name, module)))
         stack.enter_context(torch.no_grad())
         stack.enter_context(contextlib.suppress(Exception))  # the reference meets it again, and reports it
-        stack.callback(sys.setprofile, None)
-        sys.setprofile(notice)
+        stack.enter_context(files_run(notice))
         model.module(*[tensor.clone() for tensor in model.samples[0]])
     send(layers=list(layers.values()), files=sorted(files))
