@@ -1,0 +1,150 @@
+"""Convolution and pooling, over one to three spatial axes."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import numpy as np
+import torch
+
+from .declining import require
+from .tensors import Array, as_torch, per_channel
+
+
+def _padding(pad_type: str, pad: Array, sizes: Any, extents: Array, strides: Array) -> Array:
+    """A row for each spatial axis: the amounts before and after it."""
+    require(pad_type in ("custom", "valid", "same", "same_lower"), f"with pad_type `{pad_type}`")
+    require(len(sizes) == len(extents) == len(strides), "with a window of another rank")
+    if pad_type == "custom":
+        require(np.all(pad >= 0), "with negative padding")
+        return pad.reshape(len(sizes), 2)
+    require(pad is None or not pad.any(), f"with both pad and pad_type `{pad_type}`")
+    if pad_type == "valid":
+        return np.zeros((len(sizes), 2), np.int64)
+    steps = (np.array(sizes) - 1) // strides
+    total = np.maximum(steps * strides + extents - sizes, 0)
+    before = total // 2 if pad_type == "same" else total - total // 2
+    return np.stack([before, total - before], 1)
+
+
+def _padded(x: Array, padding: Array, value: float = 0) -> Array:
+    return np.pad(x, [[0, 0], [0, 0], *padding.tolist()], constant_values=value)
+
+
+def _extents(weight: Array, dilations: Array) -> Array:
+    return (np.array(weight.shape[2:]) - 1) * dilations + 1
+
+
+def _convolved(kind: str, x: Array, weight: Array, strides: Array, dilations: Array, groups: Array) -> Array:
+    function = getattr(torch.nn.functional, f"{kind}{x.ndim - 2}d")
+    options = {"stride": strides.tolist(), "dilation": dilations.tolist(), "groups": int(groups)}
+    return function(as_torch(x), as_torch(weight), **options).numpy()
+
+
+def conv(
+    x: Array,
+    weight: Array,
+    strides: Array,
+    pad_type: str,
+    dilations: Array,
+    groups: Array,
+    pad: Array = None,
+    bias: Array = None,
+) -> Array:
+    padding = _padding(pad_type, pad, x.shape[2:], _extents(weight, dilations), strides)
+    result = _convolved("conv", _padded(x, padding), weight, strides, dilations, groups)
+    return result if bias is None else result + per_channel(bias, result)
+
+
+def conv_transpose(
+    x: Array,
+    weight: Array,
+    strides: Array,
+    pad_type: str,
+    dilations: Array,
+    groups: Array,
+    pad: Array = None,
+    bias: Array = None,
+    output_shape: Array = None,
+) -> Array:
+    """The gradient of the `conv` that has these arguments, so its padding is cut off the result."""
+    require(pad_type != "same_lower", "with pad_type `same_lower`")
+    full = _convolved("conv_transpose", x, weight, strides, dilations, groups)
+    stretched = np.array(x.shape[2:]) * strides
+    padding = _padding(pad_type, pad, stretched, _extents(weight, dilations), strides)
+    sizes = stretched if pad_type == "same" else full.shape[2:] - padding.sum(1)
+    require(np.all(sizes > 0), "with padding that leaves nothing")
+    # Another output_shape could be reached by growing or cutting either end.
+    require(output_shape is None or np.array_equal(output_shape[2:], sizes), "with an output_shape of its own")
+    require(np.all(sizes <= full.shape[2:]), "with pad_type `same` and a stride beyond the kernel")
+    result = full[(..., *(slice(first, first + size) for first, size in zip(padding[:, 0], sizes)))]
+    return result if bias is None else result + per_channel(bias, result)
+
+
+class _Pooling:
+    """Where the windows lie. With ceil_mode the last one may overhang the padding."""
+
+    def __init__(self, x: Array, kernel: Array, strides: Array, pad_type: str, pad: Array, ceil_mode: Array) -> None:
+        sizes = np.array(x.shape[2:])
+        self.kernel, self.strides = kernel, strides
+        self.padding = _padding(pad_type, pad, sizes, kernel, strides)
+        before, after = self.padding.T
+        room = sizes + before + after - kernel
+        self.counts = room // strides + 1
+        if ceil_mode:
+            require(pad_type in ("valid", "custom"), f"with ceil_mode and pad_type `{pad_type}`")
+            require(np.array_equal(before, after), "with ceil_mode and uneven padding")
+            self.counts = (room + strides - 1) // strides + 1
+            self.counts -= ((self.counts - 1) * strides >= sizes + before) & (before > 0)
+        require(np.all(self.counts > 0), "with a window larger than its input")
+        last_start = (self.counts - 1) * strides
+        require(np.all((before < kernel) & (last_start < before + sizes)), "with a window wholly outside its input")
+        self.overhang = np.stack([0 * room, np.maximum(last_start - room, 0)], 1)
+
+    def reduced(self, combine: Any, x: Array, in_padding: float, in_overhang: float) -> Array:
+        """A sum or a maximum over a box can be taken one axis at a time."""
+        x = _padded(_padded(x, self.padding, in_padding), self.overhang, in_overhang)
+        for axis, (extent, stride, count) in enumerate(zip(self.kernel, self.strides, self.counts), 2):
+            starts = np.arange(count) * stride
+            result = x.take(starts, axis)
+            for offset in range(1, extent):
+                combine(result, x.take(starts + offset, axis), out=result)
+            x = result
+        return x
+
+
+def max_pool(
+    x: Array, kernel_sizes: Array, strides: Array, pad_type: str, ceil_mode: Array, pad: Array = None
+) -> Array:
+    return _Pooling(x, kernel_sizes, strides, pad_type, pad, ceil_mode).reduced(np.maximum, x, -np.inf, -np.inf)
+
+
+def avg_pool(
+    x: Array,
+    kernel_sizes: Array,
+    strides: Array,
+    pad_type: str,
+    ceil_mode: Array,
+    exclude_padding_from_average: Array,
+    pad: Array = None,
+) -> Array:
+    pooling = _Pooling(x, kernel_sizes, strides, pad_type, pad, ceil_mode)
+    # ceil_mode is specified as PyTorch's, which never counts the overhang.
+    divisors = pooling.reduced(np.add, np.ones((1, 1, *x.shape[2:])), 0 if exclude_padding_from_average else 1, 0)
+    return pooling.reduced(np.add, x.astype(np.float64), 0, 0) / divisors
+
+
+def l2_pool(
+    x: Array, kernel_sizes: Array, strides: Array, pad_type: str, ceil_mode: Array = False, pad: Array = None
+) -> Array:
+    pooling = _Pooling(x, kernel_sizes, strides, pad_type, pad, ceil_mode)
+    return np.sqrt(pooling.reduced(np.add, np.square(x, dtype=np.float64), 0, 0))
+
+
+OPS: dict[str, Callable[..., Any]] = {
+    "avg_pool": avg_pool,
+    "conv": conv,
+    "conv_transpose": conv_transpose,
+    "l2_pool": l2_pool,
+    "max_pool": max_pool,
+}
