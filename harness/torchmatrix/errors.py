@@ -1,4 +1,4 @@
-"""The three ways in which torchmatrix itself says no."""
+"""The ways in which torchmatrix itself says no."""
 
 import contextlib
 import difflib
@@ -12,6 +12,10 @@ class UsageError(Exception):
 
 class HarnessError(Exception):
     """Our trouble or the machine's, such as the network or the disk. Never a model's failure."""
+
+
+class Dropped(HarnessError):
+    """The other end of a connection went away."""
 
 
 class Unavailable(Exception):

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from torchmatrix.errors import Dropped, Unavailable
+
 Status = Literal["pass", "converted", "unverified", "mismatch", "fail", "crash", "timeout", "unavailable", "error"]
 Stage = Literal["install", "import", "load", "reference", "export", "convert", "run", "compare"]
 ChangeKind = Literal["broke", "changed", "fixed"]
@@ -33,8 +35,8 @@ class Latency(BaseModel):
     p95: float
     first_call: float
     calls: int
-    eager_median: float
-    ratio_to_eager: float
+    eager_median: float | None  # null where eager torch did not run on the same hardware
+    ratio_to_eager: float | None
 
 
 class Layer(BaseModel):
@@ -78,7 +80,9 @@ class Outcome(BaseModel):
     message: str | None = None
     signature: str | None = None
     route: str | None = None
-    execution: Literal["native"] | None = None
+    execution: Literal["native", "emulated", "evaluated"] | None = None
+    ran_on: dict[str, str] = {}
+    runtime_packages: dict[str, str] = {}  # those on another target
     max_abs_error: float | None = None
     wrong_outputs: list[str] = []
     tolerances: dict[str, dict[str, float]] = {}
@@ -87,7 +91,13 @@ class Outcome(BaseModel):
     seconds: float = 0
     bad_model_file: bool = False
     unknown_name: bool = False
+    lost_connection: bool = False
     clues: Clues = Clues()
+
+    @staticmethod
+    def of_problem(problem: Exception, stage: Stage | None) -> "Outcome":
+        status: Status = "unavailable" if isinstance(problem, Unavailable) else "error"
+        return Outcome(status=status, stage=stage, message=str(problem), lost_connection=isinstance(problem, Dropped))
 
     @property
     def failed(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from torchmatrix.analysis.fault import stops_short
 from torchmatrix.analysis.neighbours import neighbours
 from torchmatrix.records import NO_VERDICT, CellResult, Change, ChangeKind, Differences
 
@@ -31,6 +32,8 @@ def differences(old: Mapping[str, str | None], new: Mapping[str, str | None]) ->
 def _kind(before: CellResult, after: CellResult) -> ChangeKind | None:
     if before.failed and after.failed:
         return "changed" if before.signature != after.signature else None
+    if stops_short(before, after) or stops_short(after, before):
+        return None
     if after.failed:
         return "broke"
     return "fixed" if before.failed and after.status != "unverified" else None

@@ -18,10 +18,15 @@ def progress_of(outcome: Outcome) -> float:
     if outcome.stage:
         return _STAGES.index(outcome.stage)
     if outcome.status == "converted":
-        return _STAGES.index("run") - 0.5
+        return len(_STAGES) - 0.5 if outcome.execution else _STAGES.index("run") - 0.5
     if outcome.status == "unverified":  # it ran, if at all, without a comparison that counts
         return _STAGES.index("compare") - 0.5 if outcome.execution else 0
     return len(_STAGES) if outcome.status == "pass" else 0
+
+
+def stops_short(outcome: Outcome, failure: Outcome) -> bool:
+    """It only converted, and so never met the check that the other failed."""
+    return outcome.status == "converted" and failure.failed and progress_of(outcome) < progress_of(failure)
 
 
 def met_a_limit(outcome: Outcome) -> bool:

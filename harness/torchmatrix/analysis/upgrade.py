@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from torchmatrix.analysis.fault import met_a_limit, progress_of
+from torchmatrix.analysis.fault import met_a_limit, progress_of, stops_short
 from torchmatrix.records import CellResult, Change, EagerComparison, UpgradeVerdict
 from torchmatrix.report.wording import counted, milliseconds, outcome_label, subject
 
@@ -64,7 +64,8 @@ def _works(cell: CellResult) -> bool:
 def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
     name, old, new = subject(after), before.max_abs_error, after.max_abs_error
     lost = not before.failed and not after.failed and progress_of(after) < progress_of(before)
-    if before.status == "error" or (before.status == "unavailable" and after.failed):
+    lost = lost or stops_short(after, before)
+    if before.status == "error" or (before.status == "unavailable" and after.failed) or stops_short(before, after):
         yield f"{name} has nothing to compare with: before, it {outcome_label(before)}."
     elif lost or after.status in ("error", "unverified") or (after.status == "unavailable" != before.status):
         yield f"{name} was not checked again: it {outcome_label(after)}."

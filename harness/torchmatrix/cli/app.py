@@ -121,6 +121,14 @@ def plan(*, selection: Selection | None = None) -> int:
 
 
 @app.command
+def doctor(*, selection: Selection | None = None) -> int:
+    """Say which targets and back ends work here, and how to supply what is missing. Installs nothing."""
+    from torchmatrix.cli.doctor import check_machine
+
+    return check_machine(selection or Selection())
+
+
+@app.command
 def inspect(file: Path, /) -> int:
     """Say what kind of model file this is and how to run it, without executing it."""
     from torchmatrix.cli.inspect import inspect_file

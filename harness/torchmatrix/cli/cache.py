@@ -23,9 +23,8 @@ def show_cache(prune_to_gb: float | None) -> int:
     for environment in environments:
         packages = versions_label({n: environment.packages[n] for n in shown if n in environment.packages})
         used = f"{datetime.fromtimestamp(environment.last_used):%Y-%m-%d %H:%M}"
-        table.add_row(
-            used, environment.python, packages, environment.folder.name + " (a trial's)" * environment.for_a_trial
-        )
+        whose = " (a trial's)" * environment.for_a_trial + " (a target's runtime)" * environment.is_a_runtime
+        table.add_row(used, environment.python, packages, environment.folder.name + whose)
     if environments:
         console.print(table)
     size = f"{store.size() / GB:.1f} GB of at most {store.cap / GB:g} GB"

@@ -97,7 +97,8 @@ def _restored(result: CellResult, matrix: Matrix, tools: Toolbox) -> Cell:
         )
     versions = result.packages | {"python": result.python or ""}
     choices = {name: Choice(asked, versions[name]) for name, asked in result.requested.items() if name in versions}
-    cell = Cell(model, entry.backend, entry.options, result.target, choices, axes=result.axes)
+    target = matrix.settings.targets[0]
+    cell = Cell(model, entry.backend.on(target), entry.options, target, choices, axes=result.axes)
     if matrix.existing:
         cell.existing, cell.lock = matrix.existing[0], lock_of(matrix.existing[0])
         return cell

@@ -26,14 +26,14 @@ def show_plan(selection: Selection) -> int:
     cached = {cell for cell in plan.cells if runner.cached(cell)}
     for cells in environments.values():
         console.print(_heading(cells[0], tools), style="bold", soft_wrap=True)
-        table = make_table(console, "Model", "Back end", "Target", "State")
+        table = make_table(console, "Model", "Back end", "State")
         table.show_header = False
         for cell in cells:
             state = "cached" if cell in cached else "to run" if cell.lock else ""
             if cell.context:
                 state += " (context: only if the newer version fails)"
-            backend = backend_label(cell.backend.name, cell.options)
-            table.add_row(f"  {cell.model.name}", backend, cell.target, state)
+            backend = backend_label(cell.backend.name, cell.options, cell.target.name)
+            table.add_row(f"  {cell.model.name}", backend, state)
         console.print(table, "")
 
     selected = [cell for cell in plan.cells if not cell.context]

@@ -52,7 +52,7 @@ class ProgressDisplay:
         self._show_count()
 
     def at_stage(self, cell: Cell, stage: str) -> None:
-        name = f"{cell.model.name} on {backend_label(cell.backend.title, cell.options)}"
+        name = f"{cell.model.name} on {backend_label(cell.backend.title, cell.options, cell.target.name)}"
         with self._lock:
             if cell.id not in self._running:
                 self._running[cell.id] = self._live.add_task("", total=None)

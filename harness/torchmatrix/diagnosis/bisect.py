@@ -46,7 +46,7 @@ class Bisector:
     def __post_init__(self) -> None:
         base = self.base
         level = versions_label({name: v for name, v in base.axes.items() if name != self.package})
-        subject = f"{base.model.name} on {backend_label(base.backend.title, base.options)}"
+        subject = f"{base.model.name} on {backend_label(base.backend.title, base.options, base.target.name)}"
         self.bisection = Bisection(package=self.package, subject=subject + (f" ({level})" if level else ""))
         self._confirmations: list[tuple[Cell, str]] = []
         self._doubt = "its two sides were not run again"

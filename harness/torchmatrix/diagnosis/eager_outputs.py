@@ -9,6 +9,7 @@ from torchmatrix.diagnosis.lab import Case, Lab, as_evidence, trial_of
 from torchmatrix.environments.locking import package_name
 from torchmatrix.plan.backends import built_in
 from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.targets import CPU
 from torchmatrix.records import Diagnosis, EagerComparison
 from torchmatrix.report.wording import outcome_label
 from torchmatrix.worker.protocol import Probe
@@ -72,4 +73,5 @@ def _what_it_runs_on(cell: Cell) -> tuple[tuple[str, str | None], ...]:
 
 def _eager(cell: Cell) -> Cell:
     """In the same environment, which is built and warm."""
-    return dataclasses.replace(cell, backend=built_in()["eager"], options={})
+    target = CPU  # where the reference of every target is computed
+    return dataclasses.replace(cell, backend=built_in()["eager"], options={}, target=target)

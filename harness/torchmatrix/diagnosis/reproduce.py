@@ -67,6 +67,10 @@ def _obstacle(case: Case) -> str | None:
         return "an existing environment cannot be made again from pins."
     if result.stage == "import":
         return "it fails on import, before any model is loaded."
+    if result.execution == "evaluated":
+        return "only torchmatrix's evaluation shows it. Run the cell on a Mac to get one."
+    if case.cell.target.kind != "cpu" and result.stage in ("run", "compare"):
+        return f"it arises on {case.cell.target.name}, and scripts are checked on this machine's CPU."
     if met_a_limit(result):
         return "it was ended by a limit, which a script on its own does not have."
     if result.stage != "load" and not result.clues.recipe:

@@ -92,21 +92,14 @@ class Interpreters:
         return f"uv: {complaint(self._uv.run(*arguments, UV_HTTP_RETRIES='1'))[:300]}."
 
     def _from_micromamba(self, python: str) -> str:
-        micromamba = os.environ.get("MAMBA_EXE") or shutil.which("micromamba")
-        if not micromamba:
-            return "micromamba is not installed."
         # A conda prefix cannot be moved, so it is built in place and counts once it is linked to.
         prefix, link = self._folder / f".conda-{python}", self._folder / f"conda-{python}"
         link.unlink(missing_ok=True)
         shutil.rmtree(prefix, ignore_errors=True)
-        channel = ("--override-channels", "--channel", "conda-forge")
-        done = run_tool(
-            [micromamba, "create", "--yes", "--quiet", "--prefix", prefix, *channel, f"python={python}"],
-            os.environ | {"MAMBA_ROOT_PREFIX": str(self._folder / ".mamba")},
-        )
-        if done.returncode == 0:
+        problem = create_with_micromamba(prefix, self._folder, python)
+        if not problem:
             link.symlink_to(prefix.name)
-        return f"micromamba: {' '.join(done.stderr.split())[:300]}."
+        return problem or "micromamba's does not start."
 
     def _installed(self) -> list[Interpreter]:
         with self._lock:
@@ -140,6 +133,19 @@ class Interpreters:
             *(root / "envs" for root in conda_roots),
         ):
             yield from sorted(collection.glob("[!.]*/bin"))
+
+
+def create_with_micromamba(prefix: Path, pythons: Path, python: str, *flags: str, **variables: str) -> str | None:
+    """What went wrong, if anything did."""
+    micromamba = os.environ.get("MAMBA_EXE") or shutil.which("micromamba")
+    if not micromamba:
+        return "micromamba is not installed."
+    channel = ("--override-channels", "--channel", "conda-forge")
+    done = run_tool(
+        [micromamba, "create", "--yes", "--quiet", "--prefix", prefix, *channel, *flags, f"python={python}"],
+        os.environ | variables | {"MAMBA_ROOT_PREFIX": str(pythons / ".mamba")},
+    )
+    return f"micromamba: {' '.join(done.stderr.split())[:300]}." if done.returncode else None
 
 
 def _probe(path: Path) -> Interpreter | None:

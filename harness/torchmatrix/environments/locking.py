@@ -78,7 +78,7 @@ class Locker:
     def torch_for(self, pins: Mapping[str, str], preferred: str | None, python: str) -> str:
         """The torch that these packages' metadata asks for."""
         stack = Stack(tuple(pins.items()), ("torch", *pins), None, "today", held=(("torch", preferred or "0"),))
-        return self._compile(stack, dict(pins), python, None, [], {"torch"})[0].packages["torch"]
+        return self._compile(stack, dict(pins), python, None, [], {"torch"}).packages["torch"]
 
     def _lock(self, stack: Stack, python: str) -> Lock:
         pins = self._exact_requirements(stack) | dict(stack.pins)
@@ -169,13 +169,13 @@ class Locker:
         applied = [rule for rule in rules() if rule.add and rule.is_broken_by({"torch": pins["torch"]})]
         while True:
             try:
-                lock, sources = self._compile(stack, pins, python, day, applied, wheels_only)
+                lock = self._compile(stack, pins, python, day, applied, wheels_only)
             except _BuildFailed as failure:
                 if failure.package in wheels_only or not self._index.project(failure.package).compiled:
                     raise
                 wheels_only.add(failure.package)
                 continue
-            compiled = {name for name in sources if self._index.project(name).compiled} - wheels_only
+            compiled = {name for name in lock.from_source if self._index.project(name).compiled} - wheels_only
             broken = [
                 rule
                 for rule in rules()
@@ -194,8 +194,7 @@ class Locker:
         day: date | None,
         applied: list[Rule],
         wheels_only: set[str],
-    ) -> tuple[Lock, list[str]]:
-        """The lock, and the packages in it that would be built from source."""
+    ) -> Lock:
         # A pin overrides the oldest back end that we vouch for, but not a model's own requirement.
         requirements = [
             package_name(text) if text == stack.backend_package and package_name(text) in pins else text
@@ -231,13 +230,12 @@ class Locker:
                 arguments += [flag, str(Path(folder, name))]
             done = self._uv.run("pip", "compile", "--no-header", *arguments)
         if done.returncode:
-            raise _refusal(complaint(done), done.stderr, python, day, applied)
+            raise refusal_of(complaint(done), done.stderr, python, day, applied)
         notes = [f"{'Added' if rule.add else 'Held to'} {rule.needs}: {rule.reason}." for rule in applied]
-        lock, sources = read_pylock(done.stdout, python, options, day, notes)
-        return dataclasses.replace(lock, held=bool(stack.held)), sources
+        return dataclasses.replace(read_pylock(done.stdout, python, options, day, notes), held=bool(stack.held))
 
 
-def _refusal(message: str, output: str, python: str, day: date | None, applied: list[Rule]) -> Exception:
+def refusal_of(message: str, output: str, python: str, day: date | None, applied: list[Rule]) -> Exception:
     if built := re.search(r"Failed to (?:download and )?build `([\w.-]+)", message):
         return _BuildFailed(canonicalize_name(built[1]), f"uv could not resolve the packages: {message}")
     if "No solution found" not in message or _UNREACHED.search(output):

@@ -8,12 +8,9 @@ from typing import Any
 from torchmatrix.environments.stack import Lock
 
 
-def read_pylock(
-    text: str, python: str, uv_options: list[str], day: date | None, notes: list[str]
-) -> tuple[Lock, list[str]]:
-    """The lock, and the packages in it that would be built from source."""
+def read_pylock(text: str, python: str, uv_options: list[str], day: date | None, notes: list[str]) -> Lock:
     entries = {entry["name"]: entry for entry in tomllib.loads(text)["packages"]}
-    lock = Lock(
+    return Lock(
         python=python,
         packages={name: entry.get("version", "0") for name, entry in entries.items()},
         files={name: sorted(_hash(f) or str(f) for f in _files(entry)) for name, entry in entries.items()},
@@ -22,8 +19,8 @@ def read_pylock(
         uv_options=uv_options,
         day=day,
         notes=notes,
+        from_source=tuple(name for name, entry in entries.items() if "sdist" in entry and "wheels" not in entry),
     )
-    return lock, [name for name, entry in entries.items() if "sdist" in entry and "wheels" not in entry]
 
 
 def spell_pylock(packages: Iterable[tuple[str, str]]) -> str:

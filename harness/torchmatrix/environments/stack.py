@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from torchmatrix.environments.existing import Existing
+from torchmatrix.environments.platforms import Platform
 from torchmatrix.files import digest
 
 AsOf = date | Literal["era", "today"]
@@ -56,6 +57,8 @@ class Lock:
     existing: Existing | None = None  # then it only records what is there
     held: bool = False  # then its date alone would not give it again
     borrowed: BorrowedSource | None = None
+    from_source: tuple[str, ...] = ()  # the packages that have no wheel
+    platform: Platform | None = None  # set for a runtime, which is for another target
 
     @property
     def exact(self) -> dict[str, str]:
@@ -65,4 +68,6 @@ class Lock:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.python, self.packages, self.files, *filter(None, [self.existing, self.borrowed]))
+        return digest(
+            self.python, self.packages, self.files, *filter(None, [self.existing, self.borrowed, self.platform])
+        )

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ UNKNOWN_TORCH_BYTES = 3 * GB  # for an index that does not state sizes
 SPARE_BYTES = GB // 2
 BYTECODE_BYTES = GB // 5  # what running in an environment adds to it, at most
 MANIFEST = "torchmatrix.json"
+RUNTIME = "runtime"
 FOR_A_TRIAL = "for-a-trial"  # a file, in an environment that only a diagnosis has used
 
 
@@ -48,6 +50,10 @@ class Environment:
     packages: dict[str, str]
     files: dict[str, list[str]]
     last_used: float
+
+    @property
+    def is_a_runtime(self) -> bool:
+        return (self.folder / RUNTIME).exists()
 
     @property
     def for_a_trial(self) -> bool:
@@ -90,17 +96,29 @@ class Store:
     @contextlib.contextmanager
     def use(self, lock: Lock, interpreter: Interpreter, *, trial: bool = False) -> Iterator[Path]:
         """The environment's Python. No run drops the environment until this ends."""
+        with self._leased(lock, lambda partial: self._fill(lock, interpreter, partial), trial) as folder:
+            yield folder / "bin" / "python"
+
+    @contextlib.contextmanager
+    def use_runtime(self, lock: Lock) -> Iterator[Path]:
+        """A folder of packages for another platform."""
+        with self._leased(lock, lambda partial: self._fill_runtime(lock, partial), trial=False) as folder:
+            yield folder / RUNTIME
+
+    @contextlib.contextmanager
+    def _leased(self, lock: Lock, fill: Callable[[Path], None], trial: bool) -> Iterator[Path]:
         folder = self._folder / lock.key
         with wait_for_lock(self._lease(folder), shared=True):
             if not _is_whole(folder):
                 with wait_for_lock(self.root / "locks" / "build"):
                     if not _is_whole(folder):
-                        self._build(lock, interpreter, folder)
-                        (folder / FOR_A_TRIAL).touch()
+                        self._build(lock, fill, folder)
+                        if trial:
+                            (folder / FOR_A_TRIAL).touch()
             if not trial:
                 (folder / FOR_A_TRIAL).unlink(missing_ok=True)
             (folder / MANIFEST).touch()
-            yield folder / "bin" / "python"
+            yield folder
 
     def retire_trials(self) -> None:
         """Keeps only their manifests, by which their downloads are found when room is needed."""
@@ -120,35 +138,48 @@ class Store:
     def _lease(self, folder: Path) -> Path:
         return self.root / "locks" / folder.name
 
-    def _build(self, lock: Lock, interpreter: Interpreter, folder: Path) -> None:
+    def _build(self, lock: Lock, fill: Callable[[Path], None], folder: Path) -> None:
         # One build at a time, so whatever is here was left by a run that was killed.
         for leftover in (*self._folder.glob(".*"), folder):
             shutil.rmtree(leftover, ignore_errors=True)
         self._make_room(lock)
-        self._announce(f"Building an environment: torch {lock.packages['torch']}, Python {lock.python}")
         partial = self._folder / f".{os.getpid()}-{lock.key}"
         try:
-            self._install("venv", "--relocatable", "--python", interpreter.path, partial)
-            listed, python = partial / "requirements.txt", partial / "bin" / "python"
-            listed.write_text("\n".join(lock.requirements), encoding="utf-8")
-            self._install("pip", "sync", "--python", python, "--link-mode", "hardlink", *lock.uv_options, listed)
-            if lock.borrowed:
-                listed.write_text(lock.borrowed.requirement, encoding="utf-8")
-                target = ("--target", partial / "borrowed", "--no-deps", "--exclude-newer", "false")
-                self._install("pip", "install", "--python", python, *target, "--requirements", listed)
-                lay_over(partial / "borrowed", site_packages(partial), lock.borrowed.only)
-            alike = [e for e in self.environments() if e.python == lock.python and _is_whole(e.folder)]
-            if donors := [e for e in alike if e.files.get("torch") == lock.files["torch"]]:
-                donor = max(donors, key=lambda e: sum(lock.files.get(name) == f for name, f in e.files.items()))
-                share_bytecode(donor.folder, partial)
+            fill(partial)
             facts = {"python": lock.python, "packages": lock.packages, "files": lock.files}
             (partial / MANIFEST).write_text(json.dumps(facts), encoding="utf-8")
             partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
-    def _install(self, *arguments: str | Path) -> None:
-        done = self._uv.run(*arguments)
+    def _fill(self, lock: Lock, interpreter: Interpreter, partial: Path) -> None:
+        self._announce(f"Building an environment: torch {lock.packages['torch']}, Python {lock.python}")
+        self._install("venv", "--relocatable", "--python", interpreter.path, partial)
+        listed, python = partial / "requirements.txt", partial / "bin" / "python"
+        listed.write_text("\n".join(lock.requirements), encoding="utf-8")
+        self._install("pip", "sync", "--python", python, "--link-mode", "hardlink", *lock.uv_options, listed)
+        if lock.borrowed:
+            listed.write_text(lock.borrowed.requirement, encoding="utf-8")
+            target = ("--target", partial / "borrowed", "--no-deps", "--exclude-newer", "false")
+            self._install("pip", "install", "--python", python, *target, "--requirements", listed)
+            lay_over(partial / "borrowed", site_packages(partial), lock.borrowed.only)
+        alike = [e for e in self.environments() if e.python == lock.python and _is_whole(e.folder)]
+        if donors := [e for e in alike if e.files.get("torch") == lock.files["torch"]]:
+            donor = max(donors, key=lambda e: sum(lock.files.get(name) == f for name, f in e.files.items()))
+            share_bytecode(donor.folder, partial)
+
+    def _fill_runtime(self, lock: Lock, partial: Path) -> None:
+        assert lock.platform
+        self._announce(f"Building a runtime: {lock.platform}, Python {lock.python}")
+        partial.mkdir(parents=True)
+        listed = partial / "requirements.txt"
+        listed.write_text("\n".join(lock.requirements), encoding="utf-8")
+        where = ("--target", str(partial / RUNTIME), "--python", sys.executable, "--python-version", lock.python)
+        arguments = ("pip", "sync", *where, "--link-mode", "hardlink", *lock.uv_options, str(listed))
+        self._install(*arguments, **lock.platform.uv_variables)
+
+    def _install(self, *arguments: str | Path, **variables: str) -> None:
+        done = self._uv.run(*arguments, **variables)
         if done.returncode:
             raise HarnessError(f"uv could not build the environment: {complaint(done)}")
 
@@ -206,4 +237,4 @@ class Store:
 
 def _is_whole(folder: Path) -> bool:
     # bin/python is a link, which dangles once its interpreter is uninstalled.
-    return (folder / MANIFEST).exists() and (folder / "bin" / "python").exists()
+    return (folder / MANIFEST).exists() and ((folder / "bin" / "python").exists() or (folder / RUNTIME).exists())

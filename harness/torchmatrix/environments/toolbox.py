@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.interpreters import Interpreters
 from torchmatrix.environments.locking import Locker
+from torchmatrix.environments.runtimes import Runtimes
 from torchmatrix.environments.settings import IndexUrl, read_index_settings
 from torchmatrix.environments.store import Store, store_cap, store_root
 from torchmatrix.environments.uv import Uv
@@ -25,4 +26,5 @@ class Toolbox:
         self.index = Index(settings)
         self.locker = Locker(self.index, uv)
         self.interpreters = Interpreters(root / "pythons", uv, announce)
+        self.runtimes = Runtimes(root / "pythons" / ".for-targets", uv, announce)
         self.store = Store(root, store_cap(), uv, announce)

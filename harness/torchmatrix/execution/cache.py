@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from torchmatrix.execution.dependencies import Read, changed_since, fingerprint, with_named_files
 from torchmatrix.execution.machine import describe_machine
+from torchmatrix.execution.targets.qemu import files_behind
 from torchmatrix.files import digest, file_digest, write_atomically
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records import Outcome
@@ -43,6 +44,7 @@ class ResultCache:
             # A relative path in a model means another file in another folder.
             [model.source, model.samples, model.depends_on, None if model.built_in else Path.cwd()],
             [cell.backend.file, cell.options, cell.target, conditions, cell.probe],
+            [fingerprint(("file", str(path))) for path in files_behind(cell.target)] if cell.target.qemu else [],
             _own_code(),
             describe_machine(),
             {name: value for name, value in os.environ.items() if _INFLUENTIAL_VARIABLES.match(name)},
@@ -66,6 +68,9 @@ class ResultCache:
                 return
             # An existing environment can be rebuilt or patched under the same versions.
             if cell.existing or not cell.backend.cache:
+                return
+            # Nor can we see another machine, a GPU's driver or an SDK change.
+            if cell.target.kind not in ("cpu", "qemu") or cell.target.python or cell.target.sysroot:
                 return
             if cell.probe and (cell.probe.record or cell.probe.replay):  # their files last for one command
                 return

@@ -11,18 +11,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import HarnessError, UsageError
+from torchmatrix.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.execution.dependencies import Read
+from torchmatrix.execution.observation import Observation
 from torchmatrix.execution.outcomes import outcome_of
 from torchmatrix.execution.quiet import working
-from torchmatrix.execution.supervisor import Limits, Observation, Worker, import_options
+from torchmatrix.execution.supervisor import NEARLY_FULL_BYTES, Limits, Worker, import_options
+from torchmatrix.execution.targets.canary import Obstacle
+from torchmatrix.execution.targets.sites import Sites
+from torchmatrix.execution.targets.station import Station
 from torchmatrix.modelfiles.samples import write_samples
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records import Outcome
 from torchmatrix.worker import protocol
 
-NEARLY_FULL_BYTES = 50_000_000
-OUR_OWN_ERRANDS = ("float64", "findings", "clues")  # only we want these, so dying there is not held against a model
+# Only we want these, so dying there is not held against a model.
+OUR_OWN_ERRANDS = ("float64", "findings", "clues", "evaluation")
+CANARY_SECONDS = 600
+OnStage = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -44,44 +50,74 @@ class Finished:
 
 def worker_key(cell: Cell) -> tuple[str, str]:
     assert cell.lock
-    return cell.lock.key, f"{cell.backend.name} {import_options(cell)}"
+    return cell.lock.key, f"{cell.backend.name} {import_options(cell)} {cell.target.name}"
 
 
 class Lane:
-    def __init__(self, tools: Toolbox, scratch: Path, failed_builds: dict[str, Outcome]) -> None:
+    def __init__(self, tools: Toolbox, scratch: Path, failed_builds: dict[str, Outcome], sites: Sites) -> None:
         self.key: tuple[str, str] | None = None
         self._tools = tools
         self._scratch = scratch
         self._failed_builds = failed_builds
+        self._sites = sites
         self._held = contextlib.ExitStack()
         self._worker: Worker | None = None
+        self._station: Station | None = None
 
     def close(self) -> None:
-        self.key = self._worker = None
+        self.key = self._worker = self._station = None
         self._held.close()
 
-    def run(self, cell: Cell, conditions: Conditions, on_stage: Callable[[str], None]) -> Finished:
+    def run(self, cell: Cell, conditions: Conditions, on_stage: OnStage) -> Finished:
+        if cell.target.kind == "cpu":
+            return self._run(cell, conditions, on_stage, None)
+
+        def run_canary(canary: Cell) -> tuple[Outcome, str]:
+            limits = dataclasses.replace(conditions.limits, seconds=CANARY_SECONDS)
+            lenient = Conditions(limits, conditions.threads, latency_seconds=0, tolerance={})
+            finished = self._run(canary, lenient, lambda stage: on_stage(f"canary, {stage}"), None)
+            return finished.outcome, finished.log
+
+        obstacle, log = self._sites.canaries.obstacle(cell, run_canary)
+        finished = self._run(cell, conditions, on_stage, obstacle)
+        return dataclasses.replace(finished, log=log + finished.log)
+
+    def _run(self, cell: Cell, conditions: Conditions, on_stage: OnStage, obstacle: Obstacle | None) -> Finished:
         assert cell.lock
         if failure := self._failed_builds.get(cell.lock.key):
             return Finished(failure)
         try:
+            hardware = self._sites.hardware(cell)
+        except (Unavailable, HarnessError) as problem:
+            return Finished(Outcome.of_problem(problem, "install"))
+        try:
             with working(self._tools.store.root):
                 worker = self._worker_for(cell, conditions.threads, on_stage)
         except (HarnessError, OSError) as error:
-            failure = Outcome(status="error", stage="install", message=str(error))
-            return Finished(self._failed_builds.setdefault(cell.lock.key, failure))
-        attempt = functools.partial(self._attempt, worker, cell, conditions, on_stage)
-        skipped = ["findings"] if cell.probe else []
-        finished, errand = attempt(skipped, alone=False)
-        while errand in OUR_OWN_ERRANDS and errand not in skipped and finished.outcome.failed:
-            skipped.append(errand)
-            finished, errand = attempt(skipped, alone=False)
+            return Finished(self._failed_builds.setdefault(cell.lock.key, Outcome.of_problem(error, "install")))
+        job = protocol.Job(
+            model=dataclasses.asdict(cell.model.source),
+            backend=cell.backend.name,
+            options=cell.options,
+            threads=conditions.threads,
+            latency_seconds=conditions.latency_seconds,
+            timeout=conditions.limits.seconds,
+            skipped_errands=["findings"] if cell.probe else [],
+            target=dataclasses.asdict(hardware),
+            obstacle=obstacle,
+            probe=dataclasses.asdict(cell.probe) if cell.probe else None,
+        )
+        attempt = functools.partial(self._attempt, worker, cell, job, conditions, on_stage)
+        finished, errand = attempt(alone=False)
+        while errand in OUR_OWN_ERRANDS and errand not in job.skipped_errands and finished.outcome.failed:
+            job.skipped_errands.append(errand)
+            finished, errand = attempt(alone=False)
         if finished.outcome.status == "crash" and "SIGKILL" in (finished.outcome.message or ""):
             # The system may have run out of memory because of the cells beside it.
-            finished, _ = attempt(skipped, alone=True)
+            finished, _ = attempt(alone=True)
         return finished
 
-    def _worker_for(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> Worker:
+    def _worker_for(self, cell: Cell, threads: int, on_stage: OnStage) -> Worker:
         if self._worker and self._worker.usable and self.key == worker_key(cell):
             return self._worker
         self.close()
@@ -96,22 +132,16 @@ class Lane:
         log = Path(tempfile.mkdtemp(dir=self._scratch), "imports.log")
         worker = self._held.enter_context(contextlib.closing(Worker(python, cell, threads, log)))
         worker.import_failure()
+        if cell.target.elsewhere:
+            station = Station(self._sites[cell.target], cell, threads, self._scratch)
+            self._station = self._held.enter_context(contextlib.closing(station))
         self.key, self._worker = worker_key(cell), worker
         return worker
 
     def _attempt(
-        self,
-        worker: Worker,
-        cell: Cell,
-        conditions: Conditions,
-        on_stage: Callable[[str], None],
-        skipped_errands: list[str],
-        alone: bool,
+        self, worker: Worker, cell: Cell, job: protocol.Job, conditions: Conditions, on_stage: OnStage, alone: bool
     ) -> tuple[Finished, str | None]:
         """The result, and the errand that the cell was on when it ended."""
-        source, threads, seconds = dataclasses.asdict(cell.model.source), conditions.threads, conditions.latency_seconds
-        probe = dataclasses.asdict(cell.probe) if cell.probe else None
-        job = protocol.Job(source, cell.backend.name, cell.options, threads, seconds, skipped_errands, probe)
         errand_seconds = conditions.limits.seconds + 2 * conditions.latency_seconds
         with (
             working(self._tools.store.root) as take_turn,
@@ -120,18 +150,40 @@ class Lane:
             folder, seen = Path(name), Observation()
             if alone:
                 take_turn(True)
+            turns = (lambda _: None) if alone else take_turn
             try:
                 (folder / protocol.JOB).write_text(json.dumps(dataclasses.asdict(job)), encoding="utf-8")
                 write_samples(cell.model.samples, folder)
-                seen = worker.import_failure() or worker.run(
-                    folder, conditions.limits, errand_seconds, on_stage, (lambda _: None) if alone else take_turn
-                )
+                seen = worker.import_failure() or worker.run(folder, conditions.limits, errand_seconds, on_stage, turns)
+                if seen.outcome["status"] == "shipped":
+                    self._visit(cell, job, folder, seen, on_stage, turns)
                 if seen.outcome["status"] != "ran" and shutil.disk_usage(folder).free < NEARLY_FULL_BYTES:
                     raise HarnessError(f"The disk that holds {self._tools.store.root} is full. Free some space.")
                 outcome = outcome_of(seen, folder, conditions.tolerance, cell.environment)
             except (HarnessError, UsageError, OSError) as error:
-                outcome = Outcome(status="error", message=str(error))
+                outcome = Outcome.of_problem(error, None)
                 self.close()  # its unread replies would be taken for the next cell's
             logs = [path for path in (worker.log, folder / protocol.LOG) if path.exists()]
             log = "".join(path.read_text(encoding="utf-8", errors="replace") for path in logs)
         return Finished(outcome, log, tuple(seen.reads)), seen.facts.get("errand")
+
+    def _visit(
+        self,
+        cell: Cell,
+        job: protocol.Job,
+        folder: Path,
+        seen: Observation,
+        on_stage: OnStage,
+        take_turn: Callable[[bool], None],
+    ) -> None:
+        assert self._station
+        try:
+            on_stage(f"starting the runtime on {cell.target.name}")
+            self._station.start()
+            if not cell.target.qemu:
+                on_stage("waiting")
+                take_turn(True)  # another lane may be using the same machine
+            on_stage(f"on {cell.target.name}")
+            self._station.run(cell, folder, seen, job.timeout, job.latency_seconds)
+        except (Unavailable, HarnessError) as problem:
+            seen.facts["outcome"] = dict(Outcome.of_problem(problem, "run"))

@@ -33,10 +33,15 @@ class CellQueue:
             open_keys = [
                 key
                 for key, cells in self._waiting.items()
-                if cells and (key == own or not busy[key] or len(cells) >= WORTH_A_SECOND_WORKER)
+                if cells and (key == own or not busy[key] or _worth_helping(cells))
             ]
             if not open_keys:
                 return None
             key = min(open_keys, key=lambda key: (key != own, busy[key]))
             self._lanes[threading.get_ident()] = key
             return self._waiting[key].popleft()
+
+
+def _worth_helping(cells: deque[Cell]) -> bool:
+    """Another target's runtime is started only once."""
+    return len(cells) >= WORTH_A_SECOND_WORKER and not cells[0].target.elsewhere

@@ -16,17 +16,17 @@ from packaging.version import Version
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.store import GB
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import Unavailable
 from torchmatrix.execution import machine
 from torchmatrix.execution.cache import Entry, ResultCache
 from torchmatrix.execution.lane import Conditions, Finished, Lane
 from torchmatrix.execution.queue import CellQueue
 from torchmatrix.execution.supervisor import Limits
+from torchmatrix.execution.targets.sites import Sites
 from torchmatrix.files import try_lock, write_atomically
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.processes import OutOfTime, check_interrupted, interrupted, wait_for_lock
-from torchmatrix.records import CellResult, Outcome, Status
+from torchmatrix.records import CellResult, Outcome
 
 
 class Progress(Protocol):
@@ -57,8 +57,9 @@ class Runner:
         self._out, self._progress = out, progress
         with _scratch_folder(self._tools.store.root) as scratch, contextlib.ExitStack() as stack:
             stack.callback(self._tools.store.retire_trials)
+            sites = Sites(self._tools, scratch)
             self._lanes = [
-                stack.enter_context(contextlib.closing(Lane(self._tools, scratch, failed_builds)))
+                stack.enter_context(contextlib.closing(Lane(self._tools, scratch, failed_builds, sites)))
                 for _ in range(settings.jobs or machine.default_jobs(settings.threads))
             ]
             yield scratch
@@ -84,8 +85,7 @@ class Runner:
         for cell in sorted(cells, key=lambda cell: Version(cell.versions.get("torch", "0"))):
             check_interrupted()
             if cell.problem:
-                status: Status = "unavailable" if isinstance(cell.problem, Unavailable) else "error"
-                record(cell, Outcome(status=status, stage="install", message=str(cell.problem)))
+                record(cell, Outcome.of_problem(cell.problem, "install"))
             elif not fresh and (entry := self.cached(cell)):
                 record(cell, entry.outcome, entry.log, cached=True)
             else:
@@ -141,7 +141,7 @@ class Runner:
             backend=cell.backend.name,
             backend_title=cell.backend.title,
             options=cell.options,
-            target=cell.target,
+            target=cell.target.name,
             environment=cell.environment,
             python=python and minor_of(python),
             python_version=python,

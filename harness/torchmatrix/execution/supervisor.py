@@ -10,15 +10,16 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import psutil
 
 from torchmatrix.environments.store import GB
-from torchmatrix.environments.variables import python_variables
+from torchmatrix.environments.variables import compute_variables, python_variables
 from torchmatrix.errors import HarnessError
+from torchmatrix.execution.observation import Observation, ending_of
 from torchmatrix.plan.backends import WORKER
 from torchmatrix.plan.cells import Cell
 from torchmatrix.processes import check_interrupted, descendants, kill_all
@@ -28,10 +29,9 @@ IMPORT_SECONDS = 600
 POLL_SECONDS = 0.02
 LIMIT_CHECK_SECONDS = 0.1
 STACK_DUMP_SECONDS = 0.2
-MAX_LOG_BYTES = 50_000_000
+NEARLY_FULL_BYTES = 50_000_000
 # Apple's frameworks do not survive a fork.
 START_METHOD = "spawn" if sys.platform == "darwin" else "fork"
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -40,38 +40,24 @@ class Limits:
     memory_bytes: int
 
 
-@dataclass
-class Observation:
-    """All that a cell's process reported, and how it ended."""
-
-    facts: dict[str, Any] = field(default_factory=dict)
-    reads: list[tuple[str, str]] = field(default_factory=list)
-    findings: list[dict[str, Any]] = field(default_factory=list)
-    seconds: float = 0
-
-    @property
-    def outcome(self) -> dict[str, Any]:
-        outcome: dict[str, Any] = self.facts["outcome"]
-        return outcome
-
-    def end(self, status: str, message: str) -> None:
-        self.facts["outcome"] = {"status": status, "stage": self.facts.get("stage"), "message": message}
-
-
 def import_options(cell: Cell) -> dict[str, Any]:
     """The options that decide what a worker imports."""
-    return {name: value for name, value in cell.options.items() if name == "route"}
+    route = {name: value for name, value in cell.options.items() if name == "route"}
+    return route | {"elsewhere": True} if cell.target.elsewhere else route
 
 
 class Worker:
     def __init__(self, python: Path, cell: Cell, threads: int, log: Path) -> None:
         self.log = log
         backend, variables = cell.backend, python_variables(cell.existing)
-        variables |= dict.fromkeys(_THREAD_VARIABLES, str(threads)) | backend.environment
+        on_gpu = cell.target.kind == "cuda" or backend.needs_gpu
+        variables |= compute_variables(threads, "cuda" if on_gpu else "cpu") | backend.environment
+        if not cell.target.elsewhere:
+            variables |= {name: os.path.expandvars(value) for name, value in cell.target.variables.items()}
         variables["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path(variables)])
         # Its own, so that no compiled kernel comes from another environment or an earlier run.
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(log.with_name("inductor"))
-        method = START_METHOD if backend.fork else "spawn"
+        method = START_METHOD if backend.fork and not on_gpu else "spawn"
         with log.open("wb") as output:
             self._process = subprocess.Popen(
                 [python, WORKER / "__main__.py", "server", backend.file, method, json.dumps(import_options(cell))],
@@ -122,7 +108,7 @@ class Worker:
                     started = time.monotonic()
                     reply = self._reply() or {}
                     pid = reply.get("pid", pid)
-                    _read_events(events, seen)
+                    seen.read(events)
                     # A spawned cell's imports are as much off the clock as a forked one's.
                     errand = "import" if seen.facts["stage"] == "import" else seen.facts.get("errand")
                     # Capped, so that a suspended run or a sleeping laptop times nothing out.
@@ -181,8 +167,8 @@ class Worker:
             seen.end("timeout", f"No result within {limits.seconds:g} s. The log shows where it was.")
         elif _memory(descendants(self._process.pid), limits.memory_bytes) > limits.memory_bytes:
             seen.end("crash", f"Used more than the memory limit of {limits.memory_bytes / GB:.1f} GB.")
-        elif (folder / protocol.LOG).stat().st_size > MAX_LOG_BYTES:
-            seen.end("crash", f"Printed more than the limit of {MAX_LOG_BYTES // 10**6} MB.")
+        elif (folder / protocol.LOG).stat().st_size > protocol.MAX_LOG_BYTES:
+            seen.end("crash", f"Printed more than the limit of {protocol.MAX_LOG_BYTES // 10**6} MB.")
         else:
             return False
         with contextlib.suppress(ProcessLookupError):
@@ -199,18 +185,6 @@ class Worker:
         while alive := [process for process in descendants(self._process.pid) if _is_alive(process)]:
             kill_all(alive)
             time.sleep(0.01)
-
-
-def _read_events(events: IO[bytes], seen: Observation) -> None:
-    while (line := events.readline()).endswith(b"\n"):
-        facts = json.loads(line)
-        if "reads" in facts:
-            seen.reads.append(tuple(facts["reads"]))
-        elif "finding" in facts:
-            seen.findings.append(facts["finding"])
-        else:
-            seen.facts |= facts
-    events.seek(-len(line), os.SEEK_CUR)  # half a line: the rest is on its way
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -234,14 +208,3 @@ def _memory(processes: list[psutil.Process], limit: int) -> int:
     if resident > limit and len(processes) > 1 and sys.platform == "linux":
         return total(lambda process: process.memory_full_info().pss)
     return resident
-
-
-def ending_of(returncode: int) -> str:
-    if returncode >= 0:
-        return f"The process exited with code {returncode} before it finished."
-    try:
-        name = signal.Signals(-returncode).name
-    except ValueError:
-        name = f"signal {-returncode}"
-    hint = "\nThe system may have run out of memory." if name == "SIGKILL" else ""
-    return f"Killed by {name}.{hint}"

@@ -19,6 +19,8 @@ from torchmatrix.files import shown
 from torchmatrix.modelfiles.python_files import PythonFile, read_python
 from torchmatrix.plan.options import OptionKind, parse_option
 from torchmatrix.plan.references import find_file
+from torchmatrix.plan.targets import Kind, Target
+from torchmatrix.plan.values import parse_package
 
 WORKER = Path(__file__).parents[1] / "worker"
 ENTRY_POINTS = "torchmatrix.backends"
@@ -35,8 +37,11 @@ class _When(BaseModel):
 
     torch: _Versions = ""
     options: dict[str, Any] = {}
+    on: list[Kind] = []
 
-    def applies(self, torch: str, options: Mapping[str, Any]) -> bool:
+    def applies(self, torch: str, options: Mapping[str, Any], kind: Kind = "cpu") -> bool:
+        if self.on and kind not in self.on:
+            return False
         released = Version(torch).base_version  # a nightly counts as the release that it leads to
         return released in SpecifierSet(self.torch) and all(options.get(k) == v for k, v in self.options.items())
 
@@ -72,19 +77,44 @@ class Backend(BaseModel):
     runs_on_torch: bool = False
     fork: bool = True
     cache: bool = True
+    targets: list[Kind] = []  # those beside cpu
+    runtime: list[Annotated[str, AfterValidator(parse_package)]] = []  # the packages that `load` needs there
+    links: bool = False  # it makes a library, which a compiler for the target must link
+    compiles: bool = False  # it needs a C++ compiler here
+    needs_gpu: bool = False
+    _kind: Kind = "cpu"
+
+    def on(self, target: Target) -> "Backend":
+        """With the packages that it needs for that target."""
+        if target.kind == self._kind:
+            return self
+        placed = self.model_copy()
+        placed._kind = target.kind
+        return placed
+
+    def refusal(self, target: Target) -> str | None:
+        if target.kind in ("cpu", *self.targets) or (target.kind == "ssh" and "mac" in self.targets):
+            return None
+        if self.needs_gpu and target.kind == "ssh":
+            return f"{self.title} needs a GPU. If {target.name} has one, give that target `device: cuda`."
+        return (
+            f"{self.title} does not run on {target.name}. Its kinds of target are: {', '.join(['cpu', *self.targets])}."
+        )
 
     def supports(self, torch: str) -> bool:
         return _When(torch=self.torch).applies(torch, {})
 
     def package_for(self, torch: str, options: Mapping[str, Any]) -> str | None:
-        return next(iter(_applying(self.package, torch, options)), None)
+        if self.needs_gpu and self._kind == "ssh-cuda":  # only the target converts
+            return None
+        return next(iter(_applying(self.package, torch, options, self._kind)), None)
 
     def requirements_for(self, torch: str, options: Mapping[str, Any]) -> list[str]:
         own = filter(None, [self.package_for(torch, options)])
-        return ["torch", "torchvision", *own, *_applying(self.requirements, torch, options)]
+        return ["torch", "torchvision", *own, *_applying(self.requirements, torch, options, self._kind)]
 
     def pythons_for(self, torch: str, options: Mapping[str, Any]) -> str:
-        return ",".join(entry.python for entry in self.python if entry.applies(torch, options))
+        return ",".join(entry.python for entry in self.python if entry.applies(torch, options, self._kind))
 
     def parsed(self, name: str, written: Any) -> Any:
         """None if this back end has no such option or value."""
@@ -104,9 +134,9 @@ class Backend(BaseModel):
         return dict(sorted(options.items()))
 
 
-def _applying(packages: Sequence[_Package], torch: str, options: Mapping[str, Any]) -> list[str]:
+def _applying(packages: Sequence[_Package], torch: str, options: Mapping[str, Any], kind: Kind) -> list[str]:
     line = f"{Version(torch).major}.{Version(torch).minor}"
-    return [entry.package.replace("{torch}", line) for entry in packages if entry.applies(torch, options)]
+    return [entry.package.replace("{torch}", line) for entry in packages if entry.applies(torch, options, kind)]
 
 
 @cache
@@ -118,7 +148,7 @@ def built_in() -> dict[str, Backend]:
 
 
 def backend_packages(backends: Sequence[Backend] = ()) -> list[str]:
-    listed = [entry.package for backend in backends or built_in().values() for entry in backend.package]
+    listed = [entry.package for backend in backends or built_in().values() for entry in backend.package if not entry.on]
     return list(dict.fromkeys(Requirement(text.replace("{torch}", "1.0")).name for text in listed))
 
 

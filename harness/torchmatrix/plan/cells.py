@@ -21,6 +21,7 @@ from torchmatrix.plan.backends import Backend, built_in, installed_plugins
 from torchmatrix.plan.choices import Choice
 from torchmatrix.plan.models import Model
 from torchmatrix.plan.selectors import Selector
+from torchmatrix.plan.targets import Target
 from torchmatrix.plan.values import OWN_AXES
 from torchmatrix.records import line_of
 from torchmatrix.worker.protocol import Probe
@@ -33,7 +34,7 @@ class Cell:
     model: Model
     backend: Backend
     options: dict[str, Any]
-    target: str
+    target: Target
     choices: dict[str, Choice]  # torch, then whichever of torchvision, python and pins were asked for
     existing: Existing | None = None
     axes: dict[str, str] = field(default_factory=dict)
@@ -67,7 +68,7 @@ class Cell:
 
     @property
     def line(self) -> tuple[str, ...]:
-        return line_of(self.model.name, self.backend.name, self.options, self.target)
+        return line_of(self.model.name, self.backend.name, self.options, self.target.name)
 
     @property
     def versions(self) -> dict[str, str]:
@@ -101,7 +102,7 @@ class Cell:
         return Stack(tuple(pins), self.requirements, package, as_of, self.backend.pythons_for(self.torch, self.options))
 
     def is_in(self, selector: Selector, *, if_unknown: bool = False) -> bool:
-        return selector.selects_line(self.model.name, self.backend, self.options, self.target) and all(
+        return selector.selects_line(self.model.name, self.backend, self.options, self.target.name) and all(
             any(self._has(name, spec, if_unknown) for spec in specs) for name, specs in selector.versions.items()
         )
 
@@ -126,6 +127,7 @@ class Cell:
         by_path = self.backend.name not in built_in() and self.backend.name not in installed_plugins()
         backend = shown(self.backend.file) if by_path else self.backend.name
         words = [*command.split(), *more_flags, *self.model.flags, "--backend", backend]
+        words += ["--target", self.target.name]
         if self.existing:
             return shlex.join([*words, "--python", str(self.existing.path), "--out", "reports/rerun"])
         held = [name for name, line in self.lock.exact.items() if "==" in line] if self.lock and self.lock.held else []

@@ -25,7 +25,8 @@ from torchmatrix.modelfiles.shapes import InputShape, parse_shapes
 from torchmatrix.plan.backends import Backend, find_backend
 from torchmatrix.plan.references import Reference, find_file, find_model
 from torchmatrix.plan.selectors import Expected, Selector, ToleranceOverride
-from torchmatrix.plan.values import AsOfValue, Listed, Many, Mapped, Pins, Some, Spec, Strict, Target, parse_python
+from torchmatrix.plan.targets import CPU, Target
+from torchmatrix.plan.values import AsOfValue, Listed, Many, Mapped, Pins, Some, Spec, Strict, parse_python
 
 IMAGENET = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
 
@@ -173,7 +174,7 @@ class Settings(Strict):
     models: Some[ModelEntry] = []
     requirements: Requirements = []
     indexes: Listed[Annotated[IndexUrl, _located(find_index, "the address of an index")]] = []
-    targets: Some[Target] = ["cpu"]
+    targets: Some[Target] = [CPU]
     exclude: Many[Selector] = []
     expected: Many[Expected] = []
     require: Many[Selector] = []

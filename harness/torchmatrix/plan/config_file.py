@@ -13,6 +13,7 @@ from torchmatrix.plan.config import Config, ExistingEntry, ModelEntry, Settings,
 from torchmatrix.plan.document import QUOTE_COMMAS, Document, read_document
 from torchmatrix.plan.references import zoo
 from torchmatrix.plan.selectors import Expected, Selector, ToleranceOverride
+from torchmatrix.plan.targets import BUILT_IN, Target, defined_in, find_target
 
 DEFAULT_NAMES = ("matrix.yaml", "matrix.yml")
 MOST_ERRORS = 10
@@ -22,6 +23,7 @@ _ENTRY_TYPES: dict[str | int, type[BaseModel]] = {
     "torch": TorchEntry,
     "python": ExistingEntry,
     "models": ModelEntry,
+    "targets": Target,
     "exclude": Selector,
     "require": Selector,
     "expected": Expected,
@@ -33,10 +35,15 @@ def find_config(named: Path | None) -> Path | None:
     return named or next((path for path in map(Path, DEFAULT_NAMES) if path.exists()), None)
 
 
-def load_settings(
-    path: Path | None, profile: str | None, more_models: list[str], more_backends: list[Backend]
-) -> Settings:
-    config = _load(read_document(path), more_models, more_backends) if path else Config()
+def load_config(path: Path | None, more_models: list[str], more_backends: list[Backend]) -> Config:
+    return _load(read_document(path), more_models, more_backends) if path else Config()
+
+
+def known_targets(config: Config) -> dict[str, Target]:
+    return BUILT_IN | defined_in(target for part in (config, *config.profiles.values()) for target in part.targets)
+
+
+def with_profile(config: Config, profile: str | None, path: Path | None) -> Settings:
     if profile is None:
         return config
     if profile not in config.profiles:
@@ -93,11 +100,27 @@ def _unmatched(config: Config, more_models: list[str], more_backends: list[Backe
     models = {*zoo(), *more_models, *(entry.called for part in sections.values() for entry in part.models)}
     listed = [entry.backend for part in sections.values() for entry in part.backends]
     backends = {backend.name: backend for backend in (*built_in().values(), *listed, *more_backends)}
+    targets = known_targets(config)
     for prefix, section in sections.items():
+        for index, target in enumerate(section.targets):
+            if text := _wrong_target(target, targets):
+                yield (*prefix, "targets", index), text
         for key in _SELECTOR_KEYS:
             for index, selector in enumerate(getattr(section, key)):
+                for name in set(selector.target) - targets.keys():
+                    yield (*prefix, key, index, "target"), f"There is no target `{name}`. {suggest(name, targets)}"
                 for part, text in _selects_nothing(selector, models, backends):
                     yield (*prefix, key, index, part), text
+
+
+def _wrong_target(target: Target, known: dict[str, Target]) -> str | None:
+    if not target.is_reference and (target.name in BUILT_IN or known[target.name] != target):
+        return f"Another target is called `{target.name}`. Give this one a name of its own."
+    try:
+        find_target(target, known)
+    except ValueError as error:
+        return str(error)
+    return None
 
 
 def _selects_nothing(selector: Selector, models: set[str], backends: dict[str, Backend]) -> Iterator[tuple[str, str]]:

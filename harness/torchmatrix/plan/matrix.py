@@ -14,12 +14,13 @@ from torchmatrix.errors import UsageError, blaming
 from torchmatrix.modelfiles.projects import parse_needs
 from torchmatrix.plan.backends import Backend, built_in, find_backend
 from torchmatrix.plan.config import BackendEntry, ExistingEntry, Settings, TorchEntry, find_index, names_an_interpreter
-from torchmatrix.plan.config_file import find_config, load_settings
+from torchmatrix.plan.config_file import find_config, known_targets, load_config, with_profile
 from torchmatrix.plan.lists import split_commas
 from torchmatrix.plan.model_flags import flagged_names, select_models
 from torchmatrix.plan.models import Model
 from torchmatrix.plan.selection import Selection
-from torchmatrix.plan.values import parse_as_of, parse_package, parse_python, parse_target, parse_version
+from torchmatrix.plan.targets import Target, find_target, parse_target
+from torchmatrix.plan.values import parse_as_of, parse_package, parse_python, parse_version
 
 Value = TypeVar("Value")
 
@@ -34,13 +35,18 @@ class Matrix:
     builds: bool = True  # False if only existing environments are selected
     context: bool = True
     rerun_flags: tuple[str, ...] = ()  # what a rerun needs to find the same settings
+    known_targets: tuple[Target, ...] = ()
 
 
 def select_matrix(flags: Selection) -> Matrix:
     here = Path.cwd()
     plugins = [name for text in flags.backend for name in split_commas(text) if name.endswith(".py")]
     named_plugins = _parsed("--backend", plugins, lambda text: find_backend(text, here))
-    settings = load_settings(find_config(flags.config), flags.profile, flagged_names(flags), named_plugins)
+    path = find_config(flags.config)
+    config = load_config(path, flagged_names(flags), named_plugins)
+    settings, known = with_profile(config, flags.profile, path), known_targets(config)
+    with blaming("--target"):
+        targets = [find_target(t, known) for t in _parsed("--target", flags.target, parse_target) or settings.targets]
     pythons = _parsed("--python", flags.python, lambda text: _python(text, settings))
     flagged = _flagged_versions(flags, [python for python in pythons if isinstance(python, VersionSpec)])
     existing, builds = _existing(pythons, flagged, settings)
@@ -54,7 +60,7 @@ def select_matrix(flags: Selection) -> Matrix:
         update={
             "torch": settings.torch or [TorchEntry.model_validate("latest")],
             "backends": _backends(settings.backends, flags.backend),
-            "targets": _parsed("--target", flags.target, parse_target) or settings.targets,
+            "targets": list({target.name: target for target in targets}.values()),
             "requirements": requirements,
             "indexes": indexes,
             "as_of": as_of,
@@ -72,6 +78,7 @@ def select_matrix(flags: Selection) -> Matrix:
         settings=settings,
         models=select_models(settings, flags),
         flagged=flagged,
+        known_targets=tuple(known.values()),
         existing=existing,
         builds=builds,
         context=not flags.no_context,

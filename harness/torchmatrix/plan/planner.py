@@ -75,16 +75,16 @@ def _all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
     if count > MAX_CELLS:
         raise UsageError(f"This matrix has {count:,} cells; the limit is {MAX_CELLS:,}. List fewer versions.")
     for model, entry, target in rows:
-        options = entry.options
+        backend, options = entry.backend.on(target), entry.options
         for axes in columns:
             for values in itertools.product(*axes.values()):
                 if sum(not value.selected for value in values) <= 1:  # context differs in one thing only
                     choices = dict(zip(axes, values, strict=True))
-                    yield Cell(model, entry.backend, options, target, choices)
+                    yield Cell(model, backend, options, target, choices)
         for lock in locks:
             installed = {"torch": Choice("installed", lock.packages["torch"])}
             noted = dataclasses.replace(lock, notes=_unmet(model.requirements, lock))
-            yield Cell(model, entry.backend, options, target, installed, lock.existing, lock=noted)
+            yield Cell(model, backend, options, target, installed, lock.existing, lock=noted)
 
 
 def _unmet(requirements: tuple[str, ...], lock: Lock) -> list[str]:

@@ -53,6 +53,8 @@ class Resolver:
             if not cell.problem and not cell.backend.supports(cell.torch):
                 cell.problem = Unavailable(f"{cell.backend.title} needs torch{cell.backend.torch}.")
                 cell.lock = None
+            if refusal := cell.backend.refusal(cell.target):
+                cell.problem, cell.lock = Unavailable(refusal), None
             if not cell.problem and not cell.existing:
                 named = cell.choices["python"].version if "python" in cell.choices else None
                 groups[cell.backend.name, cell.model.requirements, cell.model.project_requirements, named].append(cell)

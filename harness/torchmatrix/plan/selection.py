@@ -38,7 +38,7 @@ class Selection:
     index: list[str] = field(default_factory=list)
     """An extra package index, such as one with CPU wheels or nightlies."""
     target: list[str] = field(default_factory=list)
-    """Where cells run: cpu."""
+    """Where artifacts run: cpu, cuda, qemu-aarch64, ssh://USER@HOST, or a target of the matrix file."""
     pin: list[str] = field(default_factory=list)
     """NAME==VERSION. Several pins of one package form an axis."""
     config: Path | None = None

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, model_validator
 from torchmatrix.analysis.fault import mentions
 from torchmatrix.environments.versions import VersionSpec
 from torchmatrix.plan.backends import Backend
-from torchmatrix.plan.values import BackendName, Mapped, Pins, PythonSpec, Some, Spec, Strict, Target
+from torchmatrix.plan.values import BackendName, Mapped, Pins, PythonSpec, Some, Spec, Strict
 from torchmatrix.records import Outcome, Stage
 
 
@@ -17,7 +17,7 @@ class Selector(Strict):
     model: Some[str] = []
     backend: Some[BackendName] = []
     options: Mapped[Any] = {}
-    target: Some[Target] = []
+    target: Some[str] = []
     torch: Some[Spec] = []
     torchvision: Some[Spec] = []
     python: Some[PythonSpec] = []

@@ -9,10 +9,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Pla
 
 from torchmatrix.environments.stack import AsOf
 from torchmatrix.environments.versions import VersionSpec
-from torchmatrix.errors import suggest
 from torchmatrix.plan.lists import split_commas
 
-TARGETS = ("cpu",)
 OWN_AXES = ("torch", "torchvision", "python")
 Item = TypeVar("Item")
 
@@ -43,12 +41,6 @@ def parse_as_of(value: Any) -> AsOf:
         return date.fromisoformat(value)
     except (ValueError, TypeError):
         raise ValueError(f"{value!r} is not a date. Write era, today, or a date like 2024-06-30.") from None
-
-
-def parse_target(name: str) -> str:
-    if name not in TARGETS:
-        raise ValueError(f"There is no target `{name}`. {suggest(name, TARGETS)}")
-    return name
 
 
 def parse_package(name: str) -> str:
@@ -84,7 +76,6 @@ Mapped = Annotated[dict[str, Item], BeforeValidator(lambda value: {} if value is
 Spec = Annotated[VersionSpec, PlainValidator(parse_version)]
 PythonSpec = Annotated[VersionSpec, PlainValidator(parse_python)]
 AsOfValue = Annotated[AsOf, PlainValidator(parse_as_of)]
-Target = Annotated[str, AfterValidator(parse_target)]
 BackendName = Annotated[str, AfterValidator(str.lower)]
 Pins = Annotated[
     dict[Annotated[str, AfterValidator(_pinned_package)], Some[Spec]],

@@ -24,7 +24,7 @@ def group_findings(cells: Sequence[CellResult]) -> list[FindingGroup]:
     groups: dict[tuple[str, str, str], FindingGroup] = {}
     for cell in (cell for cell in cells if not cell.context):
         for finding in cell.findings:
-            backend = backend_label(cell.backend_title, cell.options) if finding.kind == "unsupported-op" else ""
+            backend = backend_label(cell.backend_title, cell.options, "cpu") * (finding.kind == "unsupported-op")
             key = (cell.model, finding.kind, backend)
             groups.setdefault(key, FindingGroup(*key, finding.remedy)).places[finding.source, finding.message] = None
     return sorted(groups.values(), key=lambda group: not group.backend)

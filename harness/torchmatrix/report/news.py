@@ -134,7 +134,7 @@ def _listed(names: Iterable[str], noun: str, joint: str = ", ") -> str:
 
 
 def _subject(cells: Sequence[CellResult]) -> str:
-    backends = _listed((backend_label(cell.backend_title, cell.options) for cell in cells), "back end")
+    backends = _listed((backend_label(cell.backend_title, cell.options, cell.target) for cell in cells), "back end")
     return f"{_listed((cell.model for cell in cells), 'model')} on {backends}"
 
 

@@ -1,5 +1,6 @@
 """Names and figures, shared by the terminal and the HTML page."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, get_args
@@ -20,14 +21,19 @@ STATUSES: dict[Status, tuple[str, str]] = {
     "error": ("!", "trouble in torchmatrix or this machine; says nothing of the model"),
 }
 SHOWS = {True: "yes", False: "no", None: "cannot tell"}
+EXECUTIONS = {
+    "native": "The back end's own runtime, on real hardware",
+    "emulated": "The back end's own runtime, in an emulator, which is not timed",
+    "evaluated": "torchmatrix, op by op from the saved program, and not the back end's own runtime",
+}
 
 
-def backend_label(title: str, options: dict[str, Any]) -> str:
+def backend_label(title: str, options: dict[str, Any], target: str) -> str:
     values = ("+".join(value) if isinstance(value, list) else value for value in options.values())
     settings = ", ".join(
         name if value is True else f"{name} {value}" for name, value in zip(options, values, strict=True)
     )
-    return f"{title} ({settings})" if settings else title
+    return title + f" ({settings})" * bool(settings) + f" @ {target}" * (target != "cpu")
 
 
 def versions_label(axes: dict[str, str]) -> str:
@@ -47,6 +53,8 @@ def outcome_label(outcome: Outcome | Trial) -> str:
     said = headline(outcome.message or outcome.status)
     if outcome.status in FAILURES:
         return f"stops at “{said.rstrip('.')}”" if outcome.status != "mismatch" else f"gives wrong outputs (“{said}”)"
+    if outcome.status == "converted" and (gap := re.search("Not evaluated.*|Evaluating it.*", outcome.message or "")):
+        return f"converts (“{gap[0].rstrip('.')}”)"
     return {"pass": "passes", "converted": "converts"}.get(outcome.status, f"is {outcome.status} (“{said}”)")
 
 
@@ -55,11 +63,17 @@ def in_order(statements: Iterable[Statement]) -> list[Statement]:
 
 
 def marks(cell: CellResult) -> list[str]:
-    return [name for name in ("expected", "context") if getattr(cell, name)]
+    how = [cell.execution] if cell.execution and cell.execution != "native" else []
+    return [*how, *(name for name in ("expected", "context") if getattr(cell, name))]
+
+
+def hardware_label(ran_on: dict[str, str]) -> str:
+    prefixes = {"python": "Python ", "driver": "driver ", "capability": "compute capability "}
+    return "; ".join(prefixes.get(name, "") + text for name, text in ran_on.items())
 
 
 def subject(cell: CellResult) -> str:
-    return f"{cell.model} on {backend_label(cell.backend_title, cell.options)}"
+    return f"{cell.model} on {backend_label(cell.backend_title, cell.options, cell.target)}"
 
 
 def milliseconds(value: float) -> str:
@@ -70,7 +84,7 @@ def latency_label(cell: CellResult) -> str:
     if not cell.latency_ms:
         return ""
     ratio = cell.latency_ms.ratio_to_eager
-    against = "" if cell.backend == "eager" else f", {ratio:.{0 if ratio >= 10 else 2}f}× eager"  # noqa: RUF001
+    against = "" if cell.backend == "eager" or ratio is None else f", {ratio:.{0 if ratio >= 10 else 2}f}× eager"  # noqa: RUF001
     return milliseconds(cell.latency_ms.median) + against
 
 

@@ -10,8 +10,8 @@ from torchmatrix.analysis.signatures import clean_message, is_same_exception
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.uv import complaint
 from torchmatrix.errors import HarnessError
+from torchmatrix.execution.observation import ending_of
 from torchmatrix.execution.quiet import working
-from torchmatrix.execution.supervisor import ending_of
 from torchmatrix.plan.backends import WORKER
 from torchmatrix.plan.cells import Cell
 from torchmatrix.processes import OutOfTime, check_interrupted, run_tool, time_limit

@@ -13,37 +13,25 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 
-from . import findings, protocol
+from . import cuda, findings, protocol, shipping
+from .arrays import save_samples
 from .backends.interface import Arrays, Runner, Task
 from .backends.torch_runtime import to_array, torch_runner
 from .graphs import read_model
 from .models.loading import LoadedModel, load_model
 from .probing.probe import Probing
-from .protocol import Events, Job, ModelSource, Probe
+from .protocol import Events, Hardware, Job, ModelSource, Probe
 from .reads import watching
 from .reference import compute_reference, in_float64
-from .stages import Stopped, describe, stage
-from .timing import steady_calls, timed_call
+from .stages import Stopped, Unavailable, describe, stage
+from .timing import checked_calls, steady_calls, timed_call
+
+EVALUATION = "evaluation"
 
 
-def run_cell(backend: ModuleType, folder: Path) -> None:
-    events = Events(folder)
-    process = os.getpid()
-    try:
-        outcome = _Cell(backend, folder, events).run()
-    except Stopped as stopped:
-        outcome = stopped.outcome
-    except BaseException as error:
-        traceback.print_exc()
-        outcome = {"status": "error", "stage": None, "message": f"The worker failed: {describe(error)}"}
-    if os.getpid() == process:  # a model that forks returns here twice
-        events.send(outcome=outcome)
-
-
-class _Cell:
+class CellRun:
     def __init__(self, backend: ModuleType, folder: Path, events: Events) -> None:
         self.backend = backend
         self.folder = folder
@@ -63,36 +51,95 @@ class _Cell:
         torch.set_num_threads(self.job.threads)
         found = findings.Findings(self.events, enabled=findings.ERRAND not in self.job.skipped_errands)
         form = self.source.kind if self.source.kind in ("torchscript", "exported") else "module"
-        task = Task(self.folder, self.job.options, self.job.threads, found, form)
+        task = Task(self.folder, self.job.options, self.job.threads, found, form, target=Hardware(**self.job.target))
         if self.probing:
             task.note = self.probing.note
         self._choose_route(task)
         with watching(self.events, self.folder, [*self.source.first_paths, *self.source.last_paths]) as watcher:
             model = self._load_and_reference(task)
             watcher.libraries_too = False  # the model's hooks still run, among converters with caches of their own
-            runner = torch_runner(model.module, task) if self.name == "eager" else self._prepare(model, task)
-        return self._measure(runner, model, task)
+            obstacle = self.job.obstacle or self._take_gpu(model, task)
+            if obstacle and self.name == "eager":
+                raise Stopped(obstacle["status"], "run", obstacle["message"])
+            ready = torch_runner(model.module, task) if self.name == "eager" else self._prepare(model, task, obstacle)
+        return ready if isinstance(ready, dict) else self._measure(ready, model, task)
 
     def _choose_route(self, task: Task) -> None:
         task.route = self.backend.route(task) if hasattr(self.backend, "route") else self.name
         self.events.send(route=task.route)
 
-    def _prepare(self, model: LoadedModel, task: Task) -> Runner:
-        if "bfloat16" in task.boundary_dtypes and not self.backend.BACKEND.get("runs_on_torch"):
+    def _take_gpu(self, model: LoadedModel, task: Task) -> dict[str, str] | None:
+        """Why there is none, if one is wanted. The reference stays the CPU's."""
+        if task.target.elsewhere or not (task.target.device == "cuda" or self._is("needs_gpu")):
+            return None
+        try:
+            cuda.start(self.events)
+        except Unavailable as missing:
+            return {"status": "unavailable", "message": str(missing)}
+        task.device = "cuda"
+        if self._is("runs_on_torch"):  # before export, since a trace keeps the device that it saw
+            if model.form == "exported":
+                raise Unavailable("An exported program is tied to the device that made it. Give the model's source.")
+            with stage("run" if self.name == "eager" else "export", self.events):
+                model.module.to(task.device)
+        return None
+
+    def _is(self, flag: str) -> bool:
+        return bool(self.backend.BACKEND.get(flag))
+
+    def _prepare(self, model: LoadedModel, task: Task, obstacle: dict[str, str] | None) -> Runner | dict[str, Any]:
+        """Something to time here, or else the cell's outcome."""
+        if "bfloat16" in task.boundary_dtypes and not self._is("runs_on_torch"):
             message = "The model takes or returns bfloat16, which NumPy arrays cannot carry to this back end."
             raise Stopped("unavailable", "export", message)
         task.findings.look(lambda: read_model(model, task.findings))
+        ours = set(self.folder.iterdir())
         with stage("export", self.events):
-            artifact = self.backend.export(model.module, tuple(t.clone() for t in model.samples[0]), task)
-        if hasattr(self.backend, "convert"):
+            device = task.device if self._is("runs_on_torch") else "cpu"
+            artifact = self.backend.export(model.module, tuple(t.clone().to(device) for t in model.samples[0]), task)
+        if obstacle:
+            if hasattr(self.backend, "check_ops"):
+                task.findings.look(lambda: self.backend.check_ops(artifact, task))
+            checked = " and its ops were checked" if task.kept.get("ops_checked") else ""
+            raise Stopped(obstacle["status"], "convert", f"{obstacle['message']}\nThe model was exported{checked}.")
+        converts_there = task.target.elsewhere and self._is("needs_gpu")
+        if hasattr(self.backend, "convert") and not converts_there:
+            exported = artifact
             with stage("convert", self.events):
-                artifact = self.backend.convert(artifact, task)
+                artifact = self.backend.convert(exported, task)
+            if isinstance(exported, Path) and exported != artifact:
+                ours.add(exported)
+        if task.target.elsewhere:
+            made = {path for path in self.folder.iterdir() if not path.name.startswith("turn-")} - ours
+            return self._ship(artifact, made, model, task, converts_there and hasattr(self.backend, "convert"))
         reason = self.backend.cannot_run() if hasattr(self.backend, "cannot_run") else None
         if reason:
-            raise Stopped("converted", None, reason)
+            return self._evaluate(artifact, model, task, reason)
         with stage("run", self.events):
             runner: Runner = self.backend.load(artifact, task)
         return runner
+
+    def _ship(self, artifact: Path, made: set[Path], model: LoadedModel, task: Task, convert: bool) -> dict[str, Any]:
+        facts = {"second_size": model.second_size, "has_setup": model.has_setup, "convert": convert}
+        limits = {"seconds": self.job.timeout, "latency_seconds": self.job.latency_seconds}
+        return shipping.pack(artifact, made, task, _arrays_of(model), **facts, **limits)
+
+    def _evaluate(self, artifact: Any, model: LoadedModel, task: Task, reason: str) -> dict[str, Any]:
+        """Outside any stage: what goes wrong here is ours, and leaves the cell converted."""
+        if not hasattr(self.backend, "evaluate"):
+            raise Stopped("converted", None, reason)
+        if EVALUATION in self.job.skipped_errands:
+            raise Stopped("converted", None, f"{reason} Not evaluated: that ran out of time or memory, or crashed.")
+        with self.events.off_the_clock(EVALUATION):
+            try:
+                outputs = list(map(self.backend.evaluate(artifact, task), _arrays_of(model)))
+            except Exception as error:
+                traceback.print_exc()
+                why = str(error) if isinstance(error, Unavailable) else describe(error)
+                raise Stopped("converted", None, f"{reason} Not evaluated: {why}") from None
+        save_samples(self.folder / protocol.OUTPUTS, [*outputs, outputs[0]])
+        self.events.send(execution="evaluated")
+        return {"status": "ran", "precision": task.precision, "not_run": reason}
 
     def _load_and_reference(self, task: Task) -> LoadedModel:
         wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # none in the user's folders
@@ -109,15 +156,16 @@ class _Cell:
         task.input_dtypes = [tensor.dtype for tensor in model.samples[0]]
         task.input_names = [f"input_{index}" for index in range(len(task.inputs))]
         self._choose_route(task)
-        if self.name == "eager":
+        if self.name == "eager" and task.target.device == "cpu":
             self._time_first_eager_call(model, task)
         with stage("reference", self.events, self._doubt_about(task)):
             reference = compute_reference(model)
         sys.dont_write_bytecode = wrote_no_bytecode
-        self._save(protocol.EAGER, reference.outputs)
-        self._save(protocol.EAGER_AGAIN, [reference.again])
+        save_samples(self.folder / protocol.EAGER, reference.outputs)
+        save_samples(self.folder / protocol.EAGER_AGAIN, [reference.again])
         with self.events.off_the_clock("float64"):
-            self._save(protocol.EAGER_FLOAT64, [] if "float64" in self.job.skipped_errands else in_float64(model))
+            precise = [] if "float64" in self.job.skipped_errands else in_float64(model)
+            save_samples(self.folder / protocol.EAGER_FLOAT64, precise)
         facts = self.probing.reference(reference.facts) if self.probing else reference.facts
         self.events.send(reference=facts)
         task.outputs = reference.outputs[0]
@@ -139,37 +187,32 @@ class _Cell:
         self.events.take_turn(alone=False)
 
     def _measure(self, runner: Runner, model: LoadedModel, task: Task) -> dict[str, Any]:
-        samples = [[to_array(tensor) for tensor in sample] for sample in model.samples]
-        seconds = self.job.latency_seconds
+        samples = _arrays_of(model)
         self.events.take_turn(alone=True)
         self.events.send(execution="native")
-        with stage("run", self.events):
-            calls = [timed_call(runner, sample) for sample in (samples[:-1] if model.second_size else samples)]
-        last_ms = calls[-1][1]
-        if model.second_size:
-            with stage("run", self.events, f"It ran at the example's size, but not at {model.second_size}."):
-                calls.append(timed_call(runner, samples[-1]))
+        calls = checked_calls(runner, samples, model.second_size, self.events)
+        last_ms = calls[-2 if model.second_size else -1][1]
         with stage("run", self.events), self.events.off_the_clock("timing"):
             # Checked too: a JIT swaps in optimised code after its first calls.
-            warm_outputs, times = steady_calls(runner, samples[0], seconds, last_ms)
-        eager_times = times
-        if self.name != "eager":
-            with stage("reference", self.events), self.events.off_the_clock("timing"):
-                eager = torch_runner(model.module, task)
-                _, eager_times = steady_calls(eager, samples[0], seconds / 2, timed_call(eager, samples[0])[1])
-        self._save(protocol.OUTPUTS, [outputs for outputs, _ in calls] + [warm_outputs])
+            warm_outputs, times = steady_calls(runner, samples[0], self.job.latency_seconds, last_ms)
+        save_samples(self.folder / protocol.OUTPUTS, [outputs for outputs, _ in calls] + [warm_outputs])
         return {
             "status": "ran",
             "precision": task.precision,
             "first_call_ms": self.first_call_ms or calls[0][1],
             "times_ms": times,
-            "eager_times_ms": eager_times,
+            "eager_times_ms": times if self.name == "eager" else self._eager_times(model, task),
         }
 
-    def _save(self, name: str, samples: list[Arrays]) -> None:
-        arrays: dict[str, Any] = {
-            protocol.array_key(sample, index): array
-            for sample, outputs in enumerate(samples)
-            for index, array in enumerate(outputs)
-        }
-        np.savez(self.folder / name, counts=[len(outputs) for outputs in samples], **arrays)
+    def _eager_times(self, model: LoadedModel, task: Task) -> list[float]:
+        """On the same device. Only the CPU has been shown to run the eager model."""
+        optional = contextlib.suppress(Stopped) if task.device != "cpu" else contextlib.nullcontext()
+        with optional, stage("reference", self.events), self.events.off_the_clock("timing"):
+            eager = torch_runner(model.module.to(task.device) if task.device != "cpu" else model.module, task)
+            seconds = self.job.latency_seconds / 2
+            return steady_calls(eager, task.inputs, seconds, timed_call(eager, task.inputs)[1])[1]
+        return []
+
+
+def _arrays_of(model: LoadedModel) -> list[Arrays]:
+    return [[to_array(tensor) for tensor in sample] for sample in model.samples]

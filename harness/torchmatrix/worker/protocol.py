@@ -22,6 +22,10 @@ RECORDED = "weights_and_inputs.pt"
 SAMPLE = "sample-{}.npz"
 IMAGE = "__image__"  # the key of a decoded image in a sample
 MOST_SAMPLES = 8
+FROM_TARGET = "from-target"  # a folder, for the files that another target sends back
+BROUGHT_BACK = (EVENTS, LOG, OUTPUTS)
+MAX_LOG_BYTES = 50_000_000
+LINKERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")  # those that TVM looks for
 
 
 @dataclass
@@ -53,21 +57,39 @@ class Probe:
 
 
 @dataclass
+class Hardware:
+    """What will run the artifact."""
+
+    device: str = "cpu"  # or cuda
+    elsewhere: bool = False  # it is carried to another machine, or to an emulator
+    emulated: bool = False
+    triple: str = ""
+    cpu: str = ""  # as LLVM names it
+    cpu_is_a_guess: bool = False  # from QEMU's name for it
+    features: list[str] = field(default_factory=list)
+    linker: list[str] = field(default_factory=list)  # a compiler and its flags; without one, the target links
+
+
+@dataclass
 class Job:
     model: dict[str, Any]  # a ModelSource
     backend: str
     options: dict[str, Any]
     threads: int
     latency_seconds: float
+    timeout: float
     skipped_errands: list[str]
+    target: dict[str, Any]  # a Hardware
+    obstacle: dict[str, str] | None = None  # the status and message to end with after export, if the target is unfit
     probe: dict[str, Any] | None = None
 
 
 class Events:
     """Facts are appended as they become known, so that a crash loses none."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, supervised: bool = True) -> None:
         self._folder = folder
+        self._supervised = supervised
         self._turns = 0
         self._alone = False
         self._began = time.monotonic()
@@ -78,7 +100,7 @@ class Events:
         self._file.flush()
 
     def begin(self, step: str) -> None:
-        if not self._alone:
+        if self._supervised and not self._alone:
             self.take_turn(alone=False)  # a cell that is ready to be timed need not wait for all our steps
         print(f"[torchmatrix {time.monotonic() - self._began:.1f} s] {step}", flush=True)
 
@@ -106,10 +128,6 @@ class Events:
         self.send(turn={"alone": alone, "signal": str(signal)})
         while not signal.exists():
             time.sleep(0.01)
-
-
-def array_key(sample: int, output: int) -> str:
-    return f"{sample}_{output}"
 
 
 def tap_name(layer: str) -> str:

@@ -14,6 +14,9 @@ from .protocol import Events
 _MACHINE_TROUBLE = (
     *(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EAGAIN)),
     "can't start new thread",
+    # Other cells and programs share the GPU.
+    *("CUDA out of memory", "CUDA error: out of memory", "CUDA failure 2:", "CUDA_ERROR_OUT_OF_MEMORY"),
+    "busy or unavailable",
 )
 _OUT_OF_MEMORY = (os.strerror(errno.ENOMEM), "can't allocate memory", "std::bad_alloc")
 _REFUSED_BY_LIBC = r"cannot enable executable stack|version .GLIBC(XX)?_[\d.]+. not found"
@@ -93,8 +96,8 @@ def _status(error: BaseException, stage_name: str) -> str:
     for link in chain_of(error, implicit=True):
         if any(text in str(link) for text in _MACHINE_TROUBLE):
             return "error"
-        if stage_name == "import" and re.search(_REFUSED_BY_LIBC, str(link)):
-            return "unavailable"
+        if stage_name in ("import", "run") and re.search(_REFUSED_BY_LIBC, str(link)):
+            return "unavailable" if stage_name == "import" else "error"  # or we linked for another C library
         if stage_name == "load" and _NETWORK_TROUBLE & {kind.__name__ for kind in type(link).__mro__}:
             return "error"
         if isinstance(link, MemoryError) or any(text in str(link) for text in _OUT_OF_MEMORY):

@@ -6,6 +6,8 @@ import gc
 import time
 
 from .backends.interface import Arrays, Runner
+from .protocol import Events
+from .stages import stage
 
 FEWEST_CALLS = 3
 MOST_CALLS = 1000
@@ -19,6 +21,17 @@ def timed_call(run: Runner, inputs: Arrays) -> tuple[Arrays, float]:
     outputs = run(inputs)
     elapsed = time.perf_counter() - start
     return [array.copy() for array in outputs], elapsed * 1000
+
+
+def checked_calls(
+    run: Runner, samples: list[Arrays], second_size: str | None, events: Events
+) -> list[tuple[Arrays, float]]:
+    with stage("run", events):
+        calls = [timed_call(run, sample) for sample in (samples[:-1] if second_size else samples)]
+    if second_size:
+        with stage("run", events, f"It ran at the example's size, but not at {second_size}."):
+            calls.append(timed_call(run, samples[-1]))
+    return calls
 
 
 def steady_calls(run: Runner, inputs: Arrays, seconds: float, last_ms: float) -> tuple[Arrays, list[float]]:

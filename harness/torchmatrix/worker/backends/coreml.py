@@ -1,4 +1,4 @@
-"""Core ML. It converts anywhere, and predicts on macOS."""
+"""Core ML. It converts anywhere, and predicts on macOS. Elsewhere we evaluate the saved program."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ BACKEND = {
     "title": "Core ML",
     "package": "coremltools>=5",
     "python": "<3.14",  # as for TorchScript
+    "targets": ["mac"],
+    "runtime": ["coremltools", "pillow"],
     "options": {
         "route": ["torchscript", "export"],
         "precision": ["float32", "float16"],
@@ -190,24 +192,54 @@ def load(artifact: Path, task: Task) -> Runner:
     input_names, output_names = ([item.name for item in side] for side in (described.input, described.output))
 
     def run(inputs: Arrays) -> Arrays:
-        feed = {name: _fed(inputs[i], task.kept.get("levels", {}).get(i)) for i, name in enumerate(input_names)}
-        prediction = model.predict(feed)
-        outputs = [np.asarray(prediction[name]) for name in output_names]
-        if len(outputs) != len(task.outputs):
-            return outputs
-        return [_restored(output, like) for output, like in zip(outputs, task.outputs)]
+        prediction = model.predict({name: _for_predict(inputs, index, task) for index, name in enumerate(input_names)})
+        return _all_restored([np.asarray(prediction[name]) for name in output_names], task)
 
     return run
 
 
-def _fed(array: np.ndarray, levels: tuple[float, float] | None) -> Any:
-    if levels is None:
-        return np.atleast_1d(array).astype(_carrier(array.dtype))
+def evaluate(artifact: Path, task: Task) -> Runner:
+    from ..mil.program import NotCovered, Program
+
+    if artifact.suffix != ".mlpackage":
+        raise Unavailable("it is a neural network, not an ML Program.")
+    try:
+        program = Program(artifact)
+    except NotCovered as gap:
+        raise Unavailable(f"{gap}.") from None
+    if len(program.input_names) != len(task.inputs) or (program.image_inputs and "levels" not in task.kept):
+        raise Unavailable("convert_options() gives it other inputs than the model's.")
+    task.precision = program.precision
+
+    def run(inputs: Arrays) -> Arrays:
+        try:
+            outputs = program.run({name: _fed(inputs, index, task) for index, name in enumerate(program.input_names)})
+        except NotCovered as gap:
+            raise Unavailable(f"{gap}.") from None
+        return _all_restored(outputs, task)
+
+    return run
+
+
+def _fed(inputs: Arrays, index: int, task: Task) -> np.ndarray:
+    if index not in task.kept.get("levels", ()):
+        return np.atleast_1d(inputs[index]).astype(_carrier(inputs[index].dtype))
+    low, step = task.kept["levels"][index]
+    pixels: np.ndarray = np.rint((inputs[index] - low) / step).astype(np.uint8)
+    return pixels
+
+
+def _for_predict(inputs: Arrays, index: int, task: Task) -> Any:
+    array = _fed(inputs, index, task)
+    if index not in task.kept.get("levels", ()):
+        return array
     from PIL import Image
 
-    low, step = levels
-    pixels = np.rint((array[0] - low) / step).astype(np.uint8)
-    return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+    return Image.fromarray(array[0, 0] if array.shape[1] == 1 else array[0].transpose(1, 2, 0))
+
+
+def _all_restored(outputs: Arrays, task: Task) -> Arrays:
+    return list(map(_restored, outputs, task.outputs)) if len(outputs) == len(task.outputs) else outputs
 
 
 def _carrier(dtype: Any) -> Any:

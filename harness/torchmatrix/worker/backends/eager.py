@@ -1,3 +1,3 @@
 """Plain torch. There is nothing to export, so the cell runs the model as it stands."""
 
-BACKEND = {"title": "eager torch", "runs_on_torch": True}
+BACKEND = {"title": "eager torch", "runs_on_torch": True, "targets": ["cuda"]}

@@ -16,6 +16,8 @@ BACKEND = {
     "title": "ExecuTorch",
     "package": "executorch>=0.6",  # the first whose threads can be set
     "torch": ">=2.7",
+    "targets": ["qemu", "ssh"],
+    "runtime": ["executorch", "torch"],
     "options": {"dynamic": "dimensions"},
 }
 

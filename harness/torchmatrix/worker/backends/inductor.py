@@ -27,6 +27,8 @@ BACKEND = {
         {"python": "<3.13", "torch": "<2.6"},
         {"python": "<3.15"},
     ],
+    "compiles": True,
+    "targets": ["cuda"],
     "requirements": ["setuptools"],
     "environment": {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
     "options": {
@@ -49,6 +51,8 @@ def export(model: FlatModel, example: tuple[torch.Tensor, ...], task: Task) -> F
         raise Unavailable("Inductor needs a C++ compiler. Install g++, or name another in CXX.")
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         raise Unavailable("Inductor needs this Python's headers. Install its development package.")
+    if task.device == "cuda" and torch.cuda.get_device_capability() < (7, 0):
+        raise Unavailable("Inductor compiles with Triton, which needs compute capability 7.0 or later.")
     torch._dynamo.config.suppress_errors = False  # or a failure would become a pass in eager torch
     options: dict[str, Any] = {name: task.options[name] for name in ("mode", "fullgraph") if name in task.options}
     options.update(
@@ -64,7 +68,7 @@ def convert(compiled: FlatModel, task: Task) -> Runner:
         task.note('run = torch.autocast("cpu", torch.bfloat16)(run)')
 
     def call(*tensors: torch.Tensor) -> Any:
-        with torch.autocast("cpu", torch.bfloat16, enabled=task.precision == "bfloat16"):
+        with torch.autocast(task.device, torch.bfloat16, enabled=task.precision == "bfloat16"):
             return compiled(*tensors)
 
     run = torch_runner(call, task)

@@ -13,6 +13,7 @@ from typing import Any, Callable, List
 import numpy as np
 
 from ..findings import Findings
+from ..protocol import Hardware
 
 Arrays = List[np.ndarray]
 Runner = Callable[[Arrays], Arrays]
@@ -33,6 +34,8 @@ class Task:
     findings: Findings
     form: str  # what the model came as: module, torchscript or exported
     route: str = ""
+    target: Hardware = field(default_factory=Hardware)  # what to compile for
+    device: str = "cpu"  # cuda, once this process has a GPU to use
     convert_options: dict[str, Any] = field(default_factory=dict)  # from the model file, for the converter's own call
     inputs: Arrays = field(default_factory=list)  # the export example
     input_names: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""ONNX Runtime on its CPU provider."""
+"""ONNX Runtime on its CPU or CUDA provider."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from .interface import Arrays, Runner, Task
+from ..stages import Unavailable
+from .interface import Arrays, Runner, Task, release
 
 BACKEND = {
     "title": "ONNX Runtime",
-    "package": "onnxruntime",
+    "package": [{"package": "onnxruntime-gpu", "on": ["cuda"]}, "onnxruntime"],
+    "targets": ["cuda", "qemu", "ssh", "ssh-cuda"],
+    "runtime": ["onnxruntime"],
     "requirements": [
         "onnx",
         {"package": "onnxscript", "torch": ">=2.9"},
@@ -26,6 +29,8 @@ BACKEND = {
         "dynamic": "dimensions",
     },
 }
+CUDA = "CUDAExecutionProvider"
+FIRST_WITH_USE_TF32 = (1, 18)  # earlier ones obey only NVIDIA_TF32_OVERRIDE
 _LOAD = """import onnxruntime
 settings = onnxruntime.SessionOptions()
 settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}
@@ -76,7 +81,10 @@ def load(artifact: Path, task: Task) -> Runner:
     name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, name)
     task.note(_LOAD.format(level=name, names=task.input_names))
-    session = onnxruntime.InferenceSession(str(artifact), options, providers=["CPUExecutionProvider"])
+    if task.device == "cuda":
+        session = _on_cuda(artifact, options)
+    else:
+        session = onnxruntime.InferenceSession(str(artifact), options, providers=["CPUExecutionProvider"])
     # The exporter drops inputs that the graph does not use.
     positions = {node.name: task.input_names.index(node.name) for node in session.get_inputs()}
 
@@ -85,3 +93,20 @@ def load(artifact: Path, task: Task) -> Runner:
         return [np.asarray(output) for output in outputs]
 
     return run
+
+
+def _on_cuda(artifact: Path, options: Any) -> Any:
+    """Left to itself it falls back to the CPU with a warning, which would be a pass that checked no GPU."""
+    if CUDA not in onnxruntime.get_available_providers():
+        raise Unavailable("This ONNX Runtime is built without CUDA. Install onnxruntime-gpu in its place.")
+    if hasattr(onnxruntime, "preload_dlls"):  # from 1.21; before, it relies on the libraries that torch has loaded
+        onnxruntime.preload_dlls()
+    settings = {"use_tf32": "0"} if release(onnxruntime) >= FIRST_WITH_USE_TF32 else {}
+    session = onnxruntime.InferenceSession(str(artifact), options, providers=[(CUDA, settings), "CPUExecutionProvider"])
+    if CUDA not in session.get_providers():
+        raise Unavailable(
+            f"ONNX Runtime {onnxruntime.__version__} could not start its CUDA provider. It needs the CUDA and cuDNN "
+            "that it was built for, and the log says which is missing."
+        )
+    session.disable_fallback()
+    return session

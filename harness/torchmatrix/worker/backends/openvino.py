@@ -26,6 +26,8 @@ BACKEND = {
         {"package": "onnx", "options": {"route": "onnx"}},
         {"package": "onnxscript", "options": {"route": "onnx"}, "torch": ">=2.9"},
     ],
+    "targets": ["qemu", "ssh"],
+    "runtime": ["openvino"],
     "options": {
         "route": ["torchscript", "export", "onnx"],
         "opset": "integer",

@@ -1,6 +1,6 @@
 """TensorRT: through Torch-TensorRT's two front ends, or from ONNX through TensorRT itself.
 
-Without a GPU a cell still exports, and checks its ops if the library can be imported.
+An engine suits only the GPU that built it, so all but the export happens there.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..stages import Unavailable, UnknownName
+from ..stages import UnknownName
 from . import tensorrt_engine, tensorrt_torch
 from .interface import Runner, Task, release
 from .onnx_export import export_onnx, onnx_hook_options, onnx_imports, onnx_route
@@ -31,10 +31,10 @@ BACKEND = {
     ],
     "requirements": [
         # Later releases of this package install their libraries with a pip of their own.
-        {"package": "tensorrt>=8.6,<8.6.1", "torch": ">=2.0,<2.3"},
+        {"package": "tensorrt>=8.6,<8.6.1", "torch": ">=2.0,<2.3", "on": ["cpu", "cuda"]},
         {"package": "packaging", "torch": "==2.0.*"},  # Torch-TensorRT 1.4 does not declare it
-        {"package": "tensorrt-cu12-libs", "torch": ">=2.3,<2.9"},
-        {"package": "tensorrt-cu13-libs", "torch": ">=2.9"},
+        {"package": "tensorrt-cu12-libs", "torch": ">=2.3,<2.9", "on": ["cpu", "cuda"]},
+        {"package": "tensorrt-cu13-libs", "torch": ">=2.9", "on": ["cpu", "cuda"]},
         {"package": "onnx", "options": {"route": "onnx"}},
         {"package": "onnxscript", "options": {"route": "onnx"}, "torch": ">=2.9"},
     ],
@@ -44,6 +44,9 @@ BACKEND = {
         "libraries of TensorRT 10 and later, are on NVIDIA's own package index. Name that with --index, or an "
         "environment that has them with --python."
     ),
+    "needs_gpu": True,
+    "targets": ["cuda", "ssh-cuda"],
+    "runtime": ["tensorrt", "torch-tensorrt", "torch"],
     "fork": False,  # importing it starts CUDA
     "cache": False,  # the cache's key knows neither the GPU nor its driver
     "options": {
@@ -67,7 +70,10 @@ def route(task: Task) -> str:
 
 
 def imports(options: dict[str, Any]) -> list[str]:
-    if options.get("route") == "onnx":
+    from_onnx = options.get("route") == "onnx"
+    if options.get("elsewhere"):
+        return onnx_imports() if from_onnx else []
+    if from_onnx:
         return [*onnx_imports(), "tensorrt"]
     name = tensorrt_torch.library_name()
     # From 2.2 it cannot be imported without a GPU, and that must not stop the export.
@@ -75,24 +81,29 @@ def imports(options: dict[str, Any]) -> list[str]:
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
-    if not task.route.startswith("onnx"):
-        return trace(model, example, task) if task.route == "torchscript" else export_program(model, example, task)
+    if task.route == "torchscript":
+        return trace(model, example, task)
+    if task.route == "dynamo":
+        program, path = export_program(model, example, task), task.folder / "model.pt2"
+        if task.target.elsewhere:
+            torch.export.save(program, str(path))
+        return path if task.target.elsewhere else program
     for option in {"truncate_long_and_double", "require_full_compilation"} & set(task.options):
         raise UnknownName(f"`{option}` is an option of Torch-TensorRT, which `route: onnx` does not use.")
     return export_onnx(model, example, task, **onnx_hook_options(task))
 
 
+def check_ops(exported: Any, task: Task) -> None:
+    if not task.route.startswith("onnx"):
+        task.findings.unsupported(tensorrt_torch.unsupported_ops(exported, task))
+
+
 def convert(exported: Any, task: Task) -> Any:
-    from_onnx = task.route.startswith("onnx")
-    if not from_onnx:
-        task.findings.look(lambda: task.findings.unsupported(tensorrt_torch.unsupported_ops(exported, task)))
-    if not torch.cuda.is_available():
-        checked = " and its ops were checked" if task.kept.get("ops_checked") else ""
-        raise Unavailable(f"TensorRT needs an NVIDIA GPU, and torch finds none. The model was exported{checked}.")
-    # TF32 keeps 10 bits, so a float32 cell would be held to the wrong tolerance. The builders are told too.
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    if task.route == "dynamo" and task.target.elsewhere:
+        exported = torch.export.load(str(exported))
+    task.findings.look(lambda: check_ops(exported, task))
     task.precision = task.options.get("precision", "float32")
-    return (tensorrt_engine if from_onnx else tensorrt_torch).build(exported, task)
+    return (tensorrt_engine if task.route.startswith("onnx") else tensorrt_torch).build(exported, task)
 
 
 def load(artifact: Any, task: Task) -> Runner:

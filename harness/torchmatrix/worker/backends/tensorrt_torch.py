@@ -152,7 +152,7 @@ def _with_trtorch(library: Any, module: Any, task: Task) -> Any:
 
 def load(compiled: Any, task: Task) -> Runner:
     def call(*tensors: torch.Tensor) -> Any:
-        outputs = compiled.forward(*[tensor.cuda() for tensor in tensors])
+        outputs = compiled.forward(*tensors)
         return [outputs] if isinstance(outputs, torch.Tensor) else outputs
 
-    return torch_runner(call, task)  # copying the outputs back waits for the GPU
+    return torch_runner(call, task)

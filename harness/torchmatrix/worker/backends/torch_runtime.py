@@ -33,7 +33,11 @@ def to_tensors(inputs: Arrays, task: Task) -> tuple[torch.Tensor, ...]:
 def torch_runner(module: Any, task: Task) -> Runner:
     def run(inputs: Arrays) -> Arrays:
         with torch.no_grad():
-            return [to_array(tensor) for tensor in module(*to_tensors(inputs, task))]
+            if task.device == "cpu":
+                return [to_array(tensor) for tensor in module(*to_tensors(inputs, task))]
+            outputs = module(*[tensor.to(task.device) for tensor in to_tensors(inputs, task)])
+            torch.cuda.synchronize()  # a copy back waits only for its own stream
+            return [to_array(tensor) for tensor in outputs]
 
     return run
 

@@ -14,6 +14,8 @@ BACKEND = {
     "title": "TorchScript",
     "runs_on_torch": True,
     "python": "<3.14",  # torch.jit.trace warns that it is not supported after that
+    "targets": ["cuda", "qemu", "ssh"],
+    "runtime": ["torch", "torchvision"],
     "options": {"api": ["public", "private"], "dynamic": "dimensions"},
 }
 

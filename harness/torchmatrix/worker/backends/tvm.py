@@ -1,4 +1,4 @@
-"""Apache TVM, compiled for the CPU without tuning: through Relax, or through Relay before 0.20."""
+"""Apache TVM, compiled without tuning: through Relax, or through Relay before 0.20."""
 
 from __future__ import annotations
 
@@ -18,6 +18,9 @@ BACKEND = {
     "requirements": ["onnx"],
     # Or importing TVM compiles a torch extension, which we never use, into the user's home.
     "environment": {"TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"},
+    "targets": ["cuda", "qemu", "ssh"],
+    "runtime": ["apache-tvm"],
+    "links": True,
     "options": {"route": ["export", "onnx", "relay"], "opset": "integer", "dynamic": "dimensions"},
     "implies": {"opset": {"route": "onnx"}},
 }

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import json
-import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax
 
 from ..findings import listed_after
 from .interface import Arrays, Runner, Task
-
-LINKERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")  # those that TVM looks for
+from .tvm_targets import compile_target, device_of, load_library, save_library
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
@@ -30,19 +26,13 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
 def convert(exported: Any, task: Task) -> Path:
     module, used_inputs = (_from_onnx if task.route == "onnx" else _from_export)(exported, task)
     task.note('import tvm\nexecutable = tvm.compile(converted, target="llvm")')
-    executable = tvm.compile(module, target="llvm")
-    path = task.folder / "model.so"
-    path.with_suffix(".json").write_text(json.dumps(used_inputs))
-    if any(map(shutil.which, LINKERS)):
-        executable.export_library(str(path))
-    else:
-        print("[torchmatrix] no C compiler to link a library with; TVM runs the module from memory")
-        task.kept["unlinked"] = executable
-    return path
+    task.kept["used_inputs"] = used_inputs
+    return save_library(tvm.compile(module, target=compile_target(task)), task)
 
 
 def _from_onnx(exported: Path, task: Task) -> tuple[Any, list[int]]:
     import onnx
+    from tvm import relax
     from tvm.relax.frontend.onnx import from_onnx
 
     task.note(
@@ -69,9 +59,9 @@ def _from_export(program: Any, task: Task) -> tuple[Any, list[int]]:
 
 
 def load(artifact: Path, task: Task) -> Runner:
-    device = tvm.cpu()
-    library = task.kept["unlinked"] if "unlinked" in task.kept else tvm.runtime.load_module(str(artifact))
-    used_inputs = json.loads(artifact.with_suffix(".json").read_text())
+    from tvm import relax
+
+    device, library, used_inputs = device_of(task), load_library(artifact, task), task.kept["used_inputs"]
     tensor = getattr(tvm.runtime, "tensor", None) or tvm.nd.array  # its name before 0.22
     task.note(
         'main = tvm.relax.VirtualMachine(executable, tvm.cpu())["main"]\ndef run(*tensors):\n'
@@ -81,7 +71,9 @@ def load(artifact: Path, task: Task) -> Runner:
     main = relax.VirtualMachine(library, device)["main"]
 
     def run(inputs: Arrays) -> Arrays:
-        return _flatten(main(*[tensor(inputs[index], device) for index in used_inputs]))
+        result = main(*[tensor(inputs[index], device) for index in used_inputs])
+        device.sync()
+        return _flatten(result)
 
     return run
 

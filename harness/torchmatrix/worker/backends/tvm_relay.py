@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-from tvm import relay
 
 from ..findings import listed_after
 from ..stages import Unavailable
 from .interface import Arrays, Runner, Task, release
+from .tvm_targets import compile_target, device_of, load_library, save_library
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
@@ -25,20 +25,21 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
     return trace(model, example, task)
 
 
-def convert(exported: Path, task: Task) -> Any:
+def convert(exported: Path, task: Task) -> Path:
     import torch
+    from tvm import relay  # which a board's runtime-only build lacks
 
     inputs = [(name, (array.shape, str(array.dtype))) for name, array in zip(task.input_names, task.inputs)]
     with task.findings.unsupported_on_failure(listed_after("operators are not implemented:")):
         module, weights = relay.frontend.from_pytorch(torch.jit.load(str(exported)), inputs, **task.convert_options)
     with tvm.transform.PassContext(opt_level=3):
-        return relay.build(module, target="llvm", params=weights)
+        return save_library(relay.build(module, target=compile_target(task), params=weights), task)
 
 
-def load(library: Any, task: Task) -> Runner:
+def load(artifact: Path, task: Task) -> Runner:
     from tvm.contrib.graph_executor import GraphModule
 
-    executor = GraphModule(library["default"](tvm.cpu()))
+    executor = GraphModule(load_library(artifact, task)["default"](device_of(task)))
     used = [index for index, name in enumerate(task.input_names) if executor.get_input_index(name) >= 0]
 
     def run(inputs: Arrays) -> Arrays:

@@ -34,6 +34,7 @@ class LoadedModel:
     convert_options: dict[str, Any]
     dynamic: list[dict[int, str]]  # for each input, the names of the axes that may vary
     second_size: str | None  # set if the last sample is larger along those axes
+    has_setup: bool = False
 
 
 def load_model(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
@@ -90,7 +91,8 @@ def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
         samples.append(resized(samples, dynamic))
         second_size = ", ".join(str(tuple(tensor.shape)) for tensor in samples[-1])
     form = "exported" if program else "torchscript" if isinstance(model, torch.jit.ScriptModule) else "module"
-    return LoadedModel(FlatModel(model, drawn[0]).eval(), form, program, samples, options or {}, dynamic, second_size)
+    flat = FlatModel(model, drawn[0]).eval()
+    return LoadedModel(flat, form, program, samples, options or {}, dynamic, second_size, bool(setup))
 
 
 def _import(source: ModelSource) -> ModuleType:

@@ -69,7 +69,9 @@ def failing_line(error: BaseException, files: set[str], graph: Graph | None) -> 
         opening = "\n".join(message.strip().splitlines()[:3])
         values = [graph.values.get(name.rstrip("0123456789")) for name in _VALUE.findall(opening)]
         ops = [graph.ops.get(_op_key(name)) for name in _named_ops(opening)]
-        source = _only(values) or _only(ops)
+        kinds = (getattr(frame.f_locals.get("node"), "kind", None) for frame, _ in frames)
+        at_hand = next((kind for kind in kinds if isinstance(kind, str)), "")  # the op that a converter was on
+        source = _only(values) or _only(ops) or _only([graph.ops.get(_op_key(at_hand))])
         if source:
             return source, "graph"
     return None

@@ -1,0 +1,1 @@
+"""Runs artifacts away from the environment that exported them: under QEMU, or over SSH."""

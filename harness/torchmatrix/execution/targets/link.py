@@ -1,0 +1,95 @@
+"""A process that stands for a target, and talk with it that Ctrl-C or silence can end."""
+
+import contextlib
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any, TypeVar
+
+from torchmatrix.errors import Dropped, HarnessError, printable
+from torchmatrix.processes import POLL_SECONDS, check_interrupted, descendants, kill_all
+from torchmatrix.worker import protocol, wire
+
+CLEAN_UP_SECONDS = 15
+SSH_FAILED = 255
+LAST_WORDS = 400  # characters
+Answer = TypeVar("Answer")
+
+
+class Link:
+    def __init__(self, command: Sequence[str | Path], variables: Mapping[str, str], log: Path) -> None:
+        self.log = log
+        with log.open("wb") as errors:
+            self._process = subprocess.Popen(
+                command,
+                env=variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                start_new_session=True,
+            )
+        assert self._process.stdin and self._process.stdout
+        self.input, self.output = self._process.stdin, self._process.stdout
+        self._writing = threading.Lock()
+        self._closed = threading.Event()
+
+    @property
+    def lost_connection(self) -> bool:
+        """As opposed to a program that ended at the other end."""
+        return self._process.returncode == SSH_FAILED
+
+    def talk(self, exchange: Callable[[], Answer], seconds: float) -> Answer:
+        with ThreadPoolExecutor(1) as pool:
+            answer = pool.submit(exchange)
+            try:
+                # Counted in polls, so that a sleeping laptop times nothing out.
+                for _ in range(int(seconds / POLL_SECONDS)):
+                    check_interrupted()
+                    if wait([answer], POLL_SECONDS).done:
+                        return answer.result()
+                raise HarnessError(f"It did not answer within {seconds:.0f} s.")
+            except (EOFError, BrokenPipeError, ValueError):
+                self.close()
+                raise Dropped(self._last_words()) from None
+            finally:
+                if not answer.done():
+                    self._kill()
+
+    def request(self, folder: Path, files: Sequence[str]) -> dict[str, Any]:
+        with self._writing:
+            wire.send(self.input, {}, folder, files)
+        return self.reply(folder / protocol.FROM_TARGET)
+
+    def reply(self, folder: Path) -> dict[str, Any]:
+        return wire.receive(self.output, folder, allowed=protocol.BROUGHT_BACK)
+
+    def keep_alive(self) -> None:
+        def beat() -> None:
+            with contextlib.suppress(OSError, ValueError):
+                while not self._closed.wait(wire.HEARTBEAT_SECONDS):
+                    with self._writing:
+                        wire.send(self.input, {}, Path(), ())
+
+        threading.Thread(target=beat, daemon=True).start()
+
+    def close(self) -> None:
+        """The other end cleans up when its input closes."""
+        self._closed.set()
+        with contextlib.suppress(OSError):
+            self.input.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(CLEAN_UP_SECONDS)
+        self._kill()
+        self.output.close()
+
+    def _kill(self) -> None:
+        if self._process.poll() is None:
+            kill_all(descendants(self._process.pid))
+            self._process.kill()
+            self._process.wait()
+
+    def _last_words(self) -> str:
+        said = " ".join(self.log.read_text(encoding="utf-8", errors="replace").split())
+        return printable(said[-LAST_WORDS:]) or f"It ended with status {self._process.returncode}."

@@ -1,0 +1,129 @@
+"""Runs a runtime's own Python under QEMU's user-mode emulation."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from torchmatrix.environments.platforms import Platform
+from torchmatrix.errors import HarnessError, Unavailable
+from torchmatrix.execution.targets.link import Link
+from torchmatrix.execution.targets.programs import cross_compiler_package, find_program, missing
+from torchmatrix.execution.targets.site import Site
+from torchmatrix.plan.backends import WORKER
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.targets import Target
+from torchmatrix.processes import run_tool
+
+# Cores that are widely shipped and long emulated. QEMU's own default has every extension.
+DEFAULT_CPUS = {"aarch64": "cortex-a72", "x86_64": "Haswell"}
+# Anything else may describe this machine's CPU, as OPENBLAS_CORETYPE does.
+_INHERITED = ("PATH", "LANG", "LC_ALL", "TZ")
+# ONNX Runtime dies on an x86 /proc/cpuinfo. The plainest core claims nothing; extensions come from QEMU's hwcaps.
+_ARM_CORE = (
+    "processor\t: {}\nBogoMIPS\t: 100.00\nFeatures\t: fp asimd cpuid\nCPU implementer\t: 0x41\n"
+    "CPU architecture: 8\nCPU variant\t: 0x0\nCPU part\t: 0xd03\nCPU revision\t: 4\n\n"
+)
+
+
+def files_behind(target: Target) -> list[Path]:
+    """Those of this machine on which an emulated result depends."""
+    names = (f"qemu-{target.qemu}", f"qemu-{target.qemu}-static", target.compiler or f"{target.qemu}-linux-gnu-g++")
+    programs = [Path(found) for found in map(shutil.which, names) if found]
+    return [*programs, *_libraries(_sysroot(target), str(target.qemu))]
+
+
+def _sysroot(target: Target) -> Path:
+    native = Platform("Linux", str(target.qemu), "").is_like_this_machine
+    return target.sysroot or Path("/" if native else f"/usr/{target.qemu}-linux-gnu")
+
+
+def _libraries(sysroot: Path, machine: str) -> list[Path]:
+    folders = [f"{usr}{lib}" for lib in (f"lib/{machine}-linux-gnu", "lib64", "lib") for usr in ("", "usr/")]
+    return [path for folder in folders if (path := sysroot / folder / "libc.so.6").is_file()]
+
+
+class Emulator(Site):
+    def platform(self) -> Platform:
+        return self._platform
+
+    def describe(self) -> dict[str, str]:
+        return {"emulator": f"qemu-{self.target.qemu} {self._version}", "cpu": self._cpu, "os": str(self._platform)}
+
+    def start(self, cell: Cell, threads: int, folder: Path, held: contextlib.ExitStack) -> Link:
+        variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        variables |= self._variables(cell, threads) | {"HOME": str(folder), "TMPDIR": str(folder)}
+        if runtime := self.runtime(cell):
+            python = [str(self._python(runtime.python)), "-S"]
+            variables["PYTHONPATH"] = str(held.enter_context(self._tools.store.use_runtime(runtime)))
+        else:
+            python = [str(self.target.python), "-B"]
+        variables |= {name: os.path.expandvars(value) for name, value in self.target.variables.items()}
+        # These are for the guest's loader, and would break the emulator's own.
+        guest = [word for n in list(variables) if n.startswith("LD_") for word in ("-E", f"{n}={variables.pop(n)}")]
+        emulator = [self._program, "-cpu", self._cpu, "-L", str(self._root(folder / "root")), *guest]
+        station = [WORKER / "__main__.py", "station", cell.backend.file, "fork", folder / "cell"]
+        return Link([*emulator, *python, *map(str, station)], variables, folder / "station.log")
+
+    @cached_property
+    def _program(self) -> str:
+        if sys.platform != "linux":
+            raise Unavailable("QEMU emulates a Linux process only on Linux. Use a Linux machine as an SSH target.")
+        name = f"qemu-{self.target.qemu}"
+        return shutil.which(f"{name}-static") or find_program(name, "qemu-user", *self._library_packages())
+
+    @cached_property
+    def _version(self) -> str:
+        found = re.search(r"version (\S+)", run_tool([self._program, "--version"], os.environ).stdout)
+        if not found:
+            raise HarnessError(f"{self._program} does not start. Install it again.")
+        return found[1]
+
+    @property
+    def _cpu(self) -> str:
+        return self.target.cpu or DEFAULT_CPUS[str(self.target.qemu)]
+
+    @cached_property
+    def _platform(self) -> Platform:
+        target, sysroot = self.target, _sysroot(self.target)
+        listed = run_tool([self._program, "-cpu", "help"], os.environ).stdout.split()
+        if self._version and self._cpu.partition(",")[0] not in listed:
+            raise HarnessError(f"QEMU has no CPU `{self._cpu}`. `qemu-{target.qemu} -cpu help` lists those it has.")
+        if target.python and not Path(target.python).is_file():
+            raise Unavailable(f"There is no interpreter at {target.python}. Correct the `python` of {target.name}.")
+        libraries = _libraries(sysroot, str(target.qemu))
+        if not libraries and target.sysroot:
+            raise Unavailable(f"{sysroot} holds no libc.so.6. Correct the `sysroot` of {target.name}.")
+        if not libraries:
+            raise missing(f"There is no C library for {target.qemu} in {sysroot}", *self._library_packages())
+        minor = max(map(int, re.findall(rb"GLIBC_2\.(\d+)", libraries[0].read_bytes())), default=0)
+        return Platform("Linux", str(target.qemu), f"2.{minor}")
+
+    def _library_packages(self) -> list[str]:
+        """The cross compiler brings the C and C++ libraries."""
+        needed = not self.target.sysroot and _sysroot(self.target) != Path("/")
+        return [cross_compiler_package(str(self.target.qemu))] * needed
+
+    def _python(self, minor: str) -> Path:
+        if _sysroot(self.target) == Path("/"):
+            return self._tools.interpreters.obtain(minor).path
+        return self._tools.runtimes.python(self._platform, minor) / "bin" / "python3"
+
+    def _root(self, folder: Path) -> Path:
+        """QEMU looks here first for each absolute path."""
+        sysroot = _sysroot(self.target)
+        if sysroot == Path("/"):
+            return sysroot
+        (folder / "proc").mkdir(parents=True)
+        for name in ("etc", "lib", "lib64", "opt", "usr"):  # not tmp or home, where our own files are
+            if (sysroot / name).exists():
+                (folder / name).symlink_to(sysroot / name)
+        if not (folder / "lib64").exists():  # where an x86-64 program looks for its loader
+            (folder / "lib64").symlink_to(sysroot / "lib")
+        if self.target.qemu == "aarch64":
+            cores = "".join(map(_ARM_CORE.format, range(os.cpu_count() or 1)))
+            (folder / "proc" / "cpuinfo").write_text(cores, encoding="utf-8")
+        return folder

@@ -1,0 +1,204 @@
+"""Reaches another machine through the system's OpenSSH, and the user's own configuration of it."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import tarfile
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from packaging.version import Version
+
+from torchmatrix.environments.platforms import Platform, machine_name
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.errors import Dropped, HarnessError, Unavailable
+from torchmatrix.execution.targets.link import Link
+from torchmatrix.execution.targets.programs import find_program
+from torchmatrix.execution.targets.site import Answer, Site
+from torchmatrix.plan.backends import WORKER
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.targets import Target
+from torchmatrix.processes import check_interrupted, interrupted
+from torchmatrix.worker import wire
+
+PAUSES = (2, 5)  # seconds before the second attempt, and before the last
+LEFT_ALONE_SECONDS = 60  # after those, so that a board that is off does not cost each cell all three
+ANSWER_SECONDS = 120
+SLOWEST_BYTES_PER_SECOND = 100_000
+# Nothing here touches host key checking. In batch mode, an unknown key is a refusal.
+_OPTIONS = (
+    *("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10", "ServerAliveCountMax=3", "RequestTTY=no"),
+    *("RemoteCommand=none", "ClearAllForwardings=yes", "ControlMaster=no"),
+)
+_REFUSED = re.compile(r"Host key verification failed|Permission denied \(|Too many authentication failures")
+# The shell reads all of this before it says a word, so what follows on its input is the archive's.
+_SESSION = """{{
+d=$(mktemp -d {parent}/torchmatrix.XXXXXX) && d=$(cd "$d" && pwd) || exit
+trap 'rm -rf "$d"' EXIT
+trap 'exit 1' HUP INT TERM PIPE
+echo torchmatrix:
+head -c {size} | tar -xmof - -C "$d" || exit
+echo torchmatrix:
+{command}
+exit
+}}
+"""
+
+
+def shell_word(text: str) -> str:
+    """Text stays text on the other machine, but for a leading ~ and $NAME."""
+    parts = re.split(r"\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", re.sub(r"^~(?=/|$)", "${HOME}", text), flags=re.ASCII)
+    words = (f'"${{{part}}}"' if index % 3 else shlex.quote(part) for index, part in enumerate(parts) if part)
+    return "".join(words) or "''"
+
+
+class Remote(Site):
+    def __init__(self, target: Target, tools: Toolbox, scratch: Path) -> None:
+        super().__init__(target, tools, scratch)
+        self._said: dict[str, list[str]] = {}
+        self._probing = threading.Lock()
+        self._trouble: tuple[float, HarnessError] | None = None
+
+    def persistently(self, attempt: Callable[[], Answer]) -> Answer:
+        self._refuse_if_down()
+        pauses = iter(PAUSES)
+        while True:
+            try:
+                return attempt()
+            except Dropped as dropped:
+                refused = _REFUSED.search(str(dropped))
+                if refused or (pause := next(pauses, None)) is None:
+                    self._trouble = time.monotonic(), self._failure(dropped, bool(refused))
+                    raise self._trouble[1] from None
+            interrupted.wait(pause)
+            check_interrupted()
+
+    def platform(self) -> Platform:
+        self._refuse_if_down()
+        machine = machine_name(self._fact("machine"))
+        if self._fact("bits") == "32":  # as on a Raspberry Pi with a 32-bit system on a 64-bit kernel
+            machine = {"aarch64": "armv7l", "x86_64": "i686"}.get(machine, machine)
+        if self._fact("system") not in ("Linux", "Darwin"):
+            raise Unavailable(f"{self.target.name} runs {self._fact('system')}. Targets run Linux or macOS.")
+        return Platform(self._fact("system"), machine, self._fact("release").removeprefix("glibc "))
+
+    def describe(self) -> dict[str, str]:
+        facts = {"host": self._fact("host"), "cpu": self._fact("cpu"), "os": str(self.platform())}
+        return {name: text for name, text in facts.items() if text}
+
+    def start(self, cell: Cell, threads: int, folder: Path, held: contextlib.ExitStack) -> Link:
+        own = cell.backend.file.is_relative_to(WORKER)
+        backend = f"worker/backends/{cell.backend.file.name}" if own else f"plugin/{cell.backend.file.name}"
+        parts = {"worker": WORKER} | {f"plugin/{p.name}": p for p in cell.backend.file.parent.glob("*.py") if not own}
+        variables = {name: shlex.quote(value) for name, value in self._variables(cell, threads).items()}
+        variables |= dict.fromkeys(("TMPDIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH"), '"$d"')
+        if runtime := self.runtime(cell):
+            parts["runtime"] = held.enter_context(self._tools.store.use_runtime(runtime))
+            variables |= {"PYTHONPATH": '"$d/runtime"', "HOME": '"$d"'}
+            if there := self._interpreters().get(runtime.python):
+                python = f"{shlex.quote(there)} -S"
+            else:
+                parts["python"] = self._tools.runtimes.python(self.platform(), runtime.python)
+                python = '"$d/python/bin/python3" -S'
+        else:
+            python = shell_word(str(self.target.python))
+        # The user's come first, while HOME is still theirs.
+        assignments = [f"{name}={shell_word(value)}" for name, value in self.target.variables.items()]
+        assignments += [f"{name}={word}" for name, word in variables.items() if name not in self.target.variables]
+        method = "fork" if cell.backend.fork and self.target.device == "cpu" else "spawn"
+        method = "spawn" if self.platform().system == "Darwin" else method  # Apple's frameworks do not survive a fork
+        station = f'"$d/worker/__main__.py" station "$d"/{shlex.quote(backend)} {method} "$d/cell"'
+        return self._session(parts, " ".join([*assignments, "PYTHONDONTWRITEBYTECODE=1", python, station]), folder)
+
+    def _session(self, parts: Mapping[str, Path], command: str, folder: Path) -> Link:
+        with tempfile.TemporaryFile(dir=folder) as archive:
+            with tarfile.open(fileobj=archive, mode="w") as packing:
+                for name, path in parts.items():
+                    packing.add(path, name, filter=lambda entry: None if "__pycache__" in entry.name else entry)
+            size = archive.tell()
+            parent = shell_word(self.target.folder) if self.target.folder else '"${TMPDIR:-/tmp}"'
+            link = self._connect(folder / "station.log")
+
+            def deliver() -> None:
+                _say(link, _SESSION.format(parent=parent, size=size, command=command))
+                wire.next_line(link.output)
+                archive.seek(0)
+                shutil.copyfileobj(archive, link.input)
+                link.input.flush()
+                wire.next_line(link.output)
+
+            try:
+                link.talk(deliver, ANSWER_SECONDS + size / SLOWEST_BYTES_PER_SECOND)
+            except Dropped as dropped:
+                if link.lost_connection:
+                    raise
+                raise HarnessError(
+                    f"The runtime's {size / 10**6:.0f} MB could not be unpacked on {self.target.name}: {dropped} "
+                    "Name a folder with room in the target's `folder:`."
+                ) from None
+        return link
+
+    def _ssh(self) -> list[str]:
+        return [
+            find_program("ssh", "openssh-client"),
+            *("-F", str(self.target.ssh_config)) * bool(self.target.ssh_config),
+        ]
+
+    def _connect(self, log: Path) -> Link:
+        options = [word for option in _OPTIONS for word in ("-o", option)]
+        # Our scripts go to sh's input, so the login shell may be any.
+        return Link([*self._ssh(), *options, "--", str(self.target.ssh), "sh"], os.environ, log)
+
+    def _fact(self, name: str) -> str:
+        return next(iter(self._facts(name)), "")
+
+    def _facts(self, name: str) -> list[str]:
+        with self._probing:
+            self._said = self._said or self.persistently(self._probe)
+        return self._said.get(name, [])
+
+    def _probe(self) -> dict[str, list[str]]:
+        def ask() -> dict[str, list[str]]:
+            _say(link, Path(__file__).with_name("probe.sh").read_text(encoding="utf-8"))
+            said: dict[str, list[str]] = {}
+            while "end" not in said:
+                name, _, text = wire.next_line(link.output).decode(errors="replace").partition(" ")
+                said.setdefault(name, []).append(text.strip())
+            return said
+
+        with contextlib.closing(self._connect(Path(tempfile.mkdtemp(dir=self._scratch), "probe.log"))) as link:
+            return link.talk(ask, ANSWER_SECONDS)
+
+    def _interpreters(self) -> dict[str, str]:
+        found = [line.split(" ", 2) for line in self._facts("python") if line.count(" ") >= 2]
+        return {minor: path for machine, minor, path in found if machine_name(machine) == self.platform().machine}
+
+    def _pythons(self, own: str) -> Sequence[str]:
+        """Those that are there come first, since they need no copying."""
+        there = sorted(self._interpreters(), key=lambda minor: (minor == own, Version(minor)), reverse=True)
+        return [*there, *super()._pythons(own)]
+
+    def _linker(self) -> list[str]:
+        """Its own compiler suits its own C library."""
+        return [] if self._facts("linker") and not self.target.compiler else super()._linker()
+
+    def _refuse_if_down(self) -> None:
+        if self._trouble and time.monotonic() - self._trouble[0] < LEFT_ALONE_SECONDS:
+            raise self._trouble[1]
+
+    def _failure(self, dropped: Dropped, refused: bool) -> HarnessError:
+        login = shlex.join(["ssh", *self._ssh()[1:], str(self.target.ssh)])
+        if refused:
+            return Dropped(f"{self.target.name} refuses: {dropped} Make `{login}` work without asking anything.")
+        attempts = len(PAUSES) + 1
+        return Dropped(f"The connection to {self.target.name} failed {attempts} times: {dropped} Try `{login}`.")
+
+
+def _say(link: Link, script: str) -> None:
+    link.input.write(script.encode())
+    link.input.flush()

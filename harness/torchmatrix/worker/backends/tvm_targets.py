@@ -1,0 +1,59 @@
+"""What TVM compiles for, and how the library gets there."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from ..protocol import LINKERS
+from ..stages import Unavailable
+from .interface import Task
+
+
+def compile_target(task: Task) -> Any:
+    if task.device == "cuda":
+        if not tvm.runtime.enabled("cuda") or not tvm.cuda().exist:
+            raise Unavailable("This TVM was built without CUDA, or cannot load the CUDA libraries.")
+        return tvm.target.Target({"kind": "cuda", "arch": "sm_" + tvm.cuda().compute_version.replace(".", "")}, "llvm")
+    if not task.target.elsewhere:
+        return "llvm"
+    settings: dict[str, Any] = {"kind": "llvm", "mtriple": task.target.triple}
+    if task.target.cpu and _is_known(task.target.cpu, settings):
+        settings["mcpu"] = task.target.cpu
+    elif task.target.cpu and not task.target.cpu_is_a_guess:  # LLVM would only warn
+        raise ValueError(f"LLVM has no CPU `{task.target.cpu}` for {task.target.triple}. Correct the target's `mcpu`.")
+    if task.target.features:
+        settings["mattr"] = task.target.features
+    print(f"[torchmatrix] compiling for {settings}")
+    return tvm.target.Target(settings)
+
+
+def _is_known(cpu: str, settings: dict[str, Any]) -> bool:
+    list_cpus = getattr(tvm.target.codegen, "llvm_get_cpu_archlist", None)  # from 0.15
+    return not list_cpus or cpu in map(str, list_cpus(tvm.target.Target(settings)))
+
+
+def save_library(built: Any, task: Task) -> Path:
+    path = task.folder / "model.so"
+    if task.target.linker:
+        built.export_library(str(path), cc=task.target.linker[0], options=task.target.linker[1:])
+    elif task.target.elsewhere:
+        path = path.with_suffix(".tar")  # of object files, which TVM links as it loads them
+        built.export_library(str(path))
+    elif any(map(shutil.which, LINKERS)):
+        built.export_library(str(path))
+    else:
+        print("[torchmatrix] no C compiler to link a library with; TVM runs the module from memory")
+        task.kept["unlinked"] = built
+    return path
+
+
+def load_library(artifact: Path, task: Task) -> Any:
+    return task.kept["unlinked"] if "unlinked" in task.kept else tvm.runtime.load_module(str(artifact))
+
+
+def device_of(task: Task) -> Any:
+    return tvm.cuda() if task.device == "cuda" else tvm.cpu()

@@ -1,0 +1,70 @@
+"""What a server does to give a cell a process of its own, on this machine or on another target."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import IO, Any, Callable, NoReturn
+
+from . import protocol
+from .protocol import Events
+from .sources import import_file
+from .stages import Stopped, describe
+
+
+def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Keep the host's pipes for ourselves: libraries print, and models may read stdin."""
+    requests, replies = os.fdopen(os.dup(0), "rb", buffering=0), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return requests, replies
+
+
+def import_backend(file: Path) -> ModuleType:
+    if file.absolute().parent == Path(__file__).absolute().with_name("backends"):
+        return importlib.import_module(f"{__package__}.backends.{file.stem}")
+    sys.path.append(str(file.parent))
+    return import_file(file, "torchmatrix_plugin")
+
+
+def become_cell(folder: Path) -> None:
+    os.setpgid(0, 0)
+    log = os.open(folder / protocol.LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # out of memory, Linux ends the cell first
+
+
+def start_again(module: str, *arguments: str) -> NoReturn:
+    """For libraries that do not survive a fork."""
+    flags = ["-S"] * sys.flags.no_site
+    os.execv(sys.executable, [sys.executable, *flags, str(Path(__file__).with_name("__main__.py")), module, *arguments])
+
+
+def report(work: Callable[[Events], dict[str, Any]], events: Events) -> NoReturn:
+    process = os.getpid()
+    try:
+        try:
+            outcome = work(events)
+        except Stopped as stopped:
+            outcome = stopped.outcome
+        except BaseException as error:
+            traceback.print_exc()
+            outcome = {"status": "error", "stage": None, "message": f"The worker failed: {describe(error)}"}
+        if os.getpid() == process:  # a model that forks returns here twice
+            events.send(outcome=outcome)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        # No exit handlers and no waiting for threads: both hang in forked libraries.
+        os._exit(0)
+
+
+def returncode_of(status: int) -> int:
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
