@@ -84,7 +84,7 @@ def gather_nd(x: Array, indices: Array, batch_dims: Array = 0, validate_indices:
 def one_hot(indices: Array, one_hot_vector_size: Array, axis: Array, on_value: Array, off_value: Array) -> Array:
     _check_indices(indices, one_hot_vector_size, from_the_end=False)
     hot = indices[..., None] == np.arange(int(one_hot_vector_size))
-    return np.moveaxis(np.where(hot, on_value, off_value), -1, int(axis))
+    return np.where(np.moveaxis(hot, -1, int(axis)), on_value, off_value)
 
 
 def band_part(x: Array, lower: Array, upper: Array) -> Array:

@@ -43,6 +43,10 @@ class Program:
             raise NotCovered("the model describes other inputs than its program has")
         if set(self.output_names) != set(package.block.outputs):
             raise NotCovered("the model describes other outputs than its program has")
+        made = (item for operation in package.block.operations for item in operation.outputs)
+        names = [*self.input_names, *(item.name for item in made)]
+        if len(set(names)) < len(names):
+            raise NotCovered("the program gives two values the same name")
         typed = [*self._inputs, *self._constants.values(), *(item for step in self._steps for item in step.outputs)]
         has_halves = any(not isinstance(item, str) and item.dtype == np.float16 for item in typed)
         self.precision = "float16" if has_halves else "float32"
@@ -114,7 +118,8 @@ def _as_declared(value: Any, item: Declared) -> Array:
 
 
 def _check_coverage(operations: Any) -> None:
-    ops, inputs = set(), set()
+    ops: set[str] = set()
+    inputs: set[str] = set()
     for operation in operations:
         if operation.type in OPS:
             unknown = set(operation.inputs) - (_parameters(operation.type) - {OPSET_PARAMETER})

@@ -44,6 +44,14 @@ def resize_nearest_neighbor(x: Array, target_size_height: Array, target_size_wid
     return x
 
 
+def resize(x: Array, shape: Array, resized_dims: Array, interpolation_mode: str, sampling_mode: str) -> Array:
+    # How NEAREST_NEIGHBOR rounds a sampling point is not specified, and matters even at whole factors.
+    require(interpolation_mode == "LINEAR", f"with interpolation_mode `{interpolation_mode}`")
+    require(resized_dims == 2, f"of {resized_dims} axes")
+    require(np.all(shape[-2:] > 0), "with a 0 in its shape")
+    return resize_bilinear(x, shape[-2], shape[-1], sampling_mode)
+
+
 def _scaled(size: int, factor: Array) -> int:
     exact = int(size * float(factor))
     require(exact == int(np.float32(size) * np.float32(factor)), "to a size that depends on rounding")
@@ -72,6 +80,7 @@ def upsample_bilinear(
 
 
 OPS: dict[str, Callable[..., Any]] = {
+    "resize": resize,
     "resize_bilinear": resize_bilinear,
     "resize_nearest_neighbor": resize_nearest_neighbor,
     "upsample_bilinear": upsample_bilinear,
