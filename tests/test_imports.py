@@ -17,11 +17,13 @@ OWN_IMPORTS = {
     "onnx_export.py": {"onnx"},
     "onnxruntime.py": {"onnxruntime", "onnx"},
     "openvino.py": {"openvino"},
+    "reader.py": {"coremltools"},
     "tensorrt_engine.py": {"tensorrt"},
     "tensorrt_torch.py": {"torch_tensorrt"},
     "tvm.py": {"tvm"},
     "tvm_relax.py": {"tvm", "onnx"},
     "tvm_relay.py": {"tvm"},
+    "tvm_targets.py": {"tvm"},
 }
 
 
@@ -48,4 +50,4 @@ def test_the_host_never_imports_torch_or_a_back_end():
     listing = "import sys, torchmatrix.cli.run, torchmatrix.cli.plan; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
     shared = {name for name in loaded if name.startswith("torchmatrix.worker.")}
-    assert shared == {"torchmatrix.worker.pickles", "torchmatrix.worker.protocol"}
+    assert shared == {f"torchmatrix.worker.{name}" for name in ("arrays", "pickles", "protocol", "wire")}

@@ -41,7 +41,8 @@ def test_each_back_end_takes_its_route(tmp_path, stack, api):
     for cell in run.results["cells"]:
         assert cell["route"] == ROUTES[stack][cell["backend"]]
         if cell["backend"] == "coreml" and os.uname().sysname != "Darwin":
-            assert (cell["status"], cell["execution"], cell["latency_ms"]) == ("converted", None, None)
+            assert (cell["status"], cell["execution"], cell["latency_ms"]) == ("converted", "evaluated", None)
+            assert cell["max_abs_error"] < 1e-4
         else:
             assert (cell["status"], cell["execution"]) == ("pass", "native")
             assert cell["max_abs_error"] < 1e-4

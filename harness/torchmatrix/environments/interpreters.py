@@ -145,7 +145,7 @@ def create_with_micromamba(prefix: Path, pythons: Path, python: str, *flags: str
         [micromamba, "create", "--yes", "--quiet", "--prefix", prefix, *channel, *flags, f"python={python}"],
         os.environ | variables | {"MAMBA_ROOT_PREFIX": str(pythons / ".mamba")},
     )
-    return f"micromamba: {' '.join(done.stderr.split())[:300]}." if done.returncode else None
+    return f"micromamba: {' '.join(done.stderr.split())[:300] or 'conda-forge has none'}." if done.returncode else None
 
 
 def _probe(path: Path) -> Interpreter | None:

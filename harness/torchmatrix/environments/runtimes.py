@@ -5,7 +5,7 @@ import functools
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from packaging.version import Version
@@ -25,27 +25,32 @@ class Runtimes:
         self._pythons = pythons
         self._uv = uv
         self._announce = announce
+        self._failures: dict[Path, HarnessError] = {}
         self._resolve = functools.cache(self._compile)
 
-    def lock(self, exporter: Lock, names: Sequence[str], platform: Platform, pythons: Sequence[str]) -> Lock:
-        """On the first of these Pythons that has wheels. What the runtime needs moves only if it must."""
+    def locks(self, exporter: Lock, names: Sequence[str], platform: Platform, pythons: Sequence[str]) -> Iterator[Lock]:
+        """For each of these Pythons that has wheels. What the runtime needs moves only if it must."""
         versions = {name: Version(version).public for name, version in exporter.packages.items()}
         wanted = tuple(f"{name}=={versions[name]}" if name in versions else name for name in names)
         held = tuple((name, version) for name, version in versions.items() if not comes_with_torch(name))
-        options = (
-            *("--python-platform", platform.for_wheels, "--only-binary", ":all:"),
-            *(f"--no-binary={name}" for name in exporter.from_source),
-            *("--exclude-newer", f"{exporter.day}T23:59:59.999Z" if exporter.day else "false"),
-            *(f"--exclude-newer-package={name}=false" for name in names if exporter.day),
-        )
+        wheels = ("--python-platform", platform.for_wheels, "--only-binary", ":all:")
+        options = (*wheels, *(f"--no-binary={name}" for name in exporter.from_source))
+        undated = (*options, "--exclude-newer", "false")
+        exempt = (f"--exclude-newer-package={name}=false" for name in names)
+        dated = (*options, "--exclude-newer", f"{exporter.day}T23:59:59.999Z", *exempt) if exporter.day else undated
         refusals = []
-        for python in dict.fromkeys(pythons):
-            for firmly in (True, False):
+        for python in (candidates := dict.fromkeys(pythons)):
+            try:
                 try:
-                    return self._resolve(wanted, held, firmly, options, platform, python)
-                except Unavailable as problem:
-                    refusals.append(problem)
-        raise Unavailable(f"{', '.join(wanted)} cannot be installed for {platform}. {refusals[1]}")
+                    lock = self._resolve(wanted, held, True, undated, platform, python)
+                except Unavailable:
+                    lock = self._resolve(wanted, held, False, dated, platform, python)
+            except Unavailable as problem:
+                refusals.append(problem)
+            else:
+                yield lock
+        if len(refusals) == len(candidates):
+            raise Unavailable(f"{', '.join(wanted)} cannot be installed for {platform}. {refusals[0]}")
 
     def _compile(
         self,
@@ -75,30 +80,35 @@ class Runtimes:
     def python(self, platform: Platform, minor: str) -> Path:
         """The prefix of a Python for that platform, which runs from any folder."""
         home = self._pythons / f"{platform.system}-{platform.machine}-{minor}".lower()
-        ready = home / "ready"  # a link to the prefix, made last
+        ready = home / ".ready"  # a link to the prefix, made last
         with wait_for_lock(self._pythons / "install.lock"):
             if not (ready / "bin" / "python3").exists():
-                self._announce(f"Obtaining Python {minor} for {platform.system} {platform.machine}")
-                reasons = []
-                for source in (self._from_micromamba, self._from_uv):
-                    shutil.rmtree(home, ignore_errors=True)
-                    if not (reason := source(platform, minor, home)):
-                        break
-                    reasons.append(reason)
-                else:
-                    raise HarnessError(
-                        f"Python {minor} for {platform} could not be obtained. {' '.join(reasons)} "
-                        "Name an interpreter that has the runtime in the target's `python:`."
-                    )
-                ready.symlink_to(max(home.glob("[!.]*/bin/python3")).parents[1].name)
+                if home not in self._failures:
+                    self._install(platform, minor, home)
+                if home in self._failures:
+                    raise self._failures[home]
+                ready.symlink_to(max(home.glob("*/bin/python3")).parents[1].name)
         return ready.resolve()
+
+    def _install(self, platform: Platform, minor: str, home: Path) -> None:
+        self._announce(f"Obtaining Python {minor} for {platform.system} {platform.machine}")
+        reasons = []
+        for source in (self._from_micromamba, self._from_uv):
+            shutil.rmtree(home, ignore_errors=True)
+            if not (reason := source(platform, minor, home)):
+                return
+            reasons.append(reason)
+        self._failures[home] = HarnessError(
+            f"Python {minor} for {platform} could not be obtained. Install micromamba, or name an interpreter "
+            f"that has the runtime in the target's `python:`.\n{' '.join(reasons)}"
+        )
 
     def _from_micromamba(self, platform: Platform, minor: str, home: Path) -> str | None:
         if platform.system != "Linux":
             return "micromamba cannot sign a Mac's programs from here."
         subdirectory = f"linux-{platform.machine}".replace("x86_64", "64")
         return create_with_micromamba(
-            home / "conda",
+            home / ".conda-prefix",  # by which name no environment is built on it
             self._pythons.parent,
             minor,
             "--platform",

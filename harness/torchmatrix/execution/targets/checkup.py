@@ -42,8 +42,9 @@ def check_cell(cell: Cell, sites: Sites) -> str:
     backend, target = cell.backend, cell.target
     if target.elsewhere:
         sites.hardware(cell)
-        if not sites[target].runtime(cell):
+        if target.python:
             return f"has all that it needs, if {target.python} has its runtime"
+        next(sites[target].runtimes(cell))
     elif backend.needs_gpu:
         try:
             local_gpu()

@@ -56,11 +56,11 @@ class Emulator(Site):
     def start(self, cell: Cell, threads: int, folder: Path, held: contextlib.ExitStack) -> Link:
         variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         variables |= self._variables(cell, threads) | {"HOME": str(folder), "TMPDIR": str(folder)}
-        if runtime := self.runtime(cell):
-            python = [str(self._python(runtime.python)), "-S"]
-            variables["PYTHONPATH"] = str(held.enter_context(self._tools.store.use_runtime(runtime)))
+        if self.target.python:
+            python = [self.target.python, "-B"]
         else:
-            python = [str(self.target.python), "-B"]
+            runtime, interpreter = self._provide(cell, held, self._python)
+            python, variables["PYTHONPATH"] = [str(interpreter), "-S"], str(runtime)
         variables |= {name: os.path.expandvars(value) for name, value in self.target.variables.items()}
         # These are for the guest's loader, and would break the emulator's own.
         guest = [word for n in list(variables) if n.startswith("LD_") for word in ("-E", f"{n}={variables.pop(n)}")]

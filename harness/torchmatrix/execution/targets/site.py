@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from torchmatrix.environments.platforms import Platform
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.variables import FIXED_VARIABLES, compute_variables
-from torchmatrix.errors import Unavailable
+from torchmatrix.errors import HarnessError, Unavailable
 from torchmatrix.execution.targets.link import Link
 from torchmatrix.execution.targets.programs import cross_compiler_package, missing
 from torchmatrix.plan.backends import Backend
@@ -59,14 +59,23 @@ class Site(abc.ABC):
             linker=self._linker() if backend.links else [],
         )
 
-    def runtime(self, cell: Cell) -> Lock | None:
-        """None if the target's own interpreter is used as it is."""
+    def runtimes(self, cell: Cell) -> Iterator[Lock]:
         assert cell.lock
-        if self.target.python:
-            return None
         own = minor_of(cell.lock.python)
         pythons = [own] if "python" in cell.choices else self._pythons(own)
-        return self._tools.runtimes.lock(cell.lock, cell.backend.runtime, self.platform(), pythons)
+        return self._tools.runtimes.locks(cell.lock, cell.backend.runtime, self.platform(), pythons)
+
+    def _provide(self, cell: Cell, held: contextlib.ExitStack, obtain: Callable[[str], Answer]) -> tuple[Path, Answer]:
+        """The runtime's packages, for the first Python that can be obtained, and that Python."""
+        failures = []
+        for lock in self.runtimes(cell):
+            try:
+                python = obtain(lock.python)
+            except HarnessError as failure:
+                failures.append(failure)
+            else:
+                return held.enter_context(self._tools.store.use_runtime(lock)), python
+        raise failures[0]
 
     def _pythons(self, own: str) -> Sequence[str]:
         return [own, *self._tools.interpreters.known]

@@ -97,16 +97,14 @@ class Remote(Site):
         parts = {"worker": WORKER} | {f"plugin/{p.name}": p for p in cell.backend.file.parent.glob("*.py") if not own}
         variables = {name: shlex.quote(value) for name, value in self._variables(cell, threads).items()}
         variables |= dict.fromkeys(("TMPDIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH"), '"$d"')
-        if runtime := self.runtime(cell):
-            parts["runtime"] = held.enter_context(self._tools.store.use_runtime(runtime))
-            variables |= {"PYTHONPATH": '"$d/runtime"', "HOME": '"$d"'}
-            if there := self._interpreters().get(runtime.python):
-                python = f"{shlex.quote(there)} -S"
-            else:
-                parts["python"] = self._tools.runtimes.python(self.platform(), runtime.python)
-                python = '"$d/python/bin/python3" -S'
+        if self.target.python:
+            python = shell_word(self.target.python)
         else:
-            python = shell_word(str(self.target.python))
+            parts["runtime"], found = self._provide(cell, held, self._python)
+            variables |= {"PYTHONPATH": '"$d/runtime"', "HOME": '"$d"'}
+            if isinstance(found, Path):
+                parts["python"] = found
+            python = '"$d/python/bin/python3" -S' if isinstance(found, Path) else f"{shlex.quote(found)} -S"
         # The user's come first, while HOME is still theirs.
         assignments = [f"{name}={shell_word(value)}" for name, value in self.target.variables.items()]
         assignments += [f"{name}={word}" for name, word in variables.items() if name not in self.target.variables]
@@ -177,6 +175,10 @@ class Remote(Site):
     def _interpreters(self) -> dict[str, str]:
         found = [line.split(" ", 2) for line in self._facts("python") if line.count(" ") >= 2]
         return {minor: path for machine, minor, path in found if machine_name(machine) == self.platform().machine}
+
+    def _python(self, minor: str) -> str | Path:
+        """Its own interpreter, or else a prefix to copy."""
+        return self._interpreters().get(minor) or self._tools.runtimes.python(self.platform(), minor)
 
     def _pythons(self, own: str) -> Sequence[str]:
         """Those that are there come first, since they need no copying."""

@@ -1,0 +1,50 @@
+"""The GPU's cells pass where there is one. Without one they still export, and never pass."""
+
+import os
+import shutil
+
+import pytest
+
+from support.runs import NEW, OLD, QUICK, model_flags, torchmatrix
+from torchmatrix.worker.cuda import has_code_for
+
+TORCH_1_12 = ["sm_37", "sm_50", "sm_60", "sm_70"]
+
+
+@pytest.mark.parametrize(
+    ("built_for", "card", "runs"),
+    [
+        (TORCH_1_12, "7.5", True),
+        (TORCH_1_12, "8.0", False),
+        (TORCH_1_12, "3.5", False),
+        (["sm_80", "sm_86"], "8.9", True),
+        (["sm_86"], "8.0", False),
+        (["sm_86", "compute_86"], "12.0", True),
+        (["sm_90a", "compute_90a"], "9.0", True),
+        (["sm_100a", "compute_100a"], "10.3", False),
+        (["sm_100f"], "10.3", True),
+        (["sm_100", "sm_120"], "12.1", True),
+    ],
+)
+def test_whether_a_build_suits_the_card(built_for, card, runs):
+    assert has_code_for(built_for, card) is runs
+
+
+@pytest.mark.installs
+def test_without_a_gpu_it_exports_and_is_unavailable(tmp_path):
+    flags = (*OLD, "--backend", "eager,torchscript", "--target", "cuda", *model_flags("frozen_scale"))
+    run = torchmatrix(tmp_path, "run", *flags, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert run.exit_code == 3
+    for cell in run.results["cells"]:
+        assert (cell["status"], cell["execution"]) == ("unavailable", None)
+        assert "NVIDIA GPU" in cell["message"]
+    assert "frozen-value" in [finding["kind"] for finding in run.cell(backend="torchscript")["findings"]]
+
+
+@pytest.mark.installs
+@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA GPU")
+def test_with_a_gpu_it_passes_and_says_which(tmp_path):
+    flags = (*NEW, "--backend", "eager,inductor,onnxruntime", "--target", "cuda", "--model", "unet_small")
+    for cell in torchmatrix(tmp_path, "run", *flags, config=QUICK).results["cells"]:
+        assert (cell["status"], cell["execution"]) == ("pass", "native")
+        assert cell["ran_on"].keys() >= {"gpu", "driver"}
