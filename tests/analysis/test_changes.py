@@ -54,3 +54,15 @@ def test_everything_that_differs_is_listed():
         "six": ("1", None),
         "torch": ("1.0", "2.0"),
     }
+
+
+def test_only_an_evaluated_conversion_stands_against_a_mismatch():
+    def pair(first, second, execution):
+        sides = {
+            "wrong": {"status": "mismatch", "message": "x", "stage": "compare", "execution": "evaluated"},
+            "converted": {"status": "converted", "execution": execution},
+        }
+        return [change.kind for change in find_changes([cell("1.0", **sides[first]), cell("2.0", **sides[second])])]
+
+    assert (pair("wrong", "converted", "evaluated"), pair("converted", "wrong", "evaluated")) == (["fixed"], ["broke"])
+    assert (pair("wrong", "converted", None), pair("converted", "wrong", None)) == ([], [])

@@ -66,3 +66,10 @@ def test_a_slowdown_that_is_not_confirmed_is_not_safe_either():
         return cell(torch, latency_ms=latency)
 
     assert [verdict((timed("1", 10), timed("2", median))) for median in (12, 30)] == ["safe", "unknown"]
+
+
+def test_a_program_that_is_no_longer_evaluated_was_not_checked_again():
+    evaluated, wrong = cell("1", "converted", execution="evaluated"), cell("1", "mismatch", "x", stage="compare")
+    plain = cell("2", "converted")
+    assert [verdict(pair) for pair in ((evaluated, plain), (wrong, plain), (plain, wrong))] == ["unknown"] * 3
+    assert (verdict((evaluated, evaluated)), verdict((evaluated, wrong))) == ("safe", "unsafe")
