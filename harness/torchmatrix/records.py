@@ -91,13 +91,13 @@ class Outcome(BaseModel):
     seconds: float = 0
     bad_model_file: bool = False
     unknown_name: bool = False
-    lost_connection: bool = False
+    transient: bool = False  # trouble that may pass kept it from a full answer
     clues: Clues = Clues()
 
     @staticmethod
     def of_problem(problem: Exception, stage: Stage | None) -> "Outcome":
         status: Status = "unavailable" if isinstance(problem, Unavailable) else "error"
-        return Outcome(status=status, stage=stage, message=str(problem), lost_connection=isinstance(problem, Dropped))
+        return Outcome(status=status, stage=stage, message=str(problem), transient=isinstance(problem, Dropped))
 
     @property
     def failed(self) -> bool:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -9,19 +10,25 @@ import torch
 from torchmatrix_worker.plugin import torch_runner, trace
 
 BACKEND = {"targets": ["qemu", "ssh"], "runtime": ["torch"], "options": {"sick": "boolean"}}
-MOODS = {3: "crash", 4: "hang", 5: "wait", 6: "raise"}
+MOODS = {3: "crash", 4: "hang", 5: "wait", 6: "raise", 7: "terminate", 8: "custom"}
 
 
 def export(model, example, task):
+    (task.folder / "empty").mkdir()
     return trace(model, example, task)
 
 
 def load(artifact, task):
+    assert (task.folder / "empty").is_dir()  # as in a Core ML package without weights
     mood = "crash" if task.options.get("sick") else MOODS.get(task.inputs[0].shape[-1])
     if mood == "crash":
         ctypes.string_at(0)
     if mood == "raise":
         raise RuntimeError("no kernel for this")
+    if mood == "terminate":
+        os.kill(os.getpid(), signal.SIGTERM)
+    if mood == "custom":
+        torch.jit.CompilationUnit("def f(x):\n    return ops.mine.twice(x)\n")
     if mood == "wait" and not Path(os.environ["SIGNAL"]).exists():
         Path(os.environ["SIGNAL"]).touch()
         mood = "hang"

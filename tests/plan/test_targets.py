@@ -39,6 +39,8 @@ def test_targets_are_found_by_name_anywhere_in_the_file(select, tmp_path):
         ("targets: [{name: nano, ssh: lab, device: cuda}]", "in `python:`"),
         ("targets: [{name: arm, qemu: aarch64, features: neon}]", "Begin it with + or -"),
         ("targets: [{name: pi, ssh: lab, variables: {A B: c}}]", "not the name of a variable"),
+        ("targets: [{name: qemu-aarch64, cpu: max}]", "Define your own"),
+        ("targets: [{name: pi, ssh: lab, variables: {PYTHONPATH: sdk}}]", "Name a `python:` too"),
         ("targets: [{name: cuda, ssh: lab}]", "Another target is called `cuda`"),
         ("targets: [{name: pi, ssh: a}, {name: pi, ssh: b}]", "Another target is called `pi`"),
         ("require: [{target: pie}]\ntargets: [{name: pi, ssh: lab}]", "Did you mean pi?"),

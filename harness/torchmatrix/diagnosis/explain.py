@@ -35,8 +35,8 @@ def questions_about(results: Results, only: str | None = None) -> list[Question]
     groups: dict[object, list[tuple[str, CellResult, CellResult | None]]] = {}
     for kind, cell, other in (*worse, *(("fails", cell, None) for cell in alone), *fixed):
         if only in (None, cell.id):
-            # Only an exception says enough to be the same fault in another model.
-            cause = (cell.signature, cell.backend, cell.status != "fail" and cell.model)
+            # Only an exception says enough to be the same fault in another model, or on another target.
+            cause = (cell.signature, cell.backend, cell.status != "fail" and (cell.model, cell.target))
             groups.setdefault(cause, []).append((kind, cell, other))
     questions = []
     for group in groups.values():

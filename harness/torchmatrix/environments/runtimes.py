@@ -67,7 +67,7 @@ class Runtimes:
         with tempfile.TemporaryDirectory() as folder:
             for flag, name, text in (
                 ("--constraints", "constraints.txt", "\n".join(limits)),
-                ("--output-file", "pylock.toml", spell_pylock(held)),
+                ("--output-file", "pylock.toml", spell_pylock(() if firmly else held)),
                 ("--", "requirements.in", "\n".join([*wanted, "numpy"])),
             ):
                 Path(folder, name).write_text(text, encoding="utf-8")

@@ -45,6 +45,7 @@ class ResultCache:
             [model.source, model.samples, model.depends_on, None if model.built_in else Path.cwd()],
             [cell.backend.file, cell.options, cell.target, conditions, cell.probe],
             [fingerprint(("file", str(path))) for path in files_behind(cell.target)] if cell.target.qemu else [],
+            [os.path.expandvars(value) for value in cell.target.variables.values()],
             _own_code(),
             describe_machine(),
             {name: value for name, value in os.environ.items() if _INFLUENTIAL_VARIABLES.match(name)},
@@ -64,7 +65,7 @@ class ResultCache:
         with contextlib.suppress(OSError, ValueError):
             path.unlink(missing_ok=True)  # what is there is older than this outcome, kept or not
             # Loading stops short of what it would have read, and may have failed on any of that.
-            if outcome.status not in _CACHED_STATUSES or outcome.stage in ("import", "load"):
+            if outcome.status not in _CACHED_STATUSES or outcome.stage in ("import", "load") or outcome.transient:
                 return
             # An existing environment can be rebuilt or patched under the same versions.
             if cell.existing or not cell.backend.cache:

@@ -174,16 +174,15 @@ class Lane:
         folder: Path,
         seen: Observation,
         on_stage: OnStage,
-        take_turn: Callable[[bool], None],
+        take_turn: Callable[[bool | None], None],
     ) -> None:
         assert self._station
         try:
             on_stage(f"starting the runtime on {cell.target.name}")
             self._station.start()
-            if not cell.target.qemu:
-                on_stage("waiting")
-                take_turn(True)  # another lane may be using the same machine
-            on_stage(f"on {cell.target.name}")
-            self._station.run(cell, folder, seen, job.timeout, job.latency_seconds)
+            on_stage("waiting")
+            with self._sites[cell.target].to_ourselves(take_turn):
+                on_stage(f"on {cell.target.name}")
+                self._station.run(cell, folder, seen, job.timeout, job.latency_seconds)
         except (Unavailable, HarnessError) as problem:
             seen.facts["outcome"] = dict(Outcome.of_problem(problem, "run"))

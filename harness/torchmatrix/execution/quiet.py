@@ -8,13 +8,15 @@ from torchmatrix.processes import wait_for_lock
 
 
 @contextlib.contextmanager
-def working(store_root: Path) -> Iterator[Callable[[bool], None]]:
-    """Work beside others. The yielded function waits for a turn alone, or for one beside others again."""
+def working(store_root: Path) -> Iterator[Callable[[bool | None], None]]:
+    """Work beside others. The yielded function waits for a turn alone, or beside others; None steps out."""
     room, door = store_root / "locks" / "machine", store_root / "locks" / "machine-door"
     with contextlib.ExitStack() as held:
 
-        def take_turn(alone: bool) -> None:
+        def take_turn(alone: bool | None) -> None:
             held.close()
+            if alone is None:
+                return
             # Whoever waits to be alone holds the door, so that no new work slips in first.
             with wait_for_lock(door):
                 held.enter_context(wait_for_lock(room, shared=not alone))

@@ -27,8 +27,12 @@ ENTRY_POINTS = "torchmatrix.backends"
 _Versions = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
 
 
+def _name(requirement: str) -> str:
+    return Requirement(requirement.replace("{torch}", "1.0")).name
+
+
 def _checked_requirement(text: str) -> str:
-    Requirement(text.replace("{torch}", "1.0"))
+    _name(text)
     return text
 
 
@@ -92,6 +96,11 @@ class Backend(BaseModel):
         placed._kind = target.kind
         return placed
 
+    def stand_ins(self) -> dict[str, str]:
+        """Packages that take another's place on this target, and so its pins."""
+        names = {bool(e.on): _name(e.package) for e in reversed(self.package) if not e.on or self._kind in e.on}
+        return {names[False]: names[True]} if len(names) == 2 else {}
+
     def refusal(self, target: Target) -> str | None:
         if target.kind in ("cpu", *self.targets) or (target.kind == "ssh" and "mac" in self.targets):
             return None
@@ -149,7 +158,7 @@ def built_in() -> dict[str, Backend]:
 
 def backend_packages(backends: Sequence[Backend] = ()) -> list[str]:
     listed = [entry.package for backend in backends or built_in().values() for entry in backend.package if not entry.on]
-    return list(dict.fromkeys(Requirement(text.replace("{torch}", "1.0")).name for text in listed))
+    return list(dict.fromkeys(map(_name, listed)))
 
 
 @cache

@@ -1,6 +1,7 @@
 """From the selected matrix to cells, each with its lock or the reason why it has none."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -68,15 +69,19 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
 def _all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
     settings = matrix.settings
     torches = _torch_axis(matrix, tools) if matrix.builds else []
-    columns = [{"torch": [torch], **_other_axes(entry, matrix, tools)} for torch, entry in torches]
+
+    @functools.cache
+    def columns(*stand_ins: tuple[str, str]) -> list[dict[str, list[Choice]]]:
+        return [{"torch": [torch], **_other_axes(entry, matrix, tools, dict(stand_ins))} for torch, entry in torches]
+
     locks = list(map(lock_of, matrix.existing))
     rows = list(itertools.product(matrix.models, settings.backends, settings.targets))
-    count = len(rows) * (len(locks) + sum(math.prod(map(len, axes.values())) for axes in columns))
+    count = len(rows) * (len(locks) + sum(math.prod(map(len, axes.values())) for axes in columns()))
     if count > MAX_CELLS:
         raise UsageError(f"This matrix has {count:,} cells; the limit is {MAX_CELLS:,}. List fewer versions.")
     for model, entry, target in rows:
         backend, options = entry.backend.on(target), entry.options
-        for axes in columns:
+        for axes in columns(*backend.stand_ins().items()):
             for values in itertools.product(*axes.values()):
                 if sum(not value.selected for value in values) <= 1:  # context differs in one thing only
                     choices = dict(zip(axes, values, strict=True))
@@ -119,15 +124,21 @@ def _torch_axis(matrix: Matrix, tools: Toolbox) -> list[tuple[Choice, TorchEntry
     return selected + [(dataclasses.replace(c, selected=False), e) for c, e in listed if c.version in older]
 
 
-def _other_axes(entry: TorchEntry, matrix: Matrix, tools: Toolbox) -> dict[str, list[Choice]]:
+def _other_axes(
+    entry: TorchEntry, matrix: Matrix, tools: Toolbox, stand_ins: dict[str, str]
+) -> dict[str, list[Choice]]:
     settings = matrix.settings
     pythons = [python for python in settings.python if isinstance(python, VersionSpec)]
     in_file: dict[str, list[VersionSpec]] = {"torchvision": settings.torchvision, "python": pythons}
     in_file |= settings.pins | entry.pins
+    in_file, flagged = (
+        {stand_ins.get(name, name): specs for name, specs in pins.items() if stand_ins.get(name) not in pins}
+        for pins in (in_file, matrix.flagged)
+    )
     axes = {}
-    for name in sorted((in_file.keys() | matrix.flagged.keys()) - {"torch"}):
-        selected = choices_for(name, matrix.flagged.get(name) or in_file[name], settings.as_of, tools)
-        if matrix.context and name in matrix.flagged:
+    for name in sorted((in_file.keys() | flagged.keys()) - {"torch"}):
+        selected = choices_for(name, flagged.get(name) or in_file[name], settings.as_of, tools)
+        if matrix.context and name in flagged:
             listed = choices_for(name, in_file.get(name, []), settings.as_of, tools)
             older = nearest_older(selected, listed)
             selected += [dataclasses.replace(c, selected=False) for c in listed if c.version in older]

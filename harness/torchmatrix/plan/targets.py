@@ -84,6 +84,10 @@ class Target(Strict):
 
     @model_validator(mode="after")
     def _is_coherent(self, info: ValidationInfo) -> Self:
+        if self.kind == "cpu" and self.name in ("cpu", "cuda", "qemu-aarch64") and not self.is_reference:
+            raise ValueError(
+                f"`{self.name}` is built in. Define your own, like {{name: arm, qemu: aarch64, cpu: max}}."
+            )
         if self.kind == "cpu" and self.model_fields_set - {"name"}:
             raise ValueError(f"Say where `{self.name}` is: add `ssh: USER@HOST`, `qemu: aarch64` or `device: cuda`.")
         for key in sorted(self.model_fields_set - {"name", *_KEYS.get(self.kind, ())}):
@@ -93,6 +97,10 @@ class Target(Strict):
         for name in self.variables:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z\d_]*", name):
                 raise ValueError(f"{name!r} is not the name of a variable.")
+        if "PYTHONPATH" in self.variables and self.elsewhere and not self.python:
+            raise ValueError(
+                "PYTHONPATH would hide the runtime that is installed for this target. Name a `python:` too."
+            )
         if self.qemu and self.python:
             self.python = str(typed_path(self.python, _folder(info)))
         return self

@@ -21,6 +21,7 @@ from .backends.interface import Arrays, Runner, Task
 from .backends.torch_runtime import to_array, torch_runner
 from .graphs import read_model
 from .models.loading import LoadedModel, load_model
+from .models.saved import jit
 from .probing.probe import Probing
 from .protocol import Events, Hardware, Job, ModelSource, Probe
 from .reads import watching
@@ -39,6 +40,7 @@ class CellRun:
         self.job = Job(**json.loads((folder / protocol.JOB).read_text(encoding="utf-8")))
         self.source = ModelSource(**self.job.model)
         self.name = self.job.backend
+        self._looks_for_traps = findings.ERRAND not in self.job.skipped_errands
         self.first_call_ms: float | None = None
         self.probing = Probing(Probe(**self.job.probe), self.job, events, folder) if self.job.probe else None
 
@@ -49,7 +51,7 @@ class CellRun:
     def _run(self) -> dict[str, Any]:
         os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=self.folder)
         torch.set_num_threads(self.job.threads)
-        found = findings.Findings(self.events, enabled=findings.ERRAND not in self.job.skipped_errands)
+        found = findings.Findings(self.events, self._looks_for_traps)
         form = self.source.kind if self.source.kind in ("torchscript", "exported") else "module"
         task = Task(self.folder, self.job.options, self.job.threads, found, form, target=Hardware(**self.job.target))
         if self.probing:
@@ -81,6 +83,8 @@ class CellRun:
             if model.form == "exported":
                 raise Unavailable("An exported program is tied to the device that made it. Give the model's source.")
             with stage("run" if self.name == "eager" else "export", self.events):
+                if self.source.kind == "torchscript":  # to() would leave its constants, and our copy's devices
+                    model.module.model = jit(task.options, "load")(self.source.file, map_location="cuda").eval()
                 model.module.to(task.device)
         return None
 
@@ -120,7 +124,7 @@ class CellRun:
         return runner
 
     def _ship(self, artifact: Path, made: set[Path], model: LoadedModel, task: Task, convert: bool) -> dict[str, Any]:
-        facts = {"second_size": model.second_size, "has_setup": model.has_setup, "convert": convert}
+        facts = {"second_size": model.second_size, "findings": self._looks_for_traps, "convert": convert}
         limits = {"seconds": self.job.timeout, "latency_seconds": self.job.latency_seconds}
         return shipping.pack(artifact, made, task, _arrays_of(model), **facts, **limits)
 
@@ -129,14 +133,16 @@ class CellRun:
         if not hasattr(self.backend, "evaluate"):
             raise Stopped("converted", None, reason)
         if EVALUATION in self.job.skipped_errands:
-            raise Stopped("converted", None, f"{reason} Not evaluated: that ran out of time or memory, or crashed.")
+            why = "that ran out of time or memory, or crashed."
+            raise Stopped("converted", None, f"{reason} Not evaluated: {why}", transient=True)
         with self.events.off_the_clock(EVALUATION):
             try:
                 outputs = list(map(self.backend.evaluate(artifact, task), _arrays_of(model)))
             except Exception as error:
                 traceback.print_exc()
                 why = str(error) if isinstance(error, Unavailable) else describe(error)
-                raise Stopped("converted", None, f"{reason} Not evaluated: {why}") from None
+                transient = not isinstance(error, Unavailable) or error.__cause__ is not None  # maybe a lack of memory
+                raise Stopped("converted", None, f"{reason} Not evaluated: {why}", transient=transient) from None
         save_samples(self.folder / protocol.OUTPUTS, [*outputs, outputs[0]])
         self.events.send(execution="evaluated")
         return {"status": "ran", "precision": task.precision, "not_run": reason}

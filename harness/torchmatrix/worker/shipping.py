@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import faulthandler
 import os
 import pickle
+import re
 import signal
 import sys
 import tempfile
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Iterator
 
 from . import cuda, protocol
 from .arrays import load_samples, save_samples
-from .backends.interface import Arrays, Task
+from .backends.interface import Arrays, Runner, Task
 from .findings import Findings
 from .protocol import Events, Hardware
 from .stages import Stopped, stage
@@ -23,6 +25,9 @@ from .timing import checked_calls, steady_calls, timed_call
 
 SHIPMENT, ARRAYS = "shipment.pickle", "shipment.npz"
 PICKLE_PROTOCOL = 4  # the newest that Python 3.7 reads
+_CUSTOM_OP = re.compile(
+    r"Unknown builtin op: (?!aten::|prim::|quantized::)(\w+::\w+)|Unknown type name '__torch__.torch.classes.([\w.]+)"
+)
 _AS_THEY_ARE = ("options", "threads", "form", "route", "input_names", "dynamic", "precision", "boundary_dtypes", "kept")
 
 
@@ -31,7 +36,9 @@ def pack(artifact: Path, made: set[Path], task: Task, samples: list[Arrays], **f
     state = {name: getattr(task, name) for name in _AS_THEY_ARE}
     if facts["convert"]:
         state["convert_options"] = task.convert_options
+    paths = [inner for path in made for inner in (path, *path.rglob("*"))]
     shipment = {
+        "folders": [str(path.relative_to(task.folder)) for path in paths if path.is_dir()],  # empty ones count too
         "artifact": str(artifact.relative_to(task.folder)),
         "task": state,
         "target": dataclasses.asdict(task.target),
@@ -40,15 +47,17 @@ def pack(artifact: Path, made: set[Path], task: Task, samples: list[Arrays], **f
     }
     (task.folder / SHIPMENT).write_bytes(pickle.dumps(shipment, PICKLE_PROTOCOL))
     save_samples(task.folder / ARRAYS, [task.outputs, *samples])
-    files = [file for path in made for file in (path, *path.rglob("*")) if file.is_file()]
-    return {"status": "shipped", "files": [SHIPMENT, ARRAYS, *(str(f.relative_to(task.folder)) for f in files)]}
+    files = [str(path.relative_to(task.folder)) for path in paths if path.is_file()]
+    return {"status": "shipped", "files": [SHIPMENT, ARRAYS, *files]}
 
 
 def run_shipment(backend: ModuleType, folder: Path, events: Events) -> dict[str, Any]:
     os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder)
     shipment = pickle.loads((folder / SHIPMENT).read_bytes())
+    for name in shipment["folders"]:
+        (folder / name).mkdir(parents=True, exist_ok=True)
     outputs, *samples = load_samples(folder / ARRAYS)
-    task = Task(folder, findings=Findings(events, enabled=True), outputs=outputs, **shipment["task"])
+    task = Task(folder, findings=Findings(events, shipment["findings"]), outputs=outputs, **shipment["task"])
     task.target = Hardware(**shipment["target"])
     task.inputs, task.larger_inputs = samples[0], samples[-1 if shipment["second_size"] else 0]
     if "torch" in sys.modules:
@@ -64,14 +73,10 @@ def run_shipment(backend: ModuleType, folder: Path, events: Events) -> dict[str,
         with stage("convert", events):
             artifact = backend.convert(artifact, task)
     events.send(execution="emulated" if task.target.emulated else "native")
-    try:
-        with stage("run", events):
-            runner = backend.load(artifact, task)
-    except Stopped as stopped:
-        if shipment["has_setup"] and stopped.outcome["status"] == "fail":
-            message = f"The model's setup() does not run on the target, and it did not load there without: {stopped}"
-            raise Stopped("unavailable", "run", message) from None
-        raise
+    with _blaming_no_model_for_custom_ops(), stage("run", events):
+        runner = backend.load(artifact, task)
+    if task.target.emulated:
+        runner = _with_time_for_each_call(runner, shipment["seconds"])
     calls = checked_calls(runner, samples, shipment["second_size"], events)
     seconds = shipment["latency_seconds"]
     times: list[float] = []
@@ -80,7 +85,29 @@ def run_shipment(backend: ModuleType, folder: Path, events: Events) -> dict[str,
         if task.target.emulated:
             warm_outputs, _ = timed_call(runner, samples[0])
         else:
-            warm_outputs, times = steady_calls(runner, samples[0], seconds, calls[1][1])
+            warm_outputs, times = steady_calls(
+                runner, samples[0], seconds, calls[-2 if shipment["second_size"] else -1][1]
+            )
     signal.alarm(0)
     save_samples(folder / protocol.OUTPUTS, [outputs for outputs, _ in calls] + [warm_outputs])
     return {"status": "ran", "precision": task.precision, "first_call_ms": calls[0][1], "times_ms": times}
+
+
+def _with_time_for_each_call(run: Runner, seconds: float) -> Runner:
+    def patient(inputs: Arrays) -> Arrays:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        return run(inputs)
+
+    return patient
+
+
+@contextlib.contextmanager
+def _blaming_no_model_for_custom_ops() -> Iterator[None]:
+    try:
+        yield
+    except Stopped as stopped:
+        custom = _CUSTOM_OP.search(str(stopped))
+        if not custom:
+            raise
+        message = f"The artifact needs {custom[1] or custom[2]}, and the code that registers it is not on the target."
+        raise Stopped("unavailable", "run", message) from None

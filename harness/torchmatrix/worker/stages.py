@@ -16,7 +16,12 @@ _MACHINE_TROUBLE = (
     "can't start new thread",
     # Other cells and programs share the GPU.
     *("CUDA out of memory", "CUDA error: out of memory", "CUDA failure 2:", "CUDA_ERROR_OUT_OF_MEMORY"),
-    "busy or unavailable",
+    *(
+        "CUDA: out of memory",
+        "_STATUS_ALLOC_FAILED",
+        "Failed to allocate memory for requested buffer",
+        "busy or unavailable",
+    ),
 )
 _OUT_OF_MEMORY = (os.strerror(errno.ENOMEM), "can't allocate memory", "std::bad_alloc")
 _REFUSED_BY_LIBC = r"cannot enable executable stack|version .GLIBC(XX)?_[\d.]+. not found"

@@ -27,6 +27,7 @@ from .stages import Stopped, stage
 
 POLL_SECONDS = 0.02
 KEPT_LOG_BYTES = 1_000_000
+_ENDING = (signal.SIGALRM, signal.SIGHUP, signal.SIGTERM)
 
 
 def main(backend_file: str, start_method: str, folder_name: str) -> None:
@@ -35,7 +36,7 @@ def main(backend_file: str, start_method: str, folder_name: str) -> None:
     if start_method == "spawned":
         _run(_import_runtime(Path(backend_file)), folder)
     requests, replies = take_standard_streams()
-    for number in (signal.SIGALRM, signal.SIGHUP, signal.SIGTERM):
+    for number in _ENDING:
         signal.signal(number, lambda *_: sys.exit(1))
     with contextlib.suppress(EOFError, BrokenPipeError):
         try:
@@ -86,7 +87,8 @@ def _packages() -> dict[str, str]:
 def _run(backend: ModuleType, folder: Path) -> NoReturn:
     from .shipping import run_shipment
 
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # so that the time limit ends native code too
+    for number in _ENDING:
+        signal.signal(number, signal.SIG_DFL)  # so that they end native code too, and raise nothing in the model
     report(lambda events: run_shipment(backend, folder, events), Events(folder, supervised=False))
 
 

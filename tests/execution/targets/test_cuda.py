@@ -1,6 +1,7 @@
 """The GPU's cells pass where there is one. Without one they still export, and never pass."""
 
 import os
+import platform
 import shutil
 
 import pytest
@@ -28,6 +29,14 @@ TORCH_1_12 = ["sm_37", "sm_50", "sm_60", "sm_70"]
 )
 def test_whether_a_build_suits_the_card(built_for, card, runs):
     assert has_code_for(built_for, card) is runs
+
+
+@pytest.mark.installs
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="onnxruntime-gpu has no wheel")
+def test_the_gpu_package_takes_the_pins(tmp_path):
+    flags = ("--backend", "onnxruntime", "--pin", "onnxruntime==1.12.0,1.13.1", "--model", "digits_cnn")
+    printed = torchmatrix(tmp_path, "plan", *OLD, *flags, "--target", "cpu,cuda").printed
+    assert all(f"{name} {v}" in printed for name in ("onnxruntime", "onnxruntime-gpu") for v in ("1.12.0", "1.13.1"))
 
 
 @pytest.mark.installs

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 
+import numpy as np
 import pytest
 
 from support.runs import COMMAND, MODEL_FILES, OLD, QUICK, Run, model_flags, python_of, torchmatrix
@@ -15,7 +16,7 @@ from torchmatrix.execution.targets.ssh import shell_word
 
 needs_sshd = pytest.mark.skipif(not PROGRAM, reason="needs sshd: sudo apt-get install openssh-server")
 MOODY = str(MODEL_FILES / "moody_backend.py")
-FEATURES = {"crash": 3, "hang": 4, "wait": 5, "raise": 6, "fine": 7}
+FEATURES = {"crash": 3, "hang": 4, "wait": 5, "raise": 6, "terminate": 7, "custom": 8, "fine": 9}
 
 
 def real(test):
@@ -78,15 +79,19 @@ def test_a_runtime_is_brought_along_and_started_once(tmp_path, sshd):
 
 @real
 def test_a_model_that_fails_there_costs_only_its_cell(tmp_path, sshd):
-    settings = moody(tmp_path, sshd, "crash", "hang", "raise", "fine", timeout=4)
+    settings = moody(tmp_path, sshd, "crash", "hang", "raise", "terminate", "custom", "fine", timeout=4)
     run = torchmatrix(tmp_path, "run", *OLD, config=settings)
-    found = [(cell["status"], cell["stage"]) for cell in run.results["cells"]]
-    assert found == [("crash", "run"), ("timeout", "run"), ("fail", "run"), ("pass", None)]
+    cells = run.results["cells"]
+    assert [cell["status"] for cell in cells] == ["crash", "timeout", "fail", "crash", "unavailable", "pass"]
+    assert {cell["stage"] for cell in cells[:-1]} == {"run"}
+    assert "needs mine::twice" in run.cell("custom")["message"]
     assert run.cell("crash")["message"] == "Killed by SIGSEGV."
     assert re.search(r"moody_backend.py.*in load", run.log(run.cell("hang")))
     assert (sshd.logins, sshd.leftovers()) == (2, [])
-    again = torchmatrix(tmp_path, "run", *OLD, "--model", "fine.py")
-    assert not again.cell()["cached"]
+    np.save(tmp_path / "one.npy", np.ones((1, FEATURES["fine"]), np.float32))
+    with_one_sample = torchmatrix(tmp_path, "run", *OLD, "--model", "fine.py", "--samples", "one.npy").cell()
+    assert (with_one_sample["status"], with_one_sample["execution"]) == ("unverified", "native")
+    assert "0 cached" in torchmatrix(tmp_path, "plan", *OLD).printed
 
 
 @real

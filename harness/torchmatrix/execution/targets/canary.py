@@ -39,7 +39,7 @@ class Canaries:
             outcome, log = run(dataclasses.replace(cell, model=canary_model(), options=options, probe=None))
             obstacle = _obstacle(outcome, cell)
             answer = obstacle, f"[torchmatrix] the canary, {CANARY}:\n{log}\n" if obstacle else ""
-            if not outcome.lost_connection:  # which may come back
+            if not outcome.transient:
                 self._answers[key] = answer
             return answer
 

@@ -6,7 +6,8 @@
     say system "$(uname -s)"
     say machine "$(uname -m)"
     say bits "$(getconf LONG_BIT)"
-    say release "$(getconf GNU_LIBC_VERSION || sw_vers -productVersion)"
+    say libc "$(getconf GNU_LIBC_VERSION || for libc in /lib*/libc.so.6 /lib/*/libc.so.6; do "$libc"; done | head -n 1)"
+    say macos "$(sw_vers -productVersion)"
     say cpu "$(sysctl -n machdep.cpu.brand_string || lscpu | sed -n 's/^Model name: *//p' | head -n 1)"
     for name in g++ gcc clang++ clang c++ cc; do
         "$name" --version >/dev/null && say linker "$name"

@@ -44,6 +44,10 @@ class Site(abc.ABC):
     def persistently(self, attempt: Callable[[], Answer]) -> Answer:
         return attempt()
 
+    def to_ourselves(self, take_turn: Callable[[bool | None], None]) -> contextlib.AbstractContextManager[object]:
+        """Waits until a cell can be timed there."""
+        return contextlib.nullcontext()
+
     def hardware(self, backend: Backend) -> Hardware:
         target, platform = self.target, self.platform()
         if target.kind not in backend.targets and platform.system != "Darwin":
@@ -62,7 +66,7 @@ class Site(abc.ABC):
     def runtimes(self, cell: Cell) -> Iterator[Lock]:
         assert cell.lock
         own = minor_of(cell.lock.python)
-        pythons = [own] if "python" in cell.choices else self._pythons(own)
+        pythons = [own] * ("python" in cell.choices) + [*self._pythons(own)]
         return self._tools.runtimes.locks(cell.lock, cell.backend.runtime, self.platform(), pythons)
 
     def _provide(self, cell: Cell, held: contextlib.ExitStack, obtain: Callable[[str], Answer]) -> tuple[Path, Answer]:

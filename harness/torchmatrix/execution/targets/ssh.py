@@ -20,10 +20,11 @@ from torchmatrix.errors import Dropped, HarnessError, Unavailable
 from torchmatrix.execution.targets.link import Link
 from torchmatrix.execution.targets.programs import find_program
 from torchmatrix.execution.targets.site import Answer, Site
+from torchmatrix.files import digest
 from torchmatrix.plan.backends import WORKER
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.targets import Target
-from torchmatrix.processes import check_interrupted, interrupted
+from torchmatrix.processes import check_interrupted, interrupted, wait_for_lock
 from torchmatrix.worker import wire
 
 PAUSES = (2, 5)  # seconds before the second attempt, and before the last
@@ -78,6 +79,11 @@ class Remote(Site):
             interrupted.wait(pause)
             check_interrupted()
 
+    def to_ourselves(self, take_turn: Callable[[bool | None], None]) -> contextlib.AbstractContextManager[object]:
+        host = self._fact("host")
+        take_turn(True if host == os.uname().nodename else None)  # work here does not disturb another machine
+        return wait_for_lock(self._tools.store.root / "locks" / f"host-{digest(host)}")
+
     def platform(self) -> Platform:
         self._refuse_if_down()
         machine = machine_name(self._fact("machine"))
@@ -85,7 +91,8 @@ class Remote(Site):
             machine = {"aarch64": "armv7l", "x86_64": "i686"}.get(machine, machine)
         if self._fact("system") not in ("Linux", "Darwin"):
             raise Unavailable(f"{self.target.name} runs {self._fact('system')}. Targets run Linux or macOS.")
-        return Platform(self._fact("system"), machine, self._fact("release").removeprefix("glibc "))
+        glibc = re.findall(r"(?:glibc|version) (2\.\d+)", self._fact("libc"))
+        return Platform(self._fact("system"), machine, self._fact("macos") or next(iter(glibc), ""))
 
     def describe(self) -> dict[str, str]:
         facts = {"host": self._fact("host"), "cpu": self._fact("cpu"), "os": str(self.platform())}

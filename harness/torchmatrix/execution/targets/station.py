@@ -44,7 +44,8 @@ class Station:
         self._check_pins(cell)
         files = seen.facts.pop("outcome")["files"]
         size = sum((folder / name).stat().st_size for name in files)
-        patience = IMPORT_SECONDS + 2 * (seconds + timing_seconds) + size / SLOWEST_BYTES_PER_SECOND
+        turns = protocol.MOST_SAMPLES + 3 if cell.target.qemu else 2  # for which it has those seconds each
+        patience = IMPORT_SECONDS + turns * (seconds + timing_seconds) + size / SLOWEST_BYTES_PER_SECOND
 
         def visit() -> dict[str, Any]:
             link = self._started()
@@ -134,7 +135,7 @@ class Station:
         elif ending.get("flooded"):
             seen.end("crash", f"Printed more than the limit of {protocol.MAX_LOG_BYTES // 10**6} MB.")
         elif late and target.qemu:  # which says nothing of the time that real hardware would take
-            seen.end("error", f"The emulator did not finish within {seconds:g} s. Raise --timeout.")
+            seen.end("error", f"A call in the emulator did not finish within {seconds:g} s. Raise --timeout.")
         elif late:
             seen.end("timeout", f"No result within {seconds:g} s. The log shows where it was.")
         elif trouble := target.qemu and _EMULATOR_TROUBLE.search(log):

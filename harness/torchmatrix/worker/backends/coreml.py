@@ -190,9 +190,16 @@ def load(artifact: Path, task: Task) -> Runner:
     model = coremltools.models.MLModel(str(artifact), compute_units=coremltools.ComputeUnit.CPU_ONLY)
     described = model.get_spec().description
     input_names, output_names = ([item.name for item in side] for side in (described.input, described.output))
+    _check_inputs(input_names, any(item.type.HasField("imageType") for item in described.input), task)
 
     def run(inputs: Arrays) -> Arrays:
-        prediction = model.predict({name: _for_predict(inputs, index, task) for index, name in enumerate(input_names)})
+        feed = {name: _for_predict(inputs, index, task) for index, name in enumerate(input_names)}
+        try:
+            prediction = model.predict(feed)
+        except Exception as error:
+            if "framework version installed only supports" in str(error):
+                raise Unavailable(f"This macOS is older than the deployment target. {error}") from None
+            raise
         return _all_restored([np.asarray(prediction[name]) for name in output_names], task)
 
     return run
@@ -206,19 +213,23 @@ def evaluate(artifact: Path, task: Task) -> Runner:
     try:
         program = Program(artifact)
     except NotCovered as gap:
-        raise Unavailable(f"{gap}.") from None
-    if len(program.input_names) != len(task.inputs) or (program.image_inputs and "levels" not in task.kept):
-        raise Unavailable("convert_options() gives it other inputs than the model's.")
+        raise Unavailable(f"{gap}.") from gap.__cause__
+    _check_inputs(program.input_names, bool(program.image_inputs), task)
     task.precision = program.precision
 
     def run(inputs: Arrays) -> Arrays:
         try:
             outputs = program.run({name: _fed(inputs, index, task) for index, name in enumerate(program.input_names)})
         except NotCovered as gap:
-            raise Unavailable(f"{gap}.") from None
+            raise Unavailable(f"{gap}.") from gap.__cause__
         return _all_restored(outputs, task)
 
     return run
+
+
+def _check_inputs(names: list[str], has_images: bool, task: Task) -> None:
+    if len(names) != len(task.inputs) or (has_images and "levels" not in task.kept):
+        raise Unavailable("convert_options() gives it inputs that the model's tensors cannot be fed to.")
 
 
 def _fed(inputs: Arrays, index: int, task: Task) -> np.ndarray:

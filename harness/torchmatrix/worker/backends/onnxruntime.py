@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from ..stages import Unavailable
+from ..stages import Stopped, Unavailable
 from .interface import Arrays, Runner, Task, release
 
 BACKEND = {
@@ -82,9 +82,11 @@ def load(artifact: Path, task: Task) -> Runner:
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, name)
     task.note(_LOAD.format(level=name, names=task.input_names))
     if task.device == "cuda":
-        session = _on_cuda(artifact, options)
-    else:
-        session = onnxruntime.InferenceSession(str(artifact), options, providers=["CPUExecutionProvider"])
+        return _runner(_on_cuda(artifact, options, task), task)
+    return _runner(onnxruntime.InferenceSession(str(artifact), options, providers=["CPUExecutionProvider"]), task)
+
+
+def _runner(session: Any, task: Task) -> Runner:
     # The exporter drops inputs that the graph does not use.
     positions = {node.name: task.input_names.index(node.name) for node in session.get_inputs()}
 
@@ -95,18 +97,30 @@ def load(artifact: Path, task: Task) -> Runner:
     return run
 
 
-def _on_cuda(artifact: Path, options: Any) -> Any:
+def _on_cuda(artifact: Path, options: Any, task: Task) -> Any:
     """Left to itself it falls back to the CPU with a warning, which would be a pass that checked no GPU."""
     if CUDA not in onnxruntime.get_available_providers():
         raise Unavailable("This ONNX Runtime is built without CUDA. Install onnxruntime-gpu in its place.")
     if hasattr(onnxruntime, "preload_dlls"):  # from 1.21; before, it relies on the libraries that torch has loaded
         onnxruntime.preload_dlls()
     settings = {"use_tf32": "0"} if release(onnxruntime) >= FIRST_WITH_USE_TF32 else {}
-    session = onnxruntime.InferenceSession(str(artifact), options, providers=[(CUDA, settings), "CPUExecutionProvider"])
-    if CUDA not in session.get_providers():
+
+    def start() -> Any:
+        providers = [(CUDA, settings), "CPUExecutionProvider"]
+        session = onnxruntime.InferenceSession(str(artifact), options, providers=providers, enable_fallback=0)
+        session.disable_fallback()
+        return session
+
+    options.enable_profiling, options.profile_file_prefix = True, str(task.folder / "profile")
+    profiled = start()  # one of its own, so that the other's first call is a first call
+    if CUDA not in profiled.get_providers():
         raise Unavailable(
             f"ONNX Runtime {onnxruntime.__version__} could not start its CUDA provider. It needs the CUDA and cuDNN "
             "that it was built for, and the log says which is missing."
         )
-    session.disable_fallback()
-    return session
+    _runner(profiled, task)(task.inputs)
+    if CUDA not in Path(profiled.end_profiling()).read_text(encoding="utf-8"):
+        raise Stopped("unverified", None, "ONNX Runtime has no CUDA kernel for any node, so all would run on the CPU.")
+    options.enable_profiling = False
+    del profiled
+    return start()

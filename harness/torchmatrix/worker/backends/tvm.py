@@ -15,7 +15,7 @@ from .interface import Runner, Task, release
 BACKEND = {
     "title": "TVM",
     "package": "apache-tvm>=0.25",
-    "requirements": ["onnx"],
+    "requirements": ["onnx", {"package": "cuda-bindings", "on": ["cuda"]}],  # for NVRTC
     # Or importing TVM compiles a torch extension, which we never use, into the user's home.
     "environment": {"TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"},
     "targets": ["cuda", "qemu", "ssh"],

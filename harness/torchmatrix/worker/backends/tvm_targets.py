@@ -17,6 +17,8 @@ def compile_target(task: Task) -> Any:
     if task.device == "cuda":
         if not tvm.runtime.enabled("cuda") or not tvm.cuda().exist:
             raise Unavailable("This TVM was built without CUDA, or cannot load the CUDA libraries.")
+        if not shutil.which("nvcc") and not Path("/usr/local/cuda/bin/nvcc").exists():  # where it looks for headers
+            raise Unavailable("TVM needs the CUDA toolkit. Install it, and put its nvcc on PATH.")
         return tvm.target.Target({"kind": "cuda", "arch": "sm_" + tvm.cuda().compute_version.replace(".", "")}, "llvm")
     if not task.target.elsewhere:
         return "llvm"

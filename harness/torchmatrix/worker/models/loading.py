@@ -34,7 +34,6 @@ class LoadedModel:
     convert_options: dict[str, Any]
     dynamic: list[dict[int, str]]  # for each input, the names of the axes that may vary
     second_size: str | None  # set if the last sample is larger along those axes
-    has_setup: bool = False
 
 
 def load_model(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
@@ -92,7 +91,7 @@ def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
         second_size = ", ".join(str(tuple(tensor.shape)) for tensor in samples[-1])
     form = "exported" if program else "torchscript" if isinstance(model, torch.jit.ScriptModule) else "module"
     flat = FlatModel(model, drawn[0]).eval()
-    return LoadedModel(flat, form, program, samples, options or {}, dynamic, second_size, bool(setup))
+    return LoadedModel(flat, form, program, samples, options or {}, dynamic, second_size)
 
 
 def _import(source: ModelSource) -> ModuleType:
