@@ -10,7 +10,7 @@ import torch
 from torchmatrix_worker.plugin import torch_runner, trace
 
 BACKEND = {"targets": ["qemu", "ssh"], "runtime": ["torch"], "options": {"sick": "boolean"}}
-MOODS = {3: "crash", 4: "hang", 5: "wait", 6: "raise", 7: "terminate", 8: "custom"}
+MOODS = {3: "crash", 4: "hang", 5: "wait", 6: "raise", 7: "terminate"}
 
 
 def export(model, example, task):
@@ -27,8 +27,6 @@ def load(artifact, task):
         raise RuntimeError("no kernel for this")
     if mood == "terminate":
         os.kill(os.getpid(), signal.SIGTERM)
-    if mood == "custom":
-        torch.jit.CompilationUnit("def f(x):\n    return ops.mine.twice(x)\n")
     if mood == "wait" and not Path(os.environ["SIGNAL"]).exists():
         Path(os.environ["SIGNAL"]).touch()
         mood = "hang"

@@ -17,6 +17,15 @@ from torchmatrix.execution.targets.ssh import shell_word
 needs_sshd = pytest.mark.skipif(not PROGRAM, reason="needs sshd: sudo apt-get install openssh-server")
 MOODY = str(MODEL_FILES / "moody_backend.py")
 FEATURES = {"crash": 3, "hang": 4, "wait": 5, "raise": 6, "terminate": 7, "custom": 8, "fine": 9}
+CUSTOM_OP = """import torch, torch.library
+library = torch.library.Library("mine", "DEF")
+library.define("twice(Tensor x) -> Tensor")
+library.impl("twice", lambda x: x * 2, "CPU")
+class Net(torch.nn.Module):
+    def forward(self, x): return torch.ops.mine.twice(x)
+def build(): return Net()
+def inputs(): return (torch.randn(1, 8),)
+"""
 
 
 def real(test):
@@ -80,6 +89,7 @@ def test_a_runtime_is_brought_along_and_started_once(tmp_path, sshd):
 @real
 def test_a_model_that_fails_there_costs_only_its_cell(tmp_path, sshd):
     settings = moody(tmp_path, sshd, "crash", "hang", "raise", "terminate", "custom", "fine", timeout=4)
+    (tmp_path / "custom.py").write_text(CUSTOM_OP)
     run = torchmatrix(tmp_path, "run", *OLD, config=settings)
     cells = run.results["cells"]
     assert [cell["status"] for cell in cells] == ["crash", "timeout", "fail", "crash", "unavailable", "pass"]
