@@ -9,6 +9,9 @@ torch:
 # There is also tensorrt, which needs a GPU.
 backends: [eager, torchscript, inductor, onnxruntime, openvino, executorch, coreml, tvm]
 
+# Where the artifacts run. There are also cuda, qemu-aarch64, and machines like {name: pi, ssh: pi@lab}.
+targets: [cpu]
+
 exclude:
   - {torch: "<2", backend: [inductor, executorch]}  # they came later
 
