@@ -63,6 +63,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def alarms(session: nox.Session) -> None:
+    """Measure false and missed slowdown alarms. `-- --load` adds a competing load."""
+    install(session, "-e", ".")
+    session.run("python", "benchmarks/alarms.py", *session.posargs)
+
+
+@nox.session(default=False)
 def lint(session: nox.Session) -> None:
     """Check all code with ruff."""
     install(session, *nox.project.dependency_groups(PROJECT, "lint"))

@@ -1,21 +1,25 @@
 """results.json. Its keys are a public contract: add to them, never change them."""
 
+import uuid
 from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from torchmatrix.errors import Dropped, Unavailable
+from torchmatrix.files import digest
 
 Status = Literal["pass", "converted", "unverified", "mismatch", "fail", "crash", "timeout", "unavailable", "error"]
 Stage = Literal["install", "import", "load", "reference", "export", "convert", "run", "compare"]
-ChangeKind = Literal["broke", "changed", "fixed"]
+ChangeKind = Literal["broke", "changed", "lost", "slower", "fixed", "faster"]
+Measure = Literal["steady", "first_call"]
 Topic = Literal["Cause", "Where", "Way out", "Advice", "Repro", "Not done"]
 UpgradeVerdict = Literal["safe", "unsafe", "unknown"]
 Differences = dict[str, tuple[str | None, str | None]]
 
 FAILURES: tuple[Status, ...] = ("mismatch", "fail", "crash", "timeout")
 NO_VERDICT: tuple[Status, ...] = ("unavailable", "error")
+BASELINE = "baseline"  # the axis of a change between a cell and its baseline
 
 
 def line_of(model: str, backend: str, options: dict[str, Any], target: str) -> tuple[str, ...]:
@@ -32,11 +36,16 @@ class Finding(BaseModel):
 
 class Latency(BaseModel):
     median: float
+    p10: float
     p95: float
     first_call: float
     calls: int
     eager_median: float | None  # null where eager torch did not run on the same hardware
     ratio_to_eager: float | None
+
+    def of(self, measure: Measure) -> float:
+        """Noise only ever adds time, so the fast calls say most about the code."""
+        return self.p10 if measure == "steady" else self.first_call
 
 
 class Layer(BaseModel):
@@ -104,6 +113,20 @@ class Outcome(BaseModel):
         return self.status in FAILURES
 
 
+class Trial(BaseModel):
+    """One run that a diagnosis, a bisection or a retry rests on."""
+
+    what: str
+    shows: bool | None  # the failure that is followed; null if this run cannot tell
+    status: Status
+    stage: Stage | None = None
+    message: str | None = None
+    python: str | None = None
+    packages: dict[str, str] = {}
+    log: str | None = None
+    cached: bool = False
+
+
 class CellResult(Outcome):
     id: str
     model: str
@@ -111,6 +134,9 @@ class CellResult(Outcome):
     backend_title: str
     options: dict[str, Any]
     target: str
+    machine: str  # its name, which is the platform's unless the user gave one
+    hardware: str  # equal where timings can be compared
+    beside_other_machines: bool = False
     environment: str | None = None  # the name of an existing one
     python: str | None
     python_version: str | None
@@ -122,6 +148,11 @@ class CellResult(Outcome):
     rerun: str
     log: str | None = None
     expected: str | None = None
+    listed_under: list[str] = []  # the entries under `expected:` that select it, whether or not it fails so
+    baseline: str | None = None  # the identity of its counterpart there
+    known: bool = False  # it fails as it did in the baseline
+    flaky: bool = False
+    other_attempt: Trial | None = None  # where a retry ended otherwise
     required: bool = False
     cached: bool = False
     context: bool = False
@@ -129,14 +160,41 @@ class CellResult(Outcome):
 
     @property
     def line(self) -> tuple[str, ...]:
-        return line_of(self.model, self.backend, self.options, self.target)
+        return *line_of(self.model, self.backend, self.options, self.target), self.machine
+
+    @property
+    def identity(self) -> str:
+        """What was asked for and where, which is the same from night to night."""
+        return digest(self.line, self.requested, self.environment)[:12]
+
+    @property
+    def place(self) -> str:
+        if not self.beside_other_machines:
+            return self.target
+        return self.machine if self.target == "cpu" else f"{self.target} from {self.machine}"
 
     @property
     def unexpected(self) -> bool:
         """Whether this cell makes the run fail."""
         if self.context:
             return False
-        return (self.failed and self.expected is None) or (self.required and self.status != "pass")
+        is_new = self.failed and self.expected is None and not self.known
+        return is_new or (self.required and (self.status != "pass" or self.other_attempt is not None))
+
+
+class SpeedCheck(BaseModel):
+    """Two cells whose stored timings differ, and what came of timing them again."""
+
+    before: str
+    after: str
+    measure: Measure
+    outcome: Literal["slower", "faster", "same", "unconfirmed"] = "unconfirmed"
+    stored_ratio: float
+    ratio: float | None = None
+    p: float | None = None
+    before_ms: list[float] = []  # one figure a round
+    after_ms: list[float] = []
+    reason: str | None = None  # why it is unconfirmed
 
 
 class Change(BaseModel):
@@ -145,20 +203,13 @@ class Change(BaseModel):
     after: str
     axis: str
     packages: Differences
+    accepted: bool = False  # the baseline has it too
+    speed: SpeedCheck | None = None
 
-
-class Trial(BaseModel):
-    """One run that a diagnosis or a bisection rests on."""
-
-    what: str
-    shows: bool | None  # the failure that is followed; null if this run cannot tell
-    status: Status
-    stage: Stage | None = None
-    message: str | None = None
-    python: str | None = None
-    packages: dict[str, str] = {}
-    log: str | None = None
-    cached: bool = False
+    @property
+    def alarming(self) -> bool:
+        """Whether it makes the run fail although no cell did."""
+        return self.kind in ("lost", "slower") and not self.accepted
 
 
 class Statement(BaseModel):
@@ -228,8 +279,39 @@ class Upgrade(BaseModel):
     reasons: list[str] = []
 
 
+class Baseline(BaseModel):
+    run: str
+    started: datetime
+    cells: list[CellResult]  # only those that a change or a speed check names
+    not_selected: int = 0
+
+
+class Shard(BaseModel):
+    number: int
+    count: int
+    plan: str  # equal among shards that split the same cells in the same way, under one machine name
+
+
+class Span(BaseModel):
+    """Runs in a row with one status."""
+
+    status: Status
+    runs: int
+    first: datetime
+    last: datetime
+
+
+class Trend(BaseModel):
+    spans: list[Span]
+    medians_ms: list[float]  # on this hardware and route only
+    first_bad: datetime | None = None
+    run_before: datetime | None = None
+    changed: Differences = {}  # between those two
+
+
 class Results(BaseModel):
     format: Literal[1] = 1
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex[:12])
     torchmatrix: str
     started: datetime
     seconds: float
@@ -244,6 +326,21 @@ class Results(BaseModel):
     upgrade: Upgrade | None = None
     bisections: list[Bisection] = []
     diagnoses: list[Diagnosis] = []
+    baseline: Baseline | None = None
+    speed_checks: list[SpeedCheck] = []
+    history: dict[str, Trend] = {}  # by cell id
+    no_longer_failing: list[str] = []  # entries under `expected:`
+    shards: list[Shard] = []  # those that it holds
+    merged: list[str] = []  # the ids of the runs that it was made from
+    missing: list[str] = []  # parts of a merged run that did not arrive
+
+    @property
+    def is_a_shard(self) -> bool:
+        return not self.merged and any(shard.count > 1 for shard in self.shards)
+
+    @property
+    def by_id(self) -> dict[str, CellResult]:
+        return {cell.id: cell for cell in (*self.cells, *(self.baseline.cells if self.baseline else ()))}
 
     @property
     def misused(self) -> list[CellResult]:
@@ -264,8 +361,8 @@ class Results(BaseModel):
         if self.bisections:
             found = [bisection for bisection in self.bisections if bisection.after or bisection.flaky]
             return 0 if found and all(bisection.confirmed for bisection in found) else 3
-        if any(cell.unexpected for cell in selected):
+        if any(cell.unexpected for cell in selected) or any(change.alarming for change in self.changes):
             return 1
         if any(cell.status == "error" for cell in selected) or all(c.status in NO_VERDICT for c in selected):
             return 3
-        return 0
+        return 3 if self.missing else 0

@@ -17,6 +17,8 @@ def cell(torch, status="pass", message=None, pins=None, **fields):
         "backend_title": "Core ML",
         "options": {},
         "target": "cpu",
+        "machine": "linux-x86_64",
+        "hardware": "a CPU",
         "python": "3.10",
         "python_version": "3.10.1",
         "packages": axes,

@@ -1,27 +1,40 @@
 """What broke, was fixed or fails differently between neighbouring versions."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import get_args
 
 from torchmatrix.analysis.fault import stops_short
 from torchmatrix.analysis.neighbours import neighbours
 from torchmatrix.records import NO_VERDICT, CellResult, Change, ChangeKind, Differences
 
-WORST_FIRST: tuple[ChangeKind, ...] = ("broke", "changed", "fixed")
-
 
 def find_changes(cells: Sequence[CellResult]) -> list[Change]:
+    changes, by_id = changes_between(judged_neighbours(cells)), {cell.id: cell for cell in cells}
+    for change in changes:
+        change.accepted = by_id[change.before if change.kind == "fixed" else change.after].known
+    return changes
+
+
+def judged_neighbours(cells: Sequence[CellResult]) -> list[tuple[CellResult, CellResult, str]]:
     """Cells without a verdict are stepped over, so they neither make a change nor hide one."""
-    judged = [cell for cell in cells if cell.status not in NO_VERDICT]
-    return changes_between(neighbours(judged))
+    return list(neighbours([cell for cell in cells if cell.status not in NO_VERDICT]))
 
 
 def changes_between(pairs: Iterable[tuple[CellResult, CellResult, str]]) -> list[Change]:
-    changes = [
-        Change(kind=kind, before=before.id, after=after.id, axis=axis, packages=differences(_all(before), _all(after)))
-        for before, after, axis in pairs
-        if before.status not in NO_VERDICT and after.status not in NO_VERDICT and (kind := _kind(before, after))
-    ]
-    return sorted(changes, key=lambda change: WORST_FIRST.index(change.kind))
+    return worst_first(
+        change_of(kind, before, after, axis) for before, after, axis in pairs if (kind := kind_of(before, after))
+    )
+
+
+def change_of(kind: ChangeKind, before: CellResult, after: CellResult, axis: str) -> Change:
+    packages = differences(stack_of(before), stack_of(after))
+    if before.python == after.python and before.python_version != after.python_version:
+        packages["python"] = before.python_version, after.python_version
+    return Change(kind=kind, before=before.id, after=after.id, axis=axis, packages=packages)
+
+
+def worst_first(changes: Iterable[Change]) -> list[Change]:
+    return sorted(changes, key=lambda change: get_args(ChangeKind).index(change.kind))
 
 
 def differences(old: Mapping[str, str | None], new: Mapping[str, str | None]) -> Differences:
@@ -29,7 +42,9 @@ def differences(old: Mapping[str, str | None], new: Mapping[str, str | None]) ->
     return {name: (old.get(name), new.get(name)) for name in names if old.get(name) != new.get(name)}
 
 
-def _kind(before: CellResult, after: CellResult) -> ChangeKind | None:
+def kind_of(before: CellResult, after: CellResult) -> ChangeKind | None:
+    if before.status in NO_VERDICT or after.status in NO_VERDICT:
+        return None
     if before.failed and after.failed:
         return "changed" if before.signature != after.signature else None
     if stops_short(before, after) or stops_short(after, before):
@@ -39,5 +54,5 @@ def _kind(before: CellResult, after: CellResult) -> ChangeKind | None:
     return "fixed" if before.failed and after.status != "unverified" else None
 
 
-def _all(cell: CellResult) -> dict[str, str | None]:
+def stack_of(cell: CellResult) -> dict[str, str | None]:
     return {**cell.packages, "python": cell.python, "route": cell.route}

@@ -7,6 +7,7 @@ from typing import get_args
 from torchmatrix.records import Outcome, Stage
 
 _STAGES: tuple[Stage, ...] = get_args(Stage)
+WRONGER_BY = 10
 
 
 def mentions(outcome: Outcome, text: str) -> bool:
@@ -27,6 +28,12 @@ def progress_of(outcome: Outcome) -> float:
 def stops_short(outcome: Outcome, failure: Outcome) -> bool:
     """It only converted, and so never met the check that the other failed."""
     return outcome.status == "converted" and failure.failed and progress_of(outcome) < progress_of(failure)
+
+
+def far_more_wrong(before: Outcome, after: Outcome) -> bool:
+    """A signature says which output differs, but not by how much."""
+    old, new = before.max_abs_error, after.max_abs_error
+    return before.status == after.status == "mismatch" and bool(old and (new is None or new > WRONGER_BY * old))
 
 
 def met_a_limit(outcome: Outcome) -> bool:

@@ -11,6 +11,7 @@ def summarise(first_call_ms: float, times_ms: Sequence[float], eager_times_ms: S
     median, eager_median = float(np.median(times_ms)), float(np.median(eager_times_ms)) if eager_times_ms else None
     return Latency(
         median=median,
+        p10=float(np.percentile(times_ms, 10)),
         p95=float(np.percentile(times_ms, 95)),
         first_call=first_call_ms,
         calls=len(times_ms),

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from torchmatrix.analysis.fault import met_a_limit, progress_of, stops_short
-from torchmatrix.records import CellResult, Change, EagerComparison, UpgradeVerdict
-from torchmatrix.report.wording import counted, milliseconds, outcome_label, subject
+from torchmatrix.analysis.fault import far_more_wrong, met_a_limit, progress_of, stops_short
+from torchmatrix.analysis.slowdowns import is_worrying
+from torchmatrix.records import CellResult, Change, EagerComparison, SpeedCheck, UpgradeVerdict
+from torchmatrix.report.wording import counted, outcome_label, subject
 
-SLOWER_BY = 1.5  # single medians are too noisy for less
-LEAST_SLOWDOWN_MS = 1
-WRONGER_BY = 10
 MOST_REASONS = 5
 Pair = tuple[CellResult, CellResult]
 
@@ -17,25 +15,26 @@ def ran_in_eager_torch(cell: CellResult) -> bool:
     return cell.status != "error" and cell.stage not in ("install", "import", "load", "reference")
 
 
-def seems_slower(before: CellResult, after: CellResult) -> bool:
-    if not before.latency_ms or not after.latency_ms:
-        return False
-    old, new = before.latency_ms.median, after.latency_ms.median
-    return new > SLOWER_BY * old and new - old > LEAST_SLOWDOWN_MS
-
-
 def judge_upgrade(
-    pairs: Sequence[Pair], changes: Sequence[Change], eager: Sequence[EagerComparison], not_run: int
+    pairs: Sequence[Pair],
+    changes: Sequence[Change],
+    eager: Sequence[EagerComparison],
+    not_run: int,
+    speed: Sequence[SpeedCheck] = (),
 ) -> tuple[UpgradeVerdict, list[str]]:
     """The verdict, and what it rests on."""
     harm = [
         f"{counted(count, 'cell')} {verb}."
-        for kind, verb in (("broke", "broke"), ("changed", "failed differently"))
+        for kind, verb in (("broke", "broke"), ("changed", "failed differently"), ("slower", "got slower"))
         if (count := sum(change.kind == kind for change in changes))
     ]
     harm += [f"The eager outputs of {one.model} shifted: {one.message}" for one in eager if one.outcome == "shifted"]
     gaps = [f"The run stopped early, with {counted(not_run, 'cell')} to go."] * bool(not_run)
     gaps += dict.fromkeys(gap for pair in pairs for gap in _gaps(*pair))
+    names = {after.id: subject(after) for _, after in pairs}
+    gaps += dict.fromkeys(
+        f"{names[c.after]} seems slower, which is not confirmed: {c.reason}." for c in speed if is_worrying(c)
+    )
     gaps += [f"The eager outputs of {e.model} were not compared. {e.message}" for e in eager if e.outcome == "unknown"]
     compared = {one.model for one in eager}
     # A model that did not run at all before has no outputs to keep.
@@ -62,7 +61,7 @@ def _works(cell: CellResult) -> bool:
 
 
 def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
-    name, old, new = subject(after), before.max_abs_error, after.max_abs_error
+    name = subject(after)
     lost = not before.failed and not after.failed and progress_of(after) < progress_of(before)
     lost = lost or stops_short(after, before)
     if before.status == "error" or (before.status == "unavailable" and after.failed) or stops_short(before, after):
@@ -73,8 +72,5 @@ def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
         yield f"{name} meets a limit on both sides: it {outcome_label(after)}."
     elif after.required and after.status != "pass":
         yield f"{name} is under `require:`, and {outcome_label(after)}."
-    elif before.status == after.status == "mismatch" and old and (new is None or new > WRONGER_BY * old):
-        yield f"{name} was wrong before, by {old:.2g}, and is far more wrong now."
-    elif before.latency_ms and after.latency_ms and seems_slower(before, after):
-        times = f"{milliseconds(before.latency_ms.median)} to {milliseconds(after.latency_ms.median)}"
-        yield f"{name} seems slower in two measurements, the last from {times}. That is not confirmed."
+    elif far_more_wrong(before, after):
+        yield f"{name} was wrong before, by {before.max_abs_error:.2g}, and is far more wrong now."

@@ -3,14 +3,16 @@
 import signal
 import sys
 import time
+from collections.abc import Callable
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 from cyclopts import App, CycloptsError, Parameter, validators
 
 from torchmatrix.errors import HarnessError, UsageError, printable
-from torchmatrix.plan.selection import Effort, Selection
+from torchmatrix.plan.selection import Archive, Effort, Selection
 from torchmatrix.processes import interrupted
 
 FORCE_QUIT_AFTER_SECONDS = 2  # wrappers forward Ctrl-C, so one press can arrive twice
@@ -25,18 +27,38 @@ app = App(
 
 
 @app.command
-def run(*, selection: Selection | None = None, explain: bool = False, effort: Effort | None = None) -> int:
+def run(
+    *,
+    selection: Selection | None = None,
+    explain: bool = False,
+    effort: Effort | None = None,
+    scheduler: str | None = None,
+) -> int:
     """Run the matrix and write the report.
 
     Parameters
     ----------
     explain
         Also diagnose each change and unexpected failure.
+    scheduler
+        The address of a Dask scheduler, whose workers then run the cells.
     """
     from torchmatrix.cli.run import run_matrix
 
     if effort and not explain:
         raise UsageError("--budget, --skip and --more-torches are for a diagnosis. Add --explain.")
+    if scheduler is not None:
+        if not find_spec("distributed"):
+            raise UsageError(
+                "--scheduler needs Dask. Install torchmatrix with its `dask` extra, or `pip install distributed`."
+            )
+        from torchmatrix.cli.cluster import run_on_cluster
+
+        if explain:
+            raise UsageError(
+                "A diagnosis runs on one machine. Drop --explain, and use `torchmatrix explain` afterwards."
+            )
+        return run_on_cluster(scheduler, selection or Selection())
     return run_matrix(selection or Selection(), (effort or Effort()) if explain else None)
 
 
@@ -59,7 +81,7 @@ def upgrade(
     """
     from torchmatrix.cli.upgrade import check_upgrade
 
-    return check_upgrade(start, goal, selection or Selection(), effort or Effort())
+    return check_upgrade(start, goal, _with_own_sides("upgrade", selection), effort or Effort())
 
 
 @app.command
@@ -70,6 +92,7 @@ def bisect(
     start: Annotated[str, Parameter(name="--from")],
     goal: Annotated[str, Parameter(name="--to")],
     match: str | None = None,
+    slower: bool = False,
     selection: Selection | None = None,
 ) -> int:
     """Find the adjacent releases of a package, or of python, between which the outcome flips.
@@ -84,10 +107,52 @@ def bisect(
         The other end. Its failure is the one followed, if it has one.
     match
         Follow the failure whose message has this text.
+    slower
+        Follow a slowdown. That is also done unasked where both ends pass and their timings differ.
     """
     from torchmatrix.cli.bisect import bisect_releases
 
-    return bisect_releases(package, start, goal, match, selection or Selection())
+    return bisect_releases(package, start, goal, match, slower, _with_own_sides("bisect", selection))
+
+
+def _with_own_sides(command: str, selection: Selection | None) -> Selection:
+    for flag in ("baseline", "shard", "plan"):
+        if selection and getattr(selection, flag) is not None:
+            raise UsageError(f"`{command}` compares --from with --to on one machine, so it takes no --{flag}. Drop it.")
+    return selection or Selection()
+
+
+@app.command
+def report(
+    run_dirs: Annotated[list[Path], Parameter(json_list=False)],
+    /,
+    *,
+    out: Path | None = None,
+    baseline: Path | None = None,
+    archive: Archive | None = None,
+) -> int:
+    """Render a run again, or merge shards and machines into one run.
+
+    Parameters
+    ----------
+    run_dirs
+        The --out folders of the runs. One that is missing keeps the merged run from being green.
+    out
+        By default, the run's own folder, or reports for a merge.
+    baseline
+        The folder of a run to compare with. A merge is otherwise compared with the last accepted one.
+    """
+    from torchmatrix.cli.archive import report_runs
+
+    return report_runs(run_dirs, out, baseline, archive or Archive())
+
+
+@app.command
+def accept(run_dir: Path, /, *, archive: Archive | None = None) -> int:
+    """Make a run the baseline, so that its failures and slowdowns are quiet from now on."""
+    from torchmatrix.cli.archive import accept_run
+
+    return accept_run(run_dir, archive or Archive())
 
 
 @app.command
@@ -113,11 +178,17 @@ def _selection_in(words: list[str]) -> Selection:
 
 
 @app.command
-def plan(*, selection: Selection | None = None) -> int:
-    """List the cells, their versions and what is cached. Installs nothing."""
+def plan(*, selection: Selection | None = None, save: Path | None = None) -> int:
+    """List the cells, their versions and what is cached. Installs nothing.
+
+    Parameters
+    ----------
+    save
+        Also write them to this file, for `run --plan`.
+    """
     from torchmatrix.cli.plan import show_plan
 
-    return show_plan(selection or Selection())
+    return show_plan(selection or Selection(), save)
 
 
 @app.command
@@ -137,17 +208,19 @@ def inspect(file: Path, /) -> int:
 
 
 @app.command
-def init(*, config: Path | None = None) -> int:
+def init(*, config: Path | None = None, github: bool = False) -> int:
     """Write a matrix.yaml from this project's pinned versions and model files.
 
     Parameters
     ----------
     config
         The file to write. By default, matrix.yaml.
+    github
+        Also write a nightly workflow for GitHub Actions. A matrix file that is there is kept.
     """
     from torchmatrix.cli.init import write_starter
 
-    return write_starter(config)
+    return write_starter(config, github)
 
 
 @app.command
@@ -166,9 +239,14 @@ def cache(*, prune: Annotated[float | None, Parameter(validator=validators.Numbe
 
 
 def main() -> NoReturn:
+    guarded(lambda: app(exit_on_error=False, print_error=False) or 0)
+
+
+def guarded(command: Callable[[], int]) -> NoReturn:
+    """Exits with the command's code, or with the one for whatever stopped it."""
     _stop_gently_on_signals()
     try:
-        sys.exit(app(exit_on_error=False, print_error=False) or 0)
+        sys.exit(command())
     except (CycloptsError, UsageError) as error:
         _quit(2, str(error))
     except (HarnessError, OSError) as error:

@@ -3,8 +3,10 @@
 from packaging.version import Version
 
 from torchmatrix.analysis.changes import find_changes
+from torchmatrix.analysis.slowdowns import speed_changes
 from torchmatrix.cli.session import Session
 from torchmatrix.diagnosis.bisect import Bisector, releases_between
+from torchmatrix.diagnosis.bisect_speed import SlowdownBisector
 from torchmatrix.errors import UsageError, blaming
 from torchmatrix.plan.choices import one_release
 from torchmatrix.plan.matrix import parse_version_of, select_matrix
@@ -14,7 +16,7 @@ from torchmatrix.plan.variants import Variants, plan_around
 from torchmatrix.report.files import clear_report
 
 
-def bisect_releases(name: str, start: str, goal: str, match: str | None, selection: Selection) -> int:
+def bisect_releases(name: str, start: str, goal: str, match: str | None, slower: bool, selection: Selection) -> int:
     with blaming("bisect"):
         package = parse_package(name)
     with blaming("--from"):
@@ -23,6 +25,8 @@ def bisect_releases(name: str, start: str, goal: str, match: str | None, selecti
         last = parse_version_of(package, goal)
     if match is not None and not match.strip():
         raise UsageError("--match is empty. Give some words of the failure's message, or leave it out.")
+    if match and slower:
+        raise UsageError("--match follows a failure, and --slower a slowdown. Drop one.")
     matrix = select_matrix(selection)
     if package in matrix.flagged:
         raise UsageError(f"{package} is being bisected, so no other flag can choose it. Drop that flag.")
@@ -46,11 +50,16 @@ def bisect_releases(name: str, start: str, goal: str, match: str | None, selecti
                 Bisector(lab, variants, base, package, releases, unusable, match, towards_older=goal == older)
                 for base in bases
             ]
+            for_speed = list(map(SlowdownBisector, searches))
             with session.until_interrupted():
-                for search in searches:
-                    search.run()
+                for search, slowdown in zip(searches, for_speed, strict=True):
+                    search.try_ends() if slower else search.run()
+                    if slower or not (match or search.bisection.after):
+                        slowdown.run(asked=slower)
     cells = [result for search in searches for result in search.results.values()]
-    results = session.results(plan, cells, find_changes(cells), [])
+    suspects = [suspect for slowdown in for_speed for suspect in slowdown.suspects]
+    results = session.results(plan, cells, find_changes(cells) + speed_changes(suspects), [])
+    results.speed_checks = [suspect.check for suspect in suspects]
     results.bisections = [search.bisection for search in searches if search.bisection.summary]
     results.notes = [note for note in plan.notes if package not in note]
     return session.finish(results)

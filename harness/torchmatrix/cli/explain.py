@@ -11,11 +11,10 @@ from torchmatrix.diagnosis.explain import Question, open_case, questions_about
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.errors import HarnessError, Unavailable, UsageError, suggest
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.choices import Choice
 from torchmatrix.plan.matrix import Matrix, select_matrix
 from torchmatrix.plan.planner import Plan, lock_of
 from torchmatrix.plan.selection import Effort, Selection
-from torchmatrix.plan.variants import Variants
+from torchmatrix.plan.variants import Variants, choices_of
 from torchmatrix.records import CellResult, Diagnosis, Results, Statement
 from torchmatrix.report.files import forget_diagnoses, read_results
 
@@ -95,10 +94,8 @@ def _restored(result: CellResult, matrix: Matrix, tools: Toolbox) -> Cell:
             f"The matrix file here does not list {result.backend} with the options that {result.id} had. "
             "Use `explain` in the folder where the run was made."
         )
-    versions = result.packages | {"python": result.python or ""}
-    choices = {name: Choice(asked, versions[name]) for name, asked in result.requested.items() if name in versions}
     target = matrix.settings.targets[0]
-    cell = Cell(model, entry.backend.on(target), entry.options, target, choices, axes=result.axes)
+    cell = Cell(model, entry.backend.on(target), entry.options, target, choices_of(result), axes=result.axes)
     if matrix.existing:
         cell.existing, cell.lock = matrix.existing[0], lock_of(matrix.existing[0])
         return cell

@@ -4,17 +4,32 @@ from pathlib import Path
 
 from torchmatrix.cli.console import make_console
 from torchmatrix.errors import UsageError
-from torchmatrix.files import write_atomically
-from torchmatrix.plan.config_file import DEFAULT_NAMES, find_config
+from torchmatrix.files import shown, write_atomically
+from torchmatrix.nightly.workflow import PLACE, repository_of, workflow_for
+from torchmatrix.plan.config_file import DEFAULT_NAMES, find_config, load_config
 from torchmatrix.plan.starter import starter_matrix
 
 
-def write_starter(config: Path | None) -> int:
+def write_starter(config: Path | None, github: bool = False) -> int:
     path = find_config(config) or Path(DEFAULT_NAMES[0])
-    if path.exists():
+    workflow = repository_of(path) / PLACE
+    if github and workflow.exists():
+        raise UsageError(f"{shown(workflow)} already exists, and is left as it is. Remove it to write a new one.")
+    if path.exists() and not github:
         raise UsageError(f"{path} already exists, and is left as it is. Name another file with --config.")
-    text = starter_matrix(path.absolute().parent)
-    write_atomically(path, text)
-    command = "torchmatrix run" + (f" --config {path}" if config else "")
-    make_console().print(f"{text}\nWrote {path}. Look it over, then: {command}", soft_wrap=True)
+    console = make_console()
+    if not path.exists():
+        text = starter_matrix(path.absolute().parent)
+        write_atomically(path, text)
+        command = "torchmatrix run" + (f" --config {path}" if config else "")
+        console.print(f"{text}\nWrote {path}. Look it over, then: {command}", soft_wrap=True)
+    if github:
+        backends = [entry.backend.name for entry in load_config(path, None, []).backends]
+        within = path.resolve().relative_to(repository_of(path)).as_posix()
+        write_atomically(workflow, workflow_for(within, core_ml=not backends or "coreml" in backends))
+        console.print(
+            f"Wrote {shown(workflow)}. Set the repository variable TORCHMATRIX_SOURCE to what pip should install "
+            "torchmatrix from. To publish the report on GitHub Pages, also set TORCHMATRIX_PAGES to true.",
+            soft_wrap=True,
+        )
     return 0

@@ -1,22 +1,31 @@
 """`torchmatrix plan`."""
 
+from pathlib import Path
+
 from torchmatrix.cli.console import make_console, make_table
 from torchmatrix.environments.locking import package_name
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import HarnessError
+from torchmatrix.errors import HarnessError, UsageError
 from torchmatrix.execution.runner import Runner
+from torchmatrix.files import write_atomically
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.matrix import select_matrix
-from torchmatrix.plan.planner import make_plan
+from torchmatrix.plan.parts import plan_part
+from torchmatrix.plan.saved import SavedPlan
 from torchmatrix.plan.selection import Selection
 from torchmatrix.report.wording import backend_label, counted, versions_label
 
 
-def show_plan(selection: Selection) -> int:
+def show_plan(selection: Selection, save: Path | None = None) -> int:
+    if save and (selection.shard or selection.plan):
+        raise UsageError("--save writes the whole plan, newly resolved. Drop --shard and --plan.")
     matrix = select_matrix(selection)
     console = make_console()
     tools = Toolbox(console.print, matrix.settings.indexes)
-    plan = make_plan(matrix, tools, obtain_pythons=False)
+    # A saved plan must name Pythons that can really be had.
+    plan = plan_part(matrix, selection, tools, obtain_pythons=bool(save))
+    if save:
+        write_atomically(save, SavedPlan.of(plan, matrix).model_dump_json(indent=1))
     runner = Runner(plan, tools, use_cache=not selection.no_cache)
 
     environments: dict[object, list[Cell]] = {}

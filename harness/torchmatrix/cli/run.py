@@ -1,26 +1,55 @@
 """`torchmatrix run`."""
 
+from collections.abc import Collection
+
 from torchmatrix.analysis.changes import find_changes
 from torchmatrix.cli.session import Session
-from torchmatrix.plan.matrix import select_matrix
-from torchmatrix.plan.planner import make_plan
+from torchmatrix.errors import UsageError
+from torchmatrix.nightly.baseline_file import find_baseline
+from torchmatrix.nightly.history import History
+from torchmatrix.nightly.trends import add_history
+from torchmatrix.nightly.watch import Watch
+from torchmatrix.plan.matrix import Matrix, select_matrix
+from torchmatrix.plan.parts import plan_part
 from torchmatrix.plan.selection import Effort, Selection
+from torchmatrix.records import Results
 from torchmatrix.report.files import clear_report
 
 
-def run_matrix(selection: Selection, effort: Effort | None) -> int:
+def run_matrix(selection: Selection, effort: Effort | None, only: Collection[str] | None = None) -> int:
+    """`only` are ids from the saved plan."""
     matrix = select_matrix(selection)
+    baseline, history = open_archive(matrix, selection)
     session = Session(matrix.settings, selection.out)
     with session.progress:
-        plan = make_plan(matrix, session.tools, obtain_pythons=True)
+        plan = plan_part(matrix, selection, session.tools, obtain_pythons=True, only=only)
         clear_report(selection.out)
         with session.lab(plan, use_cache=not selection.no_cache) as lab:
+            watch = Watch(lab, plan, baseline)
             with session.until_interrupted():
                 lab.runner.run_plan()
+                watch.retry_new_failures()
             ran = lab.runner.results
             cells = [ran[cell] for cell in plan.cells if cell in ran]
             not_run = [cell.id for cell in lab.runner.wanted() if cell not in ran]
             results = session.results(plan, cells, find_changes(cells), not_run)
+            with session.until_interrupted():
+                watch.check_speed(results, fresh=selection.no_cache)
+            results.interrupted |= session.interrupted
+            watch.conclude(results)
+            if history:
+                add_history(results, history, [results])
             if effort:
-                session.explain(lab, results, session.cases(lab, results, plan.cells), effort)
+                session.explain(lab, results, session.cases(lab, results, watch.cell_behind), effort)
     return session.finish(results)
+
+
+def open_archive(matrix: Matrix, selection: Selection) -> tuple[Results | None, History | None]:
+    """Before anything runs, since --out may be the baseline's folder, and a mistake should not cost a night."""
+    if selection.no_history and selection.history:
+        raise UsageError("--history and --no-history contradict each other. Drop one.")
+    folder = matrix.settings.history
+    history = History(folder, matrix.settings.history_days) if folder else None
+    if history:
+        history.check_writable()
+    return find_baseline(selection.baseline, folder), history

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -13,13 +13,14 @@ from torchmatrix.cli.summary import print_summary
 from torchmatrix.diagnosis.explain import diagnose, open_case, questions_about
 from torchmatrix.diagnosis.lab import Case, Lab
 from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.errors import HarnessError, Unavailable
 from torchmatrix.execution.machine import describe_machine
 from torchmatrix.execution.runner import Runner
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.config import Settings
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.selection import Effort
-from torchmatrix.records import CellResult, Change, Results
+from torchmatrix.records import CellResult, Change, Results, Statement
 from torchmatrix.report.files import write_report
 
 
@@ -28,7 +29,7 @@ class Session:
         self._started, self._clock = datetime.now(UTC), time.monotonic()
         self._console = make_console()
         self._out = out
-        self._interrupted = False
+        self.interrupted = False
         self.progress = ProgressDisplay(self._console)
         self.tools = Toolbox(self.progress.announce, settings.indexes)
 
@@ -44,7 +45,7 @@ class Session:
         try:
             yield
         except KeyboardInterrupt:
-            self._interrupted = True
+            self.interrupted = True
 
     def results(self, plan: Plan, cells: list[CellResult], changes: list[Change], not_run: list[str]) -> Results:
         return Results(
@@ -55,17 +56,26 @@ class Session:
             threads=plan.settings.threads,
             interrupted=bool(not_run),
             not_run=not_run,
-            notes=plan.notes,
+            notes=list(plan.notes),
             cells=cells,
             changes=changes,
+            shards=[plan.shard] if plan.shard else [],
         )
 
-    def cases(self, lab: Lab, results: Results, cells: Sequence[Cell]) -> list[Case]:
-        by_id: Mapping[str, Cell] = {cell.id: cell for cell in cells}
-        return [open_case(lab, question, by_id) for question in questions_about(results)]
+    def cases(self, lab: Lab, results: Results, behind: Callable[[CellResult, CellResult], Cell]) -> list[Case]:
+        """`behind` gives the cell of the first result, which is the second or lies across a change from it."""
+        cases = []
+        for question in questions_about(results) if not self.interrupted else ():
+            try:
+                cells = {side.id: behind(side, question.failing) for side in (question.failing, question.other) if side}
+                cases.append(open_case(lab, question, cells))
+            except (Unavailable, HarnessError) as problem:
+                question.diagnosis.statements.append(Statement(topic="Not done", text=str(problem)))
+                results.diagnoses.append(question.diagnosis)
+        return cases
 
     def explain(self, lab: Lab, results: Results, cases: Sequence[Case], effort: Effort) -> None:
-        if cases and not self._interrupted:
+        if cases and not self.interrupted:
             results.diagnoses += [case.diagnosis for case in cases]
             lab.spare_torches = effort.more_torches
             lab.torches = {cell.packages["torch"] for cell in results.cells if cell.packages}
@@ -77,7 +87,7 @@ class Session:
     def finish(self, results: Results) -> int:
         self._save(results)
         print_summary(self._console, results, self._out)
-        return 130 if self._interrupted else results.exit_code
+        return 130 if self.interrupted else results.exit_code
 
     def _save(self, results: Results) -> None:
         results.seconds, self._clock = results.seconds + time.monotonic() - self._clock, time.monotonic()

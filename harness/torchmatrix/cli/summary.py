@@ -9,7 +9,7 @@ from torchmatrix.analysis.signatures import headline
 from torchmatrix.cli.console import STYLES, make_table
 from torchmatrix.errors import printable
 from torchmatrix.records import CellResult, Results
-from torchmatrix.report import news, wording
+from torchmatrix.report import answers, news, wording
 from torchmatrix.report.findings import FindingGroup, group_findings
 from torchmatrix.report.grid import lay_out
 
@@ -24,13 +24,13 @@ def print_summary(console: Console, results: Results, out: Path) -> None:
     lines = [f"{sentence.label}: {sentence}" for sentence in news.sentences(results)]
     lines += dict.fromkeys(f"{c.model}: {c.message}" for c in results.misused)
     lines += map(_finding_line, group_findings(results.cells))
-    lines += [*results.notes, f"{wording.tally(results.cells)} in {results.seconds:.0f} s."]
+    lines += [*answers.remarks(results), f"{wording.tally(results.cells)} in {results.seconds:.0f} s."]
     for diagnosis in results.diagnoses:
         lines += ["", f"{diagnosis.subject}: “{headline(diagnosis.message)}”"]
         lines += [f"  {said.topic}: {said.text}" for said in wording.in_order(diagnosis.statements)]
     console.print("\n" + printable("\n".join(lines)) + "\n" * bool(results.diagnoses), soft_wrap=True)
-    console.print(f"{news.question(results)} {news.answer(results)[0]}", style="bold", soft_wrap=True)
-    for reason in news.reasons(results):
+    console.print(f"{answers.question(results)} {answers.answer(results)[0]}", style="bold", soft_wrap=True)
+    for reason in answers.reasons(results):
         console.print(f"  {printable(reason)}", soft_wrap=True)
     console.print(f"Report: {out / 'index.html'}", soft_wrap=True)
 

@@ -70,10 +70,14 @@ class Bisector:
         finally:  # also on Ctrl-C
             self._conclude()
 
+    def try_ends(self) -> None:
+        self.try_releases(0, len(self.releases) - 1)
+        self.bisection.summary = f"{self.bisection.subject}: no slowdown was found."
+
     def _search(self) -> None:
-        self._try(0, len(self.releases) - 1)
+        self.try_releases(0, len(self.releases) - 1)
         while (position := self._next()) is not None:
-            self._try(position)
+            self.try_releases(position)
 
     def _next(self) -> int | None:
         answers = self._answers()
@@ -82,7 +86,7 @@ class Bisector:
             return None
         return next_probe(answers, from_both_ends(len(self.releases), answers))
 
-    def _try(self, *positions: int) -> None:
+    def try_releases(self, *positions: int) -> None:
         for position in positions:
             self.cells[position] = self._at(self.base, position, f"{self.package} {self.releases[position]}")
         self.lab.runner.run([self.cells[position] for position in positions])
@@ -161,22 +165,28 @@ class Bisector:
         found.before, found.after, found.message = self.releases[low], self.releases[high], fault.example.message
         changed = results[low].failed and results[high].failed and not self.match
         found.kind = "changed" if changed else "broke" if answers[high] else "fixed"
-        inside = {
-            v: why for v, why in self.unusable.items() if Version(found.before) < Version(v) < Version(found.after)
-        }
+        found.hidden = self.hidden_between(low, high)
+        found.confirmed = not self._doubt
+        verb = {"changed": "fails differently from", "broke": "broke in", "fixed": "was fixed in"}[found.kind]
+        found.summary = (
+            f"{found.subject} {verb} {self.package} {self.place}. On {found.before} it {outcome_label(results[low])}. "
+            f"On {found.after}{moved_label(found.moved)} it {outcome_label(results[high])}. "
+            + ("Confirmed by running both again." if found.confirmed else f"Not confirmed: {self._doubt}.")
+        )
+
+    @property
+    def place(self) -> str | None:
+        found = self.bisection
+        return f"one of {', '.join(found.hidden)} or {found.after}" if found.hidden else found.after
+
+    def hidden_between(self, low: int, high: int) -> dict[str, str]:
+        results, older, newer = self.results, Version(self.releases[low]), Version(self.releases[high])
+        inside = {version: why for version, why in self.unusable.items() if older < Version(version) < newer}
         inside |= {
             self.releases[at]: outcome_label(results[at]) if at in results else "not tried"
             for at in range(low + 1, high)
         }
-        found.hidden = dict(sorted(inside.items(), key=lambda pair: Version(pair[0])))
-        found.confirmed = not self._doubt
-        verb = {"changed": "fails differently from", "broke": "broke in", "fixed": "was fixed in"}[found.kind]
-        place = f"one of {', '.join(found.hidden)} or {found.after}" if found.hidden else found.after
-        found.summary = (
-            f"{found.subject} {verb} {self.package} {place}. On {found.before} it {outcome_label(results[low])}. "
-            f"On {found.after}{moved_label(found.moved)} it {outcome_label(results[high])}. "
-            + ("Confirmed by running both again." if found.confirmed else f"Not confirmed: {self._doubt}.")
-        )
+        return dict(sorted(inside.items(), key=lambda pair: Version(pair[0])))
 
     def _without_a_flip(self, answers: Answers) -> str:
         results, told = self.results, [position for position, answer in answers.items() if answer is not None]

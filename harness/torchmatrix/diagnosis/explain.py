@@ -13,7 +13,7 @@ from torchmatrix.diagnosis.way_out import way_out_by_back_end, way_out_by_blamed
 from torchmatrix.errors import HarnessError, UsageError
 from torchmatrix.plan.cells import Cell
 from torchmatrix.processes import OutOfTime, check_interrupted, time_limit
-from torchmatrix.records import CellResult, Diagnosis, Results
+from torchmatrix.records import BASELINE, CellResult, Diagnosis, Results
 from torchmatrix.report.wording import outcome_label, subject
 
 
@@ -28,9 +28,11 @@ class Question:
 
 def questions_about(results: Results, only: str | None = None) -> list[Question]:
     """One for each cause: changes for the worse, then other unexpected failures, then fixes."""
-    by_id = {cell.id: cell for cell in results.cells}
-    worse = [(c.kind, by_id[c.after], by_id[c.before]) for c in results.changes if c.kind != "fixed"]
-    fixed = [(c.kind, by_id[c.before], by_id[c.after]) for c in results.changes if c.kind == "fixed"]
+    by_id = results.by_id
+    # Where the baseline had the same packages, it is the model that changed, and no swap can show that.
+    changes = [c for c in results.changes if (only or not c.accepted) and (c.packages or c.axis != BASELINE)]
+    worse = [(c.kind, by_id[c.after], by_id[c.before]) for c in changes if c.kind in ("broke", "changed")]
+    fixed = [(c.kind, by_id[c.before], by_id[c.after]) for c in changes if c.kind == "fixed" and c.axis != BASELINE]
     alone = [cell for cell in results.cells if cell.failed and (only or (cell.unexpected and not results.upgrade))]
     groups: dict[object, list[tuple[str, CellResult, CellResult | None]]] = {}
     for kind, cell, other in (*worse, *(("fails", cell, None) for cell in alone), *fixed):

@@ -12,6 +12,10 @@ def machine_name(text: str) -> str:
     return {"arm64": "aarch64", "amd64": "x86_64"}.get(text.lower(), text.lower())
 
 
+def this_platform() -> str:
+    return f"{platform.system().lower().replace('darwin', 'macos')}-{machine_name(platform.machine())}"
+
+
 @dataclass(frozen=True)
 class Platform:
     system: str  # Linux or Darwin

@@ -15,7 +15,7 @@ from torchmatrix.execution.machine import describe_machine
 from torchmatrix.execution.targets.qemu import files_behind
 from torchmatrix.files import digest, file_digest, write_atomically
 from torchmatrix.plan.cells import Cell
-from torchmatrix.records import Outcome
+from torchmatrix.records import Outcome, SpeedCheck
 
 # A crash or a timeout may be the machine's doing, so it is tried again.
 _CACHED_STATUSES = ("pass", "converted", "unverified", "mismatch", "fail")
@@ -46,7 +46,7 @@ class ResultCache:
             [cell.backend.file, cell.options, cell.target, conditions, cell.probe],
             [fingerprint(("file", str(path))) for path in files_behind(cell.target)] if cell.target.qemu else [],
             [os.path.expandvars(value) for value in cell.target.variables.values()],
-            _own_code(),
+            own_code(),
             describe_machine(),
             {name: value for name, value in os.environ.items() if _INFLUENTIAL_VARIABLES.match(name)},
         )
@@ -81,12 +81,26 @@ class ResultCache:
             if not changed_since(used, began_ns):
                 write_atomically(path, Entry(outcome=outcome, log=log, reads=marks).model_dump_json())
 
+    def forget(self, key: str) -> None:
+        with contextlib.suppress(OSError):
+            (self.folder / f"{key}.json").unlink()
+
+    def clearance(self, key: str) -> SpeedCheck | None:
+        try:
+            return SpeedCheck.model_validate_json((self.folder / f"speed-{key}.json").read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+    def keep_clearance(self, key: str, check: SpeedCheck) -> None:
+        with contextlib.suppress(OSError):
+            write_atomically(self.folder / f"speed-{key}.json", check.model_dump_json())
+
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
 @cache
-def _own_code() -> str:
+def own_code() -> str:
     package = Path(__file__).parents[1]
     sources = [
         path for part in ("worker", "execution", "analysis", "modelfiles") for path in (package / part).rglob("*.py")

@@ -102,7 +102,7 @@ class Lane:
             threads=conditions.threads,
             latency_seconds=conditions.latency_seconds,
             timeout=conditions.limits.seconds,
-            skipped_errands=["findings"] if cell.probe else [],
+            skipped_errands=["findings", "eager"] if cell.only_timed else ["findings"] if cell.probe else [],
             target=dataclasses.asdict(hardware),
             obstacle=obstacle,
             probe=dataclasses.asdict(cell.probe) if cell.probe else None,

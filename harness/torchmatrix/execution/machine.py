@@ -12,6 +12,7 @@ import psutil
 
 from torchmatrix.environments.store import GB
 from torchmatrix.files import digest
+from torchmatrix.records import Outcome
 
 MEMORY_PER_JOB = 6 * GB
 MOST_DEFAULT_JOBS = 4  # timing takes turns anyway
@@ -35,6 +36,13 @@ def describe_machine() -> dict[str, str]:
         "cores": str(cores()),
         "os": platform.platform(),
     }
+
+
+def hardware_of(outcome: Outcome, threads: int) -> str:
+    """Equal where timings can be compared. Updates to the system or to Python leave it so."""
+    here = {name: describe_machine()[name] for name in ("cpu", "cpu_features", "cores")}
+    there = {name: fact for name, fact in outcome.ran_on.items() if name not in ("os", "python", "driver")}
+    return digest(there, threads, None if "host" in there else here)[:8]
 
 
 def cores() -> int:

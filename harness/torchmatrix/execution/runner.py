@@ -1,6 +1,7 @@
 """Runs a plan's cells: from the cache where it can, side by side where it must."""
 
 import contextlib
+import dataclasses
 import functools
 import shutil
 import time
@@ -28,8 +29,12 @@ from torchmatrix.plan.planner import Plan
 from torchmatrix.processes import OutOfTime, check_interrupted, interrupted, wait_for_lock
 from torchmatrix.records import CellResult, Outcome
 
+ROUND_SECONDS = 0.25  # of timed calls; more rounds tell more than longer ones
+
 
 class Progress(Protocol):
+    def announce(self, text: str) -> None: ...
+
     def add(self, cells: Sequence[Cell]) -> None: ...
 
     def at_stage(self, cell: Cell, stage: str) -> None: ...
@@ -43,11 +48,11 @@ class Runner:
         self._plan = plan
         self._tools = tools
         self._use_cache = use_cache
-        self._cache = ResultCache(tools.store.root)
+        self.cache = ResultCache(tools.store.root)
 
     def cached(self, cell: Cell) -> Entry | None:
         usable = self._use_cache and cell.lock
-        return self._cache.get(self._cache.key(cell, self._conditions(cell))) if usable else None
+        return self.cache.get(self.cache.key(cell, self._conditions(cell))) if usable else None
 
     @contextlib.contextmanager
     def started(self, out: Path, progress: Progress) -> Iterator[Path]:
@@ -57,9 +62,9 @@ class Runner:
         self._out, self._progress = out, progress
         with _scratch_folder(self._tools.store.root) as scratch, contextlib.ExitStack() as stack:
             stack.callback(self._tools.store.retire_trials)
-            sites = Sites(self._tools, scratch)
+            self._new_lane = functools.partial(Lane, self._tools, scratch, failed_builds, Sites(self._tools, scratch))
             self._lanes = [
-                stack.enter_context(contextlib.closing(Lane(self._tools, scratch, failed_builds, sites)))
+                stack.enter_context(contextlib.closing(self._new_lane()))
                 for _ in range(settings.jobs or machine.default_jobs(settings.threads))
             ]
             yield scratch
@@ -76,7 +81,7 @@ class Runner:
 
     def run(self, cells: Sequence[Cell], *, fresh: bool = False) -> list[CellResult]:
         def record(cell: Cell, outcome: Outcome, log: str = "", cached: bool = False) -> None:
-            self.results[cell] = self._result(cell, outcome, _keep_log(log, self._out, cell), cached)
+            self.results[cell] = self.result_of(cell, outcome, _keep_log(log, self._out, cell), cached)
             self._progress.finished(cell, self.results[cell])
 
         self._progress.add(cells)
@@ -107,17 +112,34 @@ class Runner:
             list(pool.map(work, lanes))
         return [self.results[cell] for cell in cells]
 
+    def time_in_turns(self, pairs: Sequence[Sequence[Cell]]) -> list[list[Outcome]]:
+        """One round. Each side gets a new interpreter, since forks of an old one share its luck in memory layout."""
+        for idle in self._lanes:
+            idle.close()
+        with contextlib.closing(self._new_lane()) as one, contextlib.closing(self._new_lane()) as other:
+            return [[self._time(*turn) for turn in zip((one, other), pair, strict=True)] for pair in pairs]
+
+    def forget(self, cell: Cell) -> None:
+        self.cache.forget(self.cache.key(cell, self._conditions(cell)))
+
+    def announce(self, text: str) -> None:
+        self._progress.announce(text)
+
+    def _time(self, lane: Lane, cell: Cell) -> Outcome:
+        timed = dataclasses.replace(cell, only_timed=True, purpose="timing")
+        return lane.run(timed, self._conditions(timed), lambda _: None).outcome
+
     def _run_one(self, lane: Lane, cell: Cell) -> Finished:
         check_interrupted()
         conditions = self._conditions(cell)
-        key, began = self._cache.key(cell, conditions), time.time_ns()
+        key, began = self.cache.key(cell, conditions), time.time_ns()
         try:
             finished = lane.run(cell, conditions, functools.partial(self._progress.at_stage, cell))
         except Exception as error:
             lane.close()
             message = f"A bug in torchmatrix ({type(error).__name__}: {error}). The log has the traceback."
             return Finished(Outcome(status="error", message=message), traceback.format_exc())
-        self._cache.put(key, cell, finished.outcome, finished.log, finished.reads, began)
+        self.cache.put(key, cell, finished.outcome, finished.log, finished.reads, began)
         return finished
 
     def _conditions(self, cell: Cell) -> Conditions:
@@ -127,13 +149,14 @@ class Runner:
         for override in filter(cell.is_in, settings.tolerances):
             tolerance |= override.model_dump(include={"atol", "rtol"}, exclude_none=True)
         seconds = 0 if cell.probe else settings.latency_seconds
+        seconds = min(seconds, ROUND_SECONDS) if cell.only_timed else seconds
         return Conditions(Limits(settings.timeout, memory), settings.threads, seconds, tolerance)
 
-    def _result(self, cell: Cell, outcome: Outcome, log: str | None, cached: bool) -> CellResult:
+    def result_of(self, cell: Cell, outcome: Outcome, log: str | None = None, cached: bool = False) -> CellResult:
         settings, lock = self._plan.settings, cell.lock
         packages = dict(cell.versions)
         python = packages.pop("python", None)
-        known = (entry for entry in settings.expected if cell.is_in(entry) and entry.describes(outcome))
+        listed = {number: entry for number, entry in enumerate(settings.expected, 1) if cell.is_in(entry)}
         return CellResult(
             **dict(outcome),
             id=cell.id,
@@ -142,6 +165,8 @@ class Runner:
             backend_title=cell.backend.title,
             options=cell.options,
             target=cell.target.name,
+            machine=self._plan.machine,
+            hardware=machine.hardware_of(outcome, settings.threads),
             environment=cell.environment,
             python=python and minor_of(python),
             python_version=python,
@@ -152,7 +177,8 @@ class Runner:
             notes=lock.notes if lock else [],
             rerun=cell.rerun_command(self._plan.rerun_flags),
             log=log,
-            expected=next((entry.reason for entry in known), None),
+            expected=next((entry.reason for entry in listed.values() if entry.describes(outcome)), None),
+            listed_under=[f"{number} ({e.reason.rstrip('.')})" for number, e in listed.items() if e.tried_by(outcome)],
             required=any(map(cell.may_be_in, settings.require)),
             cached=cached,
             context=cell.context,

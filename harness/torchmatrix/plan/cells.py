@@ -43,6 +43,7 @@ class Cell:
     keeps_project_versions: bool = True
     purpose: str = ""  # set for a trial, which only a diagnosis or a bisection wants
     probe: Probe | None = None
+    only_timed: bool = False  # one round of a speed check
     upgraded_from: str | None = None  # a cell's id
     context_for: list["Cell"] = field(default_factory=list)
 
@@ -129,7 +130,7 @@ class Cell:
         words = [*command.split(), *more_flags, *self.model.flags, "--backend", backend]
         words += ["--target", self.target.name]
         if self.existing:
-            return shlex.join([*words, "--python", str(self.existing.path), "--out", "reports/rerun"])
+            return shlex.join([*words, "--python", str(self.existing.path), "--no-history", "--out", "reports/rerun"])
         held = [name for name, line in self.lock.exact.items() if "==" in line] if self.lock and self.lock.held else []
         for name, choice in (self.choices | {name: Choice("", self.versions[name]) for name in held}).items():
             version = exact_text(choice.version) if choice.version else choice.asked
@@ -140,7 +141,7 @@ class Cell:
             words += ["--python", minor_of(self.lock.python), "--as-of", str(self.lock.day or "today")]
         elif "python" in self.choices:
             words += ["--python", self.choices["python"].asked]
-        return shlex.join([*words, "--no-cache", "--no-context", "--out", "reports/rerun"])
+        return shlex.join([*words, "--no-cache", "--no-context", "--no-history", "--out", "reports/rerun"])
 
 
 def _any_version(text: str) -> str:

@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     PlainValidator,
     PositiveFloat,
     PositiveInt,
@@ -19,6 +20,7 @@ from pydantic import (
 from torchmatrix.environments.existing import Existing, default_name, find_interpreter
 from torchmatrix.environments.settings import IndexUrl
 from torchmatrix.environments.versions import VersionSpec
+from torchmatrix.files import typed_path
 from torchmatrix.modelfiles.projects import Needs, parse_needs
 from torchmatrix.modelfiles.samples import find_samples
 from torchmatrix.modelfiles.shapes import InputShape, parse_shapes
@@ -163,6 +165,16 @@ def _python(value: Any, info: ValidationInfo) -> VersionSpec | Existing:
     return parse_python(value)
 
 
+class Slowdowns(Strict):
+    """A slowdown must reach both the percentage and the milliseconds."""
+
+    percent: PositiveFloat = 10
+    ms: NonNegativeFloat = 0.1
+    first_call_percent: PositiveFloat = 30
+    first_call_ms: NonNegativeFloat = 50
+    budget: NonNegativeFloat = 600
+
+
 class Settings(Strict):
     """An empty list of torch versions, back ends or models stands for the default."""
 
@@ -185,6 +197,9 @@ class Settings(Strict):
     threads: PositiveInt = 1
     latency_seconds: PositiveFloat = 1.5
     jobs: PositiveInt | None = None
+    slowdowns: Slowdowns = Slowdowns()
+    history: Annotated[Path | None, _located(typed_path, "the path of a folder")] = None
+    history_days: Annotated[int, Field(gt=0, le=36_500)] = 400
 
 
 class Config(Settings):

@@ -9,13 +9,14 @@ from pydantic_core import ErrorDetails
 
 from torchmatrix.errors import UsageError, suggest
 from torchmatrix.plan.backends import Backend, built_in, installed_plugins
-from torchmatrix.plan.config import Config, ExistingEntry, ModelEntry, Settings, TorchEntry
+from torchmatrix.plan.config import Config, ExistingEntry, ModelEntry, Settings, Slowdowns, TorchEntry
 from torchmatrix.plan.document import QUOTE_COMMAS, Document, read_document
 from torchmatrix.plan.references import zoo
 from torchmatrix.plan.selectors import Expected, Selector, ToleranceOverride
 from torchmatrix.plan.targets import BUILT_IN, Target, defined_in, find_target
 
 DEFAULT_NAMES = ("matrix.yaml", "matrix.yml")
+DEFAULT_HISTORY = ".torchmatrix"
 MOST_ERRORS = 10
 Location = tuple[str | int, ...]
 _SELECTOR_KEYS = ("exclude", "expected", "require", "tolerances")
@@ -35,7 +36,8 @@ def find_config(named: Path | None) -> Path | None:
     return named or next((path for path in map(Path, DEFAULT_NAMES) if path.exists()), None)
 
 
-def load_config(path: Path | None, more_models: list[str], more_backends: list[Backend]) -> Config:
+def load_config(path: Path | None, more_models: list[str] | None, more_backends: list[Backend]) -> Config:
+    """`more_models` is None where no cell will run, and selectors may name whatever a run's flags did."""
     return _load(read_document(path), more_models, more_backends) if path else Config()
 
 
@@ -53,10 +55,14 @@ def with_profile(config: Config, profile: str | None, path: Path | None) -> Sett
     return config.model_copy(update={key: getattr(overrides, key) for key in overrides.model_fields_set})
 
 
-def _load(document: Document, more_models: list[str], more_backends: list[Backend]) -> Config:
+def history_folder(named: Path | None, settings: Settings, path: Path | None) -> Path:
+    return named or settings.history or (path.parent if path else Path()) / DEFAULT_HISTORY
+
+
+def _load(document: Document, more_models: list[str] | None, more_backends: list[Backend]) -> Config:
     try:
         config = Config.model_validate(document.data, context={"folder": document.path.parent})
-        mistakes = list(_unmatched(config, more_models, more_backends))
+        mistakes = [] if more_models is None else list(_unmatched(config, more_models, more_backends))
     except ValidationError as error:
         details = error.errors()
         # A misspelt key is also a missing one; once is enough.
@@ -80,6 +86,7 @@ def _explain(detail: ErrorDetails) -> str:
     if kind == "extra_forbidden":
         top = Config if len(location) == 1 else Settings
         owner = _ENTRY_TYPES[location[-3]] if len(location) > 2 and isinstance(location[-2], int) else top
+        owner = Slowdowns if location[-2:-1] == ("slowdowns",) else owner
         if key.strip().isdigit():
             return f"There is no key `{key}` here. {QUOTE_COMMAS}"
         return f"There is no key `{key}` here. {suggest(key, owner.model_fields)}"

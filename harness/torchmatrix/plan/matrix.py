@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from torchmatrix.environments.existing import Existing, find_interpreter
+from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.settings import without_credentials
 from torchmatrix.environments.versions import VersionSpec
 from torchmatrix.errors import UsageError, blaming
 from torchmatrix.modelfiles.projects import parse_needs
 from torchmatrix.plan.backends import Backend, built_in, find_backend
 from torchmatrix.plan.config import BackendEntry, ExistingEntry, Settings, TorchEntry, find_index, names_an_interpreter
-from torchmatrix.plan.config_file import find_config, known_targets, load_config, with_profile
+from torchmatrix.plan.config_file import find_config, history_folder, known_targets, load_config, with_profile
 from torchmatrix.plan.lists import split_commas
 from torchmatrix.plan.model_flags import flagged_names, select_models
 from torchmatrix.plan.models import Model
@@ -36,6 +37,7 @@ class Matrix:
     context: bool = True
     rerun_flags: tuple[str, ...] = ()  # what a rerun needs to find the same settings
     known_targets: tuple[Target, ...] = ()
+    machine: str = field(default_factory=this_platform)
 
 
 def select_matrix(flags: Selection) -> Matrix:
@@ -66,6 +68,7 @@ def select_matrix(flags: Selection) -> Matrix:
             "as_of": as_of,
             "timeout": flags.timeout or settings.timeout,
             "jobs": flags.jobs or settings.jobs,
+            "history": None if flags.no_history else history_folder(flags.history, settings, path),
         }
     )
     repeated: list[tuple[str, object]] = [
@@ -82,6 +85,7 @@ def select_matrix(flags: Selection) -> Matrix:
         existing=existing,
         builds=builds,
         context=not flags.no_context,
+        machine=(flags.machine or "").strip() or this_platform(),
         rerun_flags=tuple(without_credentials(str(word)) for pair in repeated if pair[1] for word in pair),
     )
 

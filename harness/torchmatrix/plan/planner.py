@@ -6,7 +6,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -14,6 +14,7 @@ from packaging.version import Version
 
 from torchmatrix.analysis.neighbours import neighbours
 from torchmatrix.environments.existing import Existing, examine
+from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.variables import python_variables
@@ -24,8 +25,10 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice, choices_for, nearest_older
 from torchmatrix.plan.config import Settings, TorchEntry
 from torchmatrix.plan.matrix import Matrix
+from torchmatrix.plan.models import Model
 from torchmatrix.plan.resolving import Resolver
 from torchmatrix.plan.values import OWN_AXES
+from torchmatrix.records import Shard
 
 MAX_CELLS = 50_000
 
@@ -36,6 +39,9 @@ class Plan:
     cells: list[Cell]
     notes: list[str]
     rerun_flags: tuple[str, ...]
+    machine: str = field(default_factory=this_platform)
+    elsewhere: list[Cell] = field(default_factory=list)  # the cells of other shards
+    shard: Shard | None = None
 
 
 def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
@@ -63,7 +69,7 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
             notes.append(f"Entry {number} under `require:` matches no selected cell, so it was not checked.")
     if not cells:
         notes = ["`exclude:` in the matrix file leaves no cell of this selection."]
-    return Plan(matrix.settings, cells, notes, matrix.rerun_flags)
+    return Plan(matrix.settings, cells, notes, matrix.rerun_flags, matrix.machine)
 
 
 def _all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
@@ -88,8 +94,11 @@ def _all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
                     yield Cell(model, backend, options, target, choices)
         for lock in locks:
             installed = {"torch": Choice("installed", lock.packages["torch"])}
-            noted = dataclasses.replace(lock, notes=_unmet(model.requirements, lock))
-            yield Cell(model, backend, options, target, installed, lock.existing, lock=noted)
+            yield Cell(model, backend, options, target, installed, lock.existing, lock=noted_for(model, lock))
+
+
+def noted_for(model: Model, lock: Lock) -> Lock:
+    return dataclasses.replace(lock, notes=_unmet(model.requirements, lock))
 
 
 def _unmet(requirements: tuple[str, ...], lock: Lock) -> list[str]:

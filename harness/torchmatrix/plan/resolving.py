@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 
-def _in_parallel(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+def in_parallel(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
     with ThreadPoolExecutor(CONCURRENT_RESOLUTIONS) as pool:
         return list(pool.map(function, items))
 
@@ -40,7 +40,7 @@ class Resolver:
             if cell.indirect_pins and cell.choices["torch"].version
         }
         stacks = list(dict.fromkeys(bare.values()))
-        contents = dict(zip(stacks, _in_parallel(self._contents, stacks), strict=True))
+        contents = dict(zip(stacks, in_parallel(self._contents, stacks), strict=True))
         for cell, stack in bare.items():
             if packages := contents[stack]:
                 idle = cell.indirect_pins - packages
@@ -58,9 +58,9 @@ class Resolver:
             if not cell.problem and not cell.existing:
                 named = cell.choices["python"].version if "python" in cell.choices else None
                 groups[cell.backend.name, cell.model.requirements, cell.model.project_requirements, named].append(cell)
-        _in_parallel(self._lock_group, groups.values())
+        in_parallel(self._lock_group, groups.values())
         refused = [[cell for cell in group if isinstance(cell.problem, Unavailable)] for group in groups.values()]
-        _in_parallel(self._lock_loosened, [group for group in refused if group and group[0].model.project_requirements])
+        in_parallel(self._lock_loosened, [group for group in refused if group and group[0].model.project_requirements])
 
     def lock_on_first(self, stack: Stack, pythons: Sequence[str]) -> Lock:
         """On the first of these Pythons that suits. If none does, the first says why not."""

@@ -57,6 +57,31 @@ class Selection:
     """Run cells even if their result is cached. Environments are still reused."""
     no_context: bool = False
     """Do not also run failing cells on the older version in the matrix file."""
+    shard: str | None = None
+    """I/N: only the I-th of N parts, split by environment. `report` merges them."""
+    plan: Path | None = None
+    """A file from `plan --save`, whose versions are used instead of resolving them again."""
+    baseline: Path | None = None
+    """The folder of a run to compare with. By default, the last accepted one."""
+    history: Path | None = None
+    """The folder for past runs and the baseline. By default, .torchmatrix beside the matrix file."""
+    no_history: bool = False
+    """Neither keep this run nor compare it with the accepted one."""
+    machine: str | None = None
+    """A name for this machine in baselines and merged reports. By default, its platform."""
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Archive:
+    """Where past runs are, for the commands that run no cell."""
+
+    history: Path | None = None
+    """The folder for past runs and the baseline. By default, .torchmatrix beside the matrix file."""
+    config: Path | None = None
+    """The matrix file, which may name that folder."""
+    profile: str | None = None
+    """A profile in it."""
 
 
 @Parameter(name="*")

@@ -53,6 +53,10 @@ class Expected(Selector):
             and self.stage in (None, outcome.stage)
         )
 
+    def tried_by(self, outcome: Outcome) -> bool:
+        """A cell that only converts says nothing of a failure that comes later."""
+        return outcome.status != "converted" or (self.status != "mismatch" and self.stage not in ("run", "compare"))
+
 
 class ToleranceOverride(Selector):
     atol: NonNegativeFloat | None = None

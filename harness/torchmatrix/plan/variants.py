@@ -19,7 +19,7 @@ from torchmatrix.plan.choices import Choice
 from torchmatrix.plan.matrix import Matrix
 from torchmatrix.plan.planner import Plan, make_plan
 from torchmatrix.plan.resolving import Resolver
-from torchmatrix.records import Differences
+from torchmatrix.records import CellResult, Differences
 
 Versions = Mapping[str, str]
 
@@ -30,6 +30,11 @@ def moved_too(before: Cell, after: Cell, named: Collection[str]) -> Differences:
     return {
         name: pair for name, pair in found.items() if all(pair) and name not in named and not comes_with_torch(name)
     }
+
+
+def choices_of(result: CellResult) -> dict[str, Choice]:
+    versions = result.packages | {"python": result.python or ""}
+    return {name: Choice(asked, versions[name]) for name, asked in result.requested.items() if name in versions}
 
 
 def torch_for(pins: Versions, preferred: str | None, tools: Toolbox) -> str:
@@ -97,6 +102,17 @@ class Variants:
         cell.lock = self._resolver.lock_on_first(stack, pythons)
         if lost := differences(packages, cell.lock.packages):
             raise Unavailable(f"It now resolves to other versions of {', '.join(lost)}. Run the matrix again.")
+
+    def as_it_was(self, cell: Cell, old: CellResult) -> Cell:
+        """Today's model in the environment of an earlier result."""
+        if cell.existing:
+            raise Unavailable(f"{cell.environment} is used as it is.")
+        choices = choices_of(old)
+        earlier = dataclasses.replace(
+            cell, choices=choices, axes=old.axes, lock=None, problem=None, purpose="as it was"
+        )
+        self.restore(earlier, old.packages, old.python_version or "")
+        return earlier
 
     def vary(self, cell: Cell, versions: Versions, *, any_python: bool = True, swap_with: Cell | None = None) -> Cell:
         """`swap_with` is the cell that the versions come from. Then they stand, whatever metadata says."""

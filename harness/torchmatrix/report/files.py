@@ -1,23 +1,25 @@
 """The files in a run's folder."""
 
 import contextlib
+import itertools
 import re
-from collections.abc import Iterable, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-import jinja2
-from pydantic import ValidationError
+from pydantic import BaseModel
 
-from torchmatrix.analysis.known_failures import advice_for
-from torchmatrix.analysis.signatures import headline
 from torchmatrix.errors import UsageError
 from torchmatrix.files import write_atomically
-from torchmatrix.records import CellResult, Diagnosis, Results
-from torchmatrix.report import news, wording
-from torchmatrix.report.findings import group_findings
-from torchmatrix.report.grid import lay_out
+from torchmatrix.records import Diagnosis, Results
+from torchmatrix.report.junit import render_junit
+from torchmatrix.report.markdown import render_markdown
+from torchmatrix.report.page import render_page
+from torchmatrix.report.spreadsheet import render_csv
+from torchmatrix.stored import read_record
 
-LOG_HEAD, LOG_TAIL = 4_000, 20_000  # characters of each log that the page itself holds
+RESULTS = "results.json"
+_RENDERED = {"junit.xml": render_junit, "results.csv": render_csv, "summary.md": render_markdown}
 
 
 def clear_report(out: Path) -> None:
@@ -25,90 +27,76 @@ def clear_report(out: Path) -> None:
     try:
         out.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(OSError, UsageError):
-            old = read_results(out)
-            trials = [
-                t
-                for one in (*old.bisections, *(old.upgrade.eager_outputs if old.upgrade else ()))
-                for t in one.evidence
-            ]
-            _remove(out, [run.log for run in (*old.cells, *trials)])
-            forget_diagnoses(old, old.diagnoses, out)
-        for name in ("results.json", "index.html"):
+            _remove(out, files_of(read_results(out)))
+        for name in (RESULTS, "index.html", *_RENDERED):
             (out / name).write_bytes(b"")  # learn now, not in an hour, that it cannot be written
             (out / name).unlink()
     except OSError as error:
         raise UsageError(f"Cannot write the report to {out}: {error.strerror}. Name another --out.") from None
 
 
-def read_results(out: Path) -> Results:
-    try:
-        return Results.model_validate_json((out / "results.json").read_bytes())
-    except OSError as error:
-        raise UsageError(
-            f"Cannot read {out / 'results.json'}: {error.strerror}. Name the --out folder of a run."
-        ) from None
-    except ValidationError as error:
-        detail = error.errors()[0]
-        place = ".".join(map(str, detail["loc"])) or "the file"
-        raise UsageError(
-            f"{out / 'results.json'} is damaged, or from a later torchmatrix ({place}: {detail['msg']})."
-        ) from None
+def folder_of(named: Path) -> Path:
+    return named.parent if named.name in (RESULTS, "index.html") else named
 
 
-def forget_diagnoses(results: Results, diagnoses: Sequence[Diagnosis], out: Path) -> None:
-    def files_of(some: Iterable[Diagnosis]) -> set[str | None]:
-        return {name for d in some for name in (d.repro, d.bug_report, d.repro_data, *(t.log for t in d.evidence))}
-
-    results.diagnoses = [kept for kept in results.diagnoses if not any(kept is old for old in diagnoses)]
-    _remove(out, files_of(diagnoses) - files_of(results.diagnoses))
-
-
-def _remove(out: Path, names: Iterable[str | None]) -> None:
-    for name in names:
-        if path := _inside(out, name):
-            path.unlink(missing_ok=True)
-
-
-def _inside(out: Path, name: str | None) -> Path | None:
-    """A results.json from elsewhere must not lead us out of its folder."""
-    return out / name if name and re.fullmatch(r"(logs|repro)/[\w.-]+\.\w+", name) else None
+def read_results(named: Path) -> Results:
+    """From a run's folder, or from a copy of its results.json under any name."""
+    path = named if named.is_file() and named.suffix == ".json" else folder_of(named) / RESULTS
+    return read_record(Results, path, "Name the --out folder of a run.")
 
 
 def write_report(results: Results, out: Path) -> None:
-    write_atomically(out / "results.json", results.model_dump_json(indent=1))
-    write_atomically(out / "index.html", render_page(results, out))
+    write_atomically(out / RESULTS, results.model_dump_json(indent=1))
+    write_atomically(out / "index.html", render_page(results, lambda name: _text_of(out, name)))
+    for name, render in _RENDERED.items():
+        write_atomically(out / name, render(results))
 
 
-def render_page(results: Results, out: Path) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("torchmatrix.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return templates.get_template("index.html.j2").render(
-        results=results,
-        grid=lay_out(results.cells, across="backend"),
-        findings=group_findings(results.cells),
-        changed={change.after: change.kind for change in reversed(results.changes)},
-        logs={cell.id: _excerpt(cell, out) for cell in results.cells},
-        scripts={diagnosis.repro: _text_of(out, diagnosis.repro) for diagnosis in results.diagnoses},
-        advice_for=advice_for,
-        headline=headline,
-        news=news,
-        wording=wording,
-    )
+def files_of(results: Results) -> set[str]:
+    """Its logs and scripts, within its folder."""
+    return {name for record, key in _links(results) if _is_ours(name := getattr(record, key))}
+
+
+def renamed_files(results: Results, names: Mapping[str, str]) -> None:
+    for record, key in _links(results):
+        setattr(record, key, names.get(getattr(record, key), getattr(record, key)))
+
+
+def copy_files(files: Mapping[str, Path], out: Path) -> None:
+    """Into a report that is about to be written, in place of the one that is there."""
+    moving = {name: source for name, source in files.items() if source.resolve() != (out / name).resolve()}
+    if moving:
+        clear_report(out)
+    for name, source in moving.items():
+        if source.is_file() and not source.is_symlink():
+            (out / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(source, out / name)
+
+
+def forget_diagnoses(results: Results, diagnoses: Sequence[Diagnosis], out: Path) -> None:
+    before = files_of(results)
+    results.diagnoses = [kept for kept in results.diagnoses if not any(kept is old for old in diagnoses)]
+    _remove(out, before - files_of(results))
+
+
+def _links(results: Results) -> Iterator[tuple[BaseModel, str]]:
+    evidence = [one.evidence for one in results.diagnoses] + [one.evidence for one in results.bisections]
+    evidence += [one.evidence for one in results.upgrade.eager_outputs] if results.upgrade else []
+    attempts = (cell.other_attempt for cell in results.cells if cell.other_attempt)
+    yield from ((run, "log") for run in (*results.cells, *attempts, *itertools.chain(*evidence)))
+    yield from ((diagnosis, key) for diagnosis in results.diagnoses for key in ("repro", "bug_report", "repro_data"))
+
+
+def _remove(out: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (out / name).unlink(missing_ok=True)
+
+
+def _is_ours(name: str | None) -> bool:
+    """A results.json from elsewhere must not lead us out of its folder."""
+    return bool(name and re.fullmatch(r"(logs|repro)/[\w.-]+\.\w+", name))
 
 
 def _text_of(out: Path, name: str | None) -> str:
-    path = _inside(out, name)
-    return path.read_text(encoding="utf-8", errors="replace") if path and path.is_file() else ""
-
-
-def _excerpt(cell: CellResult, out: Path) -> str:
-    text = _text_of(out, cell.log)
-    if len(text) > LOG_HEAD + LOG_TAIL:
-        cut = len(text) - LOG_HEAD - LOG_TAIL
-        return f"{text[:LOG_HEAD]}\n[{cut:,} characters are only in the log file]\n{text[-LOG_TAIL:]}"
-    return text
+    there = name and _is_ours(name) and (out / name).is_file()
+    return (out / str(name)).read_text(encoding="utf-8", errors="replace") if there else ""

@@ -49,7 +49,7 @@ def lay_out(cells: Sequence[CellResult], across: Literal["backend", "stack"]) ->
 
 def _backend(cell: CellResult) -> str:
     pins = versions_label({name: version for name, version in cell.axes.items() if name not in _STACK_AXES})
-    return ", ".join(filter(None, [backend_label(cell.backend_title, cell.options, cell.target), pins]))
+    return ", ".join(filter(None, [backend_label(cell.backend_title, cell.options, cell.place), pins]))
 
 
 def _stack(cell: CellResult) -> str:

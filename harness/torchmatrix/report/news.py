@@ -1,16 +1,31 @@
 """What a reader has to know about a run, in sentences."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from torchmatrix.analysis.neighbours import neighbours
 from torchmatrix.analysis.signatures import headline
-from torchmatrix.records import FAILURES, NO_VERDICT, Bisection, CellResult, Change, Diagnosis, Results
-from torchmatrix.report.wording import backend_label, counted, stack_label, versions_label
+from torchmatrix.analysis.slowdowns import is_worrying
+from torchmatrix.records import BASELINE, NO_VERDICT, CellResult, Change, Differences, Results, Trend
+from torchmatrix.report.wording import (
+    backend_label,
+    counted,
+    day,
+    ratio_label,
+    speed_label,
+    stack_label,
+    versions_label,
+)
 
 MOST_NAMED = 3
-_LABELS = {"broke": "Broke", "changed": "Fails differently", "fixed": "Fixed"}
+_LABELS = {
+    "broke": "Broke",
+    "changed": "Fails differently",
+    "lost": "Lost",
+    "slower": "Slower",
+    "fixed": "Fixed",
+    "faster": "Faster",
+}
+_GOOD = ("fixed", "faster")
 
 
 @dataclass(frozen=True)
@@ -36,94 +51,26 @@ class Sentence:
         return f"{self.subject} {''.join(map(str, self.parts))}"
 
 
-def question(results: Results) -> str:
-    if results.bisections:
-        return f"Which release of {results.bisections[0].package}?"
-    return f"Can I upgrade {results.upgrade.title}?" if results.upgrade else "Can I upgrade?"
-
-
-def reasons(results: Results) -> list[str]:
-    """The few sentences below the answer."""
-    if not results.upgrade:
-        return [bisection.summary for bisection in sorted(results.bisections, key=lambda one: not one.after)]
-    known = [diagnosis for diagnosis in results.diagnoses if diagnosis.confirmed and diagnosis.kind != "fixed"]
-    moved = ", ".join(f"{name} to {' or '.join(versions)}" for name, versions in results.upgrade.moved.items())
-    return (
-        [f"It also moves {moved}."] * bool(moved)
-        + results.upgrade.reasons
-        + list(map(_cause_and_cure, known[:MOST_NAMED]))
-    )
-
-
-def _cause_and_cure(diagnosis: Diagnosis) -> str:
-    place = f", at {diagnosis.source}" if diagnosis.source else ""
-    ways = [
-        f"{way.package} {way.version}" + " (where it fails otherwise)" * (way.status in FAILURES)
-        for way in diagnosis.ways_out
-    ]
-    cure = f" It is gone with {' or '.join(ways)}." if ways else ""
-    return f"{diagnosis.subject}: the cause is {diagnosis.blame}{place}.{cure}"
-
-
-def answer(results: Results) -> tuple[str, str]:
-    """The answer to the question, and its tone. It never claims more than was run."""
-    if results.verdict:
-        return f"{results.verdict.title()}.", {"safe": "good", "unsafe": "bad", "unknown": "unknown"}[results.verdict]
-    if results.bisections:
-        return _which_release(results.bisections)
-    cells = [cell for cell in results.cells if not cell.context]
-    kinds = Counter(change.kind for change in results.changes)
-    if results.interrupted:
-        return f"Unknown: the run stopped early, with {counted(len(results.not_run), 'cell')} to go.", "unknown"
-    if kinds["broke"] or kinds["changed"]:
-        verb = "fails" if kinds["changed"] == 1 else "fail"
-        found = _some((kinds["broke"], "broke"), (kinds["changed"], f"{verb} differently"))
-        return f"Not without a look: on newer versions, {found}.", "bad"
-    if unexpected := sum(cell.unexpected for cell in cells):
-        return f"Not yet: {counted(unexpected, 'cell')} unexpectedly did not pass.", "bad"
-    if all(cell.status in NO_VERDICT for cell in cells):
-        return "Unknown: no cell could be run.", "unknown"
-    if unchecked := sum(cell.status in (*NO_VERDICT, "unverified") for cell in cells):
-        return f"Unknown: {counted(unchecked, 'cell')} could not be checked. Nothing else newly failed.", "unknown"
-    judged = [cell for cell in results.cells if cell.status not in NO_VERDICT]
-    compared = {cell.id for older, newer, _ in neighbours(judged) for cell in (older, newer)}
-    if alone := sum(cell.failed and cell.id not in compared for cell in cells):
-        return (
-            f"Unknown: {counted(alone, 'cell')} failed as expected, with no other version to compare with.",
-            "unknown",
-        )
-    converted = sum(cell.status == "converted" for cell in cells)
-    if caveats := _some((sum(cell.failed for cell in cells), "failed as expected"), (converted, "only converted")):
-        return f"Nothing new broke, but {caveats}.", "good"
-    return "Yes, to the versions below: every cell passed.", "good"
-
-
 def sentences(results: Results) -> list[Sentence]:
     """Worst first, and one for each cause."""
     if results.bisections:
         return []
-    changes = _of_changes(results)
-    told = {change.after for change in results.changes if change.kind != "fixed"}
+    new = [change for change in results.changes if not change.accepted]
+    since_baseline = {(change.after, bool(change.speed)) for change in new if change.axis == BASELINE}
+    new = [
+        change for change in new if change.axis == BASELINE or (change.after, bool(change.speed)) not in since_baseline
+    ]
+    changes = _of_changes(new, results)
+    told = {change.after for change in new if change.kind not in _GOOD and not change.speed}
     rest = [cell for cell in results.cells if (cell.status in NO_VERDICT or not cell.context) and cell.id not in told]
-    found = [sentence for sentence in changes if sentence.kind != "fixed"]
+    found = [sentence for sentence in changes if sentence.kind not in _GOOD]
     found += _by_cause("broke", "Fails", [cell for cell in rest if cell.unexpected and cell.failed])
     found += _by_cause("broke", "Required", [cell for cell in rest if cell.unexpected and not cell.failed])
     for status in ("error", "unverified", "unavailable"):
-        found += _by_cause("unknown", status.title(), [c for c in rest if c.status == status and not c.unexpected])
-    return found + [sentence for sentence in changes if sentence.kind == "fixed"]
-
-
-def _which_release(bisections: Sequence[Bisection]) -> tuple[str, str]:
-    found = [bisection for bisection in bisections if bisection.after]
-    spans = dict.fromkeys(
-        " or ".join([*one.hidden, str(one.after)]) + " (not confirmed)" * (not one.confirmed) for one in found
-    )
-    tone = "good" if found and all(one.confirmed for one in found) else "unknown"
-    return f"{'; '.join(spans) or 'No flip was found'}.", tone
-
-
-def _some(*facts: tuple[int, str]) -> str:
-    return " and ".join(f"{counted(count, 'cell')} {words}" for count, words in facts if count)
+        # A baseline has made a cell's lack of a verdict known, unless it is our own trouble.
+        cells = [c for c in rest if c.status == status and not c.unexpected and (status == "error" or not c.baseline)]
+        found += _by_cause("unknown", status.title(), cells)
+    return [*found, *_of_doubts(results), *(sentence for sentence in changes if sentence.kind in _GOOD)]
 
 
 def _listed(names: Iterable[str], noun: str, joint: str = ", ") -> str:
@@ -134,7 +81,7 @@ def _listed(names: Iterable[str], noun: str, joint: str = ", ") -> str:
 
 
 def _subject(cells: Sequence[CellResult]) -> str:
-    backends = _listed((backend_label(cell.backend_title, cell.options, cell.target) for cell in cells), "back end")
+    backends = _listed((backend_label(cell.backend_title, cell.options, cell.place) for cell in cells), "back end")
     return f"{_listed((cell.model for cell in cells), 'model')} on {backends}"
 
 
@@ -144,31 +91,84 @@ def _state(cell: CellResult) -> str | Quote:
     return {"pass": "passing", "converted": "converting"}.get(cell.status, cell.status)
 
 
-def _of_changes(results: Results) -> list[Sentence]:
-    by_id = {cell.id: cell for cell in results.cells}
+def _of_changes(changes: Sequence[Change], results: Results) -> list[Sentence]:
+    by_id = results.by_id
     groups: dict[object, list[Change]] = {}
-    for change in results.changes:
+    for change in changes:
         ends = [by_id[change.before], by_id[change.after]]
-        # A mismatch's figures are its model's own.
-        cause = [
-            (c.status, c.signature, c.status == "mismatch" and c.model, c.line[1:], c.axes, c.environment) for c in ends
-        ]
-        groups.setdefault(str(cause), []).append(change)
+        # The figures of a mismatch or a timing are its model's own.
+        own = (change.speed or "mismatch" in (end.status for end in ends)) and ends[0].model
+        cause = [(c.status, c.signature, c.line[1:], c.axes, c.environment) for c in ends]
+        groups.setdefault(str([change.kind, own, cause]), []).append(change)
     found = []
-    for changes in groups.values():
-        change, cells = changes[0], [by_id[change.after] for change in changes]
-        before, after = by_id[change.before], cells[0]
-        level = {name: version for name, version in after.axes.items() if before.axes.get(name) == version}
-        old, new = (
-            stack_label({n: v for n, v in cell.axes.items() if n not in level}, cell.environment)
-            for cell in (before, after)
-        )
-        parts = (
-            *("went from ", _state(before), f" ({old or 'before'})", " to ", _state(after), f" ({new})"),
-            f", with {versions_label(level)}." if level else ".",
-        )
-        found.append(Sentence(change.kind, _LABELS[change.kind], _subject(cells), parts, after, change))
+    for group in groups.values():
+        change, cells = group[0], [by_id[change.after] for change in group]
+        tell = _since_baseline if change.axis == BASELINE else _between_versions
+        parts = (*tell(by_id[change.before], cells[0], change), _since(results.history.get(change.after), change))
+        found.append(Sentence(change.kind, _LABELS[change.kind], _subject(cells), parts, cells[0], change))
     return found
+
+
+def _between_versions(before: CellResult, after: CellResult, change: Change) -> tuple[str | Quote, ...]:
+    level = {name: version for name, version in after.axes.items() if before.axes.get(name) == version}
+    old, new = (
+        stack_label({n: v for n, v in cell.axes.items() if n not in level}, cell.environment)
+        for cell in (before, after)
+    )
+    rest = f", with {versions_label(level)}." if level else "."
+    if change.speed:
+        return (f"from {old or 'before'} to {new}: {speed_label(change.speed)}", rest)
+    return "went from ", _state(before), f" ({old or 'before'})", " to ", _state(after), f" ({new})", rest
+
+
+def _since_baseline(before: CellResult, after: CellResult, change: Change) -> tuple[str | Quote, ...]:
+    where = f"({stack_label(after.requested, after.environment)})"
+    moved = f" Since the baseline, {_moves(change.packages, after)}." if after.packages else ""
+    if change.speed:
+        return f"{where}: {speed_label(change.speed)}.", moved
+    why = (": ", Quote(headline(after.message))) if change.kind == "lost" and after.message else ()
+    return f"{where} went from ", _state(before), " to ", _state(after), *why, ".", moved
+
+
+def _moves(packages: Differences, cell: CellResult) -> str:
+    """The likeliest causes first: what was asked for by name, and the back end."""
+    names = sorted(
+        packages, key=lambda name: (name not in cell.requested, cell.backend not in name, not all(packages[name]))
+    )
+    moves = [f"{name} {packages[name][0] or 'absent'} → {packages[name][1] or 'absent'}" for name in names[:MOST_NAMED]]
+    more = f" and {len(names) - MOST_NAMED} more" * bool(names[MOST_NAMED:])
+    return ", ".join(moves) + more if moves else "no package has changed"
+
+
+def _since(trend: Trend | None, change: Change) -> str:
+    lasting = trend and trend.first_bad and trend.first_bad < trend.spans[-1].last
+    return (
+        f" First seen on {day(trend.first_bad)}." if trend and trend.first_bad and lasting and not change.speed else ""
+    )
+
+
+def _of_doubts(results: Results) -> Iterator[Sentence]:
+    by_id = results.by_id
+    for cell in (cell for cell in results.cells if cell.flaky):
+        where, first = f"({stack_label(cell.axes, cell.environment)}) ", cell.other_attempt
+        parts: tuple[str | Quote, ...] = (where, "has a failure that comes and goes among the same packages.")
+        if first:
+            parts = (
+                where,
+                "went from ",
+                Quote(headline(first.message or first.status)),
+                " to ",
+                _state(cell),
+                " when retried.",
+            )
+        yield Sentence("unknown", "Flaky", _subject([cell]), parts, cell)
+    for check in filter(is_worrying, results.speed_checks) if not results.upgrade else ():
+        cell, ratio = by_id[check.after], ratio_label(check.ratio or check.stored_ratio)
+        what = "its first call" if check.measure == "first_call" else "a call"
+        said = (
+            f"({stack_label(cell.axes, cell.environment)}): {what} seems to take {ratio} as long, but {check.reason}."
+        )
+        yield Sentence("unknown", "Unconfirmed", _subject([cell]), (said,), cell)
 
 
 def _by_cause(kind: str, label: str, cells: list[CellResult]) -> list[Sentence]:

@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
+from statistics import median
 from typing import Any, get_args
 
 from torchmatrix.analysis.signatures import headline
-from torchmatrix.records import FAILURES, CellResult, Differences, Outcome, Statement, Status, Topic, Trial
+from torchmatrix.records import FAILURES, CellResult, Differences, Outcome, SpeedCheck, Statement, Status, Topic, Trial
 
 # A shape and a word for each status, so that nothing rests on colour.
 STATUSES: dict[Status, tuple[str, str]] = {
@@ -64,7 +66,7 @@ def in_order(statements: Iterable[Statement]) -> list[Statement]:
 
 def marks(cell: CellResult) -> list[str]:
     how = [cell.execution] if cell.execution and cell.execution != "native" else []
-    return [*how, *(name for name in ("expected", "context") if getattr(cell, name))]
+    return [*how, *(name for name in ("expected", "known", "flaky", "context") if getattr(cell, name))]
 
 
 def hardware_label(ran_on: dict[str, str]) -> str:
@@ -73,7 +75,7 @@ def hardware_label(ran_on: dict[str, str]) -> str:
 
 
 def subject(cell: CellResult) -> str:
-    return f"{cell.model} on {backend_label(cell.backend_title, cell.options, cell.target)}"
+    return f"{cell.model} on {backend_label(cell.backend_title, cell.options, cell.place)}"
 
 
 def milliseconds(value: float) -> str:
@@ -86,6 +88,20 @@ def latency_label(cell: CellResult) -> str:
     ratio = cell.latency_ms.ratio_to_eager
     against = "" if cell.backend == "eager" or ratio is None else f", {ratio:.{0 if ratio >= 10 else 2}f}× eager"  # noqa: RUF001
     return milliseconds(cell.latency_ms.median) + against
+
+
+def ratio_label(ratio: float) -> str:
+    return f"{ratio:.2f}×"  # noqa: RUF001
+
+
+def speed_label(check: SpeedCheck) -> str:
+    what = "the first call" if check.measure == "first_call" else "a call"
+    times = f"{milliseconds(median(check.before_ms))} → {milliseconds(median(check.after_ms))}"
+    return f"{what} takes {ratio_label(check.ratio or 1)} as long ({times}, {len(check.before_ms)} rounds each)"
+
+
+def day(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d}"
 
 
 def detail(cell: CellResult) -> str:

@@ -212,6 +212,8 @@ class CellRun:
 
     def _eager_times(self, model: LoadedModel, task: Task) -> list[float]:
         """On the same device. Only the CPU has been shown to run the eager model."""
+        if "eager" in self.job.skipped_errands:
+            return []
         optional = contextlib.suppress(Stopped) if task.device != "cpu" else contextlib.nullcontext()
         with optional, stage("reference", self.events), self.events.off_the_clock("timing"):
             eager = torch_runner(model.module.to(task.device) if task.device != "cpu" else model.module, task)

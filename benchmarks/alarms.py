@@ -1,0 +1,140 @@
+"""How often a slowdown alarm is false, and how often a true slowdown is caught. See docs/nightly.md."""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import multiprocessing
+import os
+import random
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from torchmatrix.analysis.slowdowns import Suspect, nominate
+from torchmatrix.cli.session import Session
+from torchmatrix.diagnosis.lab import Lab
+from torchmatrix.diagnosis.speed import confirm
+from torchmatrix.execution.machine import cores, describe_machine
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.matrix import select_matrix
+from torchmatrix.plan.planner import make_plan
+from torchmatrix.plan.selection import Selection
+from torchmatrix.records import SpeedCheck
+
+# Each is bound by something else: arithmetic, memory, convolution kernels, and the interpreter.
+LAYERS = {
+    "linear": ("nn.Linear(512, 512)", (64, 512)),
+    "norm": ("nn.LayerNorm(1024)", (512, 1024)),
+    "conv": ("nn.Conv2d(32, 32, 3)", (1, 32, 40, 40)),
+    "small_ops": ("nn.Sequential(*(nn.Linear(8, 8) for _ in range(20)))", (1, 8)),
+}
+USUAL, SLOWED = 10, 12  # repeats of the layer
+MODEL = """
+import torch
+from torch import nn
+
+
+class Repeat(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = {layer}
+
+    def forward(self, x):
+        return sum((self.layer(x) + x.mean()).flatten()[:64] for _ in range({repeats}))
+
+
+build = Repeat
+
+
+def inputs():
+    return (torch.randn{shape} * torch.rand(1) + torch.randn(1),)
+"""
+CELLS_A_RUN = 20
+
+
+def compete(seed: int) -> None:
+    """Bursts of arithmetic and memory traffic, with pauses: worse for a timing than a steady load."""
+    chance, memory, parent = random.Random(seed), np.ones(8_000_000), os.getppid()
+    while os.getppid() == parent:
+        until = time.monotonic() + chance.uniform(0.2, 3)
+        while time.monotonic() < until:
+            np.sqrt(memory, out=memory)
+        time.sleep(chance.uniform(0.1, 1.5))
+
+
+@contextlib.contextmanager
+def competing(processes: int) -> Iterator[None]:
+    rivals = [multiprocessing.get_context("spawn").Process(target=compete, args=(n,)) for n in range(processes)]
+    for rival in rivals:
+        rival.start()
+    try:
+        yield
+    finally:
+        for rival in rivals:
+            rival.kill()
+
+
+def compare(lab: Lab, pairs: Sequence[tuple[Cell, Cell]], *, identical: bool) -> list[SpeedCheck]:
+    """Identical pairs are all made suspects, each as if alone in its run. Slowed ones must be nominated first."""
+    named = [
+        [dataclasses.replace(cell, purpose=f"{n}-{side}") for side, cell in enumerate(pair)]
+        for n, pair in enumerate(pairs)
+    ]
+    before, after = (lab.runner.run(side, fresh=not identical) for side in zip(*named, strict=True))
+    assert all(result.status == "pass" for result in (*before, *after))
+    suspects = []
+    for old, new in zip(before, after, strict=True):
+        if identical:
+            suspects += [Suspect.of(old, new, "", "steady", 1), Suspect.of(old, new, "", "first_call", 1)]
+        else:
+            suspects += [s for s in nominate(old, new, "", lab.settings.slowdowns) if s.check.measure == "steady"]
+    cells = {pair[1].id: (pair[0], pair[1]) for pair in named}
+    confirm(lab, suspects, lambda one: cells[one.after.id], share=len(pairs) if identical else 1, fresh=True)
+    return [suspect.check for suspect in suspects]
+
+
+def measure(lab: Lab, cells: dict[str, Cell], count: int, *, identical: bool) -> list[SpeedCheck]:
+    kinds = [list(LAYERS)[n % len(LAYERS)] for n in range(count)]
+    pairs = [(cells[f"{kind}_{USUAL}"], cells[f"{kind}_{USUAL if identical else SLOWED}"]) for kind in kinds]
+    runs = (pairs[start : start + CELLS_A_RUN] for start in range(0, count, CELLS_A_RUN))
+    return [check for run in runs for check in compare(lab, run, identical=identical)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--identical", type=int, default=200, help="comparisons of identical environments")
+    parser.add_argument("--slowed", type=int, default=40, help="comparisons with 20%% more work on one side")
+    parser.add_argument("--load", action="store_true", help="beside one competing process for each core")
+    parser.add_argument("--rounds", type=Path, help="a JSON file for every round's timings")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for kind, (layer, shape) in LAYERS.items():
+            for repeats in (USUAL, SLOWED):
+                (folder / f"{kind}_{repeats}.py").write_text(MODEL.format(layer=layer, shape=shape, repeats=repeats))
+        (folder / "matrix.yaml").write_text("{torch: 1.12, backends: eager, slowdowns: {budget: 86400}}")
+        matrix = select_matrix(Selection(config=folder / "matrix.yaml", model=list(map(str, folder.glob("*.py")))))
+        session = Session(matrix.settings, folder / "out")
+        plan = make_plan(matrix, session.tools, obtain_pythons=True)
+        cells, began = {cell.model.name: cell for cell in plan.cells}, time.monotonic()
+        with session.lab(plan, use_cache=True) as lab, competing(cores() * options.load):
+            slowed = measure(lab, cells, options.slowed, identical=False)
+            identical = measure(lab, cells, options.identical, identical=True)
+    if options.rounds:
+        dumped = {"identical": identical, "slowed": slowed}
+        options.rounds.write_text(json.dumps(dumped, default=SpeedCheck.model_dump))
+    print(f"\n{describe_machine()}, {'with' if options.load else 'without'} load, {time.monotonic() - began:.0f} s")
+    for title, count, checks in (("Identical", options.identical, identical), ("Slowed", options.slowed, slowed)):
+        rounds = np.mean([len(check.before_ms) for check in checks] or 0)
+        outcomes = Counter(f"{check.measure} {check.outcome}" for check in checks)
+        alarms = sum(check.outcome == "slower" for check in checks)
+        print(f"{title}: {alarms} alarms in {count} comparisons; {rounds:.1f} rounds on average; {dict(outcomes)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+"""What is new since the baseline."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from torchmatrix.analysis.changes import change_of, differences, find_changes, kind_of, worst_first
+from torchmatrix.analysis.fault import far_more_wrong
+from torchmatrix.records import BASELINE, Baseline, CellResult, Change, ChangeKind, Results
+
+Counterparts = Mapping[str, CellResult]  # by the id of today's cell
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What places a cell, whether or not it has run here."""
+
+    id: str
+    line: tuple[str, ...]
+    machine: str
+    environment: str | None
+    requested: Mapping[str, str]
+    axes: Mapping[str, str]
+
+    @staticmethod
+    def of(cell: CellResult) -> "Asked":
+        return Asked(cell.id, cell.line[:-1], cell.machine, cell.environment, cell.requested, cell.axes)
+
+    @property
+    def row(self) -> object:
+        return self.line, self.machine, self.environment
+
+
+class Comparison:
+    """`cells` are all that were selected, in every shard: another's counterpart must not be taken for ours."""
+
+    def __init__(self, baseline: Results, cells: Iterable[Asked]) -> None:
+        self._baseline = baseline
+        self._lines: defaultdict[object, tuple[list[Asked], list[CellResult]]] = defaultdict(lambda: ([], []))
+        for cell in cells:
+            self._lines[cell.row][0].append(cell)
+        for old in baseline.cells:
+            if not old.context:
+                renamed = old.model_copy(update={"id": _renamed(old.id), "log": None, "other_attempt": None})
+                self._lines[Asked.of(old).row][1].append(renamed)
+        self.counterparts: Counterparts = dict(pair for line in self._lines.values() for pair in _paired(*line))
+
+    @property
+    def not_selected(self) -> int:
+        """Among the baseline's cells from the machines that are here now."""
+        used = {old.id for old in self.counterparts.values()}
+        machines = {cell.machine for cells, _ in self._lines.values() for cell in cells}
+        return sum(old.id not in used and old.machine in machines for _, olds in self._lines.values() for old in olds)
+
+    def is_known(self, cell: CellResult) -> bool:
+        old = self.counterparts.get(cell.id)
+        return bool(old and cell.failed and old.signature == cell.signature and not far_more_wrong(old, cell))
+
+    def settled(self, before: CellResult, after: CellResult) -> bool:
+        """Whether the speed of one neighbour against the other was there to see when the baseline was accepted."""
+        old = [self.counterparts.get(cell.id) for cell in (before, after)]
+        if not old[0] or not old[1]:
+            return False
+        unchanged = (old[0].packages, old[1].packages) == (before.packages, after.packages)
+        return unchanged or self._slowdown(before, after) is not None
+
+    def apply(self, results: Results) -> None:
+        """Marks the known failures, and sets the changes anew. Those of speed that still apply stay."""
+        if results.baseline and results.baseline.run != self._baseline.id:
+            results.changes = [change for change in results.changes if change.axis != BASELINE and not change.accepted]
+            results.speed_checks = [check for check in results.speed_checks if not is_from_baseline(check.before)]
+        changes = []
+        for cell in results.cells:
+            old = self.counterparts.get(cell.id)
+            cell.baseline, cell.known = old.identity if old else None, self.is_known(cell)
+            if old and (kind := _kind_since(old, cell)):
+                changes.append(change_of(kind, old, cell, BASELINE))
+        by_id, of_speed = results.by_id, [change for change in results.changes if change.speed]
+        for change in of_speed:
+            if change.axis != BASELINE and self._slowdown(by_id[change.before], by_id[change.after]):
+                change.accepted = True
+        results.changes = worst_first([*changes, *find_changes(results.cells), *of_speed])
+        named = {change.before for change in results.changes} | {check.before for check in results.speed_checks}
+        used = {old.id: old for old in self.counterparts.values()}
+        results.baseline = Baseline(
+            run=self._baseline.id,
+            started=self._baseline.started,
+            cells=[old for name, old in used.items() if name in named],
+            not_selected=self.not_selected,
+        )
+
+    def accepted_slowdowns(self, pairs: Iterable[tuple[CellResult, CellResult, str]]) -> Iterator[Change]:
+        """They are carried on as they were measured, or the next baseline would not have them."""
+        for before, after, axis in pairs:
+            if (old := self._slowdown(before, after)) and old.speed:
+                speed = old.speed.model_copy(update={"before": before.id, "after": after.id})
+                yield change_of("slower", before, after, axis).model_copy(update={"accepted": True, "speed": speed})
+
+    def _slowdown(self, before: CellResult, after: CellResult) -> Change | None:
+        ends = [old.id for cell in (before, after) if (old := self.counterparts.get(cell.id))]
+        slowdowns = (change for change in self._baseline.changes if change.kind == "slower")
+        return next((c for c in slowdowns if [_renamed(c.before), _renamed(c.after)] == ends), None)
+
+
+def comparison_of(results: Results, baseline: Results | None) -> Comparison | None:
+    return Comparison(baseline, (Asked.of(cell) for cell in results.cells if not cell.context)) if baseline else None
+
+
+def is_from_baseline(cell_id: str) -> bool:
+    return cell_id.startswith(_renamed(""))
+
+
+def _renamed(cell_id: str) -> str:
+    return f"{BASELINE}:{cell_id}"  # no cell's own id has a colon
+
+
+def _paired(cells: Sequence[Asked], olds: Sequence[CellResult]) -> Iterator[tuple[str, CellResult]]:
+    """By what was asked for; else by what that gave; else as the one cell that an edited pin has replaced."""
+    by_request = {frozenset(old.requested.items()): old for old in olds}
+    by_versions = {frozenset(old.axes.items()): old for old in olds}
+    new, taken = [], set()
+    for cell in cells:
+        if old := by_request.get(frozenset(cell.requested.items())):
+            taken.add(old.id)
+            yield cell.id, old
+        else:
+            new.append(cell)
+    rest = []
+    for cell in new:
+        if old := by_versions.get(frozenset(cell.axes.items())):
+            taken.add(old.id)
+            yield cell.id, old
+        else:
+            rest.append(cell)
+    left = [old for old in olds if old.id not in taken]
+    for cell in rest:
+        nearest = _nearest(cell.requested, [old.requested for old in left])
+        if nearest is not None:
+            back = _nearest(left[nearest].requested, [other.requested for other in rest])
+            if back is not None and rest[back] is cell:
+                yield cell.id, left[nearest]
+
+
+def _nearest(requested: Mapping[str, str], others: Sequence[Mapping[str, str]]) -> int | None:
+    """None in a tie."""
+    distances = [len(differences(requested, other)) for other in others]
+    return distances.index(min(distances)) if distances and distances.count(min(distances)) == 1 else None
+
+
+def _kind_since(old: CellResult, cell: CellResult) -> ChangeKind | None:
+    if old.status == "pass" and cell.status in ("unavailable", "converted", "unverified"):
+        return "lost"
+    return "changed" if far_more_wrong(old, cell) else kind_of(old, cell)
+
+
+def no_longer_failing(cells: Iterable[CellResult]) -> list[str]:
+    """The entries under `expected:` whose cells all work, as far as they can exist."""
+    statuses: defaultdict[str, set[str]] = defaultdict(set)
+    for cell in cells:
+        for entry in cell.listed_under if cell.status != "unavailable" else ():
+            statuses[entry].add("flaky" if cell.flaky else cell.status)
+    return [entry for entry, seen in statuses.items() if seen <= {"pass", "converted"}]

@@ -1,0 +1,110 @@
+"""Which timings deserve a second look, and what the rounds of that look show."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from torchmatrix.analysis.changes import change_of
+from torchmatrix.plan.config import Slowdowns
+from torchmatrix.records import CellResult, Change, Measure, SpeedCheck
+
+FALSE_ALARMS = 0.005  # the chance of any in one run, if nothing is slower
+LOOKS = (6, 9, 13, 18, 24)  # the rounds after which an alarm may be raised; they share that chance
+FEWEST_ROUNDS = 4
+CLEARED_AT = 0.03
+WORRYING = 1.25  # a stored ratio that is worth telling of even if it stays unconfirmed
+WORTH_CELEBRATING = 1.5  # smaller speed-ups are not worth the rounds
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The least difference that counts."""
+
+    share: float
+    ms: float
+
+    @staticmethod
+    def of(limits: Slowdowns, measure: Measure) -> "Effect":
+        if measure == "steady":
+            return Effect(limits.percent / 100, limits.ms)
+        return Effect(limits.first_call_percent / 100, limits.first_call_ms)
+
+    def between(self, low: float, high: float, part: float = 1) -> bool:
+        return high - low >= part * max(self.share * low, self.ms)
+
+
+@dataclass(frozen=True)
+class Suspect:
+    before: CellResult
+    after: CellResult
+    axis: str
+    check: SpeedCheck
+
+    @staticmethod
+    def of(before: CellResult, after: CellResult, axis: str, measure: Measure, ratio: float) -> "Suspect":
+        return Suspect(
+            before, after, axis, SpeedCheck(before=before.id, after=after.id, measure=measure, stored_ratio=ratio)
+        )
+
+
+def comparable(before: CellResult, after: CellResult) -> bool:
+    timed = all(cell.status == "pass" and cell.latency_ms for cell in (before, after))
+    return timed and (before.hardware, before.route) == (after.hardware, after.route)
+
+
+def nominate(before: CellResult, after: CellResult, axis: str, limits: Slowdowns) -> Iterator[Suspect]:
+    """Half the least effect will do, since noise may hide the other half."""
+    old, new = before.latency_ms, after.latency_ms
+    if not old or not new or not comparable(before, after):
+        return
+    figures: dict[Measure, list[tuple[float, float]]] = {
+        "steady": [(old.p10, new.p10), (old.median, new.median)],
+        "first_call": [(old.first_call, new.first_call)],
+    }
+    for measure, pairs in figures.items():
+        least = Effect.of(limits, measure)
+        slower = any(least.between(was, now, part=0.5) for was, now in pairs)
+        faster = all(was >= WORTH_CELEBRATING * now and least.between(now, was) for was, now in pairs)
+        if slower or faster:
+            yield Suspect.of(before, after, axis, measure, max(now / was for was, now in pairs))
+
+
+@dataclass(frozen=True)
+class Reading:
+    outcome: Literal["differs", "same", "unconfirmed"] | None  # None: it needs more rounds
+    ratio: float
+    p: float
+
+
+def read_rounds(fast_ms: Sequence[float], slow_ms: Sequence[float], least: Effect, false_alarms: float) -> Reading:
+    """Whether the side that was suspected of being slow is."""
+    from scipy.stats import mannwhitneyu  # it takes half a second to import
+
+    fast, slow, rounds = np.array(fast_ms), np.array(slow_ms), len(fast_ms)
+    ratio, usual = float(np.median(slow[:, None] / fast)), float(np.median(fast))  # as Hodges and Lehmann estimate it
+    p = float(mannwhitneyu(slow, fast, alternative="greater", method="exact").pvalue)
+    if least.between(usual, usual * ratio):
+        if rounds in LOOKS and p <= false_alarms / len(LOOKS):
+            return Reading("differs", ratio, p)
+        return Reading("unconfirmed" if rounds >= LOOKS[-1] else None, ratio, p)
+    # It is cleared once it ranks below what a clear slowdown would be.
+    slowed = fast + 1.5 * max(least.share * usual, least.ms)
+    cleared = rounds >= FEWEST_ROUNDS and mannwhitneyu(slow, slowed, alternative="less").pvalue <= CLEARED_AT
+    return Reading("same" if cleared or rounds >= LOOKS[-1] else None, ratio, p)
+
+
+def speed_changes(suspects: Sequence[Suspect]) -> list[Change]:
+    """One for each pair of cells and direction."""
+    changes: dict[object, Change] = {}
+    for suspect in suspects:
+        check = suspect.check
+        if check.outcome in ("slower", "faster"):
+            change = change_of(check.outcome, suspect.before, suspect.after, suspect.axis)
+            changes.setdefault((check.before, check.after, check.outcome), change.model_copy(update={"speed": check}))
+    return list(changes.values())
+
+
+def is_worrying(check: SpeedCheck) -> bool:
+    return check.outcome == "unconfirmed" and (check.ratio or check.stored_ratio) >= WORRYING

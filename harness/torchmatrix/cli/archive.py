@@ -1,0 +1,106 @@
+"""`torchmatrix report` and `torchmatrix accept`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchmatrix.analysis.baseline import comparison_of
+from torchmatrix.analysis.slowdowns import is_worrying
+from torchmatrix.cli.console import make_console
+from torchmatrix.cli.summary import print_summary
+from torchmatrix.errors import UsageError, printable
+from torchmatrix.nightly.baseline_file import NAME, accept, find_baseline
+from torchmatrix.nightly.history import History
+from torchmatrix.nightly.merge import merge
+from torchmatrix.nightly.trends import add_history
+from torchmatrix.nightly.watch import compare, suspects_among_neighbours
+from torchmatrix.plan.config import Settings
+from torchmatrix.plan.config_file import find_config, history_folder, load_config, with_profile
+from torchmatrix.plan.selection import Archive
+from torchmatrix.records import Results
+from torchmatrix.report.files import copy_files, files_of, folder_of, read_results, write_report
+from torchmatrix.report.wording import counted, subject, tally
+
+
+def report_runs(folders: Sequence[Path], out: Path | None, baseline: Path | None, archive: Archive) -> int:
+    parts, absent = _read_parts(list(map(folder_of, folders)))
+    (folder, results), *others = parts.items()
+    if others or absent or results.is_a_shard:
+        out = out or Path("reports")
+        if any(out.resolve() == folder.resolve() for folder in parts):
+            raise UsageError(f"{out} is one of the runs to merge, and would be overwritten. Name another --out.")
+        results, files = _merged(parts, absent, baseline, archive)
+    else:
+        out, files = out or folder, {name: folder / name for name in files_of(results)}
+        if baseline and (results.upgrade or results.bisections):
+            raise UsageError("An upgrade or a bisection is not compared with a baseline. Drop --baseline.")
+        compare(results, comparison_of(results, find_baseline(baseline, None)))
+    copy_files(files, out)
+    write_report(results, out)
+    print_summary(make_console(), results, out)
+    return results.exit_code
+
+
+def accept_run(folder: Path, archive: Archive) -> int:
+    history, run = _settings(archive)[1], read_results(folder)
+    baseline, dropped = accept(run, history)
+    lines = [f"The run of {run.started:%Y-%m-%d %H:%M} UTC is now the baseline: {tally(baseline.cells)}."]
+    lines += [
+        f"  Now quiet: {subject(cell)}, {cell.status}" for cell in run.cells if cell.unexpected and not cell.required
+    ]
+    lines += [
+        f"  Still red, under `require:`: {subject(cell)}" for cell in run.cells if cell.unexpected and cell.required
+    ]
+    if errors := sum(cell.status == "error" and not cell.context for cell in run.cells):
+        lines += [f"For {counted(errors, 'cell')} in error, it keeps whatever the old baseline had."]
+    if dropped:
+        lines += [
+            f"It no longer watches {counted(dropped, 'cell')} of the old baseline, which that run did not select."
+        ]
+    make_console().print(printable("\n".join([*lines, f"Kept in {history / NAME}."])), soft_wrap=True)
+    return 0
+
+
+def _read_parts(folders: Sequence[Path]) -> tuple[dict[Path, Results], list[str]]:
+    """A part that did not arrive must not keep the others from being seen."""
+    parts: dict[str, tuple[Path, Results]] = {}
+    problems = {}
+    for folder in folders:
+        try:
+            results = read_results(folder)
+            parts.setdefault(results.id, (folder, results))
+        except UsageError as problem:
+            problems[str(folder)] = problem
+    if not parts:
+        raise next(iter(problems.values()))
+    within = {name for _, results in parts.values() for name in results.merged if name != results.id}
+    for said in map(str, problems.values()):
+        make_console().print(printable(said), soft_wrap=True)
+    return dict(part for name, part in parts.items() if name not in within), list(problems)
+
+
+def _merged(
+    parts: dict[Path, Results], absent: list[str], named: Path | None, archive: Archive
+) -> tuple[Results, dict[str, Path]]:
+    settings, folder = _settings(archive)
+    results, files = merge(parts, absent)
+    comparison = comparison_of(results, find_baseline(named, folder))
+    compare(results, comparison)
+    home = {cell.id: place for place, part in parts.items() for cell in part.cells}
+    for suspect in suspects_among_neighbours(results, comparison, settings.slowdowns):
+        if (
+            settings.slowdowns.budget
+            and home[suspect.before.id] != home[suspect.after.id]
+            and is_worrying(suspect.check)
+        ):
+            suspect.check.reason = (
+                "the two ran in different shards. Run both versions in one command to time them in turns"
+            )
+            results.speed_checks.append(suspect.check)
+    add_history(results, History(folder, settings.history_days), [part for part in parts.values() if not part.merged])
+    return results, files
+
+
+def _settings(archive: Archive) -> tuple[Settings, Path]:
+    path = find_config(archive.config)
+    settings = with_profile(load_config(path, None, []), archive.profile, path)
+    return settings, history_folder(archive.history, settings, path)

@@ -1,0 +1,1 @@
+"""Runs a plan on the workers of a Dask cluster."""

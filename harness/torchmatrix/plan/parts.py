@@ -1,0 +1,27 @@
+"""The part of a plan that this machine is to run."""
+
+from collections.abc import Collection
+
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.plan.matrix import Matrix
+from torchmatrix.plan.planner import Plan, make_plan
+from torchmatrix.plan.saved import SavedPlan
+from torchmatrix.plan.selection import Selection
+from torchmatrix.plan.shards import environment_numbers, narrowed, parse_shard, take_shard
+
+
+def plan_part(
+    matrix: Matrix, flags: Selection, tools: Toolbox, *, obtain_pythons: bool, only: Collection[str] | None = None
+) -> Plan:
+    shard = parse_shard(flags.shard) if flags.shard is not None else None
+    if not flags.plan:
+        plan = make_plan(matrix, tools, obtain_pythons=obtain_pythons)
+        return take_shard(plan, environment_numbers(plan.cells), *shard) if shard else plan
+    saved = SavedPlan.read(flags.plan)
+    plan = saved.unlocked(matrix, flags)
+    if shard:
+        plan = take_shard(plan, {cell.id: cell.environment for cell in saved.cells}, *shard)
+    elif only is not None:
+        plan = narrowed(plan, only)
+    saved.lock(plan, tools, obtain_pythons=obtain_pythons)
+    return plan

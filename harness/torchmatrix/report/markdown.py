@@ -1,0 +1,74 @@
+"""A summary for a CI job's page or a pull request."""
+
+import re
+from collections.abc import Iterator
+
+from torchmatrix.errors import printable
+from torchmatrix.records import CellResult, Results
+from torchmatrix.report import answers, news, wording
+from torchmatrix.report.grid import lay_out
+
+MOST_CHARACTERS = 60_000  # a comment on GitHub takes 65,536
+MOST_SENTENCES = 30
+LONGEST_TEXT = 400
+_TONES = {"good": "✅", "bad": "❌", "unknown": "⚠️"}
+
+
+def render_markdown(results: Results) -> str:
+    said, tone = answers.answer(results)
+    sentences = news.sentences(results)
+    lines = [f"## {_TONES[tone]} {_plain(answers.question(results))} {_plain(said)}", ""]
+    lines += [f"{_plain(wording.tally(results.cells))} · {results.started:%Y-%m-%d %H:%M} UTC", ""]
+    lines += [f"- {_plain(reason)}" for reason in answers.reasons(results)[:MOST_SENTENCES]]
+    lines += map(_bullet, sentences[:MOST_SENTENCES])
+    lines += [f"- And {len(sentences) - MOST_SENTENCES} more in the report."] * bool(sentences[MOST_SENTENCES:])
+    lines += [f"- {_plain(remark)}" for remark in answers.remarks(results)[:MOST_SENTENCES]]
+    text = "\n".join(lines)[:MOST_CHARACTERS]
+    whole = "\n".join([text, "", *_table(results)])
+    return (whole if len(whole) <= MOST_CHARACTERS else f"{text}\n\nThe table is too large to show here.") + "\n"
+
+
+def _bullet(sentence: news.Sentence) -> str:
+    parts = (_plain(part) if isinstance(part, str) else _code(part.text) for part in sentence.parts)
+    return f"- **{sentence.label}:** {_plain(sentence.subject)} {''.join(parts)}"
+
+
+def _table(results: Results) -> Iterator[str]:
+    grid = lay_out(results.cells, across="backend")
+    changed = {change.after: change.kind for change in reversed(results.changes) if not change.accepted}
+    if grid.rows:
+        yield from ("<details><summary>Every cell</summary>", "")
+        yield _row(["Model", "Version", *map(_plain, grid.columns)])
+        yield _row(["---"] * (2 + len(grid.columns)))
+        for row in grid.rows:
+            cells = (_cell(cell, changed.get(cell.id)) if cell else "" for cell in row.cells)
+            yield _row([_plain(row.model), _plain(row.label), *cells])
+        yield from ("", "</details>")
+
+
+def _row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _cell(cell: CellResult, change: str | None) -> str:
+    marks = "".join(f" ({mark})" for mark in wording.marks(cell))
+    return f"{wording.STATUSES[cell.status][0]} {cell.status} {wording.detail(cell)}{marks}" + f" **{change}**" * bool(
+        change
+    )
+
+
+def _one_line(text: str) -> str:
+    line = re.sub(r"\s+", " ", printable(text))
+    return line if len(line) <= LONGEST_TEXT else f"{line[:LONGEST_TEXT]}…"
+
+
+def _plain(text: str) -> str:
+    """No markup, and none of the mentions, references, links or emoji that GitHub finds in plain text."""
+    escaped = re.sub(r"[\\`*_\[\]<>|~&$!#]", r"\\\g<0>", _one_line(text))
+    return re.sub(r"(?<=[@#:])(?=[\w/])|(?<=www)(?=\.)", "\N{WORD JOINER}", escaped)
+
+
+def _code(text: str) -> str:
+    line = _one_line(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    return f"{fence} {line} {fence}"
