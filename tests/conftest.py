@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from support.index_server import IndexServer, publish_history
+from support.kit import Project
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.matrix import select_matrix
 from torchmatrix.plan.planner import make_plan
@@ -60,3 +61,11 @@ def select(no_settings, tmp_path):
         return select_matrix(Selection(**flags))
 
     return make
+
+
+@pytest.fixture
+def project(tmp_path):
+    server = IndexServer()
+    (tmp_path / "project").mkdir()
+    yield Project(tmp_path / "project", server)
+    server.close()

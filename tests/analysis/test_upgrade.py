@@ -5,8 +5,9 @@ import pytest
 
 from support.records import cell
 from torchmatrix.analysis.changes import changes_between
+from torchmatrix.analysis.slowdowns import Suspect, speed_changes
 from torchmatrix.analysis.upgrade import judge_upgrade
-from torchmatrix.records import EagerComparison, Latency, Status
+from torchmatrix.records import EagerComparison, Status
 
 
 def verdict(*pairs, eager="same", not_run=0):
@@ -60,12 +61,16 @@ def test_whatever_was_not_checked_makes_it_unknown():
     assert verdict(passing, wrong) == "unknown"
 
 
-def test_a_slowdown_that_is_not_confirmed_is_not_safe_either():
-    def timed(torch, median):
-        latency = Latency(median=median, p95=median, first_call=1, calls=9, eager_median=1, ratio_to_eager=1)
-        return cell(torch, latency_ms=latency)
-
-    assert [verdict((timed("1", 10), timed("2", median))) for median in (12, 30)] == ["safe", "unknown"]
+@pytest.mark.parametrize(
+    ("outcome", "ratio", "expected"),
+    [("slower", 1.2, "unsafe"), ("same", 3, "safe"), ("unconfirmed", 3, "unknown"), ("unconfirmed", 1.06, "safe")],
+)
+def test_only_a_confirmed_slowdown_is_unsafe(outcome, ratio, expected):
+    pair = cell("1"), cell("2")
+    suspect = Suspect.of(*pair, "torch", "steady", ratio)
+    suspect.check.outcome = outcome
+    eager = [EagerComparison(model="net", outcome="same", message="")]
+    assert judge_upgrade([pair], speed_changes([suspect]), eager, 0, [suspect.check])[0] == expected
 
 
 def test_a_program_that_is_no_longer_evaluated_was_not_checked_again():

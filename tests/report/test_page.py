@@ -3,9 +3,11 @@ from html.parser import HTMLParser
 import pytest
 
 from support.records import cell, results
-from torchmatrix.report.files import render_page
+from support.runs import write_files
+from torchmatrix.report.answers import answer
+from torchmatrix.report.files import write_report
 from torchmatrix.report.grid import lay_out
-from torchmatrix.report.news import answer, sentences
+from torchmatrix.report.news import sentences
 
 
 class Page(HTMLParser):
@@ -72,11 +74,12 @@ def test_the_grid_sorts_versions_and_loses_no_cell():
 
 def test_the_page_is_self_contained_and_users_text_stays_text(tmp_path):
     hostile = "</pre><img src=x onerror=alert(1)>"
-    (tmp_path / "a.log").write_text(hostile)
-    broken = cell("2.0", "fail", hostile, model=hostile, id="a", log="a.log", rerun=hostile, expected=hostile)
-    page = Page(render_page(results(cell("1.0", model=hostile, id="b"), broken), tmp_path))
+    write_files(tmp_path, {"logs/a.log": hostile})
+    broken = cell("2.0", "fail", hostile, model=hostile, id="a", log="logs/a.log", rerun=hostile, expected=hostile)
+    write_report(results(cell("1.0", model=hostile, id="b"), broken), tmp_path)
+    page = Page((tmp_path / "index.html").read_text(encoding="utf-8"))
     assert "img" not in {tag for tag, _ in page.tags}
     assert hostile in page.text
     links = {attributes.get("href") or attributes.get("src") for _, attributes in page.tags} - {None}
-    assert links == {"data:,", "#a", "#b", "./a.log"}
+    assert links == {"data:,", "#a", "#b", "./logs/a.log"}
     assert {attributes["id"] for tag, attributes in page.tags if tag == "dialog"} == {"a", "b"}

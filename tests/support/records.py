@@ -1,10 +1,10 @@
 """Hand-made results, for the code that only reads them."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from torchmatrix.analysis.changes import find_changes
 from torchmatrix.analysis.signatures import signature
-from torchmatrix.records import FAILURES, CellResult, Results
+from torchmatrix.records import FAILURES, CellResult, Latency, Results
 
 
 def cell(torch, status="pass", message=None, pins=None, **fields):
@@ -33,10 +33,15 @@ def cell(torch, status="pass", message=None, pins=None, **fields):
     return CellResult(status=status, message=message, **defaults | fields)
 
 
-def results(*cells, not_run=()):
+def timed(torch, ms, first_call=1, **fields):
+    figures = {"median": ms, "p10": ms, "p95": ms, "first_call": first_call}
+    return cell(torch, latency_ms=Latency(**figures, calls=9, eager_median=1, ratio_to_eager=1), **fields)
+
+
+def results(*cells, not_run=(), night=0):
     return Results(
         torchmatrix="0",
-        started=datetime(2025, 1, 1, tzinfo=UTC),
+        started=datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days=night),
         seconds=1,
         machine={"cpu": "a CPU", "cores": "2", "os": "Linux"},
         threads=1,

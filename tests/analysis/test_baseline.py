@@ -1,0 +1,67 @@
+import pytest
+
+from support.records import cell, results
+from torchmatrix.analysis.baseline import comparison_of
+from torchmatrix.errors import UsageError
+from torchmatrix.nightly.baseline_file import accept, find_baseline
+from torchmatrix.report.answers import answer
+
+LATEST = {"requested": {"torch": "latest"}}
+
+
+def against(old, new):
+    run = results(*new, night=1)
+    comparison_of(run, results(*old)).apply(run)
+    assert (answer(run)[1] == "bad") == (run.exit_code == 1)
+    return run.exit_code, [change.kind for change in run.changes if change.axis == "baseline"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        (("pass",), ("pass",), (0, [])),
+        (("pass",), ("fail", "no"), (1, ["broke"])),
+        (("fail", "no"), ("fail", "no"), (0, [])),
+        (("fail", "no"), ("fail", "never"), (1, ["changed"])),
+        (("fail", "no"), ("pass",), (0, ["fixed"])),
+        (("pass",), ("unavailable", "no wheel"), (1, ["lost"])),
+        (("pass",), ("converted",), (1, ["lost"])),
+        (("pass",), ("unverified", "empty"), (1, ["lost"])),
+        (("pass",), ("error", "disk"), (3, [])),
+        (("error", "disk"), ("fail", "no"), (1, [])),
+    ],
+)
+def test_latest_is_matched_across_releases(before, after, expected):
+    assert against([cell("1.0", *before, **LATEST)], [cell("2.0", *after, **LATEST)]) == expected
+
+
+def test_a_far_worse_mismatch_is_not_the_accepted_one():
+    old, same, worse = (cell("1.0", "mismatch", "x", max_abs_error=error) for error in (0.01, 0.02, 5))
+    assert (against([old], [same]), against([old], [worse])) == ((0, []), (1, ["changed"]))
+
+
+@pytest.mark.parametrize("other", [{"machine": "macos-arm64"}, {"model": "other"}, {"options": {"opset": 17}}])
+def test_a_failure_that_was_accepted_elsewhere_is_new_here(other):
+    assert against([cell("1.0", "fail", "no", **other)], [cell("1.0", "fail", "no")]) == (1, [])
+
+
+def test_an_added_version_does_not_borrow_its_neighbours_acceptance():
+    assert against([cell("1.0", "fail", "no")], [cell(torch, "fail", "no") for torch in ("1.0", "2.0")]) == (1, [])
+
+
+def test_accepting_an_error_keeps_what_was_known(tmp_path):
+    accept(results(cell("1.0"), cell("2.0")), tmp_path)
+    accept(results(cell("1.0"), cell("2.0", "error", "disk")), tmp_path)
+    assert [kept.status for kept in find_baseline(None, tmp_path).cells] == ["pass", "pass"]
+
+
+@pytest.mark.parametrize("run", [results(cell("1.0"), not_run=["x"]), results(cell("1.0", "error", "disk"))])
+def test_a_partial_run_is_not_accepted(run, tmp_path):
+    with pytest.raises(UsageError, match="cannot be the baseline"):
+        accept(run, tmp_path)
+
+
+def test_a_damaged_baseline_is_not_taken_for_none(tmp_path):
+    (tmp_path / "baseline.json").write_text('{"format": 1, "cel')
+    with pytest.raises(UsageError, match="Accept a run again"):
+        find_baseline(None, tmp_path)

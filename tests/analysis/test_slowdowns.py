@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from support.records import timed
+from torchmatrix.analysis.slowdowns import FALSE_ALARMS, LOOKS, Effect, nominate, read_rounds
+from torchmatrix.plan.config import Slowdowns
+
+
+def outcome(fast, slow, least=Effect(0.1, 0.1), false_alarms=FALSE_ALARMS):  # noqa: B008
+    readings = (read_rounds(fast[:n], slow[:n], least, false_alarms) for n in range(1, LOOKS[-1] + 1))
+    return next(reading.outcome for reading in readings if reading.outcome)
+
+
+def noisy(seed, ms, spread):
+    return list(ms * np.random.default_rng(seed).lognormal(0, spread, LOOKS[-1]))
+
+
+@pytest.mark.parametrize(
+    ("after", "measures"),
+    [
+        (timed("2", 10.2), []),
+        (timed("2", 11), ["steady"]),
+        (timed("2", 10, first_call=500), ["first_call"]),
+        (timed("2", 30, hardware="another CPU"), []),
+        (timed("2", 30, route="export"), []),
+    ],
+)
+def test_what_is_nominated(after, measures):
+    assert [one.check.measure for one in nominate(timed("1", 10), after, "torch", Slowdowns())] == measures
+
+
+def test_noise_alone_is_no_slowdown_and_a_fifth_more_is():
+    assert "differs" not in {outcome(noisy(2 * n, 10, 0.3), noisy(2 * n + 1, 10, 0.3)) for n in range(60)}
+    assert {outcome(noisy(2 * n, 10, 0.05), noisy(2 * n + 1, 12, 0.05)) for n in range(30)} == {"differs"}
+
+
+def test_a_certain_difference_below_the_least_effect_is_none():
+    assert outcome(noisy(0, 10, 0.001), noisy(1, 10.5, 0.001)) == "same"
+    assert outcome(noisy(0, 0.01, 0.001), noisy(1, 0.05, 0.001)) == "same"
+
+
+def test_more_suspects_need_more_rounds():
+    fast, slow = noisy(0, 10, 0.01)[: LOOKS[1]], noisy(1, 20, 0.01)[: LOOKS[1]]
+    alone, among_many = (read_rounds(fast, slow, Effect(0.1, 0.1), FALSE_ALARMS / n).outcome for n in (1, 5000))
+    assert (alone, among_many) == ("differs", None)

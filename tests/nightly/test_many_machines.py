@@ -1,0 +1,111 @@
+"""One matrix on one machine, in shards, and on real Dask workers on loopback."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from support.kit import KIT
+from support.runs import COMMAND, Run
+
+pytestmark = pytest.mark.installs
+
+
+def verdicts(run):
+    cells = {cell["id"]: (cell["status"], cell["signature"], cell["packages"]) for cell in run.results["cells"]}
+    return run.exit_code, cells, sorted((c["kind"], c["before"], c["after"]) for c in run.results["changes"])
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Its address, and a function that adds a worker with a folder of its own."""
+    started = []
+
+    def dask(*words):
+        (folder := tmp_path / f"dask-{len(started)}").mkdir()
+        command = [sys.executable, "-m", "dask", *words, "--host=127.0.0.1", "--no-dashboard"]
+        started.append(subprocess.Popen([*command, "--dashboard-address=127.0.0.1:0"], cwd=folder))
+        return started[-1]
+
+    def read_address():
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads((tmp_path / "scheduler.json").read_bytes())["address"]
+
+    def add_worker(*words):
+        return dask("worker", address, "--nthreads=1", "--no-nanny", "--local-directory=.", *words)
+
+    dask("scheduler", "--port=0", f"--scheduler-file={tmp_path / 'scheduler.json'}")
+    address = wait_for(read_address)
+    yield address, add_worker
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def test_one_machine_three_shards_and_dask_agree(project, cluster):
+    address, add_worker = cluster
+    add_worker(), add_worker()
+    project.release("1.0", "1.1", "1.2")
+    project.model("breaks", "assert kit < '1.1', f'no good in {__file__}'")
+    project.model("crashes", "if kit == '1.2':\n    os.abort()")
+    project.model("reads", "x = x * float(pathlib.Path(__file__).with_name('scale.dat').read_text())")
+    (project.folder / "scale.dat").write_text("2")
+    project.configure("[1.0, 1.1, latest]")
+    alone = verdicts(project("run", "--no-cache"))
+    assert (alone[0], {status for status, _, _ in alone[1].values()}) == (1, {"pass", "fail", "crash"})
+    assert verdicts(project("run", "--no-cache", "--scheduler", address)) == alone
+
+    assert project("plan", "--save", "plan.json").exit_code == 0
+    project.release("1.3")  # after the plan, so no shard may see it
+    installed = []
+    for number in "123":
+        project("run", "--no-cache", "--plan", "plan.json", "--shard", f"{number}/3", "--out", number)
+        installed += {cell["packages"][KIT] for cell in Run(0, "", project.folder / number).results["cells"]}
+    assert sorted(installed) == ["1.0", "1.1", "1.2"]
+    merged = project("report", "1", "2", "3")
+    assert verdicts(merged) == alone
+    assert all(merged.log(cell) for cell in merged.results["cells"] if cell["status"] != "pass")
+
+    green = project("report", "1")
+    assert (green.exit_code, green.results["missing"]) == (3, ["shard 2/3", "shard 3/3"])
+
+
+def test_a_worker_that_is_killed_costs_no_result_and_leaves_no_process(project, cluster, tmp_path):
+    address, add_worker = cluster
+    workers = {worker.pid: worker for worker in (add_worker(), add_worker())}
+    began = tmp_path / "began"
+    project.release("1.0", "1.1")
+    hang = f"    pathlib.Path('{began}').write_text(str(os.getpid()))\n    time.sleep(500)"
+    project.model("net", f"if kit == '1.1' and not os.path.exists('{began}'):\n{hang}")
+    project.configure("[1.0, 1.1]")
+    with subprocess.Popen([*COMMAND, "run", "--no-cache", "--scheduler", address], cwd=project.folder) as run:
+        stuck = psutil.Process(int(wait_for(lambda: began.exists() and began.read_text())))
+        (victim,) = (workers[parent.pid] for parent in stuck.parents() if parent.pid in workers)
+        victim.kill()
+    cells = Run(0, "", project.folder / "reports").results["cells"]
+    assert (run.returncode, [cell["status"] for cell in cells]) == (0, ["pass", "pass"])
+    assert wait_for(lambda: not stuck.is_running() or stuck.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_file_that_was_not_sent_is_our_trouble(project, cluster):
+    address, add_worker = cluster
+    add_worker()
+    project.release("1.0")
+    project.model("net", "open('.hidden').close()")
+    (project.folder / ".hidden").touch()
+    project.configure("1.0")
+    run = project("run", "--scheduler", address)
+    assert (run.exit_code, run.cell()["status"]) == (3, "error")
+    assert "depends_on" in run.cell()["message"]
