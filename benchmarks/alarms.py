@@ -54,7 +54,8 @@ build = Repeat
 def inputs():
     return (torch.randn{shape} * torch.rand(1) + torch.randn(1),)
 """
-CELLS_A_RUN = 20
+SLOWED_A_RUN = 10
+IDENTICAL_A_RUN = 50
 
 
 def compete(seed: int) -> None:
@@ -101,7 +102,8 @@ def compare(lab: Lab, pairs: Sequence[tuple[Cell, Cell]], *, identical: bool) ->
 def measure(lab: Lab, cells: dict[str, Cell], count: int, *, identical: bool) -> list[SpeedCheck]:
     kinds = [list(LAYERS)[n % len(LAYERS)] for n in range(count)]
     pairs = [(cells[f"{kind}_{USUAL}"], cells[f"{kind}_{USUAL if identical else SLOWED}"]) for kind in kinds]
-    runs = (pairs[start : start + CELLS_A_RUN] for start in range(0, count, CELLS_A_RUN))
+    size = IDENTICAL_A_RUN if identical else SLOWED_A_RUN
+    runs = (pairs[start : start + size] for start in range(0, count, size))
     return [check for run in runs for check in compare(lab, run, identical=identical)]
 
 

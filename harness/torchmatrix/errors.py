@@ -3,7 +3,10 @@
 import contextlib
 import difflib
 import re
+import threading
 from collections.abc import Iterable, Iterator
+
+interrupted = threading.Event()  # by Ctrl-C, for every thread to see
 
 
 class UsageError(Exception):

@@ -1,18 +1,22 @@
 """Writes that a kill cannot tear, digests, and locks that die with their process."""
 
+import contextlib
 import fcntl
 import hashlib
 import json
 import os
+import time
 import uuid
 from pathlib import Path
 from typing import IO
+
+TORN_AFTER_SECONDS = 600
 
 
 def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
     """`durable` is for what cannot be made again, and must outlast a power cut too."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
             file.write(text)
@@ -22,6 +26,14 @@ def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_torn_writes(folder: Path) -> None:
+    """What `write_atomically` left when it was killed. Another run's write in progress is younger."""
+    for path in folder.glob(".*.partial"):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > TORN_AFTER_SECONDS:
+                path.unlink()
 
 
 def digest(*values: object) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import subprocess
-import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,11 +9,12 @@ from typing import IO
 
 import psutil
 
+from torchmatrix.errors import interrupted
 from torchmatrix.files import try_lock
+from torchmatrix.worker.protocol import pause_since
 
 POLL_SECONDS = 0.05
 
-interrupted = threading.Event()
 _deadlines: list[float] = []
 
 
@@ -39,8 +39,9 @@ def check_interrupted() -> None:
 
 
 def wait_for_lock(path: Path, *, shared: bool = False) -> IO[bytes]:
+    began = time.monotonic()
     while (held := try_lock(path, shared=shared)) is None:
-        interrupted.wait(POLL_SECONDS)
+        interrupted.wait(pause_since(began))
         check_interrupted()
     return held
 
@@ -58,21 +59,35 @@ def kill_all(processes: Iterable[psutil.Process]) -> None:
             process.kill()
 
 
+@contextlib.contextmanager
+def ending_with_us(group: int) -> Iterator[None]:
+    """If we are killed meanwhile, so is that process group."""
+    watch = ["/bin/sh", "-c", f"read -r _ || kill -s KILL -- -{group}"]
+    with subprocess.Popen(watch, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
+
+
 def run_tool(
     command: Sequence[str | Path], environment: Mapping[str, str], cwd: Path | None = None
 ) -> subprocess.CompletedProcess[str]:
     # In its own session: killed by the terminal's Ctrl-C, it would seem to have failed.
-    with subprocess.Popen(
-        command,
-        env=environment,
-        cwd=cwd,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,
-    ) as process:
+    with (
+        subprocess.Popen(
+            command,
+            env=environment,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        ) as process,
+        ending_with_us(process.pid),
+    ):
         try:
             while True:
                 check_interrupted()

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from torchmatrix.credentials import without_secrets
 from torchmatrix.errors import Dropped, Unavailable
 from torchmatrix.files import digest
 
@@ -106,7 +107,9 @@ class Outcome(BaseModel):
     @staticmethod
     def of_problem(problem: Exception, stage: Stage | None) -> "Outcome":
         status: Status = "unavailable" if isinstance(problem, Unavailable) else "error"
-        return Outcome(status=status, stage=stage, message=str(problem), transient=isinstance(problem, Dropped))
+        return Outcome(
+            status=status, stage=stage, message=without_secrets(str(problem)), transient=isinstance(problem, Dropped)
+        )
 
     @property
     def failed(self) -> bool:

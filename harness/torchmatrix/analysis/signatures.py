@@ -2,6 +2,7 @@
 
 import re
 
+from torchmatrix.credentials import without_secrets
 from torchmatrix.files import digest
 
 LONGEST_MESSAGE = 4000
@@ -33,7 +34,7 @@ _NOISE = [
 
 def clean_message(text: str) -> str:
     """Without colour codes, and with the cause first where a stack trace had buried it."""
-    text = _COLOUR.sub("", text).strip()
+    text = without_secrets(_COLOUR.sub("", text)).strip()
     if "Traceback" in text and (causes := _EXCEPTION_LINE.findall(text)) and not text.startswith(causes[-1]):
         text = f"{causes[-1]}\n\n{text}"
     text = text.encode(errors="replace").decode()

@@ -11,9 +11,9 @@ from torchmatrix.plan.config import Slowdowns
 from torchmatrix.records import CellResult, Change, Measure, SpeedCheck
 
 FALSE_ALARMS = 0.005  # the chance of any in one run, if nothing is slower
-LOOKS = (6, 9, 13, 18, 24)  # the rounds after which an alarm may be raised; they share that chance
+LOOKS = (7, 12, 16, 20, 25, 32)  # the rounds after which an alarm may be raised; they share that chance
 FEWEST_ROUNDS = 4
-CLEARED_AT = 0.03
+CLEARED_AT = 0.07
 WORRYING = 1.25  # a stored ratio that is worth telling of even if it stays unconfirmed
 WORTH_CELEBRATING = 1.5  # smaller speed-ups are not worth the rounds
 
@@ -55,7 +55,7 @@ def comparable(before: CellResult, after: CellResult) -> bool:
 
 
 def nominate(before: CellResult, after: CellResult, axis: str, limits: Slowdowns) -> Iterator[Suspect]:
-    """Half the least effect will do, since noise may hide the other half."""
+    """Half the least effect will do, from the old fast calls to the new usual ones, since noise may hide the rest."""
     old, new = before.latency_ms, after.latency_ms
     if not old or not new or not comparable(before, after):
         return
@@ -65,10 +65,11 @@ def nominate(before: CellResult, after: CellResult, axis: str, limits: Slowdowns
     }
     for measure, pairs in figures.items():
         least = Effect.of(limits, measure)
-        slower = any(least.between(was, now, part=0.5) for was, now in pairs)
+        slower = least.between(min(was for was, _ in pairs), max(now for _, now in pairs), part=0.5)
         faster = all(was >= WORTH_CELEBRATING * now and least.between(now, was) for was, now in pairs)
         if slower or faster:
-            yield Suspect.of(before, after, axis, measure, max(now / was for was, now in pairs))
+            ratio = max(now / was for was, now in pairs)
+            yield Suspect.of(before, after, axis, measure, ratio if faster else max(ratio, 1))
 
 
 @dataclass(frozen=True)
@@ -80,19 +81,32 @@ class Reading:
 
 def read_rounds(fast_ms: Sequence[float], slow_ms: Sequence[float], least: Effect, false_alarms: float) -> Reading:
     """Whether the side that was suspected of being slow is."""
-    from scipy.stats import mannwhitneyu  # it takes half a second to import
-
     fast, slow, rounds = np.array(fast_ms), np.array(slow_ms), len(fast_ms)
-    ratio, usual = float(np.median(slow[:, None] / fast)), float(np.median(fast))  # as Hodges and Lehmann estimate it
-    p = float(mannwhitneyu(slow, fast, alternative="greater", method="exact").pvalue)
+    ratio, usual = float(np.median(slow / fast)), float(np.median(fast))
+    p = min(1, 2 * min(_by_rank(slow, fast), _by_signed_rank(slow, fast)))
     if least.between(usual, usual * ratio):
         if rounds in LOOKS and p <= false_alarms / len(LOOKS):
             return Reading("differs", ratio, p)
         return Reading("unconfirmed" if rounds >= LOOKS[-1] else None, ratio, p)
     # It is cleared once it ranks below what a clear slowdown would be.
     slowed = fast + 1.5 * max(least.share * usual, least.ms)
-    cleared = rounds >= FEWEST_ROUNDS and mannwhitneyu(slow, slowed, alternative="less").pvalue <= CLEARED_AT
+    cleared = rounds >= FEWEST_ROUNDS and _by_signed_rank(slowed, slow) <= CLEARED_AT
     return Reading("same" if cleared or rounds >= LOOKS[-1] else None, ratio, p)
+
+
+def _by_rank(larger: np.ndarray, smaller: np.ndarray) -> float:
+    """Needs the fewest rounds where the machine is steady."""
+    from scipy.stats import mannwhitneyu  # it takes half a second to import
+
+    return float(mannwhitneyu(larger, smaller, alternative="greater", method="exact").pvalue)
+
+
+def _by_signed_rank(larger: np.ndarray, smaller: np.ndarray) -> float:
+    """Within each round, so that it does not matter how the machine's speed drifts between them."""
+    from scipy.stats import wilcoxon
+
+    logs = np.log(larger / smaller)
+    return float(wilcoxon(logs[logs != 0], alternative="greater", method="exact").pvalue) if logs.any() else 1
 
 
 def speed_changes(suspects: Sequence[Suspect]) -> list[Change]:

@@ -1,28 +1,31 @@
 """The commands. The heavy imports wait until a command runs."""
 
+import gc
+import importlib
 import signal
 import sys
 import time
 from collections.abc import Callable
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 from cyclopts import App, CycloptsError, Parameter, validators
 
-from torchmatrix.errors import HarnessError, UsageError, printable
+from torchmatrix.credentials import without_secrets
+from torchmatrix.errors import HarnessError, UsageError, interrupted, printable
 from torchmatrix.plan.selection import Archive, Effort, Selection
-from torchmatrix.processes import interrupted
 
+COLLECT_AFTER_OBJECTS = 100_000  # at Python's own figure, collections take a fifth of a rerun
 FORCE_QUIT_AFTER_SECONDS = 2  # wrappers forward Ctrl-C, so one press can arrive twice
 
 app = App(
     name="torchmatrix",
     help="Find which PyTorch models break on which back end when a version changes.",
-    version=lambda: version("torchmatrix"),
+    version=lambda: importlib.import_module("importlib.metadata").version("torchmatrix"),
     default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_value",
+    help_format="plaintext",  # Markdown takes a tenth of a second to import
 )
 
 
@@ -239,6 +242,7 @@ def cache(*, prune: Annotated[float | None, Parameter(validator=validators.Numbe
 
 
 def main() -> NoReturn:
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
     guarded(lambda: app(exit_on_error=False, print_error=False) or 0)
 
 
@@ -260,7 +264,7 @@ def guarded(command: Callable[[], int]) -> NoReturn:
 
 
 def _quit(code: int, message: str) -> NoReturn:
-    print(f"torchmatrix: {printable(message)}", file=sys.stderr)
+    print(f"torchmatrix: {printable(without_secrets(message))}", file=sys.stderr)
     sys.exit(code)
 
 

@@ -12,11 +12,13 @@ from torchmatrix.report.wording import counted, versions_label
 
 def show_cache(prune_to_gb: float | None) -> int:
     console = make_console()
-    store = Toolbox(console.print).store
+    tools = Toolbox(console.print)
+    store = tools.store
     if prune_to_gb is not None:
         store.prune(int(prune_to_gb * GB))
     if prune_to_gb == 0:
         ResultCache(store.root).clear()
+        tools.answers.clear()
     shown = ["torch", *backend_packages()]
     environments = store.environments()
     table = make_table(console, "Last used", "Python", "Packages", "Folder")

@@ -56,7 +56,7 @@ class Session:
             threads=plan.settings.threads,
             interrupted=bool(not_run),
             not_run=not_run,
-            notes=list(plan.notes),
+            notes=[*self.tools.answers.notes, *plan.notes],
             cells=cells,
             changes=changes,
             shards=[plan.shard] if plan.shard else [],
@@ -85,7 +85,14 @@ class Session:
                 diagnose(cases, effort.budget, effort.skip, lambda: self._save(results))
 
     def finish(self, results: Results) -> int:
-        self._save(results)
+        try:
+            self._save(results)
+        except OSError as error:
+            print_summary(self._console, results, None)
+            raise HarnessError(
+                f"The report could not be written to {self._out}: {error.strerror}. "
+                "Free some space or name another --out, and run again: finished cells come from the cache."
+            ) from None
         print_summary(self._console, results, self._out)
         return 130 if self.interrupted else results.exit_code
 

@@ -14,7 +14,7 @@ from torchmatrix.report.findings import FindingGroup, group_findings
 from torchmatrix.report.grid import lay_out
 
 
-def print_summary(console: Console, results: Results, out: Path) -> None:
+def print_summary(console: Console, results: Results, out: Path | None) -> None:
     grid = lay_out(results.cells, across="stack")  # a terminal is too narrow for the back ends
     table = make_table(console, "Model", "Back end", *grid.columns)
     for row in grid.rows:
@@ -32,7 +32,8 @@ def print_summary(console: Console, results: Results, out: Path) -> None:
     console.print(f"{answers.question(results)} {answers.answer(results)[0]}", style="bold", soft_wrap=True)
     for reason in answers.reasons(results):
         console.print(f"  {printable(reason)}", soft_wrap=True)
-    console.print(f"Report: {out / 'index.html'}", soft_wrap=True)
+    if out:
+        console.print(f"Report: {out / 'index.html'}", soft_wrap=True)
 
 
 def _finding_line(group: FindingGroup) -> str:

@@ -13,11 +13,11 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 
 from torchmatrix.cluster.task import Shipment, code_here, describe_worker, run_cells
+from torchmatrix.credentials import without_credentials
 from torchmatrix.environments.platforms import this_platform
-from torchmatrix.environments.settings import without_credentials
-from torchmatrix.errors import HarnessError, UsageError
+from torchmatrix.errors import HarnessError, UsageError, interrupted
 from torchmatrix.plan.cells import Cell
-from torchmatrix.processes import check_interrupted, interrupted
+from torchmatrix.processes import check_interrupted
 
 GPU, MACOS = "GPU", "macOS"
 CONNECT_SECONDS = 15

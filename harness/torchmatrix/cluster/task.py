@@ -18,10 +18,9 @@ from distributed import get_worker
 from pydantic import TypeAdapter
 
 from torchmatrix.environments.platforms import this_platform
-from torchmatrix.errors import HarnessError
+from torchmatrix.errors import HarnessError, interrupted
 from torchmatrix.execution.cache import own_code
 from torchmatrix.plan.selection import Selection
-from torchmatrix.processes import interrupted
 
 _MAY_HOLD_PATHS = ("model", "backend", "samples", "requirements")
 

@@ -14,10 +14,13 @@ from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
+from pydantic import BaseModel
 
+from torchmatrix.environments.answers import Answers
 from torchmatrix.environments.index import OLDEST_PYTHON_MINOR
 from torchmatrix.environments.uv import Uv, complaint
 from torchmatrix.errors import HarnessError
+from torchmatrix.files import digest
 from torchmatrix.processes import run_tool, wait_for_lock
 
 # Importing these weeds out builds that lack a library torch or torchvision needs.
@@ -35,6 +38,10 @@ class Interpreter:
     version: str
 
 
+class _Probed(BaseModel):
+    version: str
+
+
 def minor_of(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
@@ -42,13 +49,14 @@ def minor_of(version: str) -> str:
 class Interpreters:
     """A Python is named by its minor version (3.10), or in full where the user did (3.10.13)."""
 
-    def __init__(self, folder: Path, uv: Uv, announce: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, uv: Uv, answers: Answers, announce: Callable[[str], None]) -> None:
         self._folder = folder
         self._uv = uv
         self._announce = announce
         self._lock = threading.RLock()
         self._failures: dict[str, HarnessError] = {}
-        self._probed: dict[Path, Interpreter | None] = {}
+        self._answers = answers
+        self._found: list[Interpreter] | None = None
 
     @cached_property
     def known(self) -> list[str]:
@@ -71,6 +79,7 @@ class Interpreters:
             if found := self.find(python):
                 return found
             with wait_for_lock(self._folder / "install.lock"):
+                self._found = None  # another run may have obtained it
                 return self.find(python) or self._install(python)
 
     def _install(self, python: str) -> Interpreter:
@@ -78,6 +87,7 @@ class Interpreters:
         reasons = []
         for source in (self._from_uv, self._from_micromamba):
             reasons.append(source(python))
+            self._found = None
             if found := self.find(python):
                 return found
         self._announce(f"Could not obtain Python {python}")
@@ -103,10 +113,19 @@ class Interpreters:
 
     def _installed(self) -> list[Interpreter]:
         with self._lock:
-            for path in self._candidates():
-                if path not in self._probed:
-                    self._probed[path] = _probe(path)
-            return [found for found in self._probed.values() if found]
+            if self._found is None:
+                self._found = list(filter(None, map(self._examine, dict.fromkeys(self._candidates()))))
+            return self._found
+
+    def _examine(self, path: Path) -> Interpreter | None:
+        if not os.access(path, os.X_OK):
+            return None
+        key = f"python-{digest(path, path.stat().st_ctime_ns, platform.release())}"
+        if kept := self._answers.get(_Probed, key):
+            return Interpreter(path, kept.version)
+        if found := _probe(path):
+            self._answers.put(key, _Probed(version=found.version))
+        return found
 
     def _candidates(self) -> Iterator[Path]:
         yield Path(sys.executable).resolve()

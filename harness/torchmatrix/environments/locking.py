@@ -3,12 +3,11 @@
 import contextlib
 import dataclasses
 import re
-import sys
-import tempfile
+import subprocess
 import threading
 from collections.abc import Mapping
 from datetime import date
-from pathlib import Path
+from functools import cache
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -18,18 +17,18 @@ from torchmatrix.environments.dating import resolution_day
 from torchmatrix.environments.incompatibilities import Rule, rules, wheels_from_elsewhere
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.pylock import read_pylock, spell_pylock
+from torchmatrix.environments.resolutions import Resolutions
 from torchmatrix.environments.stack import Lock, Stack, comes_with_torch
-from torchmatrix.environments.uv import Uv, complaint
+from torchmatrix.environments.uv import complaint, found_no_solution
 from torchmatrix.errors import HarnessError, Unavailable
 
 # Every stack has these. Knowing that they are compiled saves uv from trying to build them.
 _ALWAYS_COMPILED = ("numpy", "pillow")
 _RELEASED_NIGHTLY = ("torchvision", "torchaudio")
 _BEYOND_ANY_MINOR = 40
-# uv's verdict on a package that it could not even ask about.
-_UNREACHED = re.compile(r"could not be queried|\b40[13] (Unauthorized|Forbidden)|network was disabled", re.I)
 
 
+@cache
 def package_name(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
 
@@ -41,9 +40,9 @@ class _BuildFailed(HarnessError):
 
 
 class Locker:
-    def __init__(self, index: Index, uv: Uv) -> None:
+    def __init__(self, index: Index, resolutions: Resolutions) -> None:
         self._index = index
-        self._uv = uv
+        self._resolutions = resolutions
         self._answers: dict[tuple[Stack, str], Lock | Unavailable | HarnessError] = {}
         self._in_progress: dict[tuple[Stack, str], threading.Lock] = {}
 
@@ -212,33 +211,32 @@ class Locker:
             undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
             undated += wheels_from_elsewhere()  # their dependents, which are dated, pin them
             options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated)]
-        arguments = [*options, "--python", sys.executable, "--python-version", python, "--resolution", "highest"]
+        arguments = [*options, "--python-version", python, "--resolution", "highest"]
         # Or a Python too new for any release would get a development build.
         asked_for = {package_name(text) for text in requirements if Requirement(text).specifier.prereleases}
         if Version(pins.get("torch", "0")).is_prerelease:
             asked_for |= set(_RELEASED_NIGHTLY)
             arguments += [f"--prerelease-package={name}=allow" for name in _RELEASED_NIGHTLY]
         arguments += [f"--prerelease-package={name}=disallow" for name in sorted(wheels_only - {*pins, *asked_for})]
-        with tempfile.TemporaryDirectory() as folder:
-            for flag, name, text in (
-                ("--constraints", "constraints.txt", "\n".join([*exact, *limits])),
-                ("--overrides", "overrides.txt", "\n".join(exact if stack.overriding else ())),
-                ("--output-file", "pylock.toml", spell_pylock(preferred)),  # uv keeps what it can of this
-                ("--", "requirements.in", "\n".join(requirements)),
-            ):
-                Path(folder, name).write_text(text, encoding="utf-8")
-                arguments += [flag, str(Path(folder, name))]
-            done = self._uv.run("pip", "compile", "--no-header", *arguments)
+        files = {
+            ("--constraints", "constraints.txt"): "\n".join([*exact, *limits]),
+            ("--overrides", "overrides.txt"): "\n".join(exact if stack.overriding else ()),
+            ("--output-file", "pylock.toml"): spell_pylock(preferred),  # uv keeps what it can of this
+            ("--", "requirements.in"): "\n".join(requirements),
+        }
+        named = [*pins, *map(package_name, stack.requirements)]
+        done = self._resolutions.compile(arguments, files, named if day else ())
         if done.returncode:
-            raise refusal_of(complaint(done), done.stderr, python, day, applied)
+            raise refusal_of(done, python, day, applied)
         notes = [f"{'Added' if rule.add else 'Held to'} {rule.needs}: {rule.reason}." for rule in applied]
         return dataclasses.replace(read_pylock(done.stdout, python, options, day, notes), held=bool(stack.held))
 
 
-def refusal_of(message: str, output: str, python: str, day: date | None, applied: list[Rule]) -> Exception:
+def refusal_of(done: subprocess.CompletedProcess[str], python: str, day: date | None, applied: list[Rule]) -> Exception:
+    message = complaint(done)
     if built := re.search(r"Failed to (?:download and )?build `([\w.-]+)", message):
         return _BuildFailed(canonicalize_name(built[1]), f"uv could not resolve the packages: {message}")
-    if "No solution found" not in message or _UNREACHED.search(output):
+    if not found_no_solution(done):
         return HarnessError(f"uv could not resolve the packages: {message}")
     reason = message.partition("dependencies")[2].partition(" hint: ")[0].strip(" :")
     held = "".join(f" It needs {rule.needs}: {rule.reason}." for rule in applied if rule.needs.name in message)

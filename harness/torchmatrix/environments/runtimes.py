@@ -3,8 +3,6 @@
 import dataclasses
 import functools
 import shutil
-import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from torchmatrix.environments.interpreters import create_with_micromamba
 from torchmatrix.environments.locking import refusal_of
 from torchmatrix.environments.platforms import Platform
 from torchmatrix.environments.pylock import read_pylock, spell_pylock
+from torchmatrix.environments.resolutions import Resolutions
 from torchmatrix.environments.stack import Lock, comes_with_torch
 from torchmatrix.environments.uv import Uv, complaint
 from torchmatrix.errors import HarnessError, Unavailable
@@ -21,9 +20,10 @@ from torchmatrix.processes import wait_for_lock
 
 
 class Runtimes:
-    def __init__(self, pythons: Path, uv: Uv, announce: Callable[[str], None]) -> None:
+    def __init__(self, pythons: Path, uv: Uv, resolutions: Resolutions, announce: Callable[[str], None]) -> None:
         self._pythons = pythons
         self._uv = uv
+        self._resolutions = resolutions
         self._announce = announce
         self._failures: dict[Path, HarnessError] = {}
         self._resolve = functools.cache(self._compile)
@@ -63,18 +63,14 @@ class Runtimes:
     ) -> Lock:
         # A runtime that was built for NumPy 1 does not say so.
         limits = [f"{n}=={v}" if firmly else f"{n}=={Version(v).major}.*" for n, v in held if firmly or n == "numpy"]
-        arguments = [*options, "--python", sys.executable, "--python-version", python]
-        with tempfile.TemporaryDirectory() as folder:
-            for flag, name, text in (
-                ("--constraints", "constraints.txt", "\n".join(limits)),
-                ("--output-file", "pylock.toml", spell_pylock(() if firmly else held)),
-                ("--", "requirements.in", "\n".join([*wanted, "numpy"])),
-            ):
-                Path(folder, name).write_text(text, encoding="utf-8")
-                arguments += [flag, str(Path(folder, name))]
-            done = self._uv.run("pip", "compile", "--no-header", *arguments, **platform.uv_variables)
+        files = {
+            ("--constraints", "constraints.txt"): "\n".join(limits),
+            ("--output-file", "pylock.toml"): spell_pylock(() if firmly else held),
+            ("--", "requirements.in"): "\n".join([*wanted, "numpy"]),
+        }
+        done = self._resolutions.compile([*options, "--python-version", python], files, **platform.uv_variables)
         if done.returncode:
-            raise refusal_of(complaint(done), done.stderr, python, None, [])
+            raise refusal_of(done, python, None, [])
         return dataclasses.replace(read_pylock(done.stdout, python, list(options), None, []), platform=platform)
 
     def python(self, platform: Platform, minor: str) -> Path:

@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
+from torchmatrix.credentials import remember_secrets_in, without_credentials
 from torchmatrix.errors import UsageError
 
-PYPI = PYPI_SIMPLE_ENDPOINT.rstrip("/")
 _TRUE = ("1", "true", "yes", "on")
 
 
@@ -28,6 +27,7 @@ class IndexUrl:
     @classmethod
     def parse(cls, text: str) -> "IndexUrl":
         name, url = re.fullmatch(r"(?:([\w.-]+)=)?(.*)", text, re.DOTALL).groups()  # type: ignore[union-attr]
+        remember_secrets_in(url)
         return cls(url if "://" in url else Path(url).expanduser().resolve().as_uri(), name)
 
     def __str__(self) -> str:
@@ -42,7 +42,7 @@ class IndexUrl:
 
 @dataclass(frozen=True)
 class IndexSettings:
-    default: IndexUrl = field(default_factory=lambda: IndexUrl(PYPI))
+    default: IndexUrl = field(default_factory=lambda: IndexUrl(public_index()))
     extra: tuple[IndexUrl, ...] = ()
     preferred: tuple[IndexUrl, ...] = ()  # those among the extra ones that the matrix names
     merged: bool = False  # pip takes the best release of any index; uv stops at the first that has one
@@ -51,6 +51,7 @@ class IndexSettings:
     certificate: str | None = None
     client_certificate: str | None = None
     proxy: str | None = None
+    read_seconds: float = 30  # uv's own default
 
     def with_indexes(self, named: Sequence[IndexUrl]) -> "IndexSettings":
         """Merged, since such an index also holds a few old copies of torch's dependencies."""
@@ -74,8 +75,10 @@ class IndexSettings:
         return {name: value for name, value in variables.items() if value}
 
 
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]+@", "", text)
+def public_index() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import
+
+    return PYPI_SIMPLE_ENDPOINT.rstrip("/")
 
 
 def read_index_settings() -> IndexSettings:
@@ -93,9 +96,10 @@ def read_index_settings() -> IndexSettings:
                 "Name one in UV_DEFAULT_INDEX; a folder in the simple-index layout will do."
             )
     insecure = _words(os.environ.get("UV_INSECURE_HOST")) or uv.get("allow-insecure-host", [])
+    timeout = os.environ.get("UV_HTTP_TIMEOUT", "")
     has_proxy = any(name.lower() in ("https_proxy", "all_proxy") for name in os.environ)
     return IndexSettings(
-        default=IndexUrl.parse(default or PYPI),
+        default=IndexUrl.parse(default or public_index()),
         extra=tuple(map(IndexUrl.parse, extra)),
         merged=strategy == "unsafe-best-match",
         # pip shrugs at a folder that is missing; uv stops.
@@ -108,6 +112,7 @@ def read_index_settings() -> IndexSettings:
         certificate=os.environ.get("SSL_CERT_FILE") or pip.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE"),
         client_certificate=os.environ.get("SSL_CLIENT_CERT") or pip.get("client-cert"),
         proxy=None if has_proxy else pip.get("proxy"),
+        read_seconds=int(timeout) if timeout.isdecimal() and int(timeout) else IndexSettings.read_seconds,
     )
 
 

@@ -1,9 +1,12 @@
-"""Changes to the files of an environment that is being built."""
+"""The files within an environment."""
 
 import contextlib
+import json
 import os
 import shutil
 from pathlib import Path
+
+CONTENTS = "contents.json"
 
 
 def site_packages(environment: Path) -> Path:
@@ -34,3 +37,28 @@ def share_bytecode(donor: Path, environment: Path) -> None:
                 if (theirs / source).samefile(ours / source):
                     (ours / name.parent).mkdir(exist_ok=True)
                     os.link(compiled, ours / name)
+
+
+def list_contents(environment: Path) -> None:
+    sizes = {
+        f"{folder}/{name}".removeprefix(f"{environment}/"): os.lstat(f"{folder}/{name}").st_size
+        for folder, _, names in os.walk(environment)
+        if not folder.endswith("__pycache__")
+        for name in names
+        if not os.path.islink(f"{folder}/{name}")  # noqa: PTH114  # pathlib is slow over 20,000 files
+    }
+    (environment / CONTENTS).write_text(json.dumps(sizes), encoding="utf-8")
+
+
+def damaged_file(environment: Path) -> str | None:
+    """One that is gone or has another size, as after a cleaner, a power cut or a cache restored in part."""
+    try:
+        sizes = json.loads((environment / CONTENTS).read_bytes())
+    except (OSError, ValueError):
+        return CONTENTS
+    for name, size in sizes.items():
+        with contextlib.suppress(OSError):
+            if os.lstat(f"{environment}/{name}").st_size == size:
+                continue
+        return str(name)
+    return None

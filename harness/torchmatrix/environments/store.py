@@ -12,7 +12,14 @@ from pathlib import Path
 import platformdirs
 
 from torchmatrix.environments.interpreters import Interpreter
-from torchmatrix.environments.site_packages import lay_over, share_bytecode, site_packages
+from torchmatrix.environments.site_packages import (
+    CONTENTS,
+    damaged_file,
+    lay_over,
+    list_contents,
+    share_bytecode,
+    site_packages,
+)
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.uv import Uv, complaint
 from torchmatrix.errors import HarnessError, UsageError
@@ -67,6 +74,7 @@ class Store:
         self._folder = root / "environments"
         self._uv = uv
         self._announce = announce
+        self._sound: set[Path] = set()
 
     def has(self, lock: Lock) -> bool:
         return _is_whole(self._folder / lock.key)
@@ -109,16 +117,31 @@ class Store:
     def _leased(self, lock: Lock, fill: Callable[[Path], None], trial: bool) -> Iterator[Path]:
         folder = self._folder / lock.key
         with wait_for_lock(self._lease(folder), shared=True):
-            if not _is_whole(folder):
+            if not self._is_sound(folder):
                 with wait_for_lock(self.root / "locks" / "build"):
-                    if not _is_whole(folder):
+                    if not self._is_sound(folder):
+                        self._distrust_downloads(lock, folder)
                         self._build(lock, fill, folder)
+                        self._sound.add(folder)
                         if trial:
                             (folder / FOR_A_TRIAL).touch()
             if not trial:
                 (folder / FOR_A_TRIAL).unlink(missing_ok=True)
             (folder / MANIFEST).touch()
             yield folder
+
+    def _is_sound(self, folder: Path) -> bool:
+        """Or else a missing file would show as a model's failure. The files are looked at once a command."""
+        if _is_whole(folder) and (folder in self._sound or not damaged_file(folder)):
+            self._sound.add(folder)
+            return True
+        return False
+
+    def _distrust_downloads(self, lock: Lock, folder: Path) -> None:
+        """An environment's files are links to them, so they may be damaged too."""
+        if _is_whole(folder) and (name := damaged_file(folder)) and name != CONTENTS:
+            self._announce(f"A stored environment is damaged ({name}), and is built again")
+            self._uv.run("cache", "clean", *lock.packages)
 
     def retire_trials(self) -> None:
         """Keeps only their manifests, by which their downloads are found when room is needed."""
@@ -146,6 +169,7 @@ class Store:
         partial = self._folder / f".{os.getpid()}-{lock.key}"
         try:
             fill(partial)
+            list_contents(partial)
             facts = {"python": lock.python, "packages": lock.packages, "files": lock.files}
             (partial / MANIFEST).write_text(json.dumps(facts), encoding="utf-8")
             partial.rename(folder)

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from torchmatrix.environments.answers import Answers
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.interpreters import Interpreters
 from torchmatrix.environments.locking import Locker
+from torchmatrix.environments.resolutions import Resolutions
 from torchmatrix.environments.runtimes import Runtimes
 from torchmatrix.environments.settings import IndexUrl, read_index_settings
 from torchmatrix.environments.store import Store, store_cap, store_root
@@ -23,8 +25,10 @@ class Toolbox:
                 "Point TORCHMATRIX_CACHE at a folder that you can write to."
             ) from None
         self.uv = uv = Uv(settings, root / "downloads")
-        self.index = Index(settings)
-        self.locker = Locker(self.index, uv)
-        self.interpreters = Interpreters(root / "pythons", uv, announce)
-        self.runtimes = Runtimes(root / "pythons" / ".for-targets", uv, announce)
+        self.answers = Answers(root / "answers", announce)
+        self.index = Index(settings, self.answers)
+        resolutions = Resolutions(self.index, uv, self.answers)
+        self.locker = Locker(self.index, resolutions)
+        self.interpreters = Interpreters(root / "pythons", uv, self.answers, announce)
+        self.runtimes = Runtimes(root / "pythons" / ".for-targets", uv, resolutions, announce)
         self.store = Store(root, store_cap(), uv, announce)

@@ -1,12 +1,14 @@
 """Calls uv with the user's index settings, and without those that would change a lock."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import uv
 
-from torchmatrix.environments.settings import IndexSettings, without_credentials
+from torchmatrix.credentials import without_secrets
+from torchmatrix.environments.settings import IndexSettings
 from torchmatrix.processes import run_tool
 
 # Either replaced by IndexSettings, or meant for the user's own project and not for our environments.
@@ -29,6 +31,8 @@ _NOT_INHERITED = (
     "VIRTUAL_ENV",
     "PYTHONPATH",
 )
+# uv's verdict on a package that it could not even ask about.
+_UNREACHED = re.compile(r"could not be queried|\b40[13] (Unauthorized|Forbidden)|network was disabled", re.I)
 
 
 class Uv:
@@ -42,7 +46,7 @@ class Uv:
     def run(self, *arguments: str | Path, **variables: str) -> subprocess.CompletedProcess[str]:
         # From the root folder, where no project's overrides and constraints apply.
         done = run_tool([uv.find_uv_bin(), *arguments], self._environment | variables, cwd=Path("/"))
-        done.stderr = without_credentials(done.stderr)
+        done.stderr = without_secrets(done.stderr)
         return done
 
 
@@ -51,3 +55,7 @@ def complaint(done: subprocess.CompletedProcess[str]) -> str:
     _, found, error = done.stderr.partition("error: ")
     text = error if found else done.stderr
     return " ".join(text.replace("cause: ", "").split())[:1500] or f"uv exited with {done.returncode}"
+
+
+def found_no_solution(done: subprocess.CompletedProcess[str]) -> bool:
+    return "No solution found" in complaint(done) and not _UNREACHED.search(done.stderr)

@@ -4,18 +4,21 @@ import contextlib
 import dataclasses
 import functools
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchmatrix.credentials import without_secrets
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.execution.dependencies import Read
 from torchmatrix.execution.observation import Observation
 from torchmatrix.execution.outcomes import outcome_of
-from torchmatrix.execution.quiet import working
+from torchmatrix.execution.quiet import Relay, working
+from torchmatrix.execution.shared_work import SharedWork, exporter_packages
 from torchmatrix.execution.supervisor import NEARLY_FULL_BYTES, Limits, Worker, import_options
 from torchmatrix.execution.targets.canary import Obstacle
 from torchmatrix.execution.targets.sites import Sites
@@ -28,6 +31,7 @@ from torchmatrix.worker import protocol
 # Only we want these, so dying there is not held against a model.
 OUR_OWN_ERRANDS = ("float64", "findings", "clues", "evaluation")
 CANARY_SECONDS = 600
+LOG_END_BYTES = 1_000_000  # kept of each end
 OnStage = Callable[[str], None]
 
 
@@ -54,12 +58,16 @@ def worker_key(cell: Cell) -> tuple[str, str]:
 
 
 class Lane:
-    def __init__(self, tools: Toolbox, scratch: Path, failed_builds: dict[str, Outcome], sites: Sites) -> None:
+    def __init__(
+        self, tools: Toolbox, scratch: Path, failed_builds: dict[str, Outcome], sites: Sites, shared: SharedWork
+    ) -> None:
         self.key: tuple[str, str] | None = None
         self._tools = tools
         self._scratch = scratch
         self._failed_builds = failed_builds
         self._sites = sites
+        self._shared = shared
+        self._relay: Relay | None = None
         self._held = contextlib.ExitStack()
         self._worker: Worker | None = None
         self._station: Station | None = None
@@ -67,6 +75,15 @@ class Lane:
     def close(self) -> None:
         self.key = self._worker = self._station = None
         self._held.close()
+
+    def run_beside(self, relay: Relay, cell: Cell, conditions: Conditions) -> Finished:
+        """Its timed calls alternate with those of the relay's other cell."""
+        self._relay = relay
+        try:
+            return self.run(cell, conditions, lambda _: None)
+        finally:
+            self._relay = None
+            relay.leave()
 
     def run(self, cell: Cell, conditions: Conditions, on_stage: OnStage) -> Finished:
         if cell.target.kind == "cpu":
@@ -95,6 +112,7 @@ class Lane:
                 worker = self._worker_for(cell, conditions.threads, on_stage)
         except (HarnessError, OSError) as error:
             return Finished(self._failed_builds.setdefault(cell.lock.key, Outcome.of_problem(error, "install")))
+        shared = self._shared.folder_for(cell)
         job = protocol.Job(
             model=dataclasses.asdict(cell.model.source),
             backend=cell.backend.name,
@@ -106,6 +124,9 @@ class Lane:
             target=dataclasses.asdict(hardware),
             obstacle=obstacle,
             probe=dataclasses.asdict(cell.probe) if cell.probe else None,
+            has_partner=bool(self._relay and cell.only_timed),
+            shared=str(shared) if shared else None,
+            exporter_packages=exporter_packages(cell),
         )
         attempt = functools.partial(self._attempt, worker, cell, job, conditions, on_stage)
         finished, errand = attempt(alone=False)
@@ -114,6 +135,7 @@ class Lane:
             finished, errand = attempt(alone=False)
         if finished.outcome.status == "crash" and "SIGKILL" in (finished.outcome.message or ""):
             # The system may have run out of memory because of the cells beside it.
+            job.has_partner = False
             finished, _ = attempt(alone=True)
         return finished
 
@@ -154,7 +176,8 @@ class Lane:
             try:
                 (folder / protocol.JOB).write_text(json.dumps(dataclasses.asdict(job)), encoding="utf-8")
                 write_samples(cell.model.samples, folder)
-                seen = worker.import_failure() or worker.run(folder, conditions.limits, errand_seconds, on_stage, turns)
+                grant = functools.partial(self._grant, turns)
+                seen = worker.import_failure() or worker.run(folder, conditions.limits, errand_seconds, on_stage, grant)
                 if seen.outcome["status"] == "shipped":
                     self._visit(cell, job, folder, seen, on_stage, turns)
                 if seen.outcome["status"] != "ran" and shutil.disk_usage(folder).free < NEARLY_FULL_BYTES:
@@ -164,8 +187,14 @@ class Lane:
                 outcome = Outcome.of_problem(error, None)
                 self.close()  # its unread replies would be taken for the next cell's
             logs = [path for path in (worker.log, folder / protocol.LOG) if path.exists()]
-            log = "".join(path.read_text(encoding="utf-8", errors="replace") for path in logs)
+            log = without_secrets("".join(map(_read_log, logs)))
         return Finished(outcome, log, tuple(seen.reads)), seen.facts.get("errand")
+
+    def _grant(self, take_turn: Callable[[bool | None], None], alone: bool, after_partner: bool) -> None:
+        if after_partner and self._relay:
+            take_turn(None)
+            self._relay.wait()
+        take_turn(alone)
 
     def _visit(
         self,
@@ -186,3 +215,13 @@ class Lane:
                 self._station.run(cell, folder, seen, job.timeout, job.latency_seconds)
         except (Unavailable, HarnessError) as problem:
             seen.facts["outcome"] = dict(Outcome.of_problem(problem, "run"))
+
+
+def _read_log(path: Path) -> str:
+    with path.open("rb") as file:
+        head, cut = file.read(LOG_END_BYTES), path.stat().st_size - 2 * LOG_END_BYTES
+        if cut > 0:  # between lines, so that no secret is cut in two and missed
+            file.seek(cut, os.SEEK_CUR)
+            file.readline(LOG_END_BYTES)
+            head = head.rpartition(b"\n")[0] + f"\n[about {cut:,} bytes are left out]\n".encode()
+        return (head + file.read()).decode(errors="replace")

@@ -1,10 +1,12 @@
 """Keeps all our other work still while a cell is timed, in this run and any other on the store."""
 
 import contextlib
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from torchmatrix.processes import wait_for_lock
+from torchmatrix.processes import POLL_SECONDS, check_interrupted, wait_for_lock
 
 
 @contextlib.contextmanager
@@ -23,3 +25,29 @@ def working(store_root: Path) -> Iterator[Callable[[bool | None], None]]:
 
         take_turn(alone=False)
         yield take_turn
+
+
+class Relay:
+    """Lets two cells run by turns. Neither goes on until the other is waiting too, or has ended."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._waiting: deque[int] = deque()
+        self._runners = 2
+
+    def wait(self) -> None:
+        me = threading.get_ident()
+        with self._changed:
+            self._waiting.append(me)
+            self._changed.notify_all()
+            try:
+                while self._waiting[0] != me or len(self._waiting) < self._runners:
+                    self._changed.wait(POLL_SECONDS)
+                    check_interrupted()
+            finally:
+                self._waiting.remove(me)
+
+    def leave(self) -> None:
+        with self._changed:
+            self._runners -= 1
+            self._changed.notify_all()

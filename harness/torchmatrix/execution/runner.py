@@ -14,22 +14,26 @@ from typing import Protocol
 
 from packaging.version import Version
 
+from torchmatrix.credentials import without_credentials, without_secrets
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.store import GB
 from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.errors import HarnessError, interrupted
 from torchmatrix.execution import machine
 from torchmatrix.execution.cache import Entry, ResultCache
 from torchmatrix.execution.lane import Conditions, Finished, Lane
 from torchmatrix.execution.queue import CellQueue
+from torchmatrix.execution.quiet import Relay
+from torchmatrix.execution.shared_work import SharedWork
 from torchmatrix.execution.supervisor import Limits
 from torchmatrix.execution.targets.sites import Sites
 from torchmatrix.files import try_lock, write_atomically
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
-from torchmatrix.processes import OutOfTime, check_interrupted, interrupted, wait_for_lock
+from torchmatrix.processes import OutOfTime, check_interrupted, wait_for_lock
 from torchmatrix.records import CellResult, Outcome
 
-ROUND_SECONDS = 0.25  # of timed calls; more rounds tell more than longer ones
+ROUND_SECONDS = 0.16  # of timed calls; more rounds tell more than longer ones
 
 
 class Progress(Protocol):
@@ -62,7 +66,8 @@ class Runner:
         self._out, self._progress = out, progress
         with _scratch_folder(self._tools.store.root) as scratch, contextlib.ExitStack() as stack:
             stack.callback(self._tools.store.retire_trials)
-            self._new_lane = functools.partial(Lane, self._tools, scratch, failed_builds, Sites(self._tools, scratch))
+            self._shared, sites = SharedWork(scratch), Sites(self._tools, scratch)
+            self._new_lane = functools.partial(Lane, self._tools, scratch, failed_builds, sites, self._shared)
             self._lanes = [
                 stack.enter_context(contextlib.closing(self._new_lane()))
                 for _ in range(settings.jobs or machine.default_jobs(settings.threads))
@@ -85,7 +90,7 @@ class Runner:
             self._progress.finished(cell, self.results[cell])
 
         self._progress.add(cells)
-        queue = CellQueue()
+        queue, to_run = CellQueue(), []
         # One torch after another, so that a small store need not fetch any of them twice.
         for cell in sorted(cells, key=lambda cell: Version(cell.versions.get("torch", "0"))):
             check_interrupted()
@@ -95,11 +100,14 @@ class Runner:
                 record(cell, entry.outcome, entry.log, cached=True)
             else:
                 queue.put(cell)
+                to_run.append(cell)
+        self._shared.expect(to_run)
 
         def work(lane: Lane) -> None:
             try:
                 while cell := queue.take(lane.key):
                     finished = self._run_one(lane, cell)
+                    self._shared.done(cell)
                     record(cell, finished.outcome, finished.log)
             except BaseException as error:
                 lane.close()
@@ -116,8 +124,12 @@ class Runner:
         """One round. Each side gets a new interpreter, since forks of an old one share its luck in memory layout."""
         for idle in self._lanes:
             idle.close()
-        with contextlib.closing(self._new_lane()) as one, contextlib.closing(self._new_lane()) as other:
-            return [[self._time(*turn) for turn in zip((one, other), pair, strict=True)] for pair in pairs]
+        with (
+            contextlib.closing(self._new_lane()) as one,
+            contextlib.closing(self._new_lane()) as other,
+            ThreadPoolExecutor(2) as pool,
+        ):
+            return [list(pool.map(self._time, (one, other), pair, [Relay()] * 2)) for pair in pairs]
 
     def forget(self, cell: Cell) -> None:
         self.cache.forget(self.cache.key(cell, self._conditions(cell)))
@@ -125,9 +137,9 @@ class Runner:
     def announce(self, text: str) -> None:
         self._progress.announce(text)
 
-    def _time(self, lane: Lane, cell: Cell) -> Outcome:
+    def _time(self, lane: Lane, cell: Cell, relay: Relay) -> Outcome:
         timed = dataclasses.replace(cell, only_timed=True, purpose="timing")
-        return lane.run(timed, self._conditions(timed), lambda _: None).outcome
+        return lane.run_beside(relay, timed, self._conditions(timed)).outcome
 
     def _run_one(self, lane: Lane, cell: Cell) -> Finished:
         check_interrupted()
@@ -138,7 +150,7 @@ class Runner:
         except Exception as error:
             lane.close()
             message = f"A bug in torchmatrix ({type(error).__name__}: {error}). The log has the traceback."
-            return Finished(Outcome(status="error", message=message), traceback.format_exc())
+            return Finished(Outcome.of_problem(HarnessError(message), None), without_secrets(traceback.format_exc()))
         self.cache.put(key, cell, finished.outcome, finished.log, finished.reads, began)
         return finished
 
@@ -174,8 +186,8 @@ class Runner:
             requested=cell.requested,
             axes=cell.axes,
             as_of=str(lock.day) if lock and lock.day else None,
-            notes=lock.notes if lock else [],
-            rerun=cell.rerun_command(self._plan.rerun_flags),
+            notes=list(map(without_credentials, lock.notes)) if lock else [],
+            rerun=without_credentials(cell.rerun_command(self._plan.rerun_flags)),
             log=log,
             expected=next((entry.reason for entry in listed.values() if entry.describes(outcome)), None),
             listed_under=[f"{number} ({e.reason.rstrip('.')})" for number, e in listed.items() if e.tried_by(outcome)],

@@ -22,7 +22,7 @@ from torchmatrix.errors import HarnessError
 from torchmatrix.execution.observation import Observation, ending_of
 from torchmatrix.plan.backends import WORKER
 from torchmatrix.plan.cells import Cell
-from torchmatrix.processes import check_interrupted, descendants, kill_all
+from torchmatrix.processes import check_interrupted, descendants, ending_with_us, kill_all
 from torchmatrix.worker import protocol
 
 IMPORT_SECONDS = 600
@@ -93,22 +93,23 @@ class Worker:
         limits: Limits,
         errand_seconds: float,
         on_stage: Callable[[str], None],
-        take_turn: Callable[[bool], None],
+        take_turn: Callable[[bool, bool], None],
     ) -> Observation:
         seen = Observation({"stage": "import"})
         for name in (protocol.EVENTS, protocol.LOG):
             (folder / name).touch()
         assert self._process.stdin
         self._process.stdin.write(json.dumps(str(folder)).encode() + b"\n")
-        pid, checked = None, 0.0
+        pid, checked, heard = None, time.monotonic(), time.monotonic()
         clocks: defaultdict[str | None, float] = defaultdict(float)
         try:
             with (folder / protocol.EVENTS).open("rb") as events:
                 while True:
                     started = time.monotonic()
-                    reply = self._reply() or {}
-                    pid = reply.get("pid", pid)
+                    reply = self._reply(protocol.pause_since(heard)) or {}
+                    pid, position = reply.get("pid", pid), events.tell()
                     seen.read(events)
+                    heard = time.monotonic() if events.tell() > position else heard
                     # A spawned cell's imports are as much off the clock as a forked one's.
                     errand = "import" if seen.facts["stage"] == "import" else seen.facts.get("errand")
                     # Capped, so that a suspended run or a sleeping laptop times nothing out.
@@ -122,8 +123,9 @@ class Worker:
                         return seen
                     if turn := seen.facts.pop("turn", None):
                         on_stage("waiting")
-                        take_turn(turn["alone"])
+                        take_turn(turn["alone"], turn["after_partner"])
                         Path(turn["signal"]).touch()
+                        heard = time.monotonic()
                         on_stage(seen.facts["stage"])
                     elif pid and started - checked > LIMIT_CHECK_SECONDS:
                         checked = started
@@ -140,8 +142,9 @@ class Worker:
     def _await_imports(self) -> Observation | None:
         seen = Observation({"stage": "import"})
         deadline = time.monotonic() + IMPORT_SECONDS
-        while (reply := self._reply()) is None and time.monotonic() < deadline:
-            pass
+        with ending_with_us(self._process.pid):  # until it is ready, it does not watch for our end itself
+            while (reply := self._reply()) is None and time.monotonic() < deadline:
+                pass
         if reply is None:
             seen.end("timeout", f"Still importing after {IMPORT_SECONDS} s.")
         elif "gone" in reply:
@@ -152,10 +155,10 @@ class Worker:
             return None
         return seen
 
-    def _reply(self) -> Mapping[str, Any] | None:
+    def _reply(self, seconds: float = POLL_SECONDS) -> Mapping[str, Any] | None:
         check_interrupted()
         assert self._process.stdout
-        if not select.select([self._process.stdout], [], [], POLL_SECONDS)[0]:
+        if not select.select([self._process.stdout], [], [], seconds)[0]:
             return None
         line = self._process.stdout.readline()
         return json.loads(line) if line else {"gone": True}

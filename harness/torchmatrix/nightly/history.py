@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from pydantic import AwareDatetime, BaseModel
 
 from torchmatrix.errors import UsageError
-from torchmatrix.files import digest, write_atomically
+from torchmatrix.files import digest, remove_torn_writes, write_atomically
 from torchmatrix.records import CellResult, Results, Status
 from torchmatrix.stored import read_record
 
@@ -91,6 +91,7 @@ class History:
 
     def prune(self, now: datetime) -> None:
         """The baseline is never dropped."""
+        remove_torn_writes(self._folder)
         files, oldest = self._files(), now.replace(tzinfo=None) - timedelta(days=self._days)
         for place, (started, path) in enumerate(files):
             if started < oldest or place < len(files) - MOST_FILES:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from torchmatrix.credentials import without_credentials
 from torchmatrix.environments.existing import Existing, find_interpreter
 from torchmatrix.environments.platforms import this_platform
-from torchmatrix.environments.settings import without_credentials
 from torchmatrix.environments.versions import VersionSpec
 from torchmatrix.errors import UsageError, blaming
 from torchmatrix.modelfiles.projects import parse_needs

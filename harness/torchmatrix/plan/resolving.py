@@ -1,6 +1,7 @@
 """Gives each cell its Python and its lock."""
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -91,9 +92,10 @@ class Resolver:
             for cell in cells:
                 cell.problem = error
             return
+        final = functools.cache(lambda stack: self._final_lock(stack, pythons.get(stack) or self._nearest_miss(stack)))
         for cell, stack in stacks.items():
             try:
-                cell.lock = self._final_lock(stack, pythons.get(stack) or self._nearest_miss(stack))
+                cell.lock = final(stack)
             except Unavailable as problem:
                 cell.problem = Unavailable(f"{problem} {cell.backend.install_hint}".strip())
             except HarnessError as problem:

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from torchmatrix.errors import UsageError
-from torchmatrix.files import write_atomically
+from torchmatrix.files import remove_torn_writes, write_atomically
 from torchmatrix.records import Diagnosis, Results
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
@@ -26,6 +26,7 @@ def clear_report(out: Path) -> None:
     """So that a run which dies early cannot leave an earlier report to be taken for its own."""
     try:
         out.mkdir(parents=True, exist_ok=True)
+        remove_torn_writes(out)
         with contextlib.suppress(OSError, UsageError):
             _remove(out, files_of(read_results(out)))
         for name in (RESULTS, "index.html", *_RENDERED):

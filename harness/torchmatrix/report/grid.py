@@ -1,10 +1,10 @@
 """Lays cells out by model, version and back end."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import pandas as pd
 from packaging.version import InvalidVersion, Version
 
 from torchmatrix.records import CellResult
@@ -28,23 +28,20 @@ class Grid:
 
 def lay_out(cells: Sequence[CellResult], across: Literal["backend", "stack"]) -> Grid:
     """A column for each setting of a back end, or for each version. The other runs down within each model."""
-    if not cells:
-        return Grid([], [])
-    frame = pd.DataFrame({"model": c.model, "backend": _backend(c), "stack": _stack(c)} for c in cells)
-    frame["cell"] = frame.index
-    order = {name: list(dict.fromkeys(frame[name])) for name in ("model", "backend")}
-    order["stack"] = list(dict.fromkeys(map(_stack, sorted(cells, key=_stack_order))))
-    down = "stack" if across == "backend" else "backend"
-    # Two entries for one torch that differ in a pin which only one has get a row each.
-    frame["repeat"] = frame.groupby(["model", "backend", "stack"]).cumcount()
-    for name in ("model", down):
-        frame[name] = frame[name].map({label: place for place, label in enumerate(order[name])})
-    table = frame.pivot(index=["model", down, "repeat"], columns=across, values="cell")
-    rows = [
-        Row(order["model"][model], order[down][label], [None if pd.isna(at) else cells[int(at)] for at in positions])
-        for (model, label, _), *positions in table[order[across]].sort_index().itertuples()
-    ]
-    return Grid(order[across], rows)
+    labels = [{"model": cell.model, "backend": _backend(cell), "stack": _stack(cell)} for cell in cells]
+    order = {name: list(dict.fromkeys(label[name] for label in labels)) for name in ("model", "backend")}
+    order["stack"] = list(dict.fromkeys(map(_stack, sorted(cells, key=stack_order))))
+    places = {name: {label: place for place, label in enumerate(listed)} for name, listed in order.items()}
+    down, repeats = "stack" if across == "backend" else "backend", Counter[object]()
+    rows: dict[tuple[int, int, int], Row] = {}
+    for cell, label in zip(cells, labels, strict=True):
+        # Two entries for one torch that differ in a pin which only one has get a row each.
+        repeats[spot := tuple(label.values())] += 1
+        key = places["model"][cell.model], places[down][label[down]], repeats[spot]
+        if key not in rows:
+            rows[key] = Row(cell.model, label[down], [None] * len(order[across]))
+        rows[key].cells[places[across][label[across]]] = cell
+    return Grid(order[across], [rows[key] for key in sorted(rows)])
 
 
 def _backend(cell: CellResult) -> str:
@@ -56,7 +53,7 @@ def _stack(cell: CellResult) -> str:
     return stack_label({name: cell.axes[name] for name in _STACK_AXES if name in cell.axes}, cell.environment)
 
 
-def _stack_order(cell: CellResult) -> tuple[bool, list[Version]]:
+def stack_order(cell: CellResult) -> tuple[bool, list[Version]]:
     try:
         return False, [Version(cell.axes[name]) for name in _STACK_AXES if name in cell.axes]
     except InvalidVersion:  # `latest` or a range that named no release

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from torchmatrix.analysis.signatures import headline
+from torchmatrix.credentials import without_credentials, without_secrets
 from torchmatrix.environments.interpreters import minor_of
-from torchmatrix.environments.settings import IndexUrl, without_credentials
+from torchmatrix.environments.settings import IndexUrl
 from torchmatrix.environments.variables import EXECUTABLE_STACK
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records import CellResult
@@ -53,7 +54,7 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft,
     building, names = _building(cell, result, sources, draft, takes_options="options[" in steps)
     imports = clues.recipe.imports if clues.recipe else []
     pins = [f"{json.dumps(without_credentials(line))}," for line in cell.lock.exact.values()]
-    return TEMPLATES.get_template("script.py.j2").render(
+    script = TEMPLATES.get_template("script.py.j2").render(
         python=minor_of(cell.lock.python),
         requirements=[" ".join(pins[start : start + PINS_A_ROW]) for start in range(0, len(pins), PINS_A_ROW)],
         indexes=[json.dumps(without_credentials(index.url)) for index in indexes],
@@ -71,6 +72,7 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft,
         tolerance=result.status == "mismatch" and _tolerance(result),
         wrong=WRONG,
     )
+    return without_secrets(script)
 
 
 def _tolerance(result: CellResult) -> dict[str, float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 import sys
@@ -27,7 +28,7 @@ from .protocol import Events, Hardware, Job, ModelSource, Probe
 from .reads import watching
 from .reference import compute_reference, in_float64
 from .stages import Stopped, Unavailable, describe, stage
-from .timing import checked_calls, steady_calls, timed_call
+from .timing import calls_in_turns, checked_calls, steady_calls, timed_call
 
 EVALUATION = "evaluation"
 
@@ -63,6 +64,8 @@ class CellRun:
             obstacle = self.job.obstacle or self._take_gpu(model, task)
             if obstacle and self.name == "eager":
                 raise Stopped(obstacle["status"], "run", obstacle["message"])
+            if task.device == "cpu":
+                task.shared.allow_exports(model.module, self.job.exporter_packages, self.events, watcher.modules)
             ready = torch_runner(model.module, task) if self.name == "eager" else self._prepare(model, task, obstacle)
         return ready if isinstance(ready, dict) else self._measure(ready, model, task)
 
@@ -169,9 +172,14 @@ class CellRun:
         sys.dont_write_bytecode = wrote_no_bytecode
         save_samples(self.folder / protocol.EAGER, reference.outputs)
         save_samples(self.folder / protocol.EAGER_AGAIN, [reference.again])
+        if self.job.shared and not model.has_hooks:
+            task.shared.open(Path(self.job.shared), itertools.chain(*_arrays_of(model), *reference.outputs))
         with self.events.off_the_clock("float64"):
-            precise = [] if "float64" in self.job.skipped_errands else in_float64(model)
-            save_samples(self.folder / protocol.EAGER_FLOAT64, precise)
+            path = self.folder / protocol.EAGER_FLOAT64
+            if "float64" in self.job.skipped_errands:
+                save_samples(path, [])
+            else:
+                task.shared.file(path, lambda: save_samples(path, in_float64(model)))
         facts = self.probing.reference(reference.facts) if self.probing else reference.facts
         self.events.send(reference=facts)
         task.outputs = reference.outputs[0]
@@ -200,7 +208,10 @@ class CellRun:
         last_ms = calls[-2 if model.second_size else -1][1]
         with stage("run", self.events), self.events.off_the_clock("timing"):
             # Checked too: a JIT swaps in optimised code after its first calls.
-            warm_outputs, times = steady_calls(runner, samples[0], self.job.latency_seconds, last_ms)
+            if self.job.has_partner:
+                warm_outputs, times = calls_in_turns(runner, samples[0], self.job.latency_seconds, self.events)
+            else:
+                warm_outputs, times = steady_calls(runner, samples[0], self.job.latency_seconds, last_ms)
         save_samples(self.folder / protocol.OUTPUTS, [outputs for outputs, _ in calls] + [warm_outputs])
         return {
             "status": "ran",
@@ -214,11 +225,17 @@ class CellRun:
         """On the same device. Only the CPU has been shown to run the eager model."""
         if "eager" in self.job.skipped_errands:
             return []
+        path = self.folder / f"eager-times-{task.device}-{sys.implementation.cache_tag}.json"
+
+        def measure() -> None:
+            eager = torch_runner(model.module.to(task.device) if task.device != "cpu" else model.module, task)
+            times = steady_calls(eager, task.inputs, self.job.latency_seconds / 2, timed_call(eager, task.inputs)[1])[1]
+            path.write_text(json.dumps(times))
+
         optional = contextlib.suppress(Stopped) if task.device != "cpu" else contextlib.nullcontext()
         with optional, stage("reference", self.events), self.events.off_the_clock("timing"):
-            eager = torch_runner(model.module.to(task.device) if task.device != "cpu" else model.module, task)
-            seconds = self.job.latency_seconds / 2
-            return steady_calls(eager, task.inputs, seconds, timed_call(eager, task.inputs)[1])[1]
+            task.shared.file(path, measure)
+            return list(json.loads(path.read_text()))
         return []
 
 

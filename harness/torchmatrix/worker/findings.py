@@ -41,9 +41,9 @@ _NOT_THE_MODEL = (str(Path(__file__).parent), "code/__torch__", "<")
 class Findings:
     def __init__(self, events: Events, enabled: bool) -> None:
         self._events = events
-        self._enabled = enabled
+        self.enabled = enabled
         self._sent: dict[str, set[tuple[str | None, str]]] = {}
-        self._op_sources: dict[str, str | None] = {}
+        self.op_sources: dict[str, str | None] = {}
 
     def add(self, kind: str, message: str, source: str | None = None, remedy: str = "") -> None:
         sent = self._sent.setdefault(kind, set())
@@ -53,17 +53,22 @@ class Findings:
             finding = {"kind": kind, "source": source, "message": message, "remedy": remedy or REMEDIES.get(kind, "")}
             self._events.send(finding=finding)
 
+    def adopt(self, findings: Iterable[dict[str, Any]], op_sources: dict[str, str | None]) -> None:
+        for finding in findings:
+            self.add(**finding)
+        self.op_sources.update(op_sources)
+
     def look(self, search: Callable[[], None]) -> None:
-        if self._enabled:
+        if self.enabled:
             self._events.try_errand(ERRAND, search)
 
     def saw_op(self, name: str, stack: str) -> None:
-        if not self._op_sources.get(bare_op(name)):
-            self._op_sources[bare_op(name)] = source_in(stack)
+        if not self.op_sources.get(bare_op(name)):
+            self.op_sources[bare_op(name)] = source_in(stack)
 
     def unsupported(self, names: Iterable[str]) -> None:
         for name in sorted(set(names)):
-            self.add("unsupported-op", f"{name} has no conversion.", self._op_sources.get(bare_op(name)))
+            self.add("unsupported-op", f"{name} has no conversion.", self.op_sources.get(bare_op(name)))
 
     @contextlib.contextmanager
     def unsupported_on_failure(self, list_ops: Callable[[Exception], Iterable[str]]) -> Iterator[None]:

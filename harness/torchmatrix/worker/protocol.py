@@ -82,6 +82,9 @@ class Job:
     target: dict[str, Any]  # a Hardware
     obstacle: dict[str, str] | None = None  # the status and message to end with after export, if the target is unfit
     probe: dict[str, Any] | None = None
+    has_partner: bool = False  # it is timed in turns with another cell
+    shared: str | None = None  # a folder for the work that cells of other back ends would do alike
+    exporter_packages: dict[str, list[str | None]] = field(default_factory=dict)
 
 
 class Events:
@@ -90,6 +93,7 @@ class Events:
     def __init__(self, folder: Path, supervised: bool = True) -> None:
         self._folder = folder
         self._supervised = supervised
+        self.sent: list[dict[str, Any]] = []
         self._turns = 0
         self._alone = False
         self._began = time.monotonic()
@@ -98,6 +102,7 @@ class Events:
     def send(self, **facts: Any) -> None:
         self._file.write(json.dumps(facts) + "\n")
         self._file.flush()
+        self.sent.append(facts)
 
     def begin(self, step: str) -> None:
         if self._supervised and not self._alone:
@@ -120,14 +125,24 @@ class Events:
             except Exception:
                 print(f"[torchmatrix] the search for {errand} stopped:\n{traceback.format_exc()}")
 
-    def take_turn(self, alone: bool) -> None:
+    def take_turn(self, alone: bool, after_partner: bool = False) -> None:
         """Return once the host has stopped all its other work, or has room for us beside it."""
         self._turns += 1
         self._alone = alone
         signal = self._folder / f"turn-{self._turns}"
-        self.send(turn={"alone": alone, "signal": str(signal)})
+        self.send(turn={"alone": alone, "after_partner": after_partner, "signal": str(signal)})
+        began = time.monotonic()
         while not signal.exists():
-            time.sleep(0.01)
+            time.sleep(pause_since(began))
+
+    def await_partner(self) -> None:
+        """Let the other cell of a speed check make its calls, and return when it is our turn again."""
+        self.take_turn(alone=True, after_partner=True)
+
+
+def pause_since(began: float) -> float:
+    """How long to sleep between looks: short waits end at once, and long ones cost next to nothing."""
+    return min(0.001 + (time.monotonic() - began) / 20, 0.02)
 
 
 def tap_name(layer: str) -> str:

@@ -71,10 +71,13 @@ class Watcher:
 
     def modules(self) -> None:
         """All of them, since a plugin and its neighbours were imported before the cell began."""
-        for module in list(sys.modules.values()):
-            name = getattr(module, "__dict__", {}).get("__file__")
-            if isinstance(name, str) and name.startswith(os.sep) and is_local(name):
-                self.path("file", name)
+        for name in local_modules():
+            self.path("file", name)
+
+
+def local_modules() -> list[str]:
+    names = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    return sorted({name for name in names if isinstance(name, str) and name.startswith(os.sep) and is_local(name)})
 
 
 def _listing_packages() -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import faulthandler
+import gc
 import importlib
 import importlib.util
 import json
@@ -42,6 +43,7 @@ def main(backend_file: str, start_method: str, options: str, folder: str = "") -
         _reply(replies, outcome=stopped.outcome)
         return
     _reply(replies, ready=True)
+    gc.freeze()  # or each fork would copy the pages that its first collection touches
     for line in requests:
         cell_folder = Path(json.loads(line))
         sys.stdout.flush()
@@ -84,7 +86,7 @@ def _wait(child: int, requests: IO[bytes]) -> int:
         ended, status = os.waitpid(child, os.WNOHANG)
         if ended:
             return returncode_of(status)
-        if select.select([requests], [], [], 0.02)[0]:
+        if select.select([requests], [], [], 0.01)[0]:
             # The host writes nothing during a cell, so this is its death.
             os.killpg(child, signal.SIGKILL)
             _end_orphans()

@@ -12,6 +12,7 @@ from .stages import stage
 FEWEST_CALLS = 3
 MOST_CALLS = 1000
 WARM_UP_SHARE = 0.2
+SLICES = 8
 
 
 def timed_call(run: Runner, inputs: Arrays) -> tuple[Arrays, float]:
@@ -47,4 +48,20 @@ def steady_calls(run: Runner, inputs: Arrays, seconds: float, last_ms: float) ->
     while len(samples) < FEWEST_CALLS or (len(samples) < MOST_CALLS and time.perf_counter() < deadline):
         outputs, elapsed = timed_call(run, inputs)
         samples.append(elapsed)
+    return outputs, samples
+
+
+def calls_in_turns(run: Runner, inputs: Arrays, seconds: float, events: Events) -> tuple[Arrays, list[float]]:
+    """As `steady_calls`, in slices between a partner's. A shared machine changes its speed within a second."""
+    samples: list[float] = []
+    gc.freeze()
+    for _ in range(SLICES):
+        events.await_partner()
+        calls, deadline = 0, time.perf_counter() + seconds / SLICES
+        while not calls or (calls < MOST_CALLS // SLICES and time.perf_counter() < deadline):
+            outputs, elapsed = timed_call(run, inputs)
+            samples.append(elapsed)
+            calls += 1
+        if len(samples) >= FEWEST_CALLS and min(samples) > 1000 * seconds:
+            break
     return outputs, samples

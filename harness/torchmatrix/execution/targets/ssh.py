@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from torchmatrix.environments.platforms import Platform, machine_name
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import Dropped, HarnessError, Unavailable
+from torchmatrix.errors import Dropped, HarnessError, Unavailable, interrupted
 from torchmatrix.execution.targets.link import Link
 from torchmatrix.execution.targets.programs import find_program
 from torchmatrix.execution.targets.site import Answer, Site
@@ -24,7 +24,7 @@ from torchmatrix.files import digest
 from torchmatrix.plan.backends import WORKER
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.targets import Target
-from torchmatrix.processes import check_interrupted, interrupted, wait_for_lock
+from torchmatrix.processes import check_interrupted, wait_for_lock
 from torchmatrix.worker import wire
 
 PAUSES = (2, 5)  # seconds before the second attempt, and before the last

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..findings import Findings
 from ..protocol import Hardware
+from ..sharing import Shared
 
 Arrays = List[np.ndarray]
 Runner = Callable[[Arrays], Arrays]
@@ -46,6 +47,7 @@ class Task:
     precision: str = "float32"  # a back end that computes in less says so here
     boundary_dtypes: list[str] = field(default_factory=list)
     kept: dict[str, Any] = field(default_factory=dict)  # whatever a back end carries from one step to the next
+    shared: Shared = field(default_factory=Shared)
     note: Callable[[str], None] = lambda code: None  # adds the call that is about to be made to the repro script
 
     def spell(self, arguments: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from pathlib import Path
 from typing import Any
@@ -46,20 +47,26 @@ def export_onnx(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task:
         raise Unavailable("The dynamo exporter does not take TorchScript. Set `exporter: torchscript`.")
     if release(torch) == (2, 9):
         arguments["fallback"] = False  # it would retry with the older exporter, unasked
-    if dynamo:
-        example, arguments["dynamic_shapes"] = with_dynamic_shapes(example, task)
-        spelled = task.spell({**arguments, "dynamic_shapes": spelled_shapes(task), **options})
-        task.note(f'torch.onnx.export(model, example, "model.onnx"{spelled})')
-        with task.findings.unsupported_on_failure(lambda error: _without_function(error, task)):
-            exported = torch.onnx.export(model, example, str(path), **{**arguments, **options})
-        asked, written = options.get("opset_version", opset), exported.model.opset_imports.get("")
-        if asked and written and written != asked:  # it only logs this
-            raise ValueError(f"The exporter could not convert this model to opset {asked}, and wrote opset {written}.")
-        task.findings.look(lambda: read_program(exported.exported_program, task.findings))
-    else:
+    if not dynamo:
         arguments["dynamic_axes"] = {name: axes for name, axes in zip(task.input_names, task.dynamic) if axes}
-        _export_by_tracing(model, example, task, path, {**arguments, **options})
+    export = _export_with_dynamo if dynamo else _export_by_tracing
+    make = functools.partial(export, model, example, task, path, {**arguments, **options})
+    task.shared.export(model, (arguments, options, task.dynamic), path, task.findings, make)
     return path
+
+
+def _export_with_dynamo(
+    model: Any, example: tuple[Any, ...], task: Task, path: Path, arguments: dict[str, Any]
+) -> None:
+    example, shapes = with_dynamic_shapes(example, task)
+    spelled = task.spell({"dynamic_shapes": spelled_shapes(task), **arguments})
+    task.note(f'torch.onnx.export(model, example, "model.onnx"{spelled})')
+    with task.findings.unsupported_on_failure(lambda error: _without_function(error, task)):
+        exported = torch.onnx.export(model, example, str(path), **{"dynamic_shapes": shapes, **arguments})
+    asked, written = arguments["opset_version"], exported.model.opset_imports.get("")
+    if asked and written and written != asked:  # it only logs this
+        raise ValueError(f"The exporter could not convert this model to opset {asked}, and wrote opset {written}.")
+    task.findings.look(lambda: read_program(exported.exported_program, task.findings))
 
 
 def _default_opset() -> int | None:

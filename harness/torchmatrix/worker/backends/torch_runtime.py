@@ -53,10 +53,15 @@ def trace(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task,
     # torch's own check repeats the example. Ours uses other inputs too, and says what differs.
     options = {"check_trace": False, **options}
     task.note(f'{jit_name(task.options, "trace")}(model, example{task.spell(options)}).save("traced.pt")')
-    with task.findings.tracing():
-        traced = jit(task.options, "trace")(model, example, **options)
-    task.findings.look(lambda: read_trace(model, example, task.findings, traced))
-    traced.save(str(path))
+    tracer = jit(task.options, "trace")
+
+    def make() -> None:
+        with task.findings.tracing():
+            traced = tracer(model, example, **options)
+        task.findings.look(lambda: read_trace(model, example, task.findings, traced))
+        traced.save(str(path))
+
+    task.shared.export(model, (task.options.get("api"), options), path, task.findings, make)
     return path
 
 

@@ -34,6 +34,7 @@ class LoadedModel:
     convert_options: dict[str, Any]
     dynamic: list[dict[int, str]]  # for each input, the names of the axes that may vary
     second_size: str | None  # set if the last sample is larger along those axes
+    has_hooks: bool = False  # which may make it differ from one back end to the next
 
 
 def load_model(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
@@ -91,7 +92,9 @@ def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
         second_size = ", ".join(str(tuple(tensor.shape)) for tensor in samples[-1])
     form = "exported" if program else "torchscript" if isinstance(model, torch.jit.ScriptModule) else "module"
     flat = FlatModel(model, drawn[0]).eval()
-    return LoadedModel(flat, form, program, samples, options or {}, dynamic, second_size)
+    return LoadedModel(
+        flat, form, program, samples, options or {}, dynamic, second_size, bool(setup or convert_options)
+    )
 
 
 def _import(source: ModelSource) -> ModuleType:

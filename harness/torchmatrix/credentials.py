@@ -1,0 +1,46 @@
+"""Keeps passwords and tokens out of all that is shown or stored."""
+
+import os
+import re
+from urllib.parse import unquote
+
+HIDDEN = "[hidden]"
+SHORTEST = 8  # a shorter value would be found in ordinary words and numbers
+_SECRET_NAME = re.compile(
+    r"TOKEN(?!IZER)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(API_?)?KEY($|_)|_(PAT|PASS|AUTH)$", re.I
+)
+_USER_INFO = re.compile(r"(?<=://)((?<!ssh://)[^/\s]+|[^/\s:]*:[^/\s]*)@")
+_SIGNED_QUERY = re.compile(r"(?<=[?&])([\w-]*(?:token|signature|credential|key|sig)=)[^&\s'\"]+", re.I)
+_known: set[str] = set()
+
+
+def remember_secrets_in(url: str) -> None:
+    """For an address from a file or a flag, whose password a model might print on its own."""
+    _known.update(_passwords_in(url))
+
+
+def without_credentials(text: str) -> str:
+    """Addresses stay usable. An SSH user name is no secret."""
+    return _USER_INFO.sub("", text)
+
+
+def without_secrets(text: str) -> str:
+    for secret in sorted(_secrets(), key=len, reverse=True):
+        text = text.replace(secret, HIDDEN)
+    return _SIGNED_QUERY.sub(rf"\1{HIDDEN}", without_credentials(text))
+
+
+def _secrets() -> set[str]:
+    found = set(_known)
+    for name, value in os.environ.items():
+        found |= _passwords_in(value)
+        # A variable such as SSH_KEY_FILE only says where the secret is.
+        if _SECRET_NAME.search(name) and not (value.startswith("/") and os.access(value, os.F_OK)):
+            found |= {value, *value.splitlines()}
+    return {secret for secret in found if len(secret.strip()) >= SHORTEST}
+
+
+def _passwords_in(text: str) -> set[str]:
+    """A token may stand alone, in the place of the user's name."""
+    passwords = {info.partition(":")[2] or info.removesuffix(":") for info in _USER_INFO.findall(text)}
+    return passwords | set(map(unquote, passwords))

@@ -1,0 +1,90 @@
+"""Work that a cell takes over from another, whose model gave the same outputs to the bit on the same inputs."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any, Callable, Iterable
+
+import numpy as np
+
+from .findings import Findings
+from .protocol import Events
+from .reads import local_modules
+
+LARGEST_BYTES = 1_000_000_000
+
+
+class Shared:
+    """As it is made, it shares nothing."""
+
+    def __init__(self) -> None:
+        self._folder: Path | None = None
+        self._model: Any = None
+
+    def open(self, folder: Path, arrays: Iterable[np.ndarray]) -> None:
+        # With the source's times, since it may be edited during a run.
+        sources = [(path, path.stat().st_mtime_ns) for path in map(Path, local_modules()) if path.exists()]
+        content = hashlib.sha256(str([one for one in sources if folder.parents[1] not in one[0].parents]).encode())
+        for array in arrays:
+            content.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+        self._folder = folder / content.hexdigest()[:24]
+
+    def allow_exports(
+        self, model: Any, packages: dict[str, Any], events: Events, list_reads: Callable[[], None]
+    ) -> None:
+        self._model, self._packages, self._events, self._list_reads = model, packages, events, list_reads
+
+    def file(self, path: Path, make: Callable[[], object]) -> None:
+        if not self._take(path.name, path):
+            make()
+            self._leave(path.name, path)
+
+    def export(self, model: Any, settings: object, path: Path, findings: Findings, make: Callable[[], object]) -> None:
+        """A failed export is never shared. With a good one come its findings, and the files that it read."""
+        if model is not self._model:
+            make()
+            return
+        settings = (settings, self._packages[path.suffix], findings.enabled)
+        name, notes = hashlib.sha256(repr(settings).encode()).hexdigest()[:24], path.with_suffix(".notes")
+        if self._take(f"{name}.json", notes) and self._take(name, path):
+            facts = json.loads(notes.read_text(encoding="utf-8"))
+            findings.adopt(facts["findings"], facts["ops"])
+            for read in facts["reads"]:
+                self._events.send(reads=read)
+        else:
+            before, start = _files_beside(path), len(self._events.sent)
+            make()
+            self._list_reads()
+            sent = self._events.sent[start:]
+            facts = {"findings": [one["finding"] for one in sent if "finding" in one], "ops": findings.op_sources}
+            facts["reads"] = [one["reads"] for one in sent if "reads" in one]
+            if _files_beside(path) - before <= {path}:  # no weights in files of their own
+                notes.write_text(json.dumps(facts), encoding="utf-8")
+                self._leave(name, path)
+                self._leave(f"{name}.json", notes)
+        with contextlib.suppress(FileNotFoundError):
+            notes.unlink()
+
+    def _take(self, name: str, path: Path) -> bool:
+        if not self._folder or not (self._folder / name).exists():
+            return False
+        shutil.copyfile(self._folder / name, path)
+        print(f"[torchmatrix] {path.name} is from another cell of this model")
+        return True
+
+    def _leave(self, name: str, path: Path) -> None:
+        if self._folder and path.stat().st_size <= LARGEST_BYTES:
+            partial = self._folder / f".{os.getpid()}"
+            with contextlib.suppress(OSError):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, partial)
+                partial.replace(self._folder / name)
+
+
+def _files_beside(path: Path) -> set[Path]:
+    return {file for file in path.parent.iterdir() if not file.name.startswith("turn-")}
