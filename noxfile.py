@@ -63,6 +63,14 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def benchmark(session: nox.Session) -> None:
+    """Time torchmatrix beside nox and pip, and at 5,000 cells."""
+    install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "benchmark"))
+    session.run("python", "benchmarks/scale.py")
+    session.run("python", "benchmarks/speed.py")
+
+
+@nox.session(default=False)
 def alarms(session: nox.Session) -> None:
     """Measure false and missed slowdown alarms. `-- --load` adds a competing load."""
     install(session, "-e", ".")

@@ -1,9 +1,8 @@
-"""How often a slowdown alarm is false, and how often a true slowdown is caught. See docs/nightly.md."""
+"""How often a slowdown alarm is false, and how often a true slowdown is caught. See docs/figures.md."""
 
 import argparse
 import contextlib
 import dataclasses
-import json
 import multiprocessing
 import os
 import random
@@ -28,10 +27,10 @@ from torchmatrix.records import SpeedCheck
 
 # Each is bound by something else: arithmetic, memory, convolution kernels, and the interpreter.
 LAYERS = {
-    "linear": ("nn.Linear(512, 512)", (64, 512)),
-    "norm": ("nn.LayerNorm(1024)", (512, 1024)),
-    "conv": ("nn.Conv2d(32, 32, 3)", (1, 32, 40, 40)),
-    "small_ops": ("nn.Sequential(*(nn.Linear(8, 8) for _ in range(20)))", (1, 8)),
+    "linear": ("nn.Linear(512, 512)", (12, 512)),
+    "norm": ("nn.LayerNorm(1024)", (48, 1024)),
+    "conv": ("nn.Conv2d(32, 32, 3)", (1, 32, 18, 18)),
+    "small_ops": ("nn.Sequential(*(nn.Linear(8, 8) for _ in range(5)))", (1, 8)),
 }
 USUAL, SLOWED = 10, 12  # repeats of the layer
 MODEL = """
@@ -54,8 +53,8 @@ build = Repeat
 def inputs():
     return (torch.randn{shape} * torch.rand(1) + torch.randn(1),)
 """
-SLOWED_A_RUN = 10
-IDENTICAL_A_RUN = 50
+SLOWED_A_RUN = 30
+IDENTICAL_A_RUN = 100
 
 
 def compete(seed: int) -> None:
@@ -107,12 +106,20 @@ def measure(lab: Lab, cells: dict[str, Cell], count: int, *, identical: bool) ->
     return [check for run in runs for check in compare(lab, run, identical=identical)]
 
 
+def tell(title: str, count: int, checks: Sequence[SpeedCheck]) -> None:
+    rounds = np.mean([len(check.before_ms) for check in checks] or 0)
+    outcomes = Counter(f"{check.measure} {check.outcome}" for check in checks)
+    alarms = sum(check.outcome == "slower" for check in checks)
+    print(f"{title}: {alarms} alarms in {count} comparisons; {rounds:.1f} rounds on average; {dict(outcomes)}")
+    for check in (check for check in checks if (check.outcome == "slower") == (title == "Identical")):
+        print(f"  {check.after}, {check.outcome}: {np.divide(check.after_ms, check.before_ms).round(2).tolist()}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--identical", type=int, default=200, help="comparisons of identical environments")
-    parser.add_argument("--slowed", type=int, default=40, help="comparisons with 20%% more work on one side")
+    parser.add_argument("--slowed", type=int, default=30, help="comparisons with 20%% more work on one side")
     parser.add_argument("--load", action="store_true", help="beside one competing process for each core")
-    parser.add_argument("--rounds", type=Path, help="a JSON file for every round's timings")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -126,16 +133,10 @@ def main() -> None:
         cells, began = {cell.model.name: cell for cell in plan.cells}, time.monotonic()
         with session.lab(plan, use_cache=True) as lab, competing(cores() * options.load):
             slowed = measure(lab, cells, options.slowed, identical=False)
+            tell("Slowed", options.slowed, slowed)
             identical = measure(lab, cells, options.identical, identical=True)
-    if options.rounds:
-        dumped = {"identical": identical, "slowed": slowed}
-        options.rounds.write_text(json.dumps(dumped, default=SpeedCheck.model_dump))
+            tell("Identical", options.identical, identical)
     print(f"\n{describe_machine()}, {'with' if options.load else 'without'} load, {time.monotonic() - began:.0f} s")
-    for title, count, checks in (("Identical", options.identical, identical), ("Slowed", options.slowed, slowed)):
-        rounds = np.mean([len(check.before_ms) for check in checks] or 0)
-        outcomes = Counter(f"{check.measure} {check.outcome}" for check in checks)
-        alarms = sum(check.outcome == "slower" for check in checks)
-        print(f"{title}: {alarms} alarms in {count} comparisons; {rounds:.1f} rounds on average; {dict(outcomes)}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Keeps passwords and tokens out of all that is shown or stored."""
 
+import functools
 import os
 import re
 from urllib.parse import unquote
@@ -25,19 +26,21 @@ def without_credentials(text: str) -> str:
 
 
 def without_secrets(text: str) -> str:
-    for secret in sorted(_secrets(), key=len, reverse=True):
+    for secret in _secrets(frozenset(_known), tuple(os.environ.items())):
         text = text.replace(secret, HIDDEN)
     return _SIGNED_QUERY.sub(rf"\1{HIDDEN}", without_credentials(text))
 
 
-def _secrets() -> set[str]:
-    found = set(_known)
-    for name, value in os.environ.items():
+@functools.lru_cache(maxsize=1)
+def _secrets(known: frozenset[str], variables: tuple[tuple[str, str], ...]) -> list[str]:
+    """Longest first, since one may hold another."""
+    found = set(known)
+    for name, value in variables:
         found |= _passwords_in(value)
         # A variable such as SSH_KEY_FILE only says where the secret is.
         if _SECRET_NAME.search(name) and not (value.startswith("/") and os.access(value, os.F_OK)):
             found |= {value, *value.splitlines()}
-    return {secret for secret in found if len(secret.strip()) >= SHORTEST}
+    return sorted((secret for secret in found if len(secret.strip()) >= SHORTEST), key=len, reverse=True)
 
 
 def _passwords_in(text: str) -> set[str]:

@@ -39,14 +39,15 @@ class Latency(BaseModel):
     median: float
     p10: float
     p95: float
+    mean: float | None = None
     first_call: float
     calls: int
     eager_median: float | None  # null where eager torch did not run on the same hardware
     ratio_to_eager: float | None
 
     def of(self, measure: Measure) -> float:
-        """Noise only ever adds time, so the fast calls say most about the code."""
-        return self.p10 if measure == "steady" else self.first_call
+        """One round's figure. Both sides of a round meet the same changes in speed, which a mean evens out best."""
+        return (self.mean or self.median) if measure == "steady" else self.first_call
 
 
 class Layer(BaseModel):
@@ -153,6 +154,7 @@ class CellResult(Outcome):
     expected: str | None = None
     listed_under: list[str] = []  # the entries under `expected:` that select it, whether or not it fails so
     baseline: str | None = None  # the identity of its counterpart there
+    status_in_baseline: Status | None = None
     known: bool = False  # it fails as it did in the baseline
     flaky: bool = False
     other_attempt: Trial | None = None  # where a retry ended otherwise

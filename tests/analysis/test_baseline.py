@@ -5,6 +5,7 @@ from torchmatrix.analysis.baseline import comparison_of
 from torchmatrix.errors import UsageError
 from torchmatrix.nightly.baseline_file import accept, find_baseline
 from torchmatrix.report.answers import answer
+from torchmatrix.report.news import sentences
 
 LATEST = {"requested": {"torch": "latest"}}
 
@@ -65,3 +66,27 @@ def test_a_damaged_baseline_is_not_taken_for_none(tmp_path):
     (tmp_path / "baseline.json").write_text('{"format": 1, "cel')
     with pytest.raises(UsageError, match="Accept a run again"):
         find_baseline(None, tmp_path)
+
+
+def test_another_wrong_output_is_not_the_accepted_mismatch():
+    old, new = (cell("1.0", "mismatch", "x", wrong_outputs=wrong) for wrong in (["boxes"], ["boxes", "scores"]))
+    assert against([old], [new]) == (1, ["changed"])
+
+
+def test_pins_that_are_edited_together_keep_their_order():
+    assert against([cell("1.9", "unverified"), cell("1.10")], [cell("2.10", "unverified"), cell("2.9")]) == (
+        1,
+        ["lost"],
+    )
+
+
+def test_a_cell_that_newly_cannot_exist_is_told_of():
+    for before, labels in (("converted", ["Unavailable"]), ("unavailable", [])):
+        run = results(cell("1.0", "unavailable", "no wheel"), night=1)
+        comparison_of(run, results(cell("1.0", before))).apply(run)
+        assert [sentence.label for sentence in sentences(run)] == labels
+
+
+def test_accepting_one_machine_says_that_the_others_are_dropped(tmp_path):
+    accept(results(cell("1.0"), cell("1.0", id="mac", machine="macos-arm64")), tmp_path)
+    assert accept(results(cell("1.0")), tmp_path)[1] == 1

@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from torchmatrix.analysis.signatures import clean_message, headline, signature
 
@@ -51,3 +53,18 @@ def test_a_cause_below_a_stack_trace_comes_first():
         "Traceback of TorchScript (most recent call last):\n  File x, line 1\nRuntimeError: index out of range\n"
     )
     assert headline(clean_message(message)) == "RuntimeError: index out of range"
+
+
+@given(st.text())
+def test_any_text_has_a_signature_and_a_headline_of_one_line(text):
+    message = clean_message(text)
+    assert len(signature("fail", "convert", message)) == 12
+    assert len(headline(message).splitlines()) <= 1 and "\x1b" not in message
+
+
+@given(st.from_regex(r"(/[a-z_]{1,9}){1,5}", fullmatch=True), st.integers(0, 2**48), st.integers(0, 999))
+def test_no_folder_address_or_counter_changes_a_signature(folder, address, counter):
+    def said(folder, address, counter):
+        return f"ValueError: node conv_{counter} at {address:#x} of {folder}/net.py has {counter} inputs"
+
+    assert signature("fail", "run", said(folder, address, counter)) == signature("fail", "run", said("/a", 1, 2))

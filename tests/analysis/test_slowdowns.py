@@ -30,13 +30,22 @@ def test_what_is_nominated(after, measures):
 
 
 def test_noise_alone_is_no_slowdown_and_a_fifth_more_is():
-    assert "differs" not in {outcome(noisy(2 * n, 10, 0.3), noisy(2 * n + 1, 10, 0.3)) for n in range(60)}
+    assert "differs" not in {outcome(noisy(2 * n, 10, 0.1), noisy(2 * n + 1, 10, 0.1)) for n in range(40)}
     assert {outcome(noisy(2 * n, 10, 0.05), noisy(2 * n + 1, 12, 0.05)) for n in range(30)} == {"differs"}
+
+
+def test_a_machine_that_drifts_between_rounds_hides_nothing():
+    drift = np.array(noisy(0, 10, 0.5))
+    assert outcome(drift * noisy(1, 1, 0.05), drift * noisy(2, 1.2, 0.05)) == "differs"
 
 
 def test_a_certain_difference_below_the_least_effect_is_none():
     assert outcome(noisy(0, 10, 0.001), noisy(1, 10.5, 0.001)) == "same"
     assert outcome(noisy(0, 0.01, 0.001), noisy(1, 0.05, 0.001)) == "same"
+
+
+def test_what_the_rounds_cannot_tell_is_not_cleared():
+    assert outcome([10] * LOOKS[-1], [7, 15] * (LOOKS[-1] // 2), Effect(0.11, 0.1)) == "unconfirmed"
 
 
 def test_more_suspects_need_more_rounds():

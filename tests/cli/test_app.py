@@ -32,7 +32,7 @@ def test_plan_installs_nothing(index, tmp_path):
     assert run.exit_code == 0
     assert "torch 1.12.1, torchvision 0.13.1" in run.printed
     assert "2 cells: 0 cached, 1 cannot run. 1 environment: 1 to build." in run.printed
-    assert [path.name for path in (tmp_path / "store").iterdir()] == ["downloads"]
+    assert {path.name for path in (tmp_path / "store").iterdir()} == {"answers", "downloads"}
     assert "0 environments" in torchmatrix(tmp_path, "cache").printed
 
 

@@ -81,6 +81,13 @@ def test_an_environment_whose_interpreter_is_gone_is_built_again(shop):
     assert shop.build("5.0") == "5.0"
 
 
+@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_text("raise SystemExit(1)")])
+def test_a_damaged_environment_is_built_again(shop, damage):
+    with shop.use("5.0") as python:
+        damage(next(python.parents[1].glob("lib/*/*/torch/__init__.py")))
+    assert Shop().build("5.0") == "5.0"
+
+
 def test_the_least_recently_used_makes_way_under_the_cap(shop):
     for version in ("5.0", "6.0", "5.0"):
         shop.build(version)

@@ -2,11 +2,11 @@ import errno
 import json
 import signal
 import subprocess
-import time
 
 import psutil
 import pytest
 
+from support.processes import eventually, has_ended
 from support.runs import COMMAND, OLD_TORCH, model_flags, torchmatrix
 from torchmatrix.cli.run import run_matrix
 from torchmatrix.execution import supervisor
@@ -16,20 +16,6 @@ from torchmatrix.plan.selection import Selection
 pytestmark = pytest.mark.installs
 
 STACK = ("--torch", OLD_TORCH, "--backend", "eager", "--jobs", "1")
-
-
-def eventually(condition, seconds=600):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_crash_a_hang_and_a_memory_blow_up_cost_one_cell_each(tmp_path):
@@ -113,3 +99,17 @@ def test_a_cell_that_the_system_kills_is_tried_once_more(tmp_path):
         "def inputs(): return (torch.randn(3),)\n"
     )
     assert torchmatrix(tmp_path, "run", *STACK, "--model", "unlucky.py").cell()["status"] == "pass"
+
+
+def test_so_is_a_worker_that_it_kills_while_importing(tmp_path):
+    (tmp_path / "unlucky.py").write_text(
+        "import os\n"
+        "if not os.path.exists('killed'):\n"
+        "    open('killed', 'w').close()\n"
+        "    os.kill(os.getpid(), 9)\n"
+        "BACKEND = {'title': 'Unlucky'}\n"
+        "def export(model, example, task): return model\n"
+        "def load(model, task): return lambda arrays: task.outputs\n"
+    )
+    run = torchmatrix(tmp_path, "run", "--torch", OLD_TORCH, "--backend", "unlucky.py", *model_flags("healthy"))
+    assert (run.cell()["status"], run.cell()["stage"]) == ("mismatch", "compare")

@@ -2,7 +2,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from torchmatrix.execution.quiet import working
+from torchmatrix.execution.quiet import Relay, working
 
 
 def test_nothing_else_works_while_one_is_alone(tmp_path):
@@ -28,3 +28,17 @@ def test_nothing_else_works_while_one_is_alone(tmp_path):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lane, "abc"))
     assert company == [set()] * 9
+
+
+def test_a_relay_alternates_until_one_side_ends():
+    relay, order = Relay(), []
+
+    def side(name, turns):
+        for _ in range(turns):
+            relay.wait()
+            order.append(name)
+        relay.leave()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(side, "ab", (3, 5)))
+    assert "".join(order) in ("abababbb", "babababb")

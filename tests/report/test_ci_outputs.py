@@ -49,5 +49,5 @@ def test_text_stays_text_in_markdown():
 
 
 def test_a_large_summary_fits_a_comment():
-    cells = (cell("1.0", "fail", f"fault {'x' * n}", model=f"model_{n}") for n in range(2000))
+    cells = (cell("1.0", "fail", f"fault {'x' * (n % 200)}", model=f"model_{n}") for n in range(2000))
     assert len(render_markdown(results(*cells))) < MOST_CHARACTERS + 100

@@ -1,26 +1,10 @@
-from html.parser import HTMLParser
-
 import pytest
 
 from support.records import cell, results
-from support.runs import write_files
 from torchmatrix.report.answers import answer
-from torchmatrix.report.files import write_report
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.news import sentences
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data
+from torchmatrix.report.working import newest_working
 
 
 def test_sentences_come_worst_first():
@@ -72,14 +56,25 @@ def test_the_grid_sorts_versions_and_loses_no_cell():
     assert sorted(c.id for row in grid.rows for c in row.cells if c) == sorted(c.id for c in cells)
 
 
-def test_the_page_is_self_contained_and_users_text_stays_text(tmp_path):
-    hostile = "</pre><img src=x onerror=alert(1)>"
-    write_files(tmp_path, {"logs/a.log": hostile})
-    broken = cell("2.0", "fail", hostile, model=hostile, id="a", log="logs/a.log", rerun=hostile, expected=hostile)
-    write_report(results(cell("1.0", model=hostile, id="b"), broken), tmp_path)
-    page = Page((tmp_path / "index.html").read_text(encoding="utf-8"))
-    assert "img" not in {tag for tag, _ in page.tags}
-    assert hostile in page.text
-    links = {attributes.get("href") or attributes.get("src") for _, attributes in page.tags} - {None}
-    assert links == {"data:,", "#a", "#b", "./logs/a.log"}
-    assert {attributes["id"] for tag, attributes in page.tags if tag == "dialog"} == {"a", "b"}
+def test_one_cause_is_one_sentence_across_back_ends():
+    places = [{"backend": name, "backend_title": name, "model": model} for name, model in ("xa", "ya", "yb")]
+    ends = [("1.0",), ("2.0", "fail", "gone")]
+    (sentence,) = sentences(results(*(cell(*end, id=f"{at}{end}", **at) for at in places for end in ends)))
+    assert (
+        str(sentence) == "a and b on x and y went from passing (torch 1.0) to “gone” (torch 2.0), in 3 of those cells."
+    )
+
+
+@pytest.mark.parametrize(
+    ("cells", "torch", "newer_fail"),
+    [
+        ([cell("1.9"), cell("1.10"), cell("2.0", "fail", "x")], "1.10", True),
+        ([cell("1.0", context=True), cell("2.0", "mismatch", "x")], "1.0", True),
+        ([cell("1.0"), cell("2.0", "converted"), cell("3.0", "unverified"), cell("4.0", flaky=True)], "1.0", False),
+        ([cell("1.0", "fail", "x"), cell("2.0", "converted"), cell("latest", "error", packages={})], "2.0", False),
+        ([cell("1.0", "fail", "x"), cell("2.0", "unverified")], None, True),
+    ],
+)
+def test_the_newest_stack_that_works(cells, torch, newer_fail):
+    (found,) = newest_working(cells)
+    assert (found.cell and found.cell.axes["torch"], found.newer_fail) == (torch, newer_fail)

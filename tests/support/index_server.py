@@ -37,6 +37,8 @@ class IndexServer:
         self.dated = True
         self.password = None
         self.broken_paths = None
+        self.stalled_paths = None
+        self.stalling, self.released = threading.Event(), threading.Event()
         index = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -55,11 +57,13 @@ class IndexServer:
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server.handle_error = lambda *_: None  # a client that gave up on a stalled answer
         self.host = f"127.0.0.1:{self._server.server_port}"
         self.url = f"http://{self.host}/simple"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
+        self.released.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -88,6 +92,9 @@ class IndexServer:
         _, section, name, *_ = [*path.replace("%2B", "+").split("/"), ""]
         if self.password and authorization != f"Basic {base64.b64encode(f'me:{self.password}'.encode()).decode()}":
             return 401, "text/plain", b""
+        if self.stalled_paths and path.startswith(self.stalled_paths):
+            self.stalling.set()
+            self.released.wait()
         if self.broken_paths and path.startswith(self.broken_paths):
             return 500, "text/plain", b""
         if section == "files" and name in self.files:

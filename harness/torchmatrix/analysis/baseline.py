@@ -1,5 +1,7 @@
 """What is new since the baseline."""
 
+import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -47,14 +49,19 @@ class Comparison:
 
     @property
     def not_selected(self) -> int:
-        """Among the baseline's cells from the machines that are here now."""
-        used = {old.id for old in self.counterparts.values()}
+        """Among the baseline's cells from the machines that are here now, if it has any from those."""
         machines = {cell.machine for cells, _ in self._lines.values() for cell in cells}
-        return sum(old.id not in used and old.machine in machines for _, olds in self._lines.values() for old in olds)
+        here = sum(old.machine in machines for old in self.unmatched)
+        return here if self.counterparts else len(self.unmatched)
+
+    @property
+    def unmatched(self) -> list[CellResult]:
+        used = {old.id for old in self.counterparts.values()}
+        return [old for _, olds in self._lines.values() for old in olds if old.id not in used]
 
     def is_known(self, cell: CellResult) -> bool:
         old = self.counterparts.get(cell.id)
-        return bool(old and cell.failed and old.signature == cell.signature and not far_more_wrong(old, cell))
+        return bool(old and cell.failed and old.signature == cell.signature and not _more_wrong(old, cell))
 
     def settled(self, before: CellResult, after: CellResult) -> bool:
         """Whether the speed of one neighbour against the other was there to see when the baseline was accepted."""
@@ -73,6 +80,7 @@ class Comparison:
         for cell in results.cells:
             old = self.counterparts.get(cell.id)
             cell.baseline, cell.known = old.identity if old else None, self.is_known(cell)
+            cell.status_in_baseline = old.status if old else None
             if old and (kind := _kind_since(old, cell)):
                 changes.append(change_of(kind, old, cell, BASELINE))
         by_id, of_speed = results.by_id, [change for change in results.changes if change.speed]
@@ -138,7 +146,16 @@ def _paired(cells: Sequence[Asked], olds: Sequence[CellResult]) -> Iterator[tupl
         if nearest is not None:
             back = _nearest(left[nearest].requested, [other.requested for other in rest])
             if back is not None and rest[back] is cell:
+                taken |= {cell.id, left[nearest].id}
                 yield cell.id, left[nearest]
+    rest, left = [cell for cell in rest if cell.id not in taken], [old for old in left if old.id not in taken]
+    if len(rest) == len(left):  # several pins were edited at once
+        yield from zip((cell.id for cell in sorted(rest, key=_age)), sorted(left, key=_age), strict=True)
+
+
+def _age(cell: Asked | CellResult) -> list[list[int]]:
+    """Of any text, since a version that named no release stands as it was written."""
+    return [list(map(int, re.findall(r"\d+", version))) or [sys.maxsize] for version in cell.axes.values()]
 
 
 def _nearest(requested: Mapping[str, str], others: Sequence[Mapping[str, str]]) -> int | None:
@@ -150,7 +167,13 @@ def _nearest(requested: Mapping[str, str], others: Sequence[Mapping[str, str]]) 
 def _kind_since(old: CellResult, cell: CellResult) -> ChangeKind | None:
     if old.status == "pass" and cell.status in ("unavailable", "converted", "unverified"):
         return "lost"
-    return "changed" if far_more_wrong(old, cell) else kind_of(old, cell)
+    return "changed" if _more_wrong(old, cell) else kind_of(old, cell)
+
+
+def _more_wrong(old: CellResult, cell: CellResult) -> bool:
+    """A signature names only the first output that differs."""
+    further = old.status == cell.status == "mismatch" and not set(cell.wrong_outputs) <= set(old.wrong_outputs)
+    return further or far_more_wrong(old, cell)
 
 
 def no_longer_failing(cells: Iterable[CellResult]) -> list[str]:

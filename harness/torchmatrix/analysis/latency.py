@@ -13,6 +13,7 @@ def summarise(first_call_ms: float, times_ms: Sequence[float], eager_times_ms: S
         median=median,
         p10=float(np.percentile(times_ms, 10)),
         p95=float(np.percentile(times_ms, 95)),
+        mean=float(np.mean(times_ms)),
         first_call=first_call_ms,
         calls=len(times_ms),
         eager_median=eager_median,

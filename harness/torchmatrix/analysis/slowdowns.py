@@ -11,9 +11,9 @@ from torchmatrix.plan.config import Slowdowns
 from torchmatrix.records import CellResult, Change, Measure, SpeedCheck
 
 FALSE_ALARMS = 0.005  # the chance of any in one run, if nothing is slower
-LOOKS = (7, 12, 16, 20, 25, 32)  # the rounds after which an alarm may be raised; they share that chance
+LOOKS = (7, 12, 17, 23, 30, 40)  # the rounds after which an alarm may be raised; they share that chance
 FEWEST_ROUNDS = 4
-CLEARED_AT = 0.07
+CLEARED_AT, CLEARED_CLOSE_AT = 0.07, 0.005  # the second, from half the least effect
 WORRYING = 1.25  # a stored ratio that is worth telling of even if it stays unconfirmed
 WORTH_CELEBRATING = 1.5  # smaller speed-ups are not worth the rounds
 
@@ -55,7 +55,7 @@ def comparable(before: CellResult, after: CellResult) -> bool:
 
 
 def nominate(before: CellResult, after: CellResult, axis: str, limits: Slowdowns) -> Iterator[Suspect]:
-    """Half the least effect will do, from the old fast calls to the new usual ones, since noise may hide the rest."""
+    """Half the least effect will do, anywhere in the spread of the calls, since noise may hide the rest."""
     old, new = before.latency_ms, after.latency_ms
     if not old or not new or not comparable(before, after):
         return
@@ -66,6 +66,7 @@ def nominate(before: CellResult, after: CellResult, axis: str, limits: Slowdowns
     for measure, pairs in figures.items():
         least = Effect.of(limits, measure)
         slower = least.between(min(was for was, _ in pairs), max(now for _, now in pairs), part=0.5)
+        slower |= measure == "steady" and least.between(old.p95, new.p95, part=0.5)
         faster = all(was >= WORTH_CELEBRATING * now and least.between(now, was) for was, now in pairs)
         if slower or faster:
             ratio = max(now / was for was, now in pairs)
@@ -90,8 +91,9 @@ def read_rounds(fast_ms: Sequence[float], slow_ms: Sequence[float], least: Effec
         return Reading("unconfirmed" if rounds >= LOOKS[-1] else None, ratio, p)
     # It is cleared once it ranks below what a clear slowdown would be.
     slowed = fast + 1.5 * max(least.share * usual, least.ms)
-    cleared = rounds >= FEWEST_ROUNDS and _by_signed_rank(slowed, slow) <= CLEARED_AT
-    return Reading("same" if cleared or rounds >= LOOKS[-1] else None, ratio, p)
+    level = CLEARED_CLOSE_AT if least.between(usual, usual * ratio, part=0.5) else CLEARED_AT
+    cleared = rounds >= FEWEST_ROUNDS and _by_signed_rank(slowed, slow) <= level
+    return Reading("same" if cleared else "unconfirmed" if rounds >= LOOKS[-1] else None, ratio, p)
 
 
 def _by_rank(larger: np.ndarray, smaller: np.ndarray) -> float:

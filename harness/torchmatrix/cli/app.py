@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Literal, NoReturn
 
 from cyclopts import App, CycloptsError, Parameter, validators
 
@@ -239,6 +239,14 @@ def cache(*, prune: Annotated[float | None, Parameter(validator=validators.Numbe
     from torchmatrix.cli.cache import show_cache
 
     return show_cache(prune)
+
+
+@app.command
+def schema(of: Literal["matrix", "results"], /) -> None:
+    """Print the JSON Schema of matrix.yaml or of results.json."""
+    from torchmatrix.cli.schema import schema_text
+
+    print(schema_text(of))
 
 
 def main() -> NoReturn:

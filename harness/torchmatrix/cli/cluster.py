@@ -109,6 +109,7 @@ class _ClusterRun:
         order = {cell.id: place for place, cell in enumerate(self.plan.cells)}
         results.cells.sort(key=lambda cell: order[cell.id])
         facts = frame.model_dump(include={"id", "started", "seconds", "interrupted", "not_run"})
+        results.notes = list(dict.fromkeys([*frame.notes, *results.notes]))
         results.no_longer_failing *= not not_run
         return results.model_copy(update={**facts, "merged": []})
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from torchmatrix.cli.console import make_console
 from torchmatrix.cli.progress import ProgressDisplay
 from torchmatrix.cli.summary import print_summary
+from torchmatrix.credentials import without_secrets
 from torchmatrix.diagnosis.explain import diagnose, open_case, questions_about
 from torchmatrix.diagnosis.lab import Case, Lab
 from torchmatrix.environments.toolbox import Toolbox
@@ -70,7 +71,7 @@ class Session:
                 cells = {side.id: behind(side, question.failing) for side in (question.failing, question.other) if side}
                 cases.append(open_case(lab, question, cells))
             except (Unavailable, HarnessError) as problem:
-                question.diagnosis.statements.append(Statement(topic="Not done", text=str(problem)))
+                question.diagnosis.statements.append(Statement(topic="Not done", text=without_secrets(str(problem))))
                 results.diagnoses.append(question.diagnosis)
         return cases
 

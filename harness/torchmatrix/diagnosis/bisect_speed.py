@@ -30,7 +30,7 @@ class SlowdownBisector:
                 found.summary = f"{found.subject}: both ends must pass, be timed and take one route. {ends}"
             return
         nominated = nominate(results[0], results[last], search.package, search.lab.settings.slowdowns)
-        measures: list[Measure] = [one.check.measure for one in nominated if one.check.stored_ratio > 1]
+        measures: list[Measure] = [one.check.measure for one in nominated if one.check.stored_ratio >= 1]
         races = self._race(0, last, ["steady", "first_call"] if asked else measures)
         if whole := next((race for race in races if race.check.outcome == "slower"), None):
             try:

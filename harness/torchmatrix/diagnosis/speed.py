@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from torchmatrix.analysis.fault import met_a_limit
 from torchmatrix.analysis.slowdowns import FALSE_ALARMS, LOOKS, Effect, Suspect, read_rounds
+from torchmatrix.credentials import without_secrets
 from torchmatrix.diagnosis.lab import Lab
 from torchmatrix.errors import HarnessError, Unavailable
 from torchmatrix.execution.lane import worker_key
@@ -91,7 +93,9 @@ def _heats(lab: Lab, groups: Sequence[list[Suspect]], cell_of: Callable[[Suspect
             cells = cell_of(group[0])
         except (Unavailable, HarnessError) as problem:
             for suspect in group:
-                suspect.check.reason = f"the older environment cannot be made again. {problem}".rstrip(".")
+                suspect.check.reason = without_secrets(f"the older environment cannot be made again. {problem}").rstrip(
+                    "."
+                )
             continue
         seconds = sum(_seconds(lab, side) for side in (group[0].before, group[0].after))
         key = (*map(worker_key, cells), seconds > QUICK_SECONDS and cells[1].id)
@@ -120,6 +124,10 @@ def _run_heat(lab: Lab, heat: Sequence[Race], false_alarms: float) -> None:
 
 def _record(lab: Lab, race: Race, outcomes: Sequence[Outcome], false_alarms: float) -> None:
     old, new = outcomes
+    for cell, outcome in zip(race.cells, outcomes, strict=True):
+        if outcome.failed and not met_a_limit(outcome) and (result := lab.runner.results.get(cell)):
+            result.flaky = True  # it had passed
+            lab.runner.forget(cell)
     if stopped := next((one for one in outcomes if one.status != "pass" or not one.latency_ms), None):
         return race.give_up(f"run again, the model {outcome_label(stopped)}")
     if old.route != new.route or len({hardware_of(one, lab.settings.threads) for one in outcomes}) > 1:

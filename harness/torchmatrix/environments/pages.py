@@ -57,7 +57,7 @@ class Pages:
         key = f"project-{digest(without_credentials(index.url), name, _platforms())}"
         kept = self._answers.get(Page, key)
         try:
-            response = self._get(index, name)
+            response = self._get(index, name, had_it=bool(kept and kept.offers))
             content = response.content if response.ok else b""
             if kept and kept.digest == _digest(content):
                 self._answers.confirm(key)
@@ -77,7 +77,7 @@ class Pages:
         self._answers.put(key, page)
         return page
 
-    def _get(self, index: IndexUrl, name: str) -> requests.Response:
+    def _get(self, index: IndexUrl, name: str, *, had_it: bool) -> requests.Response:
         address, timeout = (
             f"{index.url.rstrip('/')}/{canonicalize_name(name)}/",
             (CONNECT_SECONDS, self._settings.read_seconds),
@@ -93,7 +93,7 @@ class Pages:
             self.down[index] = error
             raise
         # 403 is how indexes on object stores, PyTorch's among them, say "not here".
-        if response.status_code != 404 and (response.status_code != 403 or index == self._settings.default):
+        if response.status_code != 404 and (response.status_code != 403 or had_it or index == self._settings.default):
             response.raise_for_status()
         return response
 

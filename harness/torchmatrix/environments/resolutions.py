@@ -16,10 +16,11 @@ from torchmatrix.credentials import without_credentials
 from torchmatrix.environments.answers import Answers
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.platforms import this_platform
-from torchmatrix.environments.uv import Uv, found_no_solution
+from torchmatrix.environments.uv import Uv, complaint, found_no_solution
 from torchmatrix.files import digest
 
 DATED_LASTS = timedelta(hours=12)  # only a yank or a removal can change the past
+_OUT_OF_REACH = re.compile(r"error sending request|timed out|timeout|server error|429 Too Many", re.I)
 Files = Mapping[tuple[str, str], str]  # texts, by flag and file name
 
 
@@ -38,7 +39,8 @@ class Resolutions:
     def __init__(self, index: Index, uv: Uv, answers: Answers) -> None:
         self._index, self._uv, self._answers = index, uv, answers
         settings = index.settings
-        self._setting = [without_credentials(str(settings)), this_platform(), version("uv")]
+        sources = settings.default, settings.extra, settings.merged, settings.find_links
+        self._setting = [without_credentials(str(sources)), this_platform(), version("uv")]
         self._setting += sorted(f"{n}={v}" for n, v in os.environ.items() if n.startswith(("UV_NO_B", "UV_ONLY_B")))
         # Folders of wheels ignore dates, and a page of links cannot be watched as a folder can.
         self._watchable = not any("://" in link and not link.startswith("file:") for link in settings.find_links)
@@ -67,7 +69,7 @@ class Resolutions:
             self._answers.put(
                 key, Resolution(returncode=done.returncode, stdout=done.stdout, stderr=done.stderr, marks=marks)
             )
-        elif kept:
+        elif kept and _OUT_OF_REACH.search(complaint(done)):
             self._answers.fall_back_on(key)
             return kept.done
         return done

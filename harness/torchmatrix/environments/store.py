@@ -1,6 +1,8 @@
 """Built environments: atomic, safe against a second run, reused, and kept under a cap."""
 
 import contextlib
+import dataclasses
+import functools
 import json
 import os
 import shutil
@@ -104,24 +106,23 @@ class Store:
     @contextlib.contextmanager
     def use(self, lock: Lock, interpreter: Interpreter, *, trial: bool = False) -> Iterator[Path]:
         """The environment's Python. No run drops the environment until this ends."""
-        with self._leased(lock, lambda partial: self._fill(lock, interpreter, partial), trial) as folder:
+        with self._leased(lock, functools.partial(self._fill, interpreter), trial) as folder:
             yield folder / "bin" / "python"
 
     @contextlib.contextmanager
     def use_runtime(self, lock: Lock) -> Iterator[Path]:
         """A folder of packages for another platform."""
-        with self._leased(lock, lambda partial: self._fill_runtime(lock, partial), trial=False) as folder:
+        with self._leased(lock, self._fill_runtime, trial=False) as folder:
             yield folder / RUNTIME
 
     @contextlib.contextmanager
-    def _leased(self, lock: Lock, fill: Callable[[Path], None], trial: bool) -> Iterator[Path]:
+    def _leased(self, lock: Lock, fill: Callable[[Lock, Path], None], trial: bool) -> Iterator[Path]:
         folder = self._folder / lock.key
         with wait_for_lock(self._lease(folder), shared=True):
             if not self._is_sound(folder):
                 with wait_for_lock(self.root / "locks" / "build"):
                     if not self._is_sound(folder):
-                        self._distrust_downloads(lock, folder)
-                        self._build(lock, fill, folder)
+                        self._build(self._with_sound_downloads(lock, folder), fill, folder)
                         self._sound.add(folder)
                         if trial:
                             (folder / FOR_A_TRIAL).touch()
@@ -137,11 +138,15 @@ class Store:
             return True
         return False
 
-    def _distrust_downloads(self, lock: Lock, folder: Path) -> None:
+    def _with_sound_downloads(self, lock: Lock, folder: Path) -> Lock:
         """An environment's files are links to them, so they may be damaged too."""
         if _is_whole(folder) and (name := damaged_file(folder)) and name != CONTENTS:
             self._announce(f"A stored environment is damaged ({name}), and is built again")
-            self._uv.run("cache", "clean", *lock.packages)
+            if self._uv.owns_cache:
+                self._uv.run("cache", "clean", *lock.packages)
+            else:
+                return dataclasses.replace(lock, uv_options=[*lock.uv_options, "--no-cache"])
+        return lock
 
     def retire_trials(self) -> None:
         """Keeps only their manifests, by which their downloads are found when room is needed."""
@@ -161,14 +166,14 @@ class Store:
     def _lease(self, folder: Path) -> Path:
         return self.root / "locks" / folder.name
 
-    def _build(self, lock: Lock, fill: Callable[[Path], None], folder: Path) -> None:
+    def _build(self, lock: Lock, fill: Callable[[Lock, Path], None], folder: Path) -> None:
         # One build at a time, so whatever is here was left by a run that was killed.
         for leftover in (*self._folder.glob(".*"), folder):
             shutil.rmtree(leftover, ignore_errors=True)
         self._make_room(lock)
         partial = self._folder / f".{os.getpid()}-{lock.key}"
         try:
-            fill(partial)
+            fill(lock, partial)
             list_contents(partial)
             facts = {"python": lock.python, "packages": lock.packages, "files": lock.files}
             (partial / MANIFEST).write_text(json.dumps(facts), encoding="utf-8")
@@ -176,7 +181,7 @@ class Store:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
-    def _fill(self, lock: Lock, interpreter: Interpreter, partial: Path) -> None:
+    def _fill(self, interpreter: Interpreter, lock: Lock, partial: Path) -> None:
         self._announce(f"Building an environment: torch {lock.packages['torch']}, Python {lock.python}")
         self._install("venv", "--relocatable", "--python", interpreter.path, partial)
         listed, python = partial / "requirements.txt", partial / "bin" / "python"

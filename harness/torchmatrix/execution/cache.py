@@ -32,6 +32,11 @@ class Entry(BaseModel):
     reads: list[tuple[str, str, str]]
 
 
+class _Sealed(BaseModel):
+    entry: Entry
+    checksum: str
+
+
 class ResultCache:
     def __init__(self, store_root: Path) -> None:
         self.folder = store_root / "results"
@@ -53,11 +58,12 @@ class ResultCache:
 
     def get(self, key: str) -> Entry | None:
         try:
-            entry = Entry.model_validate_json((self.folder / f"{key}.json").read_bytes())
+            sealed = _Sealed.model_validate_json((self.folder / f"{key}.json").read_bytes())
+            entry = sealed.entry
             unchanged = all(fingerprint((kind, name)) == mark for kind, name, mark in entry.reads)
         except (OSError, ValidationError):
             return None
-        return entry if unchanged else None
+        return entry if unchanged and sealed.checksum == digest(entry.model_dump_json()) else None
 
     def put(self, key: str, cell: Cell, outcome: Outcome, log: str, reads: Iterable[Read], began_ns: int) -> None:
         path = self.folder / f"{key}.json"
@@ -79,7 +85,8 @@ class ResultCache:
             used |= {("pattern", p) for given in cell.model.depends_on for p in (given, f"{given}/**")}
             marks = [(*read, fingerprint(read)) for read in sorted(used)]
             if not changed_since(used, began_ns):
-                write_atomically(path, Entry(outcome=outcome, log=log, reads=marks).model_dump_json())
+                entry = Entry(outcome=outcome, log=log, reads=marks)
+                write_atomically(path, _Sealed(entry=entry, checksum=digest(entry.model_dump_json())).model_dump_json())
 
     def forget(self, key: str) -> None:
         with contextlib.suppress(OSError):

@@ -153,7 +153,10 @@ class Lane:
         on_stage("import")
         log = Path(tempfile.mkdtemp(dir=self._scratch), "imports.log")
         worker = self._held.enter_context(contextlib.closing(Worker(python, cell, threads, log)))
-        worker.import_failure()
+        if worker.was_killed_importing():  # the system may have run out of memory
+            worker = self._held.enter_context(contextlib.closing(Worker(python, cell, threads, log)))
+            if worker.was_killed_importing():
+                raise HarnessError("The system killed the worker twice while it was importing. Lower --jobs.")
         if cell.target.elsewhere:
             station = Station(self._sites[cell.target], cell, threads, self._scratch)
             self._station = self._held.enter_context(contextlib.closing(station))

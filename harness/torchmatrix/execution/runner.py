@@ -7,14 +7,14 @@ import shutil
 import time
 import traceback
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
 from packaging.version import Version
 
-from torchmatrix.credentials import without_credentials, without_secrets
+from torchmatrix.credentials import without_secrets
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.store import GB
 from torchmatrix.environments.toolbox import Toolbox
@@ -33,7 +33,7 @@ from torchmatrix.plan.planner import Plan
 from torchmatrix.processes import OutOfTime, check_interrupted, wait_for_lock
 from torchmatrix.records import CellResult, Outcome
 
-ROUND_SECONDS = 0.16  # of timed calls; more rounds tell more than longer ones
+ROUND_SECONDS = 0.18  # of timed calls; more rounds tell more than longer ones
 
 
 class Progress(Protocol):
@@ -54,9 +54,12 @@ class Runner:
         self._use_cache = use_cache
         self.cache = ResultCache(tools.store.root)
 
+    def cache_key(self, cell: Cell) -> str:
+        return self.cache.key(cell, self._conditions(cell))
+
     def cached(self, cell: Cell) -> Entry | None:
         usable = self._use_cache and cell.lock
-        return self.cache.get(self.cache.key(cell, self._conditions(cell))) if usable else None
+        return self.cache.get(self.cache_key(cell)) if usable else None
 
     @contextlib.contextmanager
     def started(self, out: Path, progress: Progress) -> Iterator[Path]:
@@ -132,25 +135,20 @@ class Runner:
             return [list(pool.map(self._time, (one, other), pair, [Relay()] * 2)) for pair in pairs]
 
     def forget(self, cell: Cell) -> None:
-        self.cache.forget(self.cache.key(cell, self._conditions(cell)))
+        self.cache.forget(self.cache_key(cell))
 
     def announce(self, text: str) -> None:
         self._progress.announce(text)
 
     def _time(self, lane: Lane, cell: Cell, relay: Relay) -> Outcome:
         timed = dataclasses.replace(cell, only_timed=True, purpose="timing")
-        return lane.run_beside(relay, timed, self._conditions(timed)).outcome
+        return _guarded(lane, lambda: lane.run_beside(relay, timed, self._conditions(timed))).outcome
 
     def _run_one(self, lane: Lane, cell: Cell) -> Finished:
         check_interrupted()
         conditions = self._conditions(cell)
         key, began = self.cache.key(cell, conditions), time.time_ns()
-        try:
-            finished = lane.run(cell, conditions, functools.partial(self._progress.at_stage, cell))
-        except Exception as error:
-            lane.close()
-            message = f"A bug in torchmatrix ({type(error).__name__}: {error}). The log has the traceback."
-            return Finished(Outcome.of_problem(HarnessError(message), None), without_secrets(traceback.format_exc()))
+        finished = _guarded(lane, lambda: lane.run(cell, conditions, functools.partial(self._progress.at_stage, cell)))
         self.cache.put(key, cell, finished.outcome, finished.log, finished.reads, began)
         return finished
 
@@ -186,8 +184,8 @@ class Runner:
             requested=cell.requested,
             axes=cell.axes,
             as_of=str(lock.day) if lock and lock.day else None,
-            notes=list(map(without_credentials, lock.notes)) if lock else [],
-            rerun=without_credentials(cell.rerun_command(self._plan.rerun_flags)),
+            notes=list(map(without_secrets, lock.notes)) if lock else [],
+            rerun=without_secrets(cell.rerun_command(self._plan.rerun_flags)),
             log=log,
             expected=next((entry.reason for entry in listed.values() if entry.describes(outcome)), None),
             listed_under=[f"{number} ({e.reason.rstrip('.')})" for number, e in listed.items() if e.tried_by(outcome)],
@@ -195,6 +193,15 @@ class Runner:
             cached=cached,
             context=cell.context,
         )
+
+
+def _guarded(lane: Lane, run: Callable[[], Finished]) -> Finished:
+    try:
+        return run()
+    except Exception as error:
+        lane.close()
+        bug = HarnessError(f"A bug in torchmatrix ({type(error).__name__}: {error}). The log has the traceback.")
+        return Finished(Outcome.of_problem(bug, None), without_secrets(traceback.format_exc()))
 
 
 def _keep_log(log: str, out: Path, cell: Cell) -> str | None:

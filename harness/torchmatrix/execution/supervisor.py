@@ -87,6 +87,9 @@ class Worker:
             self._imported = True
         return self._import_failure
 
+    def was_killed_importing(self) -> bool:
+        return self.import_failure() is not None and self._process.poll() == -signal.SIGKILL
+
     def run(
         self,
         folder: Path,

@@ -34,7 +34,7 @@ def accept(run: Results, history: Path) -> tuple[Results, int]:
     if earlier:
         comparison = Comparison(earlier, map(Asked.of, cells))
         cells = [_unless_in_error(cell, comparison.counterparts.get(cell.id)) for cell in cells]
-        dropped = comparison.not_selected
+        dropped = len(comparison.unmatched)
     kept = {"cells": cells, "changes": [change for change in run.changes if change.speed and change.axis != BASELINE]}
     baseline = run.model_copy(update={**kept, "baseline": None, "history": {}, "diagnoses": [], "speed_checks": []})
     write_atomically(history / NAME, baseline.model_dump_json(indent=1), durable=True)

@@ -1,5 +1,6 @@
 """What a reader has to know about a run, in sentences."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -46,6 +47,7 @@ class Sentence:
     parts: tuple[str | Quote, ...]
     cell: CellResult  # the first of those that it speaks of
     change: Change | None = None
+    count: int = 1
 
     def __str__(self) -> str:
         return f"{self.subject} {''.join(map(str, self.parts))}"
@@ -56,10 +58,8 @@ def sentences(results: Results) -> list[Sentence]:
     if results.bisections:
         return []
     new = [change for change in results.changes if not change.accepted]
-    since_baseline = {(change.after, bool(change.speed)) for change in new if change.axis == BASELINE}
-    new = [
-        change for change in new if change.axis == BASELINE or (change.after, bool(change.speed)) not in since_baseline
-    ]
+    since_baseline = {_topic(change) for change in new if change.axis == BASELINE}
+    new = [change for change in new if change.axis == BASELINE or _topic(change) not in since_baseline]
     changes = _of_changes(new, results)
     told = {change.after for change in new if change.kind not in _GOOD and not change.speed}
     rest = [cell for cell in results.cells if (cell.status in NO_VERDICT or not cell.context) and cell.id not in told]
@@ -68,9 +68,24 @@ def sentences(results: Results) -> list[Sentence]:
     found += _by_cause("broke", "Required", [cell for cell in rest if cell.unexpected and not cell.failed])
     for status in ("error", "unverified", "unavailable"):
         # A baseline has made a cell's lack of a verdict known, unless it is our own trouble.
-        cells = [c for c in rest if c.status == status and not c.unexpected and (status == "error" or not c.baseline)]
+        cells = [
+            c
+            for c in rest
+            if c.status == status and not c.unexpected and (status == "error" or c.status_in_baseline != status)
+        ]
         found += _by_cause("unknown", status.title(), cells)
     return [*found, *_of_doubts(results), *(sentence for sentence in changes if sentence.kind in _GOOD)]
+
+
+def old_failures(results: Results) -> list[Sentence]:
+    """One for each cause among the failures that leave the run green."""
+    quiet = [cell for cell in results.cells if cell.failed and not cell.unexpected and not cell.context]
+    expected = _by_cause("same", "Expected", [cell for cell in quiet if cell.expected])
+    return expected + _by_cause("same", "Known", [cell for cell in quiet if not cell.expected])
+
+
+def _topic(change: Change) -> object:
+    return change.after, change.speed and change.kind
 
 
 def _listed(names: Iterable[str], noun: str, joint: str = ", ") -> str:
@@ -98,24 +113,36 @@ def _of_changes(changes: Sequence[Change], results: Results) -> list[Sentence]:
         ends = [by_id[change.before], by_id[change.after]]
         # The figures of a mismatch or a timing are its model's own.
         own = (change.speed or "mismatch" in (end.status for end in ends)) and ends[0].model
-        cause = [(c.status, c.signature, c.line[1:], c.axes, c.environment) for c in ends]
-        groups.setdefault(str([change.kind, own, cause]), []).append(change)
+        # Against a baseline or a clock, each environment has packages or figures of its own to tell.
+        apart = (change.axis == BASELINE or change.speed) and (ends[1].line[1:], ends[1].axes)
+        level = _level(ends)
+        cause = [(c.status, c.signature, c.environment, [v for v in c.axes.items() if v[0] not in level]) for c in ends]
+        groups.setdefault(str([change.kind, own, apart, cause]), []).append(change)
     found = []
     for group in groups.values():
         change, cells = group[0], [by_id[change.after] for change in group]
-        tell = _since_baseline if change.axis == BASELINE else _between_versions
+        tell = _since_baseline if change.axis == BASELINE else functools.partial(_between_versions, cells)
         parts = (*tell(by_id[change.before], cells[0], change), _since(results.history.get(change.after), change))
-        found.append(Sentence(change.kind, _LABELS[change.kind], _subject(cells), parts, cells[0], change))
+        found.append(Sentence(change.kind, _LABELS[change.kind], _subject(cells), parts, cells[0], change, len(cells)))
     return found
 
 
-def _between_versions(before: CellResult, after: CellResult, change: Change) -> tuple[str | Quote, ...]:
-    level = {name: version for name, version in after.axes.items() if before.axes.get(name) == version}
+def _level(cells: Sequence[CellResult]) -> dict[str, str]:
+    return {name: version for name, version in cells[0].axes.items() if all(c.axes.get(name) == version for c in cells)}
+
+
+def _between_versions(
+    group: Sequence[CellResult], before: CellResult, after: CellResult, change: Change
+) -> tuple[str | Quote, ...]:
+    level = _level([before, after])
     old, new = (
         stack_label({n: v for n, v in cell.axes.items() if n not in level}, cell.environment)
         for cell in (before, after)
     )
-    rest = f", with {versions_label(level)}." if level else "."
+    others = [versions_label({n: v for n, v in cell.axes.items() if n in level}) for cell in group]
+    combinations = len({c.model for c in group}) * len({c.line[1:] for c in group}) * len(set(others))
+    rest = f", with {_listed(others, 'setting', '; ')}" * all(others)
+    rest += f", in {len(group)} of those cells." if len(group) < combinations else "."
     if change.speed:
         return (f"from {old or 'before'} to {new}: {speed_label(change.speed)}", rest)
     return "went from ", _state(before), f" ({old or 'before'})", " to ", _state(after), f" ({new})", rest
@@ -181,5 +208,5 @@ def _by_cause(kind: str, label: str, cells: list[CellResult]) -> list[Sentence]:
         where = _listed((stack_label(cell.axes, cell.environment) for cell in group), "version", "; ")
         count = f"{len(group)} cells, " if len(group) > 1 else ""
         parts = (f"({count}{where}): ", Quote(headline(group[0].message or group[0].status)))
-        found.append(Sentence(kind, label, _subject(group), parts, group[0]))
+        found.append(Sentence(kind, label, _subject(group), parts, group[0], count=len(group)))
     return found

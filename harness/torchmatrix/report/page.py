@@ -1,20 +1,25 @@
 """The HTML page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jinja2
 
 from torchmatrix.analysis.known_failures import advice_for
 from torchmatrix.analysis.signatures import headline
-from torchmatrix.records import Results
+from torchmatrix.records import CellResult, Results
 from torchmatrix.report import answers, news, wording
 from torchmatrix.report.findings import group_findings
 from torchmatrix.report.grid import lay_out
+from torchmatrix.report.page_data import as_script, cause_of, page_data
+from torchmatrix.report.working import newest_working
 
-LOG_HEAD, LOG_TAIL = 4_000, 20_000  # characters of each log that the page itself holds
+# Characters that the page itself holds: of each log, and of all.
+LOG_HEAD, LOG_TAIL, ALL_LOGS = 4_000, 20_000, 2_000_000
+CELLS_AT_FIRST = 600
+TextOf = Callable[[str | None], str]
 
 
-def render_page(results: Results, text_of: Callable[[str | None], str]) -> str:
+def render_page(results: Results, text_of: TextOf) -> str:
     """`text_of` reads a log or a script."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("torchmatrix.report"),
@@ -23,21 +28,33 @@ def render_page(results: Results, text_of: Callable[[str | None], str]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.globals |= {"results": results, "by_id": results.by_id, "wording": wording, "polyline": _polyline}
+    templates.globals |= {"advice_for": advice_for, "headline": headline, "cause_of": cause_of}
+    logs, grid = dict(_logs(results.cells, text_of)), lay_out(results.cells, across="backend")
+    details = templates.get_template("cell.html.j2").module.cell_details  # type: ignore[attr-defined]
     return templates.get_template("index.html.j2").render(
-        results=results,
-        by_id=results.by_id,
-        grid=lay_out(results.cells, across="backend"),
+        grid=grid,
+        rows_at_first=max(CELLS_AT_FIRST // max(len(grid.columns), 2), 1),
         findings=group_findings(results.cells),
+        working=newest_working(results.cells),
         changed={change.after: change.kind for change in reversed(results.changes) if not change.accepted},
-        logs={cell.id: _excerpt(text_of(cell.log)) for cell in results.cells},
         scripts={diagnosis.repro: text_of(diagnosis.repro) for diagnosis in results.diagnoses},
-        advice_for=advice_for,
-        headline=headline,
-        polyline=_polyline,
+        data=as_script(page_data(results)),
+        # As text, since a browser would take seconds to build thousands of them.
+        details=as_script({name: details(cell, logs.get(name)) for name, cell in results.by_id.items()}),
         answers=answers,
         news=news,
-        wording=wording,
     )
+
+
+def _logs(cells: Sequence[CellResult], text_of: TextOf) -> Iterator[tuple[str, str]]:
+    """Those that someone will want come first."""
+    room = ALL_LOGS
+    for cell in sorted(cells, key=lambda cell: (not cell.unexpected, cell.status == "pass")):
+        if room > 0:
+            text = _excerpt(text_of(cell.log))
+            room -= len(text)
+            yield cell.id, text
 
 
 def _excerpt(text: str) -> str:

@@ -209,7 +209,9 @@ class CellRun:
         with stage("run", self.events), self.events.off_the_clock("timing"):
             # Checked too: a JIT swaps in optimised code after its first calls.
             if self.job.has_partner:
-                warm_outputs, times = calls_in_turns(runner, samples[0], self.job.latency_seconds, self.events)
+                warm_outputs, times = calls_in_turns(
+                    runner, samples[0], self.job.latency_seconds, self.job.threads, self.events
+                )
             else:
                 warm_outputs, times = steady_calls(runner, samples[0], self.job.latency_seconds, last_ms)
         save_samples(self.folder / protocol.OUTPUTS, [outputs for outputs, _ in calls] + [warm_outputs])

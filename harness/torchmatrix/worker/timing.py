@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import gc
+import os
 import time
+from typing import Callable
 
 from .backends.interface import Arrays, Runner
 from .protocol import Events
@@ -12,15 +14,15 @@ from .stages import stage
 FEWEST_CALLS = 3
 MOST_CALLS = 1000
 WARM_UP_SHARE = 0.2
-SLICES = 8
+SLICES = 12
 
 
-def timed_call(run: Runner, inputs: Arrays) -> tuple[Arrays, float]:
+def timed_call(run: Runner, inputs: Arrays, clock: Callable[[], float] = time.perf_counter) -> tuple[Arrays, float]:
     """Copies go in and come out, since runtimes write to their inputs and reuse their outputs."""
     inputs = [array.copy() for array in inputs]
-    start = time.perf_counter()
+    start = clock()
     outputs = run(inputs)
-    elapsed = time.perf_counter() - start
+    elapsed = max(clock() - start, 1e-9)
     return [array.copy() for array in outputs], elapsed * 1000
 
 
@@ -51,17 +53,37 @@ def steady_calls(run: Runner, inputs: Arrays, seconds: float, last_ms: float) ->
     return outputs, samples
 
 
-def calls_in_turns(run: Runner, inputs: Arrays, seconds: float, events: Events) -> tuple[Arrays, list[float]]:
+def calls_in_turns(
+    run: Runner, inputs: Arrays, seconds: float, threads: int, events: Events
+) -> tuple[Arrays, list[float]]:
     """As `steady_calls`, in slices between a partner's. A shared machine changes its speed within a second."""
     samples: list[float] = []
+    clock = _keep_to_one_core() if threads == 1 else time.perf_counter
     gc.freeze()
     for _ in range(SLICES):
         events.await_partner()
         calls, deadline = 0, time.perf_counter() + seconds / SLICES
         while not calls or (calls < MOST_CALLS // SLICES and time.perf_counter() < deadline):
-            outputs, elapsed = timed_call(run, inputs)
+            outputs, elapsed = timed_call(run, inputs, clock)
             samples.append(elapsed)
             calls += 1
         if len(samples) >= FEWEST_CALLS and min(samples) > 1000 * seconds:
             break
     return outputs, samples
+
+
+def _keep_to_one_core() -> Callable[[], float]:
+    """Virtual cores differ in speed, so both partners take the same. The clock stops while another program has it."""
+    try:
+        statistics = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+    except OSError:  # not Linux, or a kernel without them
+        return time.perf_counter
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+    def clock() -> float:
+        while True:
+            before, now, after = os.pread(statistics, 64, 0), time.perf_counter(), os.pread(statistics, 64, 0)
+            if before.split()[1] == after.split()[1]:
+                return now - int(after.split()[1]) / 1e9
+
+    return clock

@@ -1,0 +1,75 @@
+"""Planning, reporting and the page at 500 and 5,000 cells, and a year of history. See docs/figures.md."""
+
+import random
+import shutil
+import time
+from datetime import timedelta
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from measuring import TINY_MODEL, TORCHMATRIX, cost_of, planned, workplace
+from torchmatrix.analysis.signatures import signature
+from torchmatrix.execution.runner import Runner
+from torchmatrix.nightly.history import History
+from torchmatrix.records import Outcome
+from torchmatrix.report.files import read_results
+
+AXES = "torch: [1.11, 1.12]\nbackends: [eager, torchscript, onnxruntime, openvino, coreml]\nslowdowns: {budget: 0}\n"
+CELLS_A_MODEL, NIGHTS = 10, 365
+LOG = "[torchmatrix 0.0 s] a line of the log\n" * 50
+
+
+def fill_the_cache(count: int, passing: Outcome) -> None:
+    """With copies of one real result. A tenth of them are made failures, of twenty kinds."""
+    models = [f"net_{number}.py" for number in range(count // CELLS_A_MODEL)]
+    for name in models:
+        Path(name).write_text(TINY_MODEL)
+    Path("matrix.yaml").write_text(f"{AXES}models: {models}")
+    plan, tools = planned()
+    runner, chance = Runner(plan, tools, use_cache=True), random.Random(0)
+    for cell in plan.cells:
+        said = f"ValueError: there is no conversion for the op {chance.choice('abcdefghijklmnopqrst')}"
+        failing = Outcome(status="fail", stage="convert", message=said, signature=signature("fail", "convert", said))
+        outcome = failing if chance.random() < 0.1 else passing
+        runner.cache.put(runner.cache_key(cell), cell, outcome, LOG, (), time.time_ns())
+
+
+def seconds_to_open(page_file: Path) -> float:
+    """Until its scripts have run and it is drawn."""
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(page_file.resolve().as_uri())
+        drawn = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+        return float(page.evaluate(drawn)) / 1000
+
+
+def with_a_year_of_history() -> float:
+    tonight, history = read_results(Path("reports")), History(Path(".torchmatrix"), NIGHTS + 1)
+    for night in range(1, NIGHTS + 1):
+        history.keep(tonight.model_copy(update={"id": str(night), "started": tonight.started - timedelta(days=night)}))
+    seconds = cost_of(*TORCHMATRIX, "run", exits=1).seconds
+    shutil.rmtree(".torchmatrix")
+    return seconds
+
+
+def main() -> None:
+    with workplace("downloads", "pythons", "environments", "locks"):
+        cost_of(*TORCHMATRIX, "run", "--torch", "1.12", "--backend", "eager", "--model", "digits_cnn", "--no-history")
+        passing = Outcome.model_validate(read_results(Path("reports")).cells[0].model_dump())
+        for count in (500, 5000):
+            fill_the_cache(count, passing)
+            run = cost_of(*TORCHMATRIX, "run", exits=1)
+            assert [cell.cached for cell in read_results(Path("reports")).cells] == [True] * count
+            plan, report = cost_of(*TORCHMATRIX, "plan"), cost_of(*TORCHMATRIX, "report", "reports", exits=1)
+            for name, cost in (("plan", plan), ("report", report), ("run, all cached", run)):
+                print(f"{count} cells, {name}: {cost.seconds:.1f} s, {cost.megabytes:.0f} MB")
+            if shutil.which("chromium"):
+                page = Path("reports/index.html")
+                print(f"{count} cells, page: {page.stat().st_size / 1e6:.1f} MB, open in {seconds_to_open(page):.2f} s")
+            if count == 500:
+                print(f"{count} cells, run with {NIGHTS} nights of history: {with_a_year_of_history():.1f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""The manual's commands and links."""
+
+import re
+import shlex
+
+import pytest
+
+from support.runs import ROOT, torchmatrix
+from torchmatrix.cli.app import app
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+
+
+def commands(page):
+    text = "".join(blocks(page, "sh")).replace("\\\n", "").replace("nox -s matrix --", "\ntorchmatrix run")
+    return [shlex.split(line, comments=True)[1:] for line in text.splitlines() if line.startswith("torchmatrix ")]
+
+
+@pytest.mark.parametrize("words", [words for page in PAGES for words in commands(page)], ids=" ".join)
+def test_each_command_is_understood(words):
+    command, *_ = app.parse_args(words, exit_on_error=False)
+    assert command.__name__ == words[0]
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = [block for block in blocks(PAGES[0], "sh") if "nox -s tests" in block]
+    assert "\n".join(command.strip().split(" && ")) in (ROOT / ".ci" / "run").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (file, anchor)
+
+
+@pytest.mark.installs
+def test_the_tutorial_does_what_it_says(tmp_path):
+    page = ROOT / "docs" / "tutorial.md"
+    (tmp_path / "mlp.py").write_text(blocks(page, "python")[0])
+    (tmp_path / "matrix.yaml").write_text(blocks(page, "yaml")[0])
+    runs = [torchmatrix(tmp_path, *words) for words in commands(page)]
+    assert [run.exit_code for run in runs] == [1, 1, 0, 0]
+    assert "got 2 input(s), expected [1]" in runs[0].printed
+    assert "coremltools 6.0" in runs[1].printed

@@ -1,0 +1,92 @@
+"""The published schemas, and files of format 1, which every later version must open. Never regenerate those."""
+
+import json
+import re
+import shutil
+
+import jsonschema
+import pytest
+import yaml
+
+from support.runs import ROOT, torchmatrix
+from torchmatrix.cli.schema import schema_text
+from torchmatrix.nightly.baseline_file import find_baseline
+from torchmatrix.nightly.history import History
+from torchmatrix.plan import config, selectors, targets
+
+FORMAT_1 = ROOT / "tests" / "format-1"
+MATRIX, RESULTS = (json.loads(schema_text(of)) for of in ("matrix", "results"))
+EXAMPLES = [
+    block
+    for page in sorted(ROOT.glob("docs/*.md"))
+    for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
+]
+
+
+@pytest.mark.parametrize("of", ["matrix", "results"])
+def test_the_published_schema_is_current(of):
+    published = json.loads((ROOT / "schemas" / f"{of}.schema.json").read_bytes())
+    jsonschema.Draft202012Validator.check_schema(published)
+    assert published == json.loads(schema_text(of)), f"run: torchmatrix schema {of} > schemas/{of}.schema.json"
+
+
+@pytest.mark.parametrize(
+    ("key", "entry"),
+    [
+        (None, config.Config),
+        ("slowdowns", config.Slowdowns),
+        ("torch", config.TorchEntry),
+        ("python", config.ExistingEntry),
+        ("models", config.ModelEntry),
+        ("targets", targets.Target),
+        ("exclude", selectors.Selector),
+        ("expected", selectors.Expected),
+        ("tolerances", selectors.ToleranceOverride),
+    ],
+)
+def test_the_schema_has_every_key_that_is_read(key, entry):
+    part = MATRIX["properties"][key] if key else MATRIX
+    (keys,) = [kind["properties"] for kind in part.get("anyOf", [part]) if "properties" in kind]
+    assert keys.keys() == entry.model_fields.keys()
+
+
+@pytest.mark.parametrize("text", [(ROOT / "matrix.yaml").read_text(), *EXAMPLES])
+def test_every_example_meets_the_schema(text):
+    assert not list(jsonschema.Draft202012Validator(MATRIX).iter_errors(yaml.safe_load(text)))
+
+
+@pytest.mark.parametrize(
+    "text", ["torchs: 1", "backends: [{name: onnxruntime, opsett: 1}]", "profiles: {a: {jobs: 0}}"]
+)
+def test_a_mistake_does_not(text):
+    assert not jsonschema.Draft202012Validator(MATRIX).is_valid(yaml.safe_load(text))
+
+
+def holds(new, old):
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_a_run_of_format_1_opens_whole(tmp_path):
+    shutil.copytree(FORMAT_1 / "run", tmp_path / "reports")
+    stored = json.loads((FORMAT_1 / "run" / "results.json").read_bytes())
+    jsonschema.validate(stored, RESULTS)
+    run = torchmatrix(tmp_path, "report", "reports")
+    assert run.exit_code == 1 and holds(run.results, stored)
+    assert "gelu" in (run.out / "index.html").read_text(encoding="utf-8")
+
+
+def test_a_history_and_a_baseline_of_format_1_open_whole():
+    runs, problems = History(FORMAT_1 / "history", 400).read()
+    stored = [json.loads(path.read_bytes()) for path in sorted(FORMAT_1.glob("history/runs/*.json"))]
+    assert (len(runs), problems) == (2, []) and holds([run.model_dump(mode="json") for run in runs], stored)
+    baseline = find_baseline(None, FORMAT_1 / "history").model_dump(mode="json")
+    assert holds(baseline, json.loads((FORMAT_1 / "history" / "baseline.json").read_bytes()))
+
+
+def test_a_matrix_file_of_format_1_opens(select):
+    settings = select(config=(FORMAT_1 / "matrix.yaml").read_text().replace("gelu.py", "digits_cnn")).settings
+    assert [entry.backend.name for entry in settings.backends] == ["onnxruntime", "coreml"]
