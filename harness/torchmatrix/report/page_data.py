@@ -55,7 +55,7 @@ def cause_of(cell: CellResult) -> str | None:
 def as_script(data: object) -> Markup:
     """JSON that cannot end the element which holds it."""
     text = json.dumps(data, separators=(",", ":"), ensure_ascii=False)
-    return Markup(text.replace("</", "<\\/").replace("<!", "\\u003c!"))
+    return Markup(text.replace("<", "\\u003c"))
 
 
 def _shape(cell: CellResult) -> str:
