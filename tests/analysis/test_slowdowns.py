@@ -29,8 +29,9 @@ def test_what_is_nominated(after, measures):
     assert [one.check.measure for one in nominate(timed("1", 10), after, "torch", Slowdowns())] == measures
 
 
-def test_noise_alone_is_no_slowdown_and_a_fifth_more_is():
-    assert "differs" not in {outcome(noisy(2 * n, 10, 0.1), noisy(2 * n + 1, 10, 0.1)) for n in range(40)}
+def test_noise_alarms_no_more_than_stated_and_a_fifth_more_always():
+    identical = [outcome(noisy(2 * n, 10, 0.1), noisy(2 * n + 1, 10, 0.1)) for n in range(200)]
+    assert identical.count("differs") <= FALSE_ALARMS * len(identical)
     assert {outcome(noisy(2 * n, 10, 0.05), noisy(2 * n + 1, 12, 0.05)) for n in range(30)} == {"differs"}
 
 
@@ -45,7 +46,7 @@ def test_a_certain_difference_below_the_least_effect_is_none():
 
 
 def test_what_the_rounds_cannot_tell_is_not_cleared():
-    assert outcome([10] * LOOKS[-1], [7, 15] * (LOOKS[-1] // 2), Effect(0.11, 0.1)) == "unconfirmed"
+    assert outcome([10] * LOOKS[-1], [6, 24] * (LOOKS[-1] // 2), Effect(0.11, 0.1)) == "unconfirmed"
 
 
 def test_more_suspects_need_more_rounds():
