@@ -154,3 +154,13 @@ def test_credentials_reach_no_report_log_or_repro(project, monkeypatch):
     written = [path for folder in (run.out, project.folder / ".torchmatrix") for path in folder.rglob("*.*")]
     for text in (run.printed, *(path.read_text(errors="replace") for path in written)):
         assert password not in text and token not in text
+
+
+def test_an_environment_damaged_under_a_cell_is_not_the_models_failure(project):
+    version = f"1.{int.from_bytes(os.urandom(3))}"  # which nothing else will use
+    project.release(version)
+    project.model("net", "import sys\nos.unlink(sys.prefix + '/.gitignore')\nraise ImportError('a file is gone')")
+    project.configure(version)
+    run = project("run")
+    assert (run.exit_code, statuses(run)) == (3, [("error", False)])
+    assert "environment changed while the cell ran" in run.cell("net")["message"]

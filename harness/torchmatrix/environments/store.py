@@ -138,6 +138,18 @@ class Store:
             return True
         return False
 
+    def built_at(self, lock: Lock) -> int | None:
+        with contextlib.suppress(OSError):
+            return (self._folder / lock.key / CONTENTS).stat().st_mtime_ns
+        return None
+
+    def was_disturbed(self, lock: Lock, built_at: int | None) -> bool:
+        """Damaged while in use, or built again by another run that found it so. If it was, its next use checks it."""
+        folder = self._folder / lock.key
+        if disturbed := bool(damaged_file(folder)) or self.built_at(lock) != built_at:
+            self._sound.discard(folder)
+        return disturbed
+
     def _with_sound_downloads(self, lock: Lock, folder: Path) -> Lock:
         """An environment's files are links to them, so they may be damaged too."""
         if _is_whole(folder) and (name := damaged_file(folder)) and name != CONTENTS:

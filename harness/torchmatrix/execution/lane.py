@@ -69,6 +69,7 @@ class Lane:
         self._shared = shared
         self._relay: Relay | None = None
         self._held = contextlib.ExitStack()
+        self._built_at: int | None = None
         self._worker: Worker | None = None
         self._station: Station | None = None
 
@@ -137,6 +138,10 @@ class Lane:
             # The system may have run out of memory because of the cells beside it.
             job.has_partner = False
             finished, _ = attempt(alone=True)
+        if finished.outcome.failed and not cell.existing and self._tools.store.was_disturbed(cell.lock, self._built_at):
+            self.close()
+            trouble = HarnessError("Files of the stored environment changed while the cell ran. Run it again.")
+            return Finished(Outcome.of_problem(trouble, None), finished.log)
         return finished
 
     def _worker_for(self, cell: Cell, threads: int, on_stage: OnStage) -> Worker:
@@ -150,6 +155,7 @@ class Lane:
         else:
             interpreter = self._tools.interpreters.obtain(cell.lock.python)
             python = self._held.enter_context(self._tools.store.use(cell.lock, interpreter, trial=bool(cell.purpose)))
+            self._built_at = self._tools.store.built_at(cell.lock)
         on_stage("import")
         log = Path(tempfile.mkdtemp(dir=self._scratch), "imports.log")
         worker = self._held.enter_context(contextlib.closing(Worker(python, cell, threads, log)))
