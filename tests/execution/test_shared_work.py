@@ -28,3 +28,5 @@ def test_a_reference_and_an_export_are_made_once_where_they_would_be_the_same(tm
     assert [cell["status"] for cell in run.results["cells"]] == ["mismatch"] * 3 + ["pass"] * 6
     first, second, _ = (cell["findings"] for cell in run.results["cells"][:3])
     assert first == second != []
+    again = torchmatrix(tmp_path, "run", *OLD, *models)
+    assert [cell["cached"] for cell in again.results["cells"]] == [True] * 9

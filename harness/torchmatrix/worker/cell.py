@@ -58,7 +58,8 @@ class CellRun:
         if self.probing:
             task.note = self.probing.note
         self._choose_route(task)
-        with watching(self.events, self.folder, [*self.source.first_paths, *self.source.last_paths]) as watcher:
+        scratch = [self.folder, *([Path(self.job.shared).parent] if self.job.shared else [])]
+        with watching(self.events, scratch, [*self.source.first_paths, *self.source.last_paths]) as watcher:
             model = self._load_and_reference(task)
             watcher.libraries_too = False  # the model's hooks still run, among converters with caches of their own
             obstacle = self.job.obstacle or self._take_gpu(model, task)

@@ -29,9 +29,9 @@ def is_local(filename: str) -> bool:
 
 
 class Watcher:
-    def __init__(self, events: Events, scratch: Path, import_paths: list[str]) -> None:
+    def __init__(self, events: Events, scratch: list[Path], import_paths: list[str]) -> None:
         self._events = events
-        self._scratch = str(scratch)
+        self._scratch = tuple(map(str, scratch))
         self._import_paths = import_paths
         self.libraries_too = True  # while only the model is at work, whatever is read is read for it
         self._seen: set[tuple[str, str]] = set()
@@ -109,7 +109,7 @@ def _observed(owner: Any, name: str, observe: Callable[..., None], count: int = 
 
 
 @contextlib.contextmanager
-def watching(events: Events, scratch: Path, import_paths: list[str]) -> Iterator[Watcher]:
+def watching(events: Events, scratch: list[Path], import_paths: list[str]) -> Iterator[Watcher]:
     watcher = Watcher(events, scratch, import_paths)
     # Wrapped, not audited: Python 3.7 has no audit hooks, and none has one for stat, which is all
     # that Python sees of a file that torch.jit.load reads.
