@@ -4,6 +4,7 @@ from support.records import cell, results
 from torchmatrix.report.answers import answer
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.news import sentences
+from torchmatrix.report.page import render_page
 from torchmatrix.report.working import newest_working
 
 
@@ -78,3 +79,16 @@ def test_one_cause_is_one_sentence_across_back_ends():
 def test_the_newest_stack_that_works(cells, torch, newer_fail):
     (found,) = newest_working(cells)
     assert (found.cell and found.cell.axes["torch"], found.newer_fail) == (torch, newer_fail)
+
+
+def test_compiled_templates_that_are_damaged_or_cannot_be_kept_change_nothing(tmp_path, monkeypatch):
+    run = results(cell("1.0", "fail", "<b>no</b>"))
+    monkeypatch.setenv("TORCHMATRIX_CACHE", str(tmp_path))
+    page = render_page(run, lambda _: None)
+    assert render_page(run, lambda _: None) == page
+    kept = list((tmp_path / "templates").iterdir())
+    for number, path in enumerate(kept):
+        path.write_bytes(path.read_bytes()[: 20 + 100 * number])
+    assert kept and render_page(run, lambda _: None) == page
+    monkeypatch.setenv("TORCHMATRIX_CACHE", str(kept[0]))
+    assert render_page(run, lambda _: None) == page

@@ -125,14 +125,13 @@ class Resolver:
 
     def _suits(self, stacks: Sequence[Stack], python: str) -> bool:
         try:
-            return self._has_wheels(stacks, python) and not any(
-                rule.is_broken_by({**self._lock(stack, python).packages, "python": python})
-                for stack in stacks
-                for rule in rules()
-                if rule.needs.name == "python"
-            )
+            if not self._has_wheels(stacks, python):
+                return False
+            locks = in_parallel(lambda stack: self._lock(stack, python), stacks)  # each mostly waits for the index
         except Unavailable:
             return False
+        on_python = [rule for rule in rules() if rule.needs.name == "python"]
+        return not any(rule.is_broken_by({**lock.packages, "python": python}) for lock in locks for rule in on_python)
 
     def _can_use(self, stacks: Sequence[Stack], python: str) -> bool:
         if not all(python in SpecifierSet(stack.pythons) for stack in stacks) or not self._suits(stacks, python):

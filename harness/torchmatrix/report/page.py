@@ -6,8 +6,10 @@ import jinja2
 
 from torchmatrix.analysis.known_failures import advice_for
 from torchmatrix.analysis.signatures import headline
+from torchmatrix.environments.store import store_root
 from torchmatrix.records import CellResult, Results
 from torchmatrix.report import answers, news, wording
+from torchmatrix.report.compiled_templates import CompiledTemplates
 from torchmatrix.report.findings import group_findings
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.page_data import as_script, cause_of, page_data
@@ -23,6 +25,7 @@ def render_page(results: Results, text_of: TextOf) -> str:
     """`text_of` reads a log or a script."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("torchmatrix.report"),
+        bytecode_cache=CompiledTemplates(store_root() / "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
