@@ -5,6 +5,7 @@ import shutil
 import time
 from datetime import timedelta
 from pathlib import Path
+from statistics import median
 
 from playwright.sync_api import sync_playwright
 
@@ -66,7 +67,8 @@ def main() -> None:
                 print(f"{count} cells, {name}: {cost.seconds:.1f} s, {cost.megabytes:.0f} MB")
             if shutil.which("chromium"):
                 page = Path("reports/index.html")
-                print(f"{count} cells, page: {page.stat().st_size / 1e6:.1f} MB, open in {seconds_to_open(page):.2f} s")
+                opened = median(seconds_to_open(page) for _ in range(5))
+                print(f"{count} cells, page: {page.stat().st_size / 1e6:.1f} MB, open in {opened:.2f} s")
             if count == 500:
                 print(f"{count} cells, run with {NIGHTS} nights of history: {with_a_year_of_history():.1f} s")
 

@@ -84,11 +84,11 @@ def test_the_newest_stack_that_works(cells, torch, newer_fail):
 def test_compiled_templates_that_are_damaged_or_cannot_be_kept_change_nothing(tmp_path, monkeypatch):
     run = results(cell("1.0", "fail", "<b>no</b>"))
     monkeypatch.setenv("TORCHMATRIX_CACHE", str(tmp_path))
-    page = render_page(run, lambda _: None)
-    assert render_page(run, lambda _: None) == page
+    page = render_page(run, lambda _: "")
+    assert render_page(run, lambda _: "") == page
     kept = list((tmp_path / "templates").iterdir())
     for number, path in enumerate(kept):
         path.write_bytes(path.read_bytes()[: 20 + 100 * number])
-    assert kept and render_page(run, lambda _: None) == page
+    assert kept and render_page(run, lambda _: "") == page
     monkeypatch.setenv("TORCHMATRIX_CACHE", str(kept[0]))
-    assert render_page(run, lambda _: None) == page
+    assert render_page(run, lambda _: "") == page
