@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from support.records import timed
-from torchmatrix.analysis.slowdowns import FALSE_ALARMS, LOOKS, Effect, nominate, read_rounds
+from torchmatrix.analysis.slowdowns import FALSE_ALARMS, LOOKS, Effect, is_read_as_slowdown, nominate, read_rounds
 from torchmatrix.plan.config import Slowdowns
+from torchmatrix.records import SpeedCheck
 
 
 def outcome(fast, slow, least=Effect(0.1, 0.1), false_alarms=FALSE_ALARMS):  # noqa: B008
@@ -53,3 +54,10 @@ def test_more_suspects_need_more_rounds():
     fast, slow = noisy(0, 10, 0.01)[: LOOKS[1]], noisy(1, 20, 0.01)[: LOOKS[1]]
     alone, among_many = (read_rounds(fast, slow, Effect(0.1, 0.1), FALSE_ALARMS / n).outcome for n in (1, 5000))
     assert (alone, among_many) == ("differs", None)
+
+
+@pytest.mark.parametrize(("stored", "after_ms", "slowdown"), [(1.1, 9, True), (0.6, 6, False), (0.6, 12, True)])
+def test_a_seeming_speed_up_is_a_suspect_once_its_rounds_are_slower(stored, after_ms, slowdown):
+    check = SpeedCheck(before="a", after="b", measure="steady", stored_ratio=stored)
+    check.before_ms, check.after_ms = [10] * 4, [after_ms] * 4
+    assert is_read_as_slowdown(check) == slowdown

@@ -80,6 +80,11 @@ class Reading:
     p: float
 
 
+def is_read_as_slowdown(check: SpeedCheck) -> bool:
+    """Noise in a stored timing can pass a slowdown off as a speed-up, so there the rounds decide the direction."""
+    return check.stored_ratio >= 1 or bool(np.median(np.divide(check.after_ms, check.before_ms)) > 1)
+
+
 def read_rounds(fast_ms: Sequence[float], slow_ms: Sequence[float], least: Effect, false_alarms: float) -> Reading:
     """Whether the side that was suspected of being slow is."""
     fast, slow, rounds = np.array(fast_ms), np.array(slow_ms), len(fast_ms)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.analysis.fault import met_a_limit
-from torchmatrix.analysis.slowdowns import FALSE_ALARMS, LOOKS, Effect, Suspect, read_rounds
+from torchmatrix.analysis.slowdowns import FALSE_ALARMS, LOOKS, Effect, Suspect, is_read_as_slowdown, read_rounds
 from torchmatrix.credentials import without_secrets
 from torchmatrix.diagnosis.lab import Lab
 from torchmatrix.errors import HarnessError, Unavailable
@@ -134,9 +134,10 @@ def _record(lab: Lab, race: Race, outcomes: Sequence[Outcome], false_alarms: flo
         return race.give_up("run again, the two sides differ in route or hardware")
     assert old.latency_ms and new.latency_ms
     for suspect in list(race.open):
-        check, seems_slower = suspect.check, suspect.check.stored_ratio >= 1
+        check = suspect.check
         check.before_ms.append(old.latency_ms.of(check.measure))
         check.after_ms.append(new.latency_ms.of(check.measure))
+        seems_slower = is_read_as_slowdown(check)
         fast, slow = (check.before_ms, check.after_ms)[:: 1 if seems_slower else -1]
         reading = read_rounds(fast, slow, Effect.of(lab.settings.slowdowns, check.measure), false_alarms)
         check.ratio, check.p = reading.ratio if seems_slower else 1 / reading.ratio, reading.p
