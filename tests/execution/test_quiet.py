@@ -3,6 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from torchmatrix.execution.quiet import Relay, working
+from torchmatrix.files import try_lock
 
 
 def test_nothing_else_works_while_one_is_alone(tmp_path):
@@ -30,8 +31,8 @@ def test_nothing_else_works_while_one_is_alone(tmp_path):
     assert company == [set()] * 9
 
 
-def test_a_relay_alternates_until_one_side_ends():
-    relay, order = Relay(), []
+def test_a_relay_alternates_until_one_side_ends(tmp_path):
+    relay, order = Relay(tmp_path), []
 
     def side(name, turns):
         for _ in range(turns):
@@ -42,3 +43,20 @@ def test_a_relay_alternates_until_one_side_ends():
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(side, "ab", (3, 5)))
     assert "".join(order) in ("abababbb", "babababb")
+
+
+def test_partners_let_no_other_run_in_between(tmp_path):
+    relay, room, turns = Relay(tmp_path), tmp_path / "locks" / "machine", []
+
+    def run(name):
+        for _ in range(3):
+            relay.wait()
+            turns.append((name, try_lock(room)))
+        relay.leave()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, "ab"))
+    assert "".join(name for name, _ in turns) in ("ababab", "bababa")
+    assert not any(intruder for _, intruder in turns)
+    with try_lock(room) as free:
+        assert free

@@ -174,6 +174,8 @@ class Lane:
     ) -> tuple[Finished, str | None]:
         """The result, and the errand that the cell was on when it ended."""
         errand_seconds = conditions.limits.seconds + 2 * conditions.latency_seconds
+        if self._relay:
+            self._relay.release()
         with (
             working(self._tools.store.root) as take_turn,
             tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name,
@@ -203,6 +205,9 @@ class Lane:
         if after_partner and self._relay:
             take_turn(None)
             self._relay.wait()
+            return
+        if self._relay:
+            self._relay.release()
         take_turn(alone)
 
     def _visit(

@@ -10,7 +10,7 @@ from torchmatrix.processes import POLL_SECONDS, check_interrupted, wait_for_lock
 
 
 @contextlib.contextmanager
-def working(store_root: Path) -> Iterator[Callable[[bool | None], None]]:
+def working(store_root: Path, *, alone: bool = False) -> Iterator[Callable[[bool | None], None]]:
     """Work beside others. The yielded function waits for a turn alone, or beside others; None steps out."""
     room, door = store_root / "locks" / "machine", store_root / "locks" / "machine-door"
     with contextlib.ExitStack() as held:
@@ -23,14 +23,19 @@ def working(store_root: Path) -> Iterator[Callable[[bool | None], None]]:
             with wait_for_lock(door):
                 held.enter_context(wait_for_lock(room, shared=not alone))
 
-        take_turn(alone=False)
+        take_turn(alone)
         yield take_turn
 
 
 class Relay:
-    """Lets two cells run by turns. Neither goes on until the other is waiting too, or has ended."""
+    """Lets two cells run by turns. Neither goes on until the other is waiting too, or has ended.
 
-    def __init__(self) -> None:
+    It keeps the machine between their turns, or each would wait for a whole step of another run.
+    """
+
+    def __init__(self, store_root: Path) -> None:
+        self._store_root = store_root
+        self._machine: contextlib.ExitStack | None = None
         self._changed = threading.Condition()
         self._waiting: deque[int] = deque()
         self._runners = 2
@@ -44,10 +49,22 @@ class Relay:
                 while self._waiting[0] != me or len(self._waiting) < self._runners:
                     self._changed.wait(POLL_SECONDS)
                     check_interrupted()
+                if not self._machine:
+                    held = contextlib.ExitStack()
+                    held.enter_context(working(self._store_root, alone=True))
+                    self._machine = held
             finally:
                 self._waiting.remove(me)
 
+    def release(self) -> None:
+        """A cell must call this before it asks for the machine itself."""
+        with self._changed:
+            if self._machine:
+                self._machine.close()
+                self._machine = None
+
     def leave(self) -> None:
+        self.release()
         with self._changed:
             self._runners -= 1
             self._changed.notify_all()

@@ -132,7 +132,8 @@ class Runner:
             contextlib.closing(self._new_lane()) as other,
             ThreadPoolExecutor(2) as pool,
         ):
-            return [list(pool.map(self._time, (one, other), pair, [Relay()] * 2)) for pair in pairs]
+            root = self._tools.store.root
+            return [list(pool.map(self._time, (one, other), pair, [Relay(root)] * 2)) for pair in pairs]
 
     def forget(self, cell: Cell) -> None:
         self.cache.forget(self.cache_key(cell))
