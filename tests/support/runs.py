@@ -63,13 +63,17 @@ def model_flags(*names):
 
 
 @functools.cache
-def python_of(stack, backend="eager"):
-    """The interpreter of a stored environment, which is built if need be."""
+def _lock_of(stack, backend):
     selection = Selection(torch=[stack[1]], python=[stack[3]], backend=[backend], model=["digits_cnn"])
     selection.config = Path(os.devnull)
-    tools = Toolbox(print)
-    (cell,) = make_plan(select_matrix(selection), tools, obtain_pythons=True).cells
-    with tools.store.use(cell.lock, tools.interpreters.obtain(cell.lock.python)) as python:
+    (cell,) = make_plan(select_matrix(selection), Toolbox(print), obtain_pythons=True).cells
+    return cell.lock
+
+
+def python_of(stack, backend="eager"):
+    """The interpreter of a stored environment, which is built if need be: a full store may have dropped it."""
+    lock, tools = _lock_of(stack, backend), Toolbox(print)
+    with tools.store.use(lock, tools.interpreters.obtain(lock.python)) as python:
         return python
 
 
