@@ -1,6 +1,8 @@
 """Interpreters that are used as they are, and plugins."""
 
+import os
 import re
+import shutil
 import sys
 
 import pytest
@@ -27,7 +29,10 @@ def test_what_cannot_be_used_as_it_is(select, no_settings, tmp_path):
 @pytest.mark.installs
 def test_an_sdk_on_pythonpath_runs_unchanged_and_uncached(tmp_path):
     built = python_of(OLD)
-    (packages,) = built.parents[1].glob("lib/*/site-packages")
+    (packages := tmp_path / "packages").mkdir()
+    for stored in built.parents[1].glob("lib/*/site-packages/*"):
+        # A system Python behind a proxy may add to certifi's bundle as it starts, which would damage the store.
+        (shutil.copytree if stored.name == "certifi" else os.symlink)(stored, packages / stored.name)
     # No metadata and no bytecode, as in a source tree.
     write_files(tmp_path, {"sdk/vendor_ops.py": "from torch.nn import Tanh"})
     (tmp_path / "mine.py").write_text("from vendor_ops import Tanh as build")
