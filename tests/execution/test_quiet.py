@@ -60,3 +60,20 @@ def test_partners_let_no_other_run_in_between(tmp_path):
     assert not any(intruder for _, intruder in turns)
     with try_lock(room) as free:
         assert free
+
+
+def test_a_partner_can_ask_for_the_machine_that_its_relay_keeps(tmp_path):
+    relay, order = Relay(tmp_path), []
+
+    def side(name):
+        with relay.working() as take_turn:
+            for alone in (True, False):
+                take_turn(None)
+                relay.wait()
+                take_turn(alone)
+                order.append(name)
+        relay.leave()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(side, "ab"))
+    assert "".join(order) in ("abab", "baba")

@@ -17,7 +17,7 @@ def show_cache(prune_to_gb: float | None) -> int:
     if prune_to_gb is not None:
         store.prune(int(prune_to_gb * GB))
     if prune_to_gb == 0:
-        ResultCache(store.root).clear()
+        ResultCache(store.root).shelf.clear()
         tools.answers.clear()
     shown = ["torch", *backend_packages()]
     environments = store.environments()

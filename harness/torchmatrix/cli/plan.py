@@ -24,8 +24,8 @@ def show_plan(selection: Selection, save: Path | None = None) -> int:
     tools = Toolbox(console.print, matrix.settings.indexes)
     # A saved plan must name Pythons that can really be had.
     plan = plan_part(matrix, selection, tools, obtain_pythons=bool(save))
+    plan.notes[:0] = tools.answers.notes
     if save:
-        plan.notes[:0] = tools.answers.notes
         write_atomically(save, SavedPlan.of(plan, matrix).model_dump_json(indent=1))
     runner = Runner(plan, tools, use_cache=not selection.no_cache)
 
@@ -53,7 +53,7 @@ def show_plan(selection: Selection, save: Path | None = None) -> int:
         f"{sum(not cell.lock for cell in selected)} cannot run. {counted(len(locks), 'environment')}: "
         f"{sum(not lock.existing and not tools.store.has(lock) for lock in locks.values())} to build."
     )
-    console.print("\n".join(dict.fromkeys([*tools.answers.notes, *plan.notes, summary])), soft_wrap=True)
+    console.print("\n".join([*plan.notes, summary]), soft_wrap=True)
     return 3 if not locks or any(isinstance(cell.problem, HarnessError) for cell in selected) else 0
 
 

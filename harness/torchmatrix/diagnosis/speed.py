@@ -15,7 +15,7 @@ from torchmatrix.execution.machine import hardware_of
 from torchmatrix.files import digest
 from torchmatrix.plan.cells import Cell
 from torchmatrix.processes import OutOfTime, time_limit
-from torchmatrix.records import CellResult, Outcome
+from torchmatrix.records import CellResult, Outcome, SpeedCheck
 from torchmatrix.report.wording import counted, outcome_label
 
 QUICK_SECONDS = 10  # cells that take less share the start of a round's interpreters
@@ -56,7 +56,7 @@ def confirm(
     finally:
         for suspect in new:
             if suspect.check.outcome == "same":
-                lab.runner.cache.keep_clearance(_key(lab, suspect), suspect.check)
+                lab.runner.cache.shelf.put(_key(lab, suspect), suspect.check)
             elif suspect.check.outcome == "unconfirmed":
                 suspect.check.reason = suspect.check.reason or reason
 
@@ -64,11 +64,11 @@ def confirm(
 def _key(lab: Lab, suspect: Suspect) -> str:
     """Of these very timings, so any new measurement is looked at anew."""
     sides = [(cell.id, cell.packages, cell.latency_ms) for cell in (suspect.before, suspect.after)]
-    return digest(sides, suspect.check.measure, lab.settings.slowdowns)
+    return f"speed-{digest(sides, suspect.check.measure, lab.settings.slowdowns)}.json"
 
 
 def _was_cleared(lab: Lab, suspect: Suspect) -> bool:
-    if earlier := lab.runner.cache.clearance(_key(lab, suspect)):
+    if earlier := lab.runner.cache.shelf.get(SpeedCheck, _key(lab, suspect)):
         for name, value in earlier:
             setattr(suspect.check, name, value)
     return bool(earlier)

@@ -3,19 +3,19 @@
 import contextlib
 import os
 import re
-import shutil
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from torchmatrix.execution.dependencies import Read, changed_since, fingerprint, with_named_files
 from torchmatrix.execution.machine import describe_machine
 from torchmatrix.execution.targets.qemu import files_behind
-from torchmatrix.files import digest, file_digest, write_atomically
+from torchmatrix.files import digest, file_digest
 from torchmatrix.plan.cells import Cell
-from torchmatrix.records import Outcome, SpeedCheck
+from torchmatrix.records import Outcome
+from torchmatrix.shelf import Shelf
 
 # A crash or a timeout may be the machine's doing, so it is tried again.
 _CACHED_STATUSES = ("pass", "converted", "unverified", "mismatch", "fail")
@@ -39,7 +39,7 @@ class _Sealed(BaseModel):
 
 class ResultCache:
     def __init__(self, store_root: Path) -> None:
-        self.folder = store_root / "results"
+        self.shelf = Shelf(store_root / "results")
 
     def key(self, cell: Cell, conditions: object) -> str:
         assert cell.lock
@@ -57,53 +57,42 @@ class ResultCache:
         )
 
     def get(self, key: str) -> Entry | None:
-        try:
-            sealed = _Sealed.model_validate_json((self.folder / f"{key}.json").read_bytes())
-            entry = sealed.entry
-            unchanged = all(fingerprint((kind, name)) == mark for kind, name, mark in entry.reads)
-        except (OSError, ValidationError):
+        sealed = self.shelf.get(_Sealed, f"{key}.json")
+        if not sealed or sealed.checksum != digest(sealed.entry.model_dump_json()):
             return None
-        return entry if unchanged and sealed.checksum == digest(entry.model_dump_json()) else None
+        try:
+            unchanged = all(fingerprint((kind, name)) == mark for kind, name, mark in sealed.entry.reads)
+        except OSError:
+            return None
+        return sealed.entry if unchanged else None
 
     def put(self, key: str, cell: Cell, outcome: Outcome, log: str, reads: Iterable[Read], began_ns: int) -> None:
-        path = self.folder / f"{key}.json"
-        # A result that cannot be kept is still a result.
-        with contextlib.suppress(OSError, ValueError):
-            path.unlink(missing_ok=True)  # what is there is older than this outcome, kept or not
-            # Loading stops short of what it would have read, and may have failed on any of that.
-            if outcome.status not in _CACHED_STATUSES or outcome.stage in ("import", "load") or outcome.transient:
-                return
-            # An existing environment can be rebuilt or patched under the same versions.
-            if cell.existing or not cell.backend.cache:
-                return
-            # Nor can we see another machine, a GPU's driver or an SDK change.
-            if cell.target.kind not in ("cpu", "qemu") or cell.target.python or cell.target.sysroot:
-                return
-            if cell.probe and (cell.probe.record or cell.probe.replay):  # their files last for one command
-                return
+        self.forget(key)  # what is there is older than this outcome, kept or not
+        if not _may_keep(cell, outcome):
+            return
+        with contextlib.suppress(OSError, ValueError):  # a result that cannot be kept is still a result
             used = with_named_files([*(("file", name) for name in cell.model.files), *reads])
             used |= {("pattern", p) for given in cell.model.depends_on for p in (given, f"{given}/**")}
             marks = [(*read, fingerprint(read)) for read in sorted(used)]
             if not changed_since(used, began_ns):
                 entry = Entry(outcome=outcome, log=log, reads=marks)
-                write_atomically(path, _Sealed(entry=entry, checksum=digest(entry.model_dump_json())).model_dump_json())
+                self.shelf.put(f"{key}.json", _Sealed(entry=entry, checksum=digest(entry.model_dump_json())))
 
     def forget(self, key: str) -> None:
-        with contextlib.suppress(OSError):
-            (self.folder / f"{key}.json").unlink()
+        self.shelf.drop(f"{key}.json")
 
-    def clearance(self, key: str) -> SpeedCheck | None:
-        try:
-            return SpeedCheck.model_validate_json((self.folder / f"speed-{key}.json").read_bytes())
-        except (OSError, ValidationError):
-            return None
 
-    def keep_clearance(self, key: str, check: SpeedCheck) -> None:
-        with contextlib.suppress(OSError):
-            write_atomically(self.folder / f"speed-{key}.json", check.model_dump_json())
-
-    def clear(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+def _may_keep(cell: Cell, outcome: Outcome) -> bool:
+    # Loading stops short of what it would have read, and may have failed on any of that.
+    if outcome.status not in _CACHED_STATUSES or outcome.stage in ("import", "load") or outcome.transient:
+        return False
+    # An existing environment can be rebuilt or patched under the same versions.
+    if cell.existing or not cell.backend.cache:
+        return False
+    # Nor can we see another machine, a GPU's driver or an SDK change.
+    if cell.target.kind not in ("cpu", "qemu") or cell.target.python or cell.target.sysroot:
+        return False
+    return not (cell.probe and (cell.probe.record or cell.probe.replay))  # their files last for one command
 
 
 @cache

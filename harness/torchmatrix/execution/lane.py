@@ -17,7 +17,7 @@ from torchmatrix.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.execution.dependencies import Read
 from torchmatrix.execution.observation import Observation
 from torchmatrix.execution.outcomes import outcome_of
-from torchmatrix.execution.quiet import Relay, working
+from torchmatrix.execution.quiet import Relay, TakeTurn, working
 from torchmatrix.execution.shared_work import SharedWork, exporter_packages
 from torchmatrix.execution.supervisor import NEARLY_FULL_BYTES, Limits, Worker, import_options
 from torchmatrix.execution.targets.canary import Obstacle
@@ -109,7 +109,7 @@ class Lane:
         except (Unavailable, HarnessError) as problem:
             return Finished(Outcome.of_problem(problem, "install"))
         try:
-            with working(self._tools.store.root):
+            with self._working():
                 worker = self._worker_for(cell, conditions.threads, on_stage)
         except (HarnessError, OSError) as error:
             return Finished(self._failed_builds.setdefault(cell.lock.key, Outcome.of_problem(error, "install")))
@@ -174,10 +174,8 @@ class Lane:
     ) -> tuple[Finished, str | None]:
         """The result, and the errand that the cell was on when it ended."""
         errand_seconds = conditions.limits.seconds + 2 * conditions.latency_seconds
-        if self._relay:
-            self._relay.release()
         with (
-            working(self._tools.store.root) as take_turn,
+            self._working() as take_turn,
             tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name,
         ):
             folder, seen = Path(name), Observation()
@@ -201,14 +199,15 @@ class Lane:
             log = without_secrets("".join(map(_read_log, logs)))
         return Finished(outcome, log, tuple(seen.reads)), seen.facts.get("errand")
 
-    def _grant(self, take_turn: Callable[[bool | None], None], alone: bool, after_partner: bool) -> None:
+    def _working(self) -> contextlib.AbstractContextManager[TakeTurn]:
+        return self._relay.working() if self._relay else working(self._tools.store.root)
+
+    def _grant(self, take_turn: TakeTurn, alone: bool, after_partner: bool) -> None:
         if after_partner and self._relay:
             take_turn(None)
             self._relay.wait()
-            return
-        if self._relay:
-            self._relay.release()
-        take_turn(alone)
+        else:
+            take_turn(alone)
 
     def _visit(
         self,
@@ -217,7 +216,7 @@ class Lane:
         folder: Path,
         seen: Observation,
         on_stage: OnStage,
-        take_turn: Callable[[bool | None], None],
+        take_turn: TakeTurn,
     ) -> None:
         assert self._station
         try:

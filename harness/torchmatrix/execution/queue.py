@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter, deque
+from collections.abc import Iterable
 
 from torchmatrix.execution.lane import worker_key
 from torchmatrix.plan.cells import Cell
@@ -12,19 +13,15 @@ WORTH_A_SECOND_WORKER = 2  # waiting cells; for fewer, importing torch again cos
 class CellQueue:
     """Hands a lane the next cell of its own environment, else an untouched one, else helps with a busy one."""
 
-    def __init__(self) -> None:
+    def __init__(self, cells: Iterable[Cell]) -> None:
         self._waiting: dict[tuple[str, str], deque[Cell]] = {}
         self._lanes: dict[int, tuple[str, str]] = {}
         self._lock = threading.Lock()
-
-    def put(self, cell: Cell) -> None:
-        self._waiting.setdefault(worker_key(cell), deque()).append(cell)
+        for cell in cells:
+            self._waiting.setdefault(worker_key(cell), deque()).append(cell)
 
     def wants(self, key: tuple[str, str] | None) -> bool:
         return key in self._waiting
-
-    def __len__(self) -> int:
-        return sum(map(len, self._waiting.values()))
 
     def take(self, own: tuple[str, str] | None) -> Cell | None:
         with self._lock:

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from torchmatrix.processes import POLL_SECONDS, check_interrupted, wait_for_lock
 
+TakeTurn = Callable[[bool | None], None]
+
 
 @contextlib.contextmanager
-def working(store_root: Path, *, alone: bool = False) -> Iterator[Callable[[bool | None], None]]:
+def working(store_root: Path, *, alone: bool = False) -> Iterator[TakeTurn]:
     """Work beside others. The yielded function waits for a turn alone, or beside others; None steps out."""
     room, door = store_root / "locks" / "machine", store_root / "locks" / "machine-door"
     with contextlib.ExitStack() as held:
@@ -40,6 +42,19 @@ class Relay:
         self._waiting: deque[int] = deque()
         self._runners = 2
 
+    @contextlib.contextmanager
+    def working(self) -> Iterator[TakeTurn]:
+        """As the function of that name, which would wait for ever on the machine that the relay keeps."""
+        self._release()
+        with working(self._store_root) as take_turn:
+
+            def release_and_take_turn(alone: bool | None) -> None:
+                if alone is not None:
+                    self._release()
+                take_turn(alone)
+
+            yield release_and_take_turn
+
     def wait(self) -> None:
         me = threading.get_ident()
         with self._changed:
@@ -56,15 +71,14 @@ class Relay:
             finally:
                 self._waiting.remove(me)
 
-    def release(self) -> None:
-        """A cell must call this before it asks for the machine itself."""
+    def _release(self) -> None:
         with self._changed:
             if self._machine:
                 self._machine.close()
                 self._machine = None
 
     def leave(self) -> None:
-        self.release()
+        self._release()
         with self._changed:
             self._runners -= 1
             self._changed.notify_all()

@@ -93,7 +93,7 @@ class Runner:
             self._progress.finished(cell, self.results[cell])
 
         self._progress.add(cells)
-        queue, to_run = CellQueue(), []
+        to_run = []
         # One torch after another, so that a small store need not fetch any of them twice.
         for cell in sorted(cells, key=lambda cell: Version(cell.versions.get("torch", "0"))):
             check_interrupted()
@@ -102,9 +102,9 @@ class Runner:
             elif not fresh and (entry := self.cached(cell)):
                 record(cell, entry.outcome, entry.log, cached=True)
             else:
-                queue.put(cell)
                 to_run.append(cell)
         self._shared.expect(to_run)
+        queue = CellQueue(to_run)
 
         def work(lane: Lane) -> None:
             try:
@@ -118,7 +118,7 @@ class Runner:
                     interrupted.set()
                 raise
 
-        lanes = sorted(self._lanes, key=lambda lane: (not queue.wants(lane.key), lane.key is not None))[: len(queue)]
+        lanes = sorted(self._lanes, key=lambda lane: (not queue.wants(lane.key), lane.key is not None))[: len(to_run)]
         with ThreadPoolExecutor(len(self._lanes)) as pool:
             list(pool.map(work, lanes))
         return [self.results[cell] for cell in cells]
@@ -148,7 +148,7 @@ class Runner:
     def _run_one(self, lane: Lane, cell: Cell) -> Finished:
         check_interrupted()
         conditions = self._conditions(cell)
-        key, began = self.cache.key(cell, conditions), time.time_ns()
+        key, began = self.cache_key(cell), time.time_ns()
         finished = _guarded(lane, lambda: lane.run(cell, conditions, functools.partial(self._progress.at_stage, cell)))
         self.cache.put(key, cell, finished.outcome, finished.log, finished.reads, began)
         return finished

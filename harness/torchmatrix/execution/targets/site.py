@@ -13,6 +13,7 @@ from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.variables import FIXED_VARIABLES, compute_variables
 from torchmatrix.errors import HarnessError, Unavailable
+from torchmatrix.execution.quiet import TakeTurn
 from torchmatrix.execution.targets.link import Link
 from torchmatrix.execution.targets.programs import cross_compiler_package, missing
 from torchmatrix.plan.backends import Backend
@@ -44,7 +45,7 @@ class Site(abc.ABC):
     def persistently(self, attempt: Callable[[], Answer]) -> Answer:
         return attempt()
 
-    def to_ourselves(self, take_turn: Callable[[bool | None], None]) -> contextlib.AbstractContextManager[object]:
+    def to_ourselves(self, take_turn: TakeTurn) -> contextlib.AbstractContextManager[object]:
         """Waits until a cell can be timed there."""
         return contextlib.nullcontext()
 

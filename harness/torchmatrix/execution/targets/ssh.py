@@ -17,6 +17,7 @@ from packaging.version import Version
 from torchmatrix.environments.platforms import Platform, machine_name
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.errors import Dropped, HarnessError, Unavailable, interrupted
+from torchmatrix.execution.quiet import TakeTurn
 from torchmatrix.execution.targets.link import Link
 from torchmatrix.execution.targets.programs import find_program
 from torchmatrix.execution.targets.site import Answer, Site
@@ -79,7 +80,7 @@ class Remote(Site):
             interrupted.wait(pause)
             check_interrupted()
 
-    def to_ourselves(self, take_turn: Callable[[bool | None], None]) -> contextlib.AbstractContextManager[object]:
+    def to_ourselves(self, take_turn: TakeTurn) -> contextlib.AbstractContextManager[object]:
         host = self._fact("host")
         take_turn(True if host == os.uname().nodename else None)  # work here does not disturb another machine
         return wait_for_lock(self._tools.store.root / "locks" / f"host-{digest(host)}")
