@@ -90,3 +90,19 @@ def test_a_cell_that_newly_cannot_exist_is_told_of():
 def test_accepting_one_machine_says_that_the_others_are_dropped(tmp_path):
     accept(results(cell("1.0"), cell("1.0", id="mac", machine="macos-arm64")), tmp_path)
     assert accept(results(cell("1.0")), tmp_path)[1] == 1
+
+
+@pytest.mark.parametrize("today", [{"machine": "other"}, {"model": "other"}])
+def test_nothing_compared_is_not_nothing_new(today):
+    run = results(cell("1.0", "unverified", "empty", **today))
+    comparison_of(run, results(cell("1.0"))).apply(run)
+    assert answer(run) == (
+        "Unknown: the baseline has none of these cells. It is of another matrix, or another --machine.",
+        "unknown",
+    )
+
+
+def test_a_mistyped_option_is_no_green_answer():
+    run = results(cell("1.0"), cell("1.0", "unavailable", "no iOS99", model="b", unknown_name=True, stage="convert"))
+    comparison_of(run, results(cell("1.0"))).apply(run)
+    assert (run.exit_code, answer(run)[1]) == (2, "unknown")

@@ -68,3 +68,18 @@ def test_no_folder_address_or_counter_changes_a_signature(folder, address, count
         return f"ValueError: node conv_{counter} at {address:#x} of {folder}/net.py has {counter} inputs"
 
     assert signature("fail", "run", said(folder, address, counter)) == signature("fail", "run", said("/a", 1, 2))
+
+
+def test_inductors_compile_errors_are_told_apart_by_what_the_compiler_said():
+    def said(folder, complaint):
+        opening = "InductorError: CppCompileError: C++ compile error"
+        return clean_message(
+            f"{opening}\n\nCommand:\ng++ /{folder}/a.cpp\n\nOutput:\n/{folder}/a.cpp:12:3: error: {complaint}"
+        )
+
+    one, same, other = said("a", "no match for 'operator+'"), said("b", "no match for 'operator+'"), said("a", "no tmp")
+    assert one.splitlines()[0].endswith("C++ compile error: no match for 'operator+'")
+    assert (
+        signature("fail", "convert", one) == signature("fail", "convert", same) != signature("fail", "convert", other)
+    )
+    assert clean_message(one) == one

@@ -78,3 +78,14 @@ def test_a_program_that_is_no_longer_evaluated_was_not_checked_again():
     plain = cell("2", "converted")
     assert [verdict(pair) for pair in ((evaluated, plain), (wrong, plain), (plain, wrong))] == ["unknown"] * 3
     assert (verdict((evaluated, evaluated)), verdict((evaluated, wrong))) == ("safe", "unsafe")
+
+
+def test_failing_on_both_sides_is_not_always_failing_as_before():
+    def both(*words, **fields):
+        return verdict(("pass", "pass"), [cell(torch, *words, **fields) for torch in "12"])
+
+    assert both("mismatch", "x", wrong_outputs=["aux"]) == both("crash", "killed by SIGSEGV") == "safe"
+    assert both("crash", "RuntimeError: DefaultCPUAllocator: can't allocate memory") == "unknown"
+    assert both("unavailable", "no iOS99", unknown_name=True) == "unknown"
+    spreads = [cell(torch, "mismatch", wrong_outputs=wrong) for torch, wrong in (("1", ["aux"]), ("2", ["aux", "out"]))]
+    assert verdict(("pass", "pass"), spreads) == "unknown"

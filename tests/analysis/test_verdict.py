@@ -175,3 +175,28 @@ def test_the_quoted_tolerance_passes_for_every_output():
     case = (lambda seed: 1000 * logits(seed), lambda one, other: [one + np.float32(2e-4), other + np.float32(0.01)])
     atol = float(re.search(r"atol (\S+) would pass", two_outputs(*case).message)[1])
     assert two_outputs(*case, override={"atol": atol}).status == "pass"
+
+
+@pytest.mark.parametrize("share", [0.02, 0.25, 0.7])
+@pytest.mark.parametrize(("sizes", "precision"), [([1e9], "float32"), ([1e4], "float16"), ([1e4, 1e4, 1e9], "float32")])
+def test_masks_excuse_nothing_in_the_other_values(sizes, precision, share):
+    def masked(seed):
+        chance = np.random.default_rng(seed + 100)
+        return logits(seed) - sum(size * (chance.random((2, 50)) < share) for size in sizes)
+
+    def judged(backend):
+        exact = [[masked(seed)] for seed in range(4)]
+        return verdict(backend, lambda seed: masked(seed).astype(np.float32), eager_float64=exact, precision=precision)
+
+    assert judged(lambda array: [np.where(array < -1000, array, np.float32(0))]).status == "mismatch"
+    assert judged(lambda array: [array * np.float32(1 + 1e-6)]).status == "pass"
+
+
+@pytest.mark.parametrize(
+    "spread", [lambda x: np.exp(8 * x), lambda x: 1e5 * x, lambda x: np.where(x > 0, 1e4 * x, x / 1e4)]
+)
+def test_values_that_are_merely_large_keep_their_noise(spread):
+    eager = [spread(logits(seed)).astype(np.float32) for seed in range(4)]
+    exact = [[array.astype(np.float64) + 0.1 * (np.abs(array) > 1000)] for array in eager]
+    found = verdict(reference=eager.__getitem__, eager_float64=exact)
+    assert found.tolerances["output"].noise == pytest.approx(0.1, rel=0.01)

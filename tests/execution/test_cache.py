@@ -31,6 +31,8 @@ READERS = {
     "native_formatted": (NATIVE.format("f'{HERE}/shard{1}.bin'"), "shard1.bin"),
     "declared": (NATIVE.format("'declared' + '_data'"), "declared_data"),
     "variable": ("os.getenv('MODEL_SIZE')", None),
+    "variable_in_a_path": ("os.path.expandvars('$MODEL_SIZE/weights')", None),
+    "variable_of_a_library": ("import shutil; shutil.get_terminal_size()", None),
 }
 CONFIG = f"torch: {OLD_TORCH}\nbackends: eager\nlatency_seconds: 0.01\n"
 
@@ -47,19 +49,24 @@ def test_whatever_a_model_imports_or_reads_is_part_of_its_key(tmp_path):
             (tmp_path / changing).write_text("# one\n")
     (tmp_path / "samples").mkdir()
     (tmp_path / "helper_b.py").write_text("import package.inner")
-    for name, (statement, _) in {**READERS, "untouched": ("", None)}.items():
+    for name, (statement, _) in {
+        **READERS,
+        "untouched": ("import collections; collections.UserDict(os.environ)", None),
+    }.items():
         (tmp_path / f"{name}.py").write_text(TEMPLATE.format(statement))
     entries = [f"{name}.py" for name in [*READERS, "untouched"] if name != "declared"]
     config = CONFIG + f"models: [{', '.join(entries)}, {{file: declared.py, depends_on: declared_*}}]"
     assert cached(torchmatrix(tmp_path, "run", config=config)) == set()
     assert cached(torchmatrix(tmp_path, "run")) == {*READERS, "untouched"}
-    assert "14 cells: 14 cached" in torchmatrix(tmp_path, "plan").printed
+    assert "16 cells: 16 cached" in torchmatrix(tmp_path, "plan").printed
 
     for _, changing in READERS.values():
         if changing:
             with (tmp_path / changing).open("a") as file:
                 file.write("# two\n")
-    assert cached(torchmatrix(tmp_path, "run", env=os.environ | {"MODEL_SIZE": "large"})) == {"untouched"}
+    assert cached(torchmatrix(tmp_path, "run", env=os.environ | {"MODEL_SIZE": "large", "LINES": "777"})) == {
+        "untouched"
+    }
     assert not list(tmp_path.rglob("__pycache__"))
 
 

@@ -57,3 +57,12 @@ def test_shards_cover_the_plan_once_and_share_no_environment(plan, count):
     locks = [key for shard in shards for key in {cell.lock.key for cell in shard if cell.lock}]
     assert len(locks) == len(set(locks))
     assert [{cell.id for cell in shard} for shard in split(backends[::-1])[1]] == ids
+
+
+@pytest.mark.parametrize("folders", ["a b", "b a"])
+def test_one_machines_pass_does_not_hide_anothers_lost_coverage(tmp_path, folders):
+    save(tmp_path / "old", cell("1.0"))
+    save(tmp_path / "a", cell("1.0"))
+    save(tmp_path / "b", cell("1.0", "unverified", "empty"))
+    run = torchmatrix(tmp_path, "report", *folders.split(), "--baseline", "old")
+    assert (run.exit_code, [change["kind"] for change in run.results["changes"]]) == (1, ["lost"])

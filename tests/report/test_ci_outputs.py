@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from markdown_it import MarkdownIt
 
 from support.records import cell, results
-from torchmatrix.records import Status
+from torchmatrix.records import Bisection, Status
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import MOST_CHARACTERS, render_markdown
 from torchmatrix.report.spreadsheet import render_csv
@@ -51,3 +51,16 @@ def test_text_stays_text_in_markdown():
 def test_a_large_summary_fits_a_comment():
     cells = (cell("1.0", "fail", f"fault {'x' * (n % 200)}", model=f"model_{n}") for n in range(2000))
     assert len(render_markdown(results(*cells))) < MOST_CHARACTERS + 100
+
+
+def test_a_release_that_a_bisection_stepped_over_is_no_error():
+    run = results(cell("1"), cell("2", "error", "network"), cell("3", "fail", "no"))
+    run.bisections = [Bisection(package="torch", subject="net", before="1", after="3", confirmed=True)]
+    assert (run.exit_code, "<error" in render_junit(run)) == (0, False)
+
+
+def test_an_expected_failure_that_only_converted_may_not_be_gone():
+    for status, doubted in (("pass", False), ("converted", True)):
+        run = results(cell("1", status, listed_under=["1 (why)"]))
+        run.no_longer_failing = ["1 (why)"]
+        assert ("may still fail where they run" in render_markdown(run)) == doubted

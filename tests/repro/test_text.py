@@ -36,5 +36,8 @@ def test_a_models_files_work_as_one_script_in_an_empty_folder(tmp_path, helper, 
 
 
 def test_a_message_stays_text_in_markdown():
-    assert as_text("<img src=x> | [a](b)\n# @me `rpn.head`") == r"\<img src=x\> \| \[a\](b) \# \@me `rpn.head`"
+    assert (
+        as_text("<img src=x> | [a](b)\n# @me `rpn.head`")
+        == r"\<img src=x\> \| \[a\](b) \# " + "@\N{WORD JOINER}me `rpn.head`"
+    )
     assert as_block("a\n```\n<b>") == "````text\na\n```\n<b>\n````"

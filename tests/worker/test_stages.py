@@ -1,5 +1,6 @@
 import errno
 import os
+import subprocess
 from urllib.error import URLError
 
 import pytest
@@ -22,6 +23,7 @@ def outcome(name, error, cause=None):
         ("export", RuntimeError(f"write failed: {os.strerror(errno.ENOSPC)}"), "error"),
         ("export", RuntimeError("DefaultCPUAllocator: can't allocate memory"), "crash"),
         ("convert", RuntimeError("can't start new thread"), "error"),
+        ("convert", RuntimeError("g++: fatal error: Killed signal terminated program cc1plus"), "error"),
         ("load", URLError("no route"), "error"),
         ("import", ImportError("libtorch_cpu.so: cannot enable executable stack"), "unavailable"),
         ("import", ImportError("libm.so.6: version `GLIBC_2.38' not found"), "unavailable"),
@@ -46,3 +48,9 @@ def test_a_failure_in_a_fallback_is_not_a_missing_package():
     error.__context__ = ModuleNotFoundError(name="fast_ops")
     assert outcome("export", error)["missing_module"] is None
     assert outcome("export", error.__context__)["missing_module"] == "fast_ops"
+
+
+def test_a_failed_command_is_told_by_what_wraps_it():
+    cause = subprocess.CalledProcessError(1, "g++")
+    assert outcome("convert", RuntimeError("no operator+"), cause)["message"] == "RuntimeError: no operator+"
+    assert "non-zero exit status" in outcome("convert", cause)["message"]

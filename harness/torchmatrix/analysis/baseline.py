@@ -1,5 +1,6 @@
 """What is new since the baseline."""
 
+import dataclasses
 import re
 import sys
 from collections import defaultdict
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.analysis.changes import change_of, differences, find_changes, kind_of, worst_first
-from torchmatrix.analysis.fault import far_more_wrong
+from torchmatrix.analysis.fault import more_wrong
 from torchmatrix.records import BASELINE, Baseline, CellResult, Change, ChangeKind, Results
 
 Counterparts = Mapping[str, CellResult]  # by the id of today's cell
@@ -45,7 +46,17 @@ class Comparison:
             if not old.context:
                 renamed = old.model_copy(update={"id": _renamed(old.id), "log": None, "other_attempt": None})
                 self._lines[Asked.of(old).row][1].append(renamed)
-        self.counterparts: Counterparts = dict(pair for line in self._lines.values() for pair in _paired(*line))
+        self.counterparts: Counterparts = {
+            name: old
+            for cells, olds in self._lines.values()
+            if cells
+            for name, old in _paired(cells, olds or self._before_set_apart(cells[0]))
+        }
+
+    def _before_set_apart(self, cell: Asked) -> list[CellResult]:
+        """A merge adds a folder to the name of a machine that repeats another's cells."""
+        plain = dataclasses.replace(cell, machine=cell.machine.partition(" (")[0])
+        return self._lines[plain.row][1] if plain.row in self._lines else []
 
     @property
     def not_selected(self) -> int:
@@ -61,7 +72,7 @@ class Comparison:
 
     def is_known(self, cell: CellResult) -> bool:
         old = self.counterparts.get(cell.id)
-        return bool(old and cell.failed and old.signature == cell.signature and not _more_wrong(old, cell))
+        return bool(old and cell.failed and old.signature == cell.signature and not more_wrong(old, cell))
 
     def settled(self, before: CellResult, after: CellResult) -> bool:
         """Whether the speed of one neighbour against the other was there to see when the baseline was accepted."""
@@ -167,13 +178,7 @@ def _nearest(requested: Mapping[str, str], others: Sequence[Mapping[str, str]]) 
 def _kind_since(old: CellResult, cell: CellResult) -> ChangeKind | None:
     if old.status == "pass" and cell.status in ("unavailable", "converted", "unverified"):
         return "lost"
-    return "changed" if _more_wrong(old, cell) else kind_of(old, cell)
-
-
-def _more_wrong(old: CellResult, cell: CellResult) -> bool:
-    """A signature names only the first output that differs."""
-    further = old.status == cell.status == "mismatch" and not set(cell.wrong_outputs) <= set(old.wrong_outputs)
-    return further or far_more_wrong(old, cell)
+    return "changed" if more_wrong(old, cell) else kind_of(old, cell)
 
 
 def no_longer_failing(cells: Iterable[CellResult]) -> list[str]:

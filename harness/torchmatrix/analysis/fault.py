@@ -30,15 +30,17 @@ def stops_short(outcome: Outcome, failure: Outcome) -> bool:
     return outcome.status == "converted" and failure.failed and progress_of(outcome) < progress_of(failure)
 
 
-def far_more_wrong(before: Outcome, after: Outcome) -> bool:
-    """A signature says which output differs, but not by how much."""
+def more_wrong(before: Outcome, after: Outcome) -> bool:
+    """A signature names only the first output that differs, and not by how much."""
     old, new = before.max_abs_error, after.max_abs_error
-    return before.status == after.status == "mismatch" and bool(old and (new is None or new > WRONGER_BY * old))
+    by_far = bool(old and (new is None or new > WRONGER_BY * old))
+    further = not set(after.wrong_outputs) <= set(before.wrong_outputs)
+    return before.status == after.status == "mismatch" and (by_far or further)
 
 
 def met_a_limit(outcome: Outcome) -> bool:
     """Of time, memory or output, which says more of the limit than of the model."""
-    limited = re.search("limit|SIGKILL", outcome.message or "")
+    limited = re.search("limit|SIGKILL|allocate memory|bad_alloc|MemoryError", outcome.message or "")
     return outcome.status == "timeout" or (outcome.status == "crash" and bool(limited))
 
 

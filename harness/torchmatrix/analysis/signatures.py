@@ -11,6 +11,8 @@ LONGEST_QUOTE = 1500
 
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 _EXCEPTION_LINE = re.compile(r"^\s*([\w.]*(?:Error|Exception): .+)$", re.MULTILINE)
+# Inductor opens every compiler's complaint with the same words.
+_COMPILER_SAID = re.compile(r"(?<=C\+\+ compile error)(?=\n(?s:.*?)\berror: (.+))")
 # Releases raise the same words under another class. A few words may mean little without theirs.
 _TYPE_BEFORE_A_SENTENCE = re.compile(r"^\w+: (?=(?:\S+ ){4})")
 _NOISE = [
@@ -33,8 +35,9 @@ _NOISE = [
 
 
 def clean_message(text: str) -> str:
-    """Without colour codes, and with the cause first where a stack trace had buried it."""
+    """Without colour codes, and with the cause first where a stack trace or a command had buried it."""
     text = without_secrets(_COLOUR.sub("", text)).strip()
+    text = _COMPILER_SAID.sub(r": \1", text, count=1)
     if "Traceback" in text and (causes := _EXCEPTION_LINE.findall(text)) and not text.startswith(causes[-1]):
         text = f"{causes[-1]}\n\n{text}"
     text = text.encode(errors="replace").decode()

@@ -27,6 +27,7 @@ PRECISIONS = {
     "bfloat16": Precision(2**-7, 4, 2),
 }
 UNMEASURED_NOISE_EPSILONS = 128  # assumed where the model does not run in float64
+SMALLEST_MASK, MASK_GAP, MOST_MASK_LEVELS = 1000, 100, 4
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,29 @@ def coarsest(dtypes: Iterable[str]) -> Precision:
     return max(found, key=lambda precision: precision.epsilon)
 
 
+def mask_floor(values: Sequence[Array]) -> float:
+    """From where up an output's magnitudes are a mask's: the same few huge values, far above all the others."""
+    rest, floor = _magnitudes(values), math.inf
+    for _ in range(MOST_MASK_LEVELS):  # masks add up
+        top = float(rest.max(initial=0))
+        if top < SMALLEST_MASK or np.count_nonzero(level := rest >= 0.98 * top) < 2:
+            break
+        rest = rest[~level]
+        if 0 < rest.max(initial=0) <= top / MASK_GAP:
+            floor = top / 2
+    return floor
+
+
+def _magnitudes(values: Sequence[Array]) -> Array:
+    magnitudes = np.concatenate([np.abs(widened(array)).ravel() for array in values])
+    return np.asarray(magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)])
+
+
 def derive(values: Sequence[Array], errors: Sequence[float], model: Precision, backend: Precision) -> Tolerance:
     """`errors` holds, for each input, eager's greatest distance from its float64 self."""
-    # The median, so that one huge value, such as a mask's, excuses nothing in the others.
-    magnitudes = np.concatenate([np.abs(widened(array)).ravel() for array in values])
-    magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
+    # The median, and without masks, so that huge values excuse nothing in the others.
+    magnitudes = _magnitudes(values)
+    magnitudes = magnitudes[magnitudes < mask_floor([magnitudes])]
     typical = float(np.median(magnitudes)) if magnitudes.size else 0.0
     # The median again, since a single input may land on a step in the model.
     noise = statistics.median_low(errors) if errors else UNMEASURED_NOISE_EPSILONS * 2**-23 * typical

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from torchmatrix.analysis.fault import far_more_wrong, met_a_limit, progress_of, stops_short
+from torchmatrix.analysis.fault import met_a_limit, more_wrong, progress_of, stops_short
 from torchmatrix.analysis.slowdowns import is_worrying
 from torchmatrix.records import CellResult, Change, EagerComparison, SpeedCheck, UpgradeVerdict
 from torchmatrix.report.wording import counted, outcome_label, subject
@@ -72,5 +72,7 @@ def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
         yield f"{name} meets a limit on both sides: it {outcome_label(after)}."
     elif after.required and after.status != "pass":
         yield f"{name} is under `require:`, and {outcome_label(after)}."
-    elif far_more_wrong(before, after):
-        yield f"{name} was wrong before, by {before.max_abs_error:.2g}, and is far more wrong now."
+    elif more_wrong(before, after):
+        yield f"{name} was wrong before, and is now far more wrong, or wrong in more outputs."
+    elif before.unknown_name and after.unknown_name:
+        yield f"{name} was checked on neither side: it {outcome_label(after)}."

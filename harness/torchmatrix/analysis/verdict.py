@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from torchmatrix.analysis.compare import Comparison, compare
 from torchmatrix.analysis.detections import DetectionList, Outputs, find_detection_lists
 from torchmatrix.analysis.doubts import blind_outputs, doubt_about
-from torchmatrix.analysis.tolerance import Array, Tolerance, coarsest, derive, is_exact, rounded_up, widened
+from torchmatrix.analysis.tolerance import Array, Tolerance, coarsest, derive, is_exact, mask_floor, rounded_up, widened
 
 LOOSE = Tolerance(atol=0, rtol=1e-2)  # pairs detections across precisions, before the noise is known
 
@@ -89,22 +91,29 @@ def _named_float64(evidence: Evidence) -> list[Outputs | None]:
 
 def _tolerances(evidence: Evidence, noise: Mapping[str, Sequence[float]]) -> dict[str, Tolerance]:
     model, backend = coarsest(evidence.dtypes), coarsest([evidence.precision])
+    return {name: derive(values, noise.get(name, ()), model, backend) for name, values in _by_output(evidence).items()}
+
+
+def _by_output(evidence: Evidence) -> dict[str, list[Array]]:
     names = dict.fromkeys(name for sample in evidence.eager for name in sample)
-    return {
-        name: derive([s[name] for s in evidence.eager if name in s], noise.get(name, ()), model, backend)
-        for name in names
-    }
+    return {name: [sample[name] for sample in evidence.eager if name in sample] for name in names}
 
 
 def _noise(
     evidence: Evidence, float64: Sequence[Outputs | None], lists: Sequence[DetectionList]
 ) -> dict[str, list[float]]:
+    floors = {name: mask_floor(values) for name, values in _by_output(evidence).items()}
+
+    def unmasked(name: str, array: Array) -> Array:
+        """Rounding at a mask's size is no measure of the other values."""
+        return array if is_exact(array) else np.where(np.abs(wide := widened(array)) > floors[name], 0, wide)
+
     noise: dict[str, list[float]] = {}
     for sample, precise in zip(evidence.eager, float64, strict=True):
         if precise is None:
             continue
-        ours = {name: array if is_exact(array) else widened(array) for name, array in sample.items()}
-        theirs = [array if is_exact(array) else widened(array) for array in precise.values()]
+        ours = {name: unmasked(name, array) for name, array in sample.items()}
+        theirs = [unmasked(name, array) for name, array in precise.items()]
         comparison = compare(ours, theirs, dict.fromkeys(sample, LOOSE), lists)
         # A detection that only one precision finds is a step in the model, not rounding noise.
         steps = [d for d in lists if any(found.output in d.members for found in comparison.differences)]

@@ -1,5 +1,6 @@
 """The commands. The heavy imports wait until a command runs."""
 
+import atexit
 import gc
 import importlib
 import signal
@@ -251,6 +252,7 @@ def schema(of: Literal["matrix", "results"], /) -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(COLLECT_AFTER_OBJECTS)
+    atexit.register(gc.freeze)  # and so does the last one, though the process is about to end
     guarded(lambda: app(exit_on_error=False, print_error=False) or 0)
 
 

@@ -34,7 +34,12 @@ def reasons(results: Results) -> list[str]:
 
 def remarks(results: Results) -> list[str]:
     """What else a reader should know, none of which makes a run red."""
-    said = [f"Entry {entry} under `expected:` no longer fails in this run." for entry in results.no_longer_failing]
+    unrun = {entry for cell in results.cells if cell.status == "converted" for entry in cell.listed_under}
+    said = [
+        f"Entry {entry} under `expected:` no longer fails in this run."
+        + " Its cells only converted here, so it may still fail where they run." * (entry in unrun)
+        for entry in results.no_longer_failing
+    ]
     if results.baseline and (count := results.baseline.not_selected) and not results.missing:
         said.append(f"This run does not select {counted(count, 'cell')} of the baseline.")
     if results.is_a_shard:
@@ -54,6 +59,8 @@ def _cause_and_cure(diagnosis: Diagnosis) -> str:
 
 def answer(results: Results) -> tuple[str, str]:
     """The answer to the question, and its tone. It never claims more than was run."""
+    if misused := results.misused:
+        return f"Unknown: a mistake in a model file or an option stopped {counted(len(misused), 'cell')}.", "unknown"
     if results.verdict:
         return f"{results.verdict.title()}.", {"safe": "good", "unsafe": "bad", "unknown": "unknown"}[results.verdict]
     if results.bisections:
@@ -119,6 +126,11 @@ def _nothing_new(results: Results) -> tuple[str, str]:
         return f"Unknown: {counted(errors, 'cell')} could not be checked. Nothing else newly failed.", "unknown"
     if all(cell.status in NO_VERDICT for cell in cells):
         return "Unknown: no cell could be run.", "unknown"
+    if not any(cell.baseline for cell in cells):
+        return (
+            "Unknown: the baseline has none of these cells. It is of another matrix, or another --machine.",
+            "unknown",
+        )
     failing = (sum(cell.failed for cell in cells), "failed as accepted or expected")
     caveats = _some(failing, *_doubts(results))
     return f"No, but {caveats}." if caveats else "No.", "good"

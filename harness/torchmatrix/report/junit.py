@@ -55,7 +55,7 @@ def _result(cell: CellResult, alarms: Sequence[Change], results: Results) -> Res
         return Failure(f"{alarms[0].kind}: {speed_label(speed) if speed else said}", alarms[0].kind)
     if cell.unexpected and not (results.upgrade or results.bisections):
         return Failure(said, cell.status)
-    if cell.status == "error":
+    if cell.status == "error" and results.exit_code:
         return Error(said, cell.status)
     why = "as in the baseline" if cell.known else "as expected" if cell.expected else ""
     return None if cell.status == "pass" else Skipped(f"{cell.status} {why}".strip() + f": {said}", cell.status)

@@ -63,9 +63,13 @@ def _one_line(text: str) -> str:
 
 
 def _plain(text: str) -> str:
+    return escaped(_one_line(text))
+
+
+def escaped(line: str) -> str:
     """No markup, and none of the mentions, references, links or emoji that GitHub finds in plain text."""
-    escaped = re.sub(r"[\\`*_\[\]<>|~&$!#]", r"\\\g<0>", _one_line(text))
-    return re.sub(r"(?<=[@#:])(?=[\w/])|(?<=www)(?=\.)", "\N{WORD JOINER}", escaped)
+    inert = re.sub(r"[\\`*_\[\]<>|~&$!#]", r"\\\g<0>", line)
+    return re.sub(r"(?<=[@#:])(?=[\w/])|(?<=www)(?=\.)", "\N{WORD JOINER}", inert)
 
 
 def _code(text: str) -> str:

@@ -8,6 +8,7 @@ from torchmatrix.execution.machine import describe_machine
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records import CellResult, Diagnosis
 from torchmatrix.report import wording
+from torchmatrix.report.markdown import escaped
 from torchmatrix.repro import TEMPLATES
 from torchmatrix.repro.script import command_for
 
@@ -33,7 +34,7 @@ def write_bug_report(cell: Cell, result: CellResult, diagnosis: Diagnosis, scrip
 def as_text(text: str) -> str:
     """On one line, with no markup but the names that we put between backticks."""
     parts = re.split(r"(`[\w.]+`)", " ".join(text.split()))
-    return "".join(p if at % 2 else re.sub(r"[\\`*_\[\]<>|&~$#@!]", r"\\\g<0>", p) for at, p in enumerate(parts))
+    return "".join(part if at % 2 else escaped(part) for at, part in enumerate(parts))
 
 
 def as_block(text: str, language: str = "text") -> str:

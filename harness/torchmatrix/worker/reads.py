@@ -11,6 +11,7 @@ import sys
 import sysconfig
 import traceback
 from pathlib import Path
+from types import CodeType
 from typing import Any, Callable, Iterator
 
 from .protocol import Events
@@ -35,6 +36,7 @@ class Watcher:
         self._import_paths = import_paths
         self.libraries_too = True  # while only the model is at work, whatever is read is read for it
         self._seen: set[tuple[str, str]] = set()
+        self._copiers: set[CodeType] = set()
 
     def send(self, kind: str, name: str) -> None:
         if (kind, name) not in self._seen:
@@ -63,26 +65,40 @@ class Watcher:
                 self.path("file", Path(folder, name, "__init__.py"))
 
     def variable(self, _environ: Any, name: str) -> None:
-        frame = sys._getframe(2)
-        while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
-            frame = frame.f_back
-        if is_local(frame.f_code.co_filename):
+        reader = _reader_of_variables()
+        if is_local(reader.co_filename) or (self.libraries_too and reader not in self._copiers):
             self.send("variable", name)
+
+    def all_variables(self, _environ: Any) -> None:
+        """A library that copies them all would make a change of every one, a CI job's number too."""
+        self._copiers.add(_reader_of_variables())
 
     def modules(self) -> None:
         """All of them, since a plugin and its neighbours were imported before the cell began."""
-        for name in local_modules():
+        for name in local_modules().values():
             self.path("file", name)
 
 
-def local_modules() -> list[str]:
-    names = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    return sorted({name for name in names if isinstance(name, str) and name.startswith(os.sep) and is_local(name)})
+def local_modules() -> dict[str, str]:
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    return {name: f for name, f in files.items() if isinstance(f, str) and f.startswith(os.sep) and is_local(f)}
 
 
 def _listing_packages() -> bool:
     names = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     return any(str(name).startswith(("pkg_resources", "importlib.metadata", "importlib_metadata")) for name in names)
+
+
+def _reader_of_variables() -> CodeType:
+    frame = sys._getframe(3)
+    while frame.f_back and frame.f_globals.get("__name__") in (
+        "os",
+        "posixpath",
+        "collections.abc",
+        "_collections_abc",
+    ):
+        frame = frame.f_back
+    return frame.f_code
 
 
 def _importer() -> str:
@@ -128,6 +144,7 @@ def watching(events: Events, scratch: list[Path], import_paths: list[str]) -> It
         for owner, name, kind in functions:
             stack.enter_context(_observed(owner, name, functools.partial(watcher.access, kind)))
         stack.enter_context(_observed(type(os.environ), "__getitem__", watcher.variable, count=2))
+        stack.enter_context(_observed(type(os.environ), "__iter__", watcher.all_variables))
         sys.meta_path.insert(0, watcher)
         stack.callback(sys.meta_path.remove, watcher)
         stack.callback(watcher.modules)

@@ -28,7 +28,11 @@ class Shared:
 
     def open(self, folder: Path, arrays: Iterable[np.ndarray]) -> None:
         # With the source's times, since it may be edited during a run.
-        sources = [(path, path.stat().st_mtime_ns) for path in map(Path, local_modules()) if path.exists()]
+        sources = [
+            (path, path.stat().st_mtime_ns)
+            for path in map(Path, sorted(set(local_modules().values())))
+            if path.exists()
+        ]
         content = hashlib.sha256(str([one for one in sources if folder.parents[1] not in one[0].parents]).encode())
         for array in arrays:
             content.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import re
+import subprocess
 import traceback
 from typing import Any, Iterator
 
@@ -14,6 +15,7 @@ from .protocol import Events
 _MACHINE_TROUBLE = (
     *(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EAGAIN)),
     "can't start new thread",
+    *("Killed signal terminated program", "unable to execute command: Killed"),  # g++ and clang, short of memory
     # Other cells and programs share the GPU.
     *("CUDA out of memory", "CUDA error: out of memory", "CUDA failure 2:", "CUDA_ERROR_OUT_OF_MEMORY"),
     *(
@@ -90,7 +92,9 @@ def missing_package(error: BaseException) -> str | None:
 
 def describe(error: BaseException) -> str:
     """The root cause: exporters wrap it in pages of general advice."""
-    cause = chain_of(error, implicit=False)[-1]
+    # Whatever wraps a failed command has its output, which says more than its exit status.
+    causes = [link for link in chain_of(error, implicit=False) if not isinstance(link, subprocess.CalledProcessError)]
+    cause = causes[-1] if causes else error
     text = f"{type(cause).__name__}: {cause}" if str(cause) else type(cause).__name__
     frames = traceback.extract_tb(cause.__traceback__)
     # Without words of its own, only the place tells one such fault from another.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,24 @@ _DTYPES = {
 }
 
 
+def new_logger() -> Any:
+    """TensorRT tells why it failed only to its logger. Without that, all such faults would share a signature."""
+    import tensorrt
+
+    class Logger(tensorrt.ILogger):
+        def __init__(self) -> None:
+            tensorrt.ILogger.__init__(self)
+            self.errors: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(tensorrt.ILogger.Severity.WARNING):
+                print(f"[TensorRT] {message}", file=sys.stderr)
+            if int(severity) <= int(tensorrt.ILogger.Severity.ERROR):
+                self.errors.append(message)
+
+    return Logger()
+
+
 def build(exported: Path, task: Task) -> Path:
     import tensorrt
 
@@ -31,7 +50,7 @@ def build(exported: Path, task: Task) -> Path:
         raise Unavailable("This route needs TensorRT 8.5 or later.")
     if task.precision == "float16" and version >= (11, 0):
         raise Unavailable("TensorRT 11 takes its precision from the model. Give one that is in float16.")
-    logger = task.kept["logger"] = tensorrt.Logger(tensorrt.Logger.WARNING)
+    logger = task.kept["logger"] = new_logger()
     tensorrt.init_libnvinfer_plugins(logger, "")
     builder = tensorrt.Builder(logger)
     flags = tensorrt.NetworkDefinitionCreationFlag
@@ -54,7 +73,7 @@ def build(exported: Path, task: Task) -> Path:
         config.add_optimization_profile(profile)
     engine = builder.build_serialized_network(network, config)
     if engine is None:
-        raise RuntimeError("TensorRT could not build the engine. The log has its reasons.")
+        raise RuntimeError("\n".join(["TensorRT could not build the engine:", *logger.errors]))
     path = task.folder / "model.engine"
     path.write_bytes(engine)
     return path
@@ -85,7 +104,7 @@ def load(artifact: Path, task: Task) -> Runner:
             context.set_tensor_address(name, buffers[name].data_ptr())
         torch.cuda.synchronize()
         if not context.execute_async_v3(stream.cuda_stream):
-            raise RuntimeError("TensorRT could not run the engine. The log has its reasons.")
+            raise RuntimeError("\n".join(["TensorRT could not run the engine:", *task.kept["logger"].errors]))
         stream.synchronize()
         outputs = [buffers[name].cpu().numpy() for name in names if name not in fed]
         return [_widened(output, like) for output, like in zip(outputs, task.outputs)] + outputs[len(task.outputs) :]

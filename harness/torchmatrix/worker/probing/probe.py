@@ -8,11 +8,12 @@ from typing import Any, Callable, Iterator
 
 from ..models.loading import LoadedModel
 from ..protocol import Events, Job, Probe
+from ..reads import local_modules
 from ..stages import Stopped, stage
 from . import recording
 from .lines import failing_line, packages_in, read_graph
 from .parts import take_part, with_taps
-from .recipe import describe_for_script, local_modules
+from .recipe import describe_for_script
 from .survey import files_run, survey
 
 ERRAND = "clues"

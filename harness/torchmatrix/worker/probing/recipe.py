@@ -5,22 +5,15 @@ from __future__ import annotations
 import contextlib
 import enum
 import inspect
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from ..models.loading import LoadedModel
-from ..reads import is_local
 from .parts import Taken, module_of
 
 MOST_LAYERS = 12
-
-
-def local_modules() -> dict[str, str]:
-    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    return {name: f for name, f in files.items() if isinstance(f, str) and f.startswith("/") and is_local(f)}
 
 
 def describe_for_script(model: LoadedModel) -> dict[str, Any]:
