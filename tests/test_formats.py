@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from support.runs import ROOT, torchmatrix
+from torchmatrix.analysis.signatures import signature
 from torchmatrix.cli.schema import schema_text
 from torchmatrix.nightly.baseline_file import find_baseline
 from torchmatrix.nightly.history import History
@@ -79,10 +80,18 @@ def test_a_run_of_format_1_opens_whole(tmp_path):
     assert "gelu" in (run.out / "index.html").read_text(encoding="utf-8")
 
 
+def test_a_failure_that_was_accepted_in_format_1_keeps_its_signature():
+    (failed,) = [c for c in json.loads((FORMAT_1 / "run" / "results.json").read_bytes())["cells"] if c["signature"]]
+    assert signature(failed["status"], failed["stage"], failed["message"]) == failed["signature"]
+
+
 def test_a_history_and_a_baseline_of_format_1_open_whole():
     runs, problems = History(FORMAT_1 / "history", 400).read()
     stored = [json.loads(path.read_bytes()) for path in sorted(FORMAT_1.glob("history/runs/*.json"))]
-    assert (len(runs), problems) == (2, []) and holds([run.model_dump(mode="json") for run in runs], stored)
+    opened = [run.model_dump(mode="json") for run in runs]
+    for run, file in zip(opened, stored, strict=True):  # a cell's list may gain entries at its end
+        run["cells"] = [row[: len(file["cells"][0])] for row in run["cells"]]
+    assert (len(runs), problems) == (2, []) and holds(opened, stored)
     baseline = find_baseline(None, FORMAT_1 / "history").model_dump(mode="json")
     assert holds(baseline, json.loads((FORMAT_1 / "history" / "baseline.json").read_bytes()))
 

@@ -99,6 +99,7 @@ class Outcome(BaseModel):
     tolerances: dict[str, dict[str, float]] = {}
     latency_ms: Latency | None = None
     findings: list[Finding] = []
+    model_files: dict[str, str] = {}  # a digest of each, by its path from the model's folder
     seconds: float = 0
     bad_model_file: bool = False
     unknown_name: bool = False
@@ -208,6 +209,7 @@ class Change(BaseModel):
     after: str
     axis: str
     packages: Differences
+    edited: list[str] = []  # the model's files that differ
     accepted: bool = False  # the baseline has it too
     speed: SpeedCheck | None = None
 

@@ -106,3 +106,13 @@ def test_a_mistyped_option_is_no_green_answer():
     run = results(cell("1.0"), cell("1.0", "unavailable", "no iOS99", model="b", unknown_name=True, stage="convert"))
     comparison_of(run, results(cell("1.0"))).apply(run)
     assert (run.exit_code, answer(run)[1]) == (2, "unknown")
+
+
+def test_one_edit_that_breaks_every_version_is_told_once():
+    before, after = {"net.py": "a", "late.py": "c"}, {"net.py": "b"}
+    run = results(*(cell(torch, "fail", "no", model_files=after) for torch in ("1.0", "2.0")), night=1)
+    comparison_of(run, results(*(cell(torch, model_files=before) for torch in ("1.0", "2.0")))).apply(run)
+    assert list(map(str, sentences(run))) == [
+        "net on Core ML (torch 1.0 and torch 2.0) went from passing to “no”. "
+        "Since the baseline, net.py changed, and no package has changed."
+    ]

@@ -22,6 +22,14 @@ def of(message, stage="convert"):
         ("\x1b[31mValueError\x1b[0m: bad", "ValueError: bad"),
         ("torch 2.5.0+cpu is untested", "torch 2.10.1+cu128 is untested"),
         ("ValueError: bad\nat line 3 of a.py", "ValueError: bad\nsomewhere else"),
+        (
+            "RuntimeError: Exporting the operator fft_rfft to ONNX opset version 13 is not supported. "
+            "Please feel free to request support or submit a pull request on PyTorch GitHub.",
+            "UnsupportedOperatorError: Exporting the operator 'aten::fft_rfft' to ONNX opset version 14 is not "
+            "supported. Please feel free to request support or submit a pull request on PyTorch GitHub: https://a.b/c.",
+        ),
+        ("Exporting the operator fft_rfft to ONNX", "Exporting the operator ::fft_rfft to ONNX"),
+        ("op 'roi_align' not implemented", "op 'torchvision::roi_align' not implemented"),
     ],
 )
 def test_noise_does_not_change_a_signature(one, other):
@@ -32,6 +40,7 @@ def test_noise_does_not_change_a_signature(one, other):
     ("one", "other"),
     [
         ("op 'torchvision::roi_align' not implemented", "op 'torchvision::nms' not implemented"),
+        ("op 'quantized::add' not implemented", "op 'aten::add' not implemented"),
         ("op 'conv2d' not implemented", "op 'conv3d' not implemented"),
         ("unsupported dtype float16", "unsupported dtype float64"),
         ("KeyError: x", "ValueError: x"),

@@ -18,6 +18,7 @@ ONE_CELL = ("--model", "digits_cnn", "--backend", "eager")
         (["run", "--timeout", "0"], "--timeout"),
         (["run", "--config", "nowhere.yaml"], "Cannot read nowhere.yaml"),
         (["plan", "--backend", "corml"], "Did you mean coreml?"),
+        (["run", "--torch", "1.11", "1.12"], "`1.12` belongs to no flag. Join several values with commas"),
         (["rnu"], "rnu"),
     ],
 )

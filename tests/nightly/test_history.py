@@ -25,6 +25,12 @@ def test_a_failure_that_returns_among_the_same_packages_is_flaky(tmp_path):
     assert not play(tmp_path / "b", cell("1.0"), cell("1.0", "fail", "no"), cell("1.0")).cells[0].flaky
 
 
+def test_a_failure_that_follows_the_models_edits_is_not_flaky(tmp_path):
+    good, bad = {"model_files": {"net.py": "a"}}, {"model_files": {"net.py": "b"}}
+    nights = cell("1.0", "fail", "no", **bad), cell("1.0", **good), cell("1.0", "fail", "no", **bad)
+    assert not play(tmp_path, *nights).cells[0].flaky
+
+
 def test_a_latency_trend_stays_on_one_hardware_and_counts_no_cached_timing(tmp_path):
     nights = timed("1", 1), timed("1", 9, hardware="other"), timed("1", 1, cached=True), timed("1", 2)
     assert [trend.medians_ms for trend in play(tmp_path, *nights).history.values()] == [[1, 2]]

@@ -61,6 +61,21 @@ def test_an_edited_pin_lost_coverage_and_a_stale_expectation(project):
     assert run.results["no_longer_failing"] == ["1 (upstream knows)"]
 
 
+def test_an_edit_to_a_module_that_the_model_imports_is_named_as_the_cause(project):
+    project.release("1.0")
+    project.model("net", "import gate\nassert gate.OPEN, 'the gate is shut'")
+    project.configure("1.0")
+    gate = project.folder / "gate.py"
+    gate.write_text("OPEN = True")
+    assert (project("run").exit_code, project("accept", "reports").exit_code) == (0, 0)
+    gate.write_text("OPEN = False")
+    run = project("run", "--explain", "--skip", "repro", "--skip", "way-out", "--skip", "locate")
+    assert [(change["kind"], change["edited"]) for change in run.results["changes"]] == [("broke", ["gate.py"])]
+    assert "Cause: An edit to gate.py" in run.printed and "bisect" not in run.printed
+    gate.write_text("OPEN = 1")
+    assert "not compared with the baseline: only the model has changed" in project("run").printed
+
+
 def test_a_failure_that_goes_when_retried_is_flaky_and_not_cached(project, tmp_path):
     fuse = tmp_path / "fuse"
     project.release("1.0")

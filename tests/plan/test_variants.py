@@ -106,11 +106,12 @@ def test_cells_that_do_not_change_are_left_out(upgrade):
 @pytest.mark.parametrize(
     ("start", "goal", "flags", "said"),
     [
-        ("1.11", "torch==1.12", {}, "--from: '1.11' is not a pin"),
+        ("1.11", "torch==1.12", {}, "--from: Name the package too"),
         ("torch==1.11", "torch==1.12,1.13", {}, "--to: torch is given twice"),
         ("torch==1.11", "torch==9.9", {}, "There is no torch 9.9"),
         ("torch==1.11", "torch==1.11", {}, "No selected environment changes"),
         ("torch==1.11", "torch==1.12", {"torch": ["1.13"]}, "by another flag too"),
+        ("torch==1.11", "troch==1.12", {}, "Did you mean torch?"),
         ("missing.txt", "torch==1.12", {}, "There is no file"),
         ("loose.txt", "torch==1.12", {}, "pins no torch"),
     ],

@@ -30,7 +30,14 @@ def change_of(kind: ChangeKind, before: CellResult, after: CellResult, axis: str
     packages = differences(stack_of(before), stack_of(after))
     if before.python == after.python and before.python_version != after.python_version:
         packages["python"] = before.python_version, after.python_version
-    return Change(kind=kind, before=before.id, after=after.id, axis=axis, packages=packages)
+    return Change(
+        kind=kind, before=before.id, after=after.id, axis=axis, packages=packages, edited=edited_files(before, after)
+    )
+
+
+def edited_files(before: CellResult, after: CellResult) -> list[str]:
+    """Among those that both used, since a cell that stops early imports less."""
+    return [name for name, mark in after.model_files.items() if before.model_files.get(name, mark) != mark]
 
 
 def worst_first(changes: Iterable[Change]) -> list[Change]:

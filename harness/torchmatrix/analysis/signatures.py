@@ -29,6 +29,9 @@ _NOISE = [
         (r"\b([usi]|lv|gv)\d+\b(?!\.)", r"\1"),  # symbolic sizes and generated variables
         (r"(?<=[A-Za-z])(?:[._]\d+)+\b", ""),  # a graph's counters: conv_12, width.1
         (r"(?<![A-Za-z\d])[-+]?\d+(?:\.\d+)*(?:e[-+]?\d+)?(?:\+\w+)?", "<n>"),
+        # Releases spell one op as fft, ::fft and 'aten::fft', and end the sentence in their own ways.
+        (r"(?<![\w>])(?:aten|torchvision)?::(?=\w)|['\"`]", ""),
+        (r" Please (?:feel free to|open a bug to) request .*", ""),
         (r"\s+", " "),
     )
 ]

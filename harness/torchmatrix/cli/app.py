@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn
 
-from cyclopts import App, CycloptsError, Parameter, validators
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError, validators
 
 from torchmatrix.credentials import without_secrets
 from torchmatrix.errors import HarnessError, UsageError, interrupted, printable
@@ -261,6 +261,9 @@ def guarded(command: Callable[[], int]) -> NoReturn:
     _stop_gently_on_signals()
     try:
         sys.exit(command())
+    except UnusedCliTokensError as error:
+        extra = " ".join(error.unused_tokens or ())
+        _quit(2, f"`{extra}` belongs to no flag. Join several values with commas, like --torch 1.11,1.12.")
     except (CycloptsError, UsageError) as error:
         _quit(2, str(error))
     except (HarnessError, OSError) as error:

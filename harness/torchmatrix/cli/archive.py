@@ -18,7 +18,7 @@ from torchmatrix.plan.config_file import find_config, history_folder, load_confi
 from torchmatrix.plan.selection import Archive
 from torchmatrix.records import Results
 from torchmatrix.report.files import copy_files, files_of, folder_of, read_results, write_report
-from torchmatrix.report.wording import counted, subject, tally
+from torchmatrix.report.wording import counted, stack_label, subject, tally
 
 
 def report_runs(folders: Sequence[Path], out: Path | None, baseline: Path | None, archive: Archive) -> int:
@@ -44,12 +44,9 @@ def accept_run(folder: Path, archive: Archive) -> int:
     history, run = _settings(archive)[1], read_results(folder)
     baseline, dropped = accept(run, history)
     lines = [f"The run of {run.started:%Y-%m-%d %H:%M} UTC is now the baseline: {tally(baseline.cells)}."]
-    lines += [
-        f"  Now quiet: {subject(cell)}, {cell.status}" for cell in run.cells if cell.unexpected and not cell.required
-    ]
-    lines += [
-        f"  Still red, under `require:`: {subject(cell)}" for cell in run.cells if cell.unexpected and cell.required
-    ]
+    for cell in sorted((cell for cell in run.cells if cell.unexpected), key=lambda cell: cell.required):
+        fate = "Still red, under `require:`" if cell.required else "Now quiet"
+        lines += [f"  {fate}: {subject(cell)} ({stack_label(cell.axes, cell.environment)}), {cell.status}"]
     if errors := sum(cell.status == "error" and not cell.context for cell in run.cells):
         lines += [f"For {counted(errors, 'cell')} in error, it keeps whatever the old baseline had."]
     if dropped:

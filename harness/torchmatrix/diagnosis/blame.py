@@ -38,7 +38,8 @@ class Swap:
 
 def blame(case: Case) -> None:
     if not case.other:
-        case.say("Cause", "Not confirmed: no version without this failure was run. Add one, or use `bisect`.")
+        if not any(said.topic == "Cause" for said in case.diagnosis.statements):
+            case.say("Cause", "Not confirmed: no version without this failure was run. Add one, or use `bisect`.")
     elif case.cell.existing or case.other.existing:
         case.say("Cause", "Not confirmed: an existing environment is used as it is, so no package can be swapped.")
     else:

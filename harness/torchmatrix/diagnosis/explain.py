@@ -13,7 +13,7 @@ from torchmatrix.diagnosis.way_out import way_out_by_back_end, way_out_by_blamed
 from torchmatrix.errors import HarnessError, UsageError
 from torchmatrix.plan.cells import Cell
 from torchmatrix.processes import OutOfTime, check_interrupted, time_limit
-from torchmatrix.records import BASELINE, CellResult, Diagnosis, Results
+from torchmatrix.records import BASELINE, CellResult, Diagnosis, Results, Statement
 from torchmatrix.report.wording import outcome_label, subject
 
 
@@ -40,6 +40,7 @@ def questions_about(results: Results, only: str | None = None) -> list[Question]
             # Only an exception says enough to be the same fault in another model, or on another target.
             cause = (cell.signature, cell.backend, cell.status != "fail" and (cell.model, cell.target))
             groups.setdefault(cause, []).append((kind, cell, other))
+    only_edited = {c.after: c.edited for c in results.changes if c.axis == BASELINE and c.edited and not c.packages}
     questions = []
     for group in groups.values():
         # Where the fault is also seen to end, that side serves for comparison. Then the quickest.
@@ -54,6 +55,9 @@ def questions_about(results: Results, only: str | None = None) -> list[Question]
                 "message": cell.message or cell.status,
             }
         )
+        if not other and (files := only_edited.get(cell.id)):
+            said = f"An edit to {', '.join(files)}: the baseline had the same packages, and not this failure."
+            diagnosis.statements.append(Statement(topic="Cause", text=said))
         questions.append(Question(cell, other, diagnosis))
     return questions
 
@@ -72,6 +76,7 @@ def run_again(case: Case) -> None:
     if not again.shows:
         case.closed = True
         case.diagnosis.flaky = again.result.status not in ("error", "unavailable")
+        case.diagnosis.statements = [said for said in case.diagnosis.statements if said.topic != "Cause"]
         why = " It comes and goes, or the model has been edited." if case.diagnosis.flaky else ""
         case.say("Cause", f"Not confirmed: run again, the model {outcome_label(again.result)}.{why}")
 

@@ -167,6 +167,8 @@ class _Search:
         if len(self.releases) == 1:
             return f"{self.package} has no later release for {python}."
         among = f"{counted(len(self.releases) - 1, 'release')} for {python}"
+        if not self._tried:
+            return f"No {which} {self.package} was tried, of {among}{', for want of --more-torches' * self._refused}."
         said = [f"No {which} {self.package} was found without it, of {among}."]
         for answer, verb in ((True, "Has it"), (None, "Could not tell")):
             if named := [str(self.releases[at]) for at in sorted(self._tried) if self._answers[at] is answer]:

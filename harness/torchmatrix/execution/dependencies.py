@@ -11,7 +11,9 @@ from functools import cache
 from pathlib import Path
 
 from torchmatrix.files import digest, file_digest
+from torchmatrix.plan.models import Model
 
+MOST_DIGESTS = 50  # of a model, in results.json
 LARGEST_HASHED_BYTES = 500_000_000  # beyond it, size and times stand in for the content
 
 Read = tuple[str, str]  # a kind (file, folder, pattern or variable) and a name
@@ -36,6 +38,18 @@ def fingerprint(read: Read) -> str:
         # Sizes and times only: the files that Python opened are hashed in their own right.
         return digest([(path.name, _stamp(path) if path.is_file() else None) for path in _paths(read)])
     return digest([(str(path), _content(path)) for path in _paths(read)])
+
+
+def digests_of(model: Model, reads: Iterable[Read]) -> dict[str, str]:
+    """Of the model's files and its project's modules. They are the same in any checkout, so nights can be compared."""
+    homes = [Path.cwd(), *map(Path, model.source.first_paths + model.source.last_paths)]
+    modules = sorted(Path(name) for kind, name in reads if kind == "file" and name.endswith(".py"))
+    found, folder = dict[str, str](), Path(model.source.file).parent
+    for path in (*map(Path, model.files), *(path for path in modules if any(map(path.is_relative_to, homes)))):
+        with contextlib.suppress(OSError):
+            if len(found) < MOST_DIGESTS and (stamp := _stamp(path))[0] <= LARGEST_HASHED_BYTES:
+                found[os.path.relpath(path, folder)] = _hashed(path, stamp)[:12]
+    return found
 
 
 def changed_since(reads: Iterable[Read], moment_ns: int) -> bool:

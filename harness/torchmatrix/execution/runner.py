@@ -21,6 +21,7 @@ from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.errors import HarnessError, interrupted
 from torchmatrix.execution import machine
 from torchmatrix.execution.cache import Entry, ResultCache
+from torchmatrix.execution.dependencies import digests_of
 from torchmatrix.execution.lane import Conditions, Finished, Lane
 from torchmatrix.execution.queue import CellQueue
 from torchmatrix.execution.quiet import Relay
@@ -150,8 +151,9 @@ class Runner:
         conditions = self._conditions(cell)
         key, began = self.cache_key(cell), time.time_ns()
         finished = _guarded(lane, lambda: lane.run(cell, conditions, functools.partial(self._progress.at_stage, cell)))
-        self.cache.put(key, cell, finished.outcome, finished.log, finished.reads, began)
-        return finished
+        outcome = finished.outcome.model_copy(update={"model_files": digests_of(cell.model, finished.reads)})
+        self.cache.put(key, cell, outcome, finished.log, finished.reads, began)
+        return dataclasses.replace(finished, outcome=outcome)
 
     def _conditions(self, cell: Cell) -> Conditions:
         settings = self._plan.settings

@@ -28,6 +28,7 @@ class Sighting(NamedTuple):
     hardware: str
     flaky: bool
     replaces: str | None  # the identity that it had before a pin was edited
+    model: str | None = None  # a digest of the model's files
 
 
 class PastRun(BaseModel):
@@ -52,8 +53,9 @@ class PastRun(BaseModel):
 def _sighting(cell: CellResult, stack: str) -> Sighting:
     median = float(f"{cell.latency_ms.median:.4g}") if cell.latency_ms and not cell.cached else None
     replaces = cell.baseline if cell.baseline != cell.identity else None
+    model = digest(cell.model_files)[:8] if cell.model_files else None
     return Sighting(
-        cell.identity, cell.id, cell.status, cell.signature, stack, median, cell.hardware, cell.flaky, replaces
+        cell.identity, cell.id, cell.status, cell.signature, stack, median, cell.hardware, cell.flaky, replaces, model
     )
 
 

@@ -81,7 +81,12 @@ def _stack(run: PastRun, sighting: Sighting) -> dict[str, str]:
 
 
 def _comes_and_goes(series: Series) -> bool:
-    """Among the same packages, a failure went and came back. One that came and went may have been mended."""
-    alike = [then for _, then in series if then.stack == series[-1][1].stack and then.status not in NO_VERDICT]
+    """With the same packages and model, a failure went and came back. One that came and went may have been mended."""
+    now = series[-1][1]
+    alike = [
+        then
+        for _, then in series
+        if (then.stack, then.model) == (now.stack, now.model) and then.status not in NO_VERDICT
+    ]
     returns = [signature for signature, _ in itertools.groupby(then.signature for then in alike) if signature]
     return len(returns) > len(set(returns))

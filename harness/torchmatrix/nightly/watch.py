@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from torchmatrix.analysis.baseline import Asked, Comparison, no_longer_failing
-from torchmatrix.analysis.changes import judged_neighbours, worst_first
+from torchmatrix.analysis.changes import edited_files, judged_neighbours, worst_first
 from torchmatrix.analysis.slowdowns import Suspect, comparable, nominate, speed_changes
 from torchmatrix.diagnosis.lab import Lab, as_evidence
 from torchmatrix.diagnosis.speed import Pair, confirm
@@ -84,14 +84,17 @@ class Watch:
         return self.cell_behind(suspect.before, suspect.after), self._cells[suspect.after.id]
 
     def _against_baseline(self, results: Results) -> Iterator[Suspect]:
-        apart = 0
+        apart = edited = 0
         for cell in results.cells:
             old = self._comparison.counterparts.get(cell.id) if self._comparison else None
             # Timing one environment against itself could only raise a false alarm.
             if old and (old.packages, old.python_version) != (cell.packages, cell.python_version):
                 apart += bool(old.latency_ms and cell.latency_ms and not comparable(old, cell))
                 yield from nominate(old, cell, BASELINE, self._plan.settings.slowdowns)
-        if apart:
-            results.notes.append(
-                f"The speed of {counted(apart, 'cell')} was not compared with the baseline: hardware or route differ."
-            )
+            elif old and old.latency_ms and cell.latency_ms:
+                edited += bool(edited_files(old, cell))
+        for count, why in ((apart, "hardware or route differ"), (edited, "only the model has changed")):
+            if count:
+                results.notes.append(
+                    f"The speed of {counted(count, 'cell')} was not compared with the baseline: {why}."
+                )

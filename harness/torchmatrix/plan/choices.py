@@ -99,6 +99,6 @@ def _releases(package: str, spec: VersionSpec, as_of: AsOf, tools: Toolbox) -> l
 
 
 def _likely_package(name: str) -> str:
-    known = {"numpy", "onnx", "onnxscript", "protobuf"}
+    known = {"numpy", "onnx", "onnxscript", "protobuf", "torch", "torchvision"}
     hint = suggest(name, known | set(backend_packages()))
     return hint if hint.startswith("Did") else "Check its spelling."

@@ -101,6 +101,8 @@ def forced_moves(pairs: Sequence[tuple[Cell, Cell]], sides: Sides) -> dict[str, 
 
 
 def _add(side: dict[str, VersionSpec], text: str) -> None:
+    if re.fullmatch(r"[\d.]+|latest", text):
+        raise ValueError(f"Name the package too, like torch=={text}.")
     for name, spec in parse_pin(text):
         if side.setdefault(name, spec) != spec:
             raise ValueError(f"{name} is given twice. An upgrade has one version of it on each side.")

@@ -90,7 +90,7 @@ def answer(results: Results) -> tuple[str, str]:
     failed = sum(cell.failed for cell in cells)
     if caveats := _some((failed, "failed as expected"), (converted, "only converted"), *_doubts(results)):
         return f"Nothing new broke, but {caveats}.", "good"
-    return "Yes, to the versions below: every cell passed.", "good"
+    return "Yes, to these versions: every cell passed.", "good"
 
 
 def _cells_by_kind(results: Results) -> Counter[str]:

@@ -1,6 +1,5 @@
 """What a reader has to know about a run, in sentences."""
 
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -113,16 +112,20 @@ def _of_changes(changes: Sequence[Change], results: Results) -> list[Sentence]:
         ends = [by_id[change.before], by_id[change.after]]
         # The figures of a mismatch or a timing are its model's own.
         own = (change.speed or "mismatch" in (end.status for end in ends)) and ends[0].model
-        # Against a baseline or a clock, each environment has packages or figures of its own to tell.
-        apart = (change.axis == BASELINE or change.speed) and (ends[1].line[1:], ends[1].axes)
+        # Against a clock each environment has figures of its own to tell, and against a baseline what has moved.
+        moved = change.axis == BASELINE and (change.packages, change.edited)
+        apart = (ends[1].line[1:], ends[1].axes) if change.speed else moved
         level = _level(ends)
         cause = [(c.status, c.signature, c.environment, [v for v in c.axes.items() if v[0] not in level]) for c in ends]
         groups.setdefault(str([change.kind, own, apart, cause]), []).append(change)
     found = []
     for group in groups.values():
         change, cells = group[0], [by_id[change.after] for change in group]
-        tell = _since_baseline if change.axis == BASELINE else functools.partial(_between_versions, cells)
-        parts = (*tell(by_id[change.before], cells[0], change), _since(results.history.get(change.after), change))
+        tell = _since_baseline if change.axis == BASELINE else _between_versions
+        parts = (
+            *tell(cells, by_id[change.before], cells[0], change),
+            _since(results.history.get(change.after), change),
+        )
         found.append(Sentence(change.kind, _LABELS[change.kind], _subject(cells), parts, cells[0], change, len(cells)))
     return found
 
@@ -140,21 +143,28 @@ def _between_versions(
         for cell in (before, after)
     )
     others = [versions_label({n: v for n, v in cell.axes.items() if n in level}) for cell in group]
-    combinations = len({c.model for c in group}) * len({c.line[1:] for c in group}) * len(set(others))
-    rest = f", with {_listed(others, 'setting', '; ')}" * all(others)
-    rest += f", in {len(group)} of those cells." if len(group) < combinations else "."
+    rest = f", with {_listed(others, 'setting', '; ')}" * all(others) + _ending(group, others)
     if change.speed:
         return (f"from {old or 'before'} to {new}: {speed_label(change.speed)}", rest)
     return "went from ", _state(before), f" ({old or 'before'})", " to ", _state(after), f" ({new})", rest
 
 
-def _since_baseline(before: CellResult, after: CellResult, change: Change) -> tuple[str | Quote, ...]:
-    where = f"({stack_label(after.requested, after.environment)})"
-    moved = f" Since the baseline, {_moves(change.packages, after)}." if after.packages else ""
+def _ending(group: Sequence[CellResult], stacks: Sequence[str]) -> str:
+    combinations = len({c.model for c in group}) * len({c.line[1:] for c in group}) * len(set(stacks))
+    return f", in {len(group)} of those cells." if len(group) < combinations else "."
+
+
+def _since_baseline(
+    group: Sequence[CellResult], before: CellResult, after: CellResult, change: Change
+) -> tuple[str | Quote, ...]:
+    stacks = [stack_label(cell.requested, cell.environment) for cell in group]
+    where = f"({_listed(stacks, 'version', '; ')})"
+    edited = f"{_listed(change.edited, 'file')} changed, and " if change.edited else ""
+    moved = f" Since the baseline, {edited}{_moves(change.packages, after)}." if after.packages else ""
     if change.speed:
         return f"{where}: {speed_label(change.speed)}.", moved
     why = (": ", Quote(headline(after.message))) if change.kind == "lost" and after.message else ()
-    return f"{where} went from ", _state(before), " to ", _state(after), *why, ".", moved
+    return f"{where} went from ", _state(before), " to ", _state(after), *why, _ending(group, stacks), moved
 
 
 def _moves(packages: Differences, cell: CellResult) -> str:
