@@ -8,7 +8,6 @@ from markdown_it import MarkdownIt
 
 from support.records import cell, results
 from torchmatrix.records import Bisection, Status
-from torchmatrix.report.findings import group_findings
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import MOST_CHARACTERS, render_markdown
 from torchmatrix.report.spreadsheet import render_csv
@@ -65,10 +64,3 @@ def test_an_expected_failure_that_only_converted_may_not_be_gone():
         run = results(cell("1", status, listed_under=["1 (why)"]))
         run.no_longer_failing = ["1 (why)"]
         assert ("may still fail where they run" in render_markdown(run)) == doubted
-
-
-def test_the_op_that_stopped_a_cell_leads_its_findings():
-    ops = ("aten::abs", "aten::fft_rfft")
-    found = [{"kind": "unsupported-op", "source": None, "message": f"{op} has none.", "remedy": ""} for op in ops]
-    (group,) = group_findings([cell("1.0", "fail", "Exporting the operator ::fft_rfft failed", findings=found)])
-    assert next(iter(group.places)) == (None, "aten::fft_rfft has none.")

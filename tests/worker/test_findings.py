@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from support.runs import OLD, QUICK, model_flags, torchmatrix
@@ -18,6 +20,9 @@ def test_traps_have_their_lines_in_cells_that_pass_and_all_missing_ops_in_those_
     assert [cell["status"] for cell in run.results["cells"]] == ["pass", "fail", "fail"]
     assert list(map(places, run.results["cells"])) == [TRAPS, TRAPS + UNSUPPORTED, TRAPS + UNSUPPORTED]
     assert all(found["remedy"] for cell in run.results["cells"] for found in cell["findings"])
+    for cell in run.results["cells"][1:]:
+        first = next(found for found in cell["findings"] if found["kind"] == "unsupported-op")
+        assert re.search(r"(\w+) has no", first["message"])[1] in cell["message"]
     assert "gamma.py:10" in (run.out / "index.html").read_text(encoding="utf-8")
 
 

@@ -66,8 +66,10 @@ class Findings:
         if not self.op_sources.get(bare_op(name)):
             self.op_sources[bare_op(name)] = source_in(stack)
 
-    def unsupported(self, names: Iterable[str]) -> None:
-        for name in sorted(set(names)):
+    def unsupported(self, names: Iterable[str], error: str = "") -> None:
+        """The one that the error names comes first."""
+        named = set(map(bare_op, re.findall(r"\w+", error.strip().partition("\n")[0])))
+        for name in sorted(set(names), key=lambda name: (bare_op(name) not in named, name)):
             self.add("unsupported-op", f"{name} has no conversion.", self.op_sources.get(bare_op(name)))
 
     @contextlib.contextmanager
@@ -77,7 +79,7 @@ class Findings:
             yield
         except Exception as error:
             failure = error
-            self.look(lambda: self.unsupported(list_ops(failure)))
+            self.look(lambda: self.unsupported(list_ops(failure), str(failure)))
             raise
 
     @contextlib.contextmanager
