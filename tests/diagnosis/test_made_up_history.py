@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from support.index_server import IndexServer
-from support.runs import OLD, QUICK, python_of, torchmatrix, write_files
+from support.runs import OLD, QUICK, model_flags, python_of, torchmatrix, write_files
 from torchmatrix.environments.variables import python_variables
 
 pytestmark = pytest.mark.installs
@@ -103,6 +103,15 @@ def test_blame_sees_past_the_package_that_was_asked_to_move(command, tmp_path):
     assert (run.out / diagnosis["repro"]).exists()
     cut_short = command(body, "run", "--pin", f"{KIT}==1.6", "--explain", "--budget", "0.001")
     assert "budget of 0.001 s ran out" in cut_short.results["diagnoses"][0]["statements"][-1]["text"]
+
+
+def test_a_tensor_that_a_layer_gets_twice_is_still_one_tensor_when_it_runs_alone(tmp_path):
+    flags = (*OLD, "--backend", "onnxruntime", *model_flags("one_tensor_twice"), "--explain", "--skip", "way-out")
+    run = torchmatrix(tmp_path, "run", *flags, config=QUICK)
+    (diagnosis,) = run.results["diagnoses"]
+    assert diagnosis["module"] == "to_itself"
+    script = (run.out / diagnosis["repro"]).read_text(encoding="utf-8")
+    assert "self.module(inputs[0], inputs[1], key=inputs[1])" in script
 
 
 def test_an_upgrade_is_safe_on_the_same_weights_and_unsafe_if_eager_outputs_shift(command):

@@ -29,18 +29,27 @@ class Taken(NamedTuple):
     fields: dict[str, Any]
 
 
-class WithObjects(torch.nn.Module):
+@dataclasses.dataclass(frozen=True)
+class Repeated:
+    """Stands for an earlier input. Attention, for one, takes another path when `query is key`."""
+
+    index: int
+
+
+class Reassembling(torch.nn.Module):
     def __init__(self, module: torch.nn.Module) -> None:
         super().__init__()
         self.module = module
 
     def forward(self, *positional: Any, **keywords: Any) -> Any:
-        return self.module(*_rebuilt(positional), **_rebuilt(keywords))
+        tensors = tensors_in((positional, keywords))
+        whole = map_tensors(lambda repeated: tensors[repeated.index], (positional, keywords), Repeated)
+        return self.module(*_rebuilt(whole[0]), **_rebuilt(whole[1]))
 
 
 def module_of(model: LoadedModel) -> torch.nn.Module:
     inner = model.module.model
-    return inner.module if isinstance(inner, WithObjects) else inner
+    return inner.module if isinstance(inner, Reassembling) else inner
 
 
 @contextlib.contextmanager
@@ -68,11 +77,9 @@ def take_part(model: LoadedModel, name: str) -> LoadedModel:
     dynamic = _varying_axes(samples[0], tensors_in(larger))
     if any(dynamic):
         samples.append(tensors_in(larger))
-    objects: list[Any] = []
-    map_tensors(objects.append, first, Taken)
     return dataclasses.replace(
         model,
-        module=FlatModel(WithObjects(part) if objects else part, first).eval(),
+        module=FlatModel(Reassembling(part) if _holds(first, Taken, Repeated) else part, first).eval(),
         samples=samples,
         convert_options=_without(model.convert_options, *_ABOUT_INPUTS, *_ABOUT_OUTPUTS),
         dynamic=dynamic,
@@ -81,7 +88,8 @@ def take_part(model: LoadedModel, name: str) -> LoadedModel:
 
 
 def layout(arguments: Any) -> str:
-    return repr(map_tensors(lambda tensor: (tensor.dtype, list(tensor.shape)), arguments))
+    identities = [id(tensor) for tensor in tensors_in(arguments)]
+    return repr(map_tensors(lambda t: (t.dtype, list(t.shape), identities.index(id(t))), arguments))
 
 
 def with_taps(model: LoadedModel, layers: list[str]) -> LoadedModel:
@@ -118,7 +126,7 @@ def _first_call(model: LoadedModel, part: torch.nn.Module, sample: list[torch.Te
     calls = []
 
     def capture(*arguments: Any, **keywords: Any) -> None:
-        calls.append(Arguments(_taken(arguments[1:], DEEPEST_OBJECT), _taken(keywords, DEEPEST_OBJECT)))
+        calls.append(_taken(Arguments(arguments[1:], keywords), DEEPEST_OBJECT, {}))
         raise _Reached
 
     with intercepted(part, capture), torch.no_grad(), contextlib.suppress(_Reached):
@@ -126,16 +134,26 @@ def _first_call(model: LoadedModel, part: torch.nn.Module, sample: list[torch.Te
     return calls[0] if calls else None
 
 
-def _taken(value: Any, depth: int) -> Any:
+def _taken(value: Any, depth: int, index_by_id: dict[int, int]) -> Any:
     def take(item: Any) -> Any:
         if isinstance(item, torch.Tensor):
+            if id(item) in index_by_id:
+                return Repeated(index_by_id[id(item)])
+            index_by_id[id(item)] = len(index_by_id)
             return item.detach().clone()
         if depth and hasattr(item, "__dict__") and not callable(item):
-            fields = _taken(vars(item), depth - 1)
-            return Taken(type(item), fields) if tensors_in(fields) else item
+            fields = _taken(vars(item), depth - 1, index_by_id)
+            return Taken(type(item), fields) if _holds(fields, torch.Tensor, Repeated) else item
         return item
 
     return map_leaves(take, value)
+
+
+def _holds(value: Any, *kinds: type) -> bool:
+    found: list[Any] = []
+    for kind in kinds:
+        map_tensors(found.append, value, kind)
+    return bool(found)
 
 
 def _rebuilt(value: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..models.loading import LoadedModel
-from .parts import Taken, module_of
+from .parts import Repeated, Taken, module_of
 
 MOST_LAYERS = 12
 
@@ -39,6 +39,8 @@ class _Speller:
         if isinstance(value, torch.Tensor):
             self._tensors += 1
             return f"inputs[{self._tensors - 1}]"
+        if isinstance(value, Repeated):
+            return f"inputs[{value.index}]"
         if isinstance(value, Taken):
             return f"filled({self._named(value.kind)}, {self.spell(value.fields)})"
         if isinstance(value, enum.Enum):
