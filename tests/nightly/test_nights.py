@@ -64,7 +64,7 @@ def test_an_edited_pin_lost_coverage_and_a_stale_expectation(project):
 def test_an_edit_to_a_module_that_the_model_imports_is_named_as_the_cause(project):
     project.release("1.0")
     project.model("net", "import gate\nassert gate.OPEN, 'the gate is shut'")
-    project.configure("1.0")
+    project.configure("1.0", slowdowns="{budget: 60}")
     gate = project.folder / "gate.py"
     gate.write_text("OPEN = True")
     assert (project("run").exit_code, project("accept", "reports").exit_code) == (0, 0)
