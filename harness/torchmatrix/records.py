@@ -20,6 +20,7 @@ Differences = dict[str, tuple[str | None, str | None]]
 
 FAILURES: tuple[Status, ...] = ("mismatch", "fail", "crash", "timeout")
 NO_VERDICT: tuple[Status, ...] = ("unavailable", "error")
+EDGE_INPUT = "edge-input"  # the kind of finding that a comparison makes
 BASELINE = "baseline"  # the axis of a change between a cell and its baseline
 
 
@@ -33,6 +34,7 @@ class Finding(BaseModel):
     source: str | None
     message: str
     remedy: str
+    input: str | None = None  # the name of the edge input, which is the same on every version
 
 
 class Latency(BaseModel):
@@ -97,6 +99,7 @@ class Outcome(BaseModel):
     max_abs_error: float | None = None
     wrong_outputs: list[str] = []
     tolerances: dict[str, dict[str, float]] = {}
+    edge_inputs: list[str] = []  # those that were compared
     latency_ms: Latency | None = None
     findings: list[Finding] = []
     model_files: dict[str, str] = {}  # a digest of each, by its path from the model's folder

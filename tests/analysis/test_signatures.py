@@ -92,3 +92,25 @@ def test_inductors_compile_errors_are_told_apart_by_what_the_compiler_said():
         signature("fail", "convert", one) == signature("fail", "convert", same) != signature("fail", "convert", other)
     )
     assert clean_message(one) == one
+
+
+IR_VERSION = (
+    "Fail: [ONNXRuntimeError] : 1 : FAIL : Load model from /home/ci/.cache/torchmatrix/scratch/0a1b2c3d/tmpq8w7e6r5/"
+    "model.onnx failed:/onnxruntime_src/onnxruntime/core/graph/model.cc:179 onnxruntime::Model::Model(onnx::ModelProto"
+    "&&, const PathString&, const IOnnxRuntimeOpSchemaRegistryList*, const onnxruntime::logging::Logger&, const "
+    "onnxruntime::ModelOptions&) Unsupported model IR version: 10, max supported IR version: 9"
+)
+
+
+@pytest.mark.parametrize("padding", [0, 100, 2000])
+def test_a_long_message_is_never_cut_before_its_cause(padding):
+    shown = headline(clean_message(IR_VERSION.replace("failed:", "failed " + "again " * padding)))
+    assert len(shown) <= 400
+    assert shown.startswith("Fail: [ONNXRuntimeError]")
+    assert shown.endswith("Unsupported model IR version: 10, max supported IR version: 9")
+
+
+def test_keeping_the_end_of_a_long_message_leaves_its_signature():
+    text = "word " * 2000
+    as_format_1_cut_it = f"{text[:4000]} [the log has the rest]"
+    assert signature("fail", "run", clean_message(text)) == signature("fail", "run", as_format_1_cut_it)

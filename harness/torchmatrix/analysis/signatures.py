@@ -8,7 +8,11 @@ from torchmatrix.files import digest
 LONGEST_MESSAGE = 4000
 LONGEST_HEADLINE = 400
 LONGEST_QUOTE = 1500
+KEPT_ENDING = 1000
 
+_CUT = "[the log has the rest]"
+_FOLDERS = re.compile(r"(?<![\w./])/(?:[\w.+-]+/){2,}")
+_CPP_PARAMETERS = re.compile(r"(?<=\w)\((?=[^()]*::)(?=[^()]*[&*])[^()]*\)")
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 _EXCEPTION_LINE = re.compile(r"^\s*([\w.]*(?:Error|Exception): .+)$", re.MULTILINE)
 # Inductor opens every compiler's complaint with the same words.
@@ -44,12 +48,26 @@ def clean_message(text: str) -> str:
     if "Traceback" in text and (causes := _EXCEPTION_LINE.findall(text)) and not text.startswith(causes[-1]):
         text = f"{causes[-1]}\n\n{text}"
     text = text.encode(errors="replace").decode()
-    return text if len(text) <= LONGEST_MESSAGE else f"{text[:LONGEST_MESSAGE]} [the log has the rest]"
+    if len(text) <= LONGEST_MESSAGE:
+        return text
+    return f"{text[:LONGEST_MESSAGE]} {_CUT}\n…{text[LONGEST_MESSAGE:][-KEPT_ENDING:]}"
 
 
 def headline(message: str) -> str:
-    text = _opening(message)
-    return text if len(text) <= LONGEST_HEADLINE else f"{text[:LONGEST_HEADLINE]}…"
+    opening = _opening(message)
+    if opening.endswith(_CUT):
+        opening = " ".join(message.split())
+    return shortened(opening, LONGEST_HEADLINE)
+
+
+def shortened(line: str, longest: int) -> str:
+    """Libraries put the cause last, after paths and C++ signatures. So those go first, and then the middle."""
+    if len(line) > longest:
+        line = _FOLDERS.sub("…/", _CPP_PARAMETERS.sub("(…)", line))
+    if len(line) <= longest:
+        return line
+    kept = (longest - len(" … ")) // 2
+    return f"{line[:kept]} … {line[-kept:]}"
 
 
 def signature(status: str, stage: str | None, fault: str) -> str:

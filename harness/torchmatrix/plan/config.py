@@ -3,7 +3,7 @@
 import glob
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -191,6 +191,7 @@ class Settings(Strict):
     expected: Many[Expected] = []
     require: Many[Selector] = []
     tolerances: Many[ToleranceOverride] = []
+    edge_inputs: Literal["report", "mismatch", "off"] = "report"
     as_of: AsOfValue = "era"
     timeout: PositiveFloat = 600
     memory_gb: PositiveFloat | None = None

@@ -77,6 +77,7 @@ def _settings() -> dict[str, Schema]:
     selector = dict.fromkeys(("model", "backend", "target"), _many(_SCALAR)) | {"options": _by_name({}), "pins": pins}
     selector |= dict.fromkeys(("torch", "torchvision", "python"), versions)
     failure = {"message": _SCALAR, "reason": _SCALAR, "status": {"enum": FAILURES}, "stage": {"enum": get_args(Stage)}}
+    tolerance = {"output": _many(_SCALAR), "atol": _NOT_NEGATIVE, "rtol": _NOT_NEGATIVE}
     slowdowns = dict.fromkeys(("percent", "first_call_percent"), _POSITIVE)
     return {
         "torch": _many(_VERSION, _keys({"version": _VERSION, "pins": pins}, "version")),
@@ -91,7 +92,8 @@ def _settings() -> dict[str, Schema]:
         "exclude": _many(_keys(selector)),
         "expected": _many(_keys(selector | failure)),
         "require": _many(_keys(selector)),
-        "tolerances": _many(_keys(selector | {"atol": _NOT_NEGATIVE, "rtol": _NOT_NEGATIVE})),
+        "tolerances": _many(_keys(selector | tolerance)),
+        "edge_inputs": {"enum": ["report", "mismatch", "off", False]},  # YAML 1.1 readers take off for false
         "as_of": _TEXT | {"examples": ["era", "today", "2024-06-30"]},
         **dict.fromkeys(("timeout", "memory_gb", "threads", "latency_seconds", "jobs", "history_days"), _POSITIVE),
         "slowdowns": _keys(slowdowns | dict.fromkeys(("ms", "first_call_ms", "budget"), _NOT_NEGATIVE)),

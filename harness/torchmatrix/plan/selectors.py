@@ -59,6 +59,7 @@ class Expected(Selector):
 
 
 class ToleranceOverride(Selector):
+    output: Some[str] = []
     atol: NonNegativeFloat | None = None
     rtol: NonNegativeFloat | None = None
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from torchmatrix.analysis.signatures import shortened
 from torchmatrix.errors import printable
 from torchmatrix.records import CellResult, Results
 from torchmatrix.report import answers, news, wording
@@ -58,8 +59,7 @@ def _cell(cell: CellResult, change: str | None) -> str:
 
 
 def _one_line(text: str) -> str:
-    line = re.sub(r"\s+", " ", printable(text))
-    return line if len(line) <= LONGEST_TEXT else f"{line[:LONGEST_TEXT]}…"
+    return shortened(re.sub(r"\s+", " ", printable(text)), LONGEST_TEXT)
 
 
 def _plain(text: str) -> str:
