@@ -78,6 +78,20 @@ def alarms(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def mutants(session: nox.Session) -> None:
+    """Plant faults in real artifacts, and count those that are caught."""
+    install(session, "-e", ".")
+    session.run("python", "benchmarks/mutants.py")
+
+
+@nox.session(default=False)
+def architectures(session: nox.Session) -> None:
+    """Run torchvision and timm architectures as they are, to look for false mismatches."""
+    install(session, "-e", ".")
+    session.run("python", "benchmarks/architectures.py")
+
+
+@nox.session(default=False)
 def lint(session: nox.Session) -> None:
     """Check all code with ruff."""
     install(session, *nox.project.dependency_groups(PROJECT, "lint"))

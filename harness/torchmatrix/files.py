@@ -30,7 +30,7 @@ def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
 
 def remove_torn_writes(folder: Path) -> None:
     """What `write_atomically` left when it was killed. Another run's write in progress is younger."""
-    for path in folder.glob(".*.partial"):
+    for path in folder.glob(f".*.{'[0-9a-f]' * 32}.partial"):
         with contextlib.suppress(OSError):
             if time.time() - path.stat().st_mtime > TORN_AFTER_SECONDS:
                 path.unlink()

@@ -16,6 +16,7 @@ ChangeKind = Literal["broke", "changed", "lost", "slower", "fixed", "faster"]
 Measure = Literal["steady", "first_call"]
 Topic = Literal["Cause", "Where", "Way out", "Advice", "Repro", "Not done"]
 UpgradeVerdict = Literal["safe", "unsafe", "unknown"]
+Colour = Literal["green", "red", "unknown"]
 Differences = dict[str, tuple[str | None, str | None]]
 
 FAILURES: tuple[Status, ...] = ("mismatch", "fail", "crash", "timeout")
@@ -67,7 +68,7 @@ class Recipe(BaseModel):
     constructor: str | None
     arguments: str
     imports: list[str]
-    samples: list[list[str]]  # at the example's size, and at the second size if there is one
+    samples: list[list[str]]  # at the example's size, and at the other sizes that were checked
 
 
 class Clues(BaseModel):
@@ -78,6 +79,7 @@ class Clues(BaseModel):
     built_by: list[str] = []  # the packages whose code runs while the model is loaded
     op_packages: list[str] | None = None  # whose compiled ops it calls
     raised_in: list[str] = []  # the installed packages in the traceback, innermost first
+    raising_layer: tuple[str, str] | None = None  # the name and class of the innermost one in eager's traceback
     source: str | None = None
     source_from: str | None = None
     local_modules: dict[str, str] = {}
@@ -145,6 +147,7 @@ class CellResult(Outcome):
     machine: str  # its name, which is the platform's unless the user gave one
     hardware: str  # equal where timings can be compared
     beside_other_machines: bool = False
+    backend_package: str | None = None  # the one among `packages` that is the back end itself
     environment: str | None = None  # the name of an existing one
     python: str | None
     python_version: str | None
@@ -204,6 +207,8 @@ class SpeedCheck(BaseModel):
     before_ms: list[float] = []  # one figure a round
     after_ms: list[float] = []
     reason: str | None = None  # why it is unconfirmed
+    stored_increase_ms: float | None = None
+    least_ms: float = 0  # the smallest increase that counts
 
 
 class Change(BaseModel):
@@ -292,8 +297,41 @@ class Upgrade(BaseModel):
 class Baseline(BaseModel):
     run: str
     started: datetime
-    cells: list[CellResult]  # only those that a change or a speed check names
-    not_selected: int = 0
+    cells: list[CellResult]  # only those that a change, a speed check or `dropped` names
+    not_selected: int = 0  # left out by a flag or a profile, or another machine's
+    dropped: list[str] = []  # the ids of those that the run lacks for any other reason
+    overlaps: bool = True  # some cell of the run has a counterpart here
+
+
+class MatrixName(BaseModel):
+    project: str
+    path: str  # of the matrix file, from the project's root
+
+    def __str__(self) -> str:
+        return f"{self.path} of {self.project}"
+
+
+class Scope(BaseModel):
+    """What one machine was asked to run, and which of that flags and profiles chose."""
+
+    machine: str
+    models: list[str]
+    backends: list[tuple[str, dict[str, Any]]]
+    targets: list[str]
+    environments: list[str | None]  # null stands for those that torchmatrix builds
+    exclude: list[dict[str, list[str]]]
+    flags: list[str]  # the keys of matrix.yaml, and the packages, that flags set
+    profile: str | None
+    profile_keys: dict[str, list[str]]  # what each profile of the file sets
+
+
+class Decision(BaseModel):
+    colour: Colour
+    exit_code: int
+    question: str
+    answer: str
+    reasons: list[str] = []
+    red_cells: list[str] = []  # the ids of those that make it red
 
 
 class Shard(BaseModel):
@@ -343,6 +381,9 @@ class Results(BaseModel):
     shards: list[Shard] = []  # those that it holds
     merged: list[str] = []  # the ids of the runs that it was made from
     missing: list[str] = []  # parts of a merged run that did not arrive
+    matrix: MatrixName | None = None
+    scopes: list[Scope] = []
+    decision: Decision | None = None
 
     @property
     def is_a_shard(self) -> bool:
@@ -360,19 +401,7 @@ class Results(BaseModel):
         return [cell for cell in selected if cell.bad_model_file or (cell.unknown_name and cell.line not in known)]
 
     @property
-    def exit_code(self) -> int:
-        selected = [cell for cell in self.cells if not cell.context]
-        if self.interrupted:
-            return 130
-        if self.misused:
-            return 2
-        if self.verdict:
-            return {"safe": 0, "unsafe": 1, "unknown": 3}[self.verdict]
-        if self.bisections:
-            found = [bisection for bisection in self.bisections if bisection.after or bisection.flaky]
-            return 0 if found and all(bisection.confirmed for bisection in found) else 3
-        if any(cell.unexpected for cell in selected) or any(change.alarming for change in self.changes):
-            return 1
-        if any(cell.status == "error" for cell in selected) or all(c.status in NO_VERDICT for c in selected):
-            return 3
-        return 3 if self.missing else 0
+    def dropped(self) -> list[CellResult]:
+        """The baseline's cells that this run no longer has."""
+        names = set(self.baseline.dropped) if self.baseline else set()
+        return [cell for cell in self.baseline.cells if cell.id in names] if self.baseline else []

@@ -2,9 +2,9 @@ import pytest
 
 from support.records import cell, results
 from torchmatrix.analysis.baseline import comparison_of
+from torchmatrix.analysis.gate import decide
 from torchmatrix.errors import UsageError
 from torchmatrix.nightly.baseline_file import accept, find_baseline
-from torchmatrix.report.answers import answer
 from torchmatrix.report.news import sentences
 
 LATEST = {"requested": {"torch": "latest"}}
@@ -13,8 +13,8 @@ LATEST = {"requested": {"torch": "latest"}}
 def against(old, new):
     run = results(*new, night=1)
     comparison_of(run, results(*old)).apply(run)
-    assert (answer(run)[1] == "bad") == (run.exit_code == 1)
-    return run.exit_code, [change.kind for change in run.changes if change.axis == "baseline"]
+    assert (decide(run).colour == "red") == (decide(run).exit_code == 1)
+    return decide(run).exit_code, [change.kind for change in run.changes if change.axis == "baseline"]
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,11 @@ def against(old, new):
         (("pass",), ("unavailable", "no wheel"), (1, ["lost"])),
         (("pass",), ("converted",), (1, ["lost"])),
         (("pass",), ("unverified", "empty"), (1, ["lost"])),
+        (("converted",), ("unavailable", "no wheel"), (1, ["lost"])),
+        (("unverified", "empty"), ("unavailable", "no wheel"), (1, ["lost"])),
+        (("fail", "no"), ("unavailable", "no wheel"), (1, ["lost"])),
+        (("converted",), ("converted",), (0, [])),
+        (("converted",), ("pass",), (0, [])),
         (("pass",), ("error", "disk"), (3, [])),
         (("error", "disk"), ("fail", "no"), (1, [])),
     ],
@@ -81,10 +86,10 @@ def test_pins_that_are_edited_together_keep_their_order():
 
 
 def test_a_cell_that_newly_cannot_exist_is_told_of():
-    for before, labels in (("converted", ["Unavailable"]), ("unavailable", [])):
+    for before, labels in (("converted", ["Lost"]), ("error", ["Unavailable"]), ("unavailable", [])):
         run = results(cell("1.0", "unavailable", "no wheel"), night=1)
         comparison_of(run, results(cell("1.0", before))).apply(run)
-        assert [sentence.label for sentence in sentences(run)] == labels
+        assert [sentence.label for sentence in sentences(run, decide(run))] == labels
 
 
 def test_accepting_one_machine_says_that_the_others_are_dropped(tmp_path):
@@ -96,23 +101,25 @@ def test_accepting_one_machine_says_that_the_others_are_dropped(tmp_path):
 def test_nothing_compared_is_not_nothing_new(today):
     run = results(cell("1.0", "unverified", "empty", **today))
     comparison_of(run, results(cell("1.0"))).apply(run)
-    assert answer(run) == (
-        "Unknown: the baseline has none of these cells. It is of another matrix, or another --machine.",
-        "unknown",
-    )
+    assert (decide(run).colour, decide(run).exit_code) == ("unknown", 3)
+    assert decide(run).answer.startswith("Unknown: the baseline has none of the selected cells.")
+
+
+def test_a_program_that_is_no_longer_evaluated_is_lost():
+    assert against([cell("1.0", "converted", execution="evaluated")], [cell("1.0", "converted")]) == (1, ["lost"])
 
 
 def test_a_mistyped_option_is_no_green_answer():
     run = results(cell("1.0"), cell("1.0", "unavailable", "no iOS99", model="b", unknown_name=True, stage="convert"))
     comparison_of(run, results(cell("1.0"))).apply(run)
-    assert (run.exit_code, answer(run)[1]) == (2, "unknown")
+    assert (decide(run).exit_code, decide(run).colour) == (2, "unknown")
 
 
 def test_one_edit_that_breaks_every_version_is_told_once():
     before, after = {"net.py": "a", "late.py": "c"}, {"net.py": "b"}
     run = results(*(cell(torch, "fail", "no", model_files=after) for torch in ("1.0", "2.0")), night=1)
     comparison_of(run, results(*(cell(torch, model_files=before) for torch in ("1.0", "2.0")))).apply(run)
-    assert list(map(str, sentences(run))) == [
+    assert list(map(str, sentences(run, decide(run)))) == [
         "net on Core ML (torch 1.0 and torch 2.0) went from passing to “no”. "
         "Since the baseline, net.py changed, and no package has changed."
     ]

@@ -16,7 +16,9 @@ def verdict(*pairs, eager="same", not_run=0):
         for pair in pairs
     ]
     compared = [EagerComparison(model="net", outcome=eager, message="")] if eager else []
-    return judge_upgrade(cells, changes_between((*pair, "torch") for pair in cells), compared, not_run)[0]
+    return judge_upgrade(
+        cells, changes_between((*pair, "torch") for pair in cells), compared, interrupted=bool(not_run)
+    )[0]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,7 @@ def test_only_a_confirmed_slowdown_is_unsafe(outcome, ratio, expected):
     suspect = Suspect.of(*pair, "torch", "steady", ratio)
     suspect.check.outcome = outcome
     eager = [EagerComparison(model="net", outcome="same", message="")]
-    assert judge_upgrade([pair], speed_changes([suspect]), eager, 0, [suspect.check])[0] == expected
+    assert judge_upgrade([pair], speed_changes([suspect]), eager, [suspect.check])[0] == expected
 
 
 def test_a_program_that_is_no_longer_evaluated_was_not_checked_again():

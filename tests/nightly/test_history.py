@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 from support.records import cell, results, timed
+from torchmatrix.analysis.gate import decide
 from torchmatrix.nightly.history import History
 from torchmatrix.nightly.trends import add_history
 
@@ -50,7 +51,7 @@ def test_a_damaged_file_costs_one_night_and_is_named(tmp_path):
     damaged.write_text(damaged.read_text()[:40])
     run = results(cell("1.0"), night=5)
     add_history(run, History(tmp_path, 400), [run])
-    assert (run.exit_code, [trend.spans[0].runs for trend in run.history.values()]) == (0, [2])
+    assert (decide(run).exit_code, [trend.spans[0].runs for trend in run.history.values()]) == (0, [2])
     assert damaged.name in run.notes[0]
 
 

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 from markdown_it import MarkdownIt
 
 from support.records import cell, results
+from torchmatrix.analysis.gate import decide
 from torchmatrix.records import Bisection, Status
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import MOST_CHARACTERS, render_markdown
@@ -23,7 +24,7 @@ def test_junit_is_red_exactly_when_the_run_is():
     for statuses in itertools.product(get_args(Status), repeat=2):
         run = results(*(cell(torch, status, status) for torch, status in zip("12", statuses, strict=True)))
         tags = {element.tag for element in ElementTree.fromstring(render_junit(run)).iter()}
-        assert bool(tags & {"failure", "error"}) == bool(run.exit_code)
+        assert bool(tags & {"failure", "error"}) == bool(decide(run).exit_code)
 
 
 def test_only_a_pass_is_a_passing_test():
@@ -56,7 +57,7 @@ def test_a_large_summary_fits_a_comment():
 def test_a_release_that_a_bisection_stepped_over_is_no_error():
     run = results(cell("1"), cell("2", "error", "network"), cell("3", "fail", "no"))
     run.bisections = [Bisection(package="torch", subject="net", before="1", after="3", confirmed=True)]
-    assert (run.exit_code, "<error" in render_junit(run)) == (0, False)
+    assert (decide(run).exit_code, "<error" in render_junit(run)) == (0, False)
 
 
 def test_an_expected_failure_that_only_converted_may_not_be_gone():

@@ -1,11 +1,15 @@
 import pytest
 
 from support.records import cell, results
-from torchmatrix.report.answers import answer
+from torchmatrix.analysis.gate import decide
+from torchmatrix.report import news
 from torchmatrix.report.grid import lay_out
-from torchmatrix.report.news import sentences
 from torchmatrix.report.page import render_page
 from torchmatrix.report.working import newest_working
+
+
+def sentences(run):
+    return news.sentences(run, decide(run))
 
 
 def test_sentences_come_worst_first():
@@ -27,27 +31,6 @@ def test_one_cause_is_one_sentence():
     cells = [c for m in "abc" for c in (cell("1.0", model=m), cell("2.0", "fail", "gone", model=m))]
     (sentence,) = sentences(results(*cells))
     assert str(sentence).startswith("a, b and c on Core ML went from passing")
-
-
-@pytest.mark.parametrize(
-    ("run", "opening"),
-    [
-        (results(cell("1.0"), cell("2.0")), "Yes"),
-        (results(cell("1.0"), cell("2.0", "converted")), "Nothing new broke, but 1 cell only converted"),
-        (results(cell("1.0"), cell("2.0", "fail", "x", expected="known")), "Not without a look"),
-        (results(cell("2.0", "fail", "x")), "Not yet"),
-        (results(cell("1.0"), cell("2.0", "error", "x")), "Unknown"),
-        (results(cell("1.0"), cell("2.0", "unverified", "x")), "Unknown"),
-        (results(cell("1.0"), cell("2.0", "unavailable", "x")), "Unknown"),
-        (results(cell("1.0"), not_run=["x"]), "Unknown"),
-        (results(cell("1.0", "error", "x", context=True), cell("2.0", "fail", "x", expected="known")), "Unknown"),
-        (results(cell("2.0", "fail", "x", expected="known")), "Unknown"),
-        (results(*(cell(torch, "fail", "x", expected="known") for torch in ("1.0", "2.0"))), "Nothing new broke"),
-        (results(), "Unknown"),
-    ],
-)
-def test_the_answer_claims_no_more_than_was_run(run, opening):
-    assert answer(run)[0].startswith(opening)
 
 
 def test_the_grid_sorts_versions_and_loses_no_cell():

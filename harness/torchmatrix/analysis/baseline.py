@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.analysis.changes import change_of, differences, find_changes, kind_of, worst_first
-from torchmatrix.analysis.fault import more_wrong
-from torchmatrix.records import BASELINE, Baseline, CellResult, Change, ChangeKind, Results
+from torchmatrix.analysis.coverage import Coverage
+from torchmatrix.analysis.fault import more_wrong, progress_of, stops_short
+from torchmatrix.records import BASELINE, NO_VERDICT, Baseline, CellResult, Change, ChangeKind, Results
 
 Counterparts = Mapping[str, CellResult]  # by the id of today's cell
 
@@ -58,12 +59,18 @@ class Comparison:
         plain = dataclasses.replace(cell, machine=cell.machine.partition(" (")[0])
         return self._lines[plain.row][1] if plain.row in self._lines else []
 
-    @property
-    def not_selected(self) -> int:
-        """Among the baseline's cells from the machines that are here now, if it has any from those."""
+    def _unmatched_here(self, results: Results) -> list[CellResult]:
+        """Other machines' cells are for other runs to check, unless this one is their merge or shares nothing."""
         machines = {cell.machine for cells, _ in self._lines.values() for cell in cells}
-        here = sum(old.machine in machines for old in self.unmatched)
-        return here if self.counterparts else len(self.unmatched)
+        everywhere = results.merged or not self.counterparts
+        return [old for old in self.unmatched if everywhere or old.machine in machines]
+
+    def _dropped(self, results: Results) -> list[CellResult]:
+        if results.missing or results.interrupted:  # the rest of the run might have had them
+            return []
+        asked = [cell for cells, _ in self._lines.values() for cell in cells]
+        coverage = Coverage(results.scopes, (versions for one in asked for versions in (one.requested, one.axes)))
+        return [old for old in self._unmatched_here(results) if coverage.has_lost(old)]
 
     @property
     def unmatched(self) -> list[CellResult]:
@@ -101,11 +108,14 @@ class Comparison:
         results.changes = worst_first([*changes, *find_changes(results.cells), *of_speed])
         named = {change.before for change in results.changes} | {check.before for check in results.speed_checks}
         used = {old.id: old for old in self.counterparts.values()}
+        dropped = self._dropped(results)
         results.baseline = Baseline(
             run=self._baseline.id,
             started=self._baseline.started,
-            cells=[old for name, old in used.items() if name in named],
-            not_selected=self.not_selected,
+            cells=[old for name, old in used.items() if name in named] + dropped,
+            not_selected=len(self._unmatched_here(results)) - len(dropped),
+            dropped=[old.id for old in dropped],
+            overlaps=bool(self.counterparts),
         )
 
     def accepted_slowdowns(self, pairs: Iterable[tuple[CellResult, CellResult, str]]) -> Iterator[Change]:
@@ -176,9 +186,18 @@ def _nearest(requested: Mapping[str, str], others: Sequence[Mapping[str, str]]) 
 
 
 def _kind_since(old: CellResult, cell: CellResult) -> ChangeKind | None:
-    if old.status == "pass" and cell.status in ("unavailable", "converted", "unverified"):
+    if _is_checked_less(old, cell):
         return "lost"
     return "changed" if more_wrong(old, cell) else kind_of(old, cell)
+
+
+def _is_checked_less(old: CellResult, cell: CellResult) -> bool:
+    """Our own trouble has an exit code of its own, and a failure is a check like any other."""
+    if old.status in NO_VERDICT or cell.status == "error" or cell.failed:
+        return False
+    if cell.status == "unavailable":
+        return True
+    return stops_short(cell, old) if old.failed else progress_of(cell) < progress_of(old)
 
 
 def no_longer_failing(cells: Iterable[CellResult]) -> list[str]:

@@ -70,7 +70,10 @@ def nominate(before: CellResult, after: CellResult, axis: str, limits: Slowdowns
         faster = all(was >= WORTH_CELEBRATING * now and least.between(now, was) for was, now in pairs)
         if slower or faster:
             ratio = max(now / was for was, now in pairs)
-            yield Suspect.of(before, after, axis, measure, ratio if faster else max(ratio, 1))
+            suspect = Suspect.of(before, after, axis, measure, ratio if faster else max(ratio, 1))
+            suspect.check.stored_increase_ms = max(now - was for was, now in pairs)
+            suspect.check.least_ms = max(least.share * pairs[-1][0], least.ms)
+            yield suspect
 
 
 @dataclass(frozen=True)
@@ -128,4 +131,9 @@ def speed_changes(suspects: Sequence[Suspect]) -> list[Change]:
 
 
 def is_worrying(check: SpeedCheck) -> bool:
-    return check.outcome == "unconfirmed" and (check.ratio or check.stored_ratio) >= WORRYING
+    """Unconfirmed, and large enough to count if it had been confirmed."""
+    increase = check.stored_increase_ms
+    if check.ratio and check.before_ms:
+        increase = (check.ratio - 1) * float(np.median(check.before_ms))
+    under_the_floor = increase is not None and increase < check.least_ms
+    return check.outcome == "unconfirmed" and (check.ratio or check.stored_ratio) >= WORRYING and not under_the_floor

@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,17 +17,44 @@ class Precision:
     epsilon: float
     roundings: int  # how many epsilons of relative error are innocent
     noise_factor: int  # how many times eager's own error a back end may make
+    ceiling: float  # no derived atol exceeds this share of the largest value
+    smallest: float = 0  # errors below this are underflow
 
 
 # float32 kernels differ in the order of long sums and in how they approximate exp and erf. The
 # half precisions accumulate in float32, so their error is mostly the rounding of each layer.
 PRECISIONS = {
-    "float32": Precision(2**-23, 256, 32),
-    "float16": Precision(2**-10, 8, 2),
-    "bfloat16": Precision(2**-7, 4, 2),
+    "float32": Precision(2**-23, 256, 32, 0.008),
+    "float16": Precision(2**-10, 8, 2, 0.08, smallest=2**-22),
+    "bfloat16": Precision(2**-7, 4, 2, 0.25),
 }
 UNMEASURED_NOISE_EPSILONS = 128  # assumed where the model does not run in float64
+SIGMOID_ERROR = 2**-22  # runtimes approximate it to within this, however small its value
 SMALLEST_MASK, MASK_GAP, MOST_MASK_LEVELS = 1000, 100, 4
+QUANTIZATION_STEPS = 1.5
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some places along one axis of an output, with a tolerance of their own."""
+
+    axis: int
+    indexes: tuple[int, ...]
+    tolerance: "Tolerance"
+
+    def of(self, array: Array) -> Array:
+        return np.take(array, self.indexes, self.axis)
+
+    def name_in(self, output: str) -> str:
+        first, last = self.indexes[0], self.indexes[-1]
+        if first == last:
+            places = str(first)
+        elif last - first + 1 == len(self.indexes):
+            places = f"{first}:{last + 1}"
+        else:
+            shown = ", ".join(map(str, self.indexes[:4]))
+            places = f"[{shown}, and {len(self.indexes) - 4} more]" if self.indexes[4:] else f"[{shown}]"
+        return f"{output}[{':, ' * self.axis}{places}]"
 
 
 @dataclass(frozen=True)
@@ -35,17 +62,51 @@ class Tolerance:
     atol: float
     rtol: float
     noise: float = 0
+    scale: float = 0  # the largest magnitude, masks aside
+    ceiling: float = math.inf  # an atol above this would hide real faults
+    too_noisy: bool = False  # eager torch disagrees with itself by more than the ceiling allows
+    sensitivity: float = 4  # how many tolerances the output must move between inputs for agreeing to count
+    parts: tuple[Part, ...] = ()  # if there are any, they cover the output, and their atol holds in place of this one
 
     def allowance(self, expected: Array) -> Array:
-        return np.asarray(self.atol + self.rtol * np.abs(expected))
+        return np.asarray(self.atol_at(expected) + self.rtol * np.abs(expected))
+
+    def atol_at(self, array: Array) -> Array | float:
+        """It broadcasts over the array."""
+        if not self.fits(array):
+            return self.atol
+        axis = self.parts[0].axis
+        atols = np.empty(array.shape[axis])
+        for part in self.parts:
+            atols[list(part.indexes)] = part.tolerance.atol
+        return atols.reshape(-1, *[1] * (array.ndim - axis - 1))
+
+    def fits(self, array: Array) -> bool:
+        """Whether it has parts, and the array has their axis."""
+        length = sum(len(part.indexes) for part in self.parts)
+        return bool(self.parts) and array.shape[self.parts[0].axis :][:1] == (length,)
+
+    def with_parts(self, **changes: Any) -> "Tolerance":
+        """Changed alike in itself and in each part."""
+        parts = tuple(replace(part, tolerance=replace(part.tolerance, **changes)) for part in self.parts)
+        return replace(self, parts=parts, **changes)
+
+    def overridden(self, limits: Mapping[str, float]) -> "Tolerance":
+        """The user answers for these figures. All that we still ask is that the check can fail."""
+        return self.with_parts(**limits, too_noisy=False, sensitivity=1) if limits else self
+
+    def for_steps_of(self, step: float) -> "Tolerance":
+        if QUANTIZATION_STEPS * step <= self.atol:
+            return self
+        return self.with_parts(atol=QUANTIZATION_STEPS * step, too_noisy=False, sensitivity=1)
 
 
 def is_exact(array: Array) -> bool:
-    return array.dtype.kind not in "fc"
+    return array.dtype.kind != "f"
 
 
 def widened(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+    return array.astype(np.float64)
 
 
 def coarsest(dtypes: Iterable[str]) -> Precision:
@@ -67,23 +128,32 @@ def mask_floor(values: Sequence[Array]) -> float:
     return floor
 
 
+def without_masks(values: Sequence[Array], floor: float) -> list[Array]:
+    """With zero for masks, NaN and infinity, so that huge values excuse nothing in the others."""
+    with np.errstate(invalid="ignore"):
+        return [np.where(np.abs(wide) < floor, wide, 0) for wide in map(widened, values)]
+
+
 def _magnitudes(values: Sequence[Array]) -> Array:
     magnitudes = np.concatenate([np.abs(widened(array)).ravel() for array in values])
     return np.asarray(magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)])
 
 
 def derive(values: Sequence[Array], errors: Sequence[float], model: Precision, backend: Precision) -> Tolerance:
-    """`errors` holds, for each input, eager's greatest distance from its float64 self."""
-    # The median, and without masks, so that huge values excuse nothing in the others.
+    """`values` are without masks. `errors` holds, for each input, eager's greatest distance from its float64 self."""
     magnitudes = _magnitudes(values)
-    magnitudes = magnitudes[magnitudes < mask_floor([magnitudes])]
-    typical = float(np.median(magnitudes)) if magnitudes.size else 0.0
-    # The median again, since a single input may land on a step in the model.
+    typical, scale = (float(np.median(magnitudes)), float(magnitudes.max())) if magnitudes.size else (0.0, 0.0)
+    # The median, since a single input may land on a step in the model.
     noise = statistics.median_low(errors) if errors else UNMEASURED_NOISE_EPSILONS * 2**-23 * typical
     precision = max(model, backend, key=lambda precision: precision.epsilon)
-    rtol = precision.roundings * precision.epsilon
-    scaled_noise = noise * precision.epsilon / model.epsilon
-    return Tolerance(max(precision.noise_factor * scaled_noise, rtol * typical), rtol, noise)
+    rtol, ceiling = precision.roundings * precision.epsilon, precision.ceiling * scale
+    atol = max(precision.noise_factor * noise * precision.epsilon / model.epsilon, rtol * typical)
+    too_noisy = 2 * noise > ceiling > 0
+    if not too_noisy and scale:
+        atol = min(atol, ceiling)
+    may_be_probabilities = 0 < scale <= 1 and all(np.all(array >= 0) for array in values)
+    atol = max(atol, precision.smallest, SIGMOID_ERROR if may_be_probabilities else 0)
+    return Tolerance(atol, rtol, noise, scale, ceiling, too_noisy)
 
 
 def rounded_up(value: float) -> float:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from torchmatrix.analysis.fault import met_a_limit, more_wrong, progress_of, stops_short
 from torchmatrix.analysis.slowdowns import is_worrying
-from torchmatrix.records import CellResult, Change, EagerComparison, SpeedCheck, UpgradeVerdict
-from torchmatrix.report.wording import counted, outcome_label, subject
+from torchmatrix.records import EDGE_INPUT, CellResult, Change, EagerComparison, Finding, SpeedCheck, UpgradeVerdict
+from torchmatrix.report.wording import counted, listed, outcome_label, subject, versions_of
 
 MOST_REASONS = 5
 Pair = tuple[CellResult, CellResult]
@@ -19,8 +19,9 @@ def judge_upgrade(
     pairs: Sequence[Pair],
     changes: Sequence[Change],
     eager: Sequence[EagerComparison],
-    not_run: int,
     speed: Sequence[SpeedCheck] = (),
+    *,
+    interrupted: bool = False,
 ) -> tuple[UpgradeVerdict, list[str]]:
     """The verdict, and what it rests on."""
     harm = [
@@ -29,7 +30,12 @@ def judge_upgrade(
         if (count := sum(change.kind == kind for change in changes))
     ]
     harm += [f"The eager outputs of {one.model} shifted: {one.message}" for one in eager if one.outcome == "shifted"]
-    gaps = [f"The run stopped early, with {counted(not_run, 'cell')} to go."] * bool(not_run)
+    harm += [
+        f"{_name(after)} is newly wrong on an edge input. {finding.message}"
+        for before, after in pairs
+        for finding in new_edge_findings(before, after)[:1]
+    ][:MOST_REASONS]
+    gaps = ["The run was interrupted before all its checks were done."] if interrupted else []
     gaps += dict.fromkeys(gap for pair in pairs for gap in _gaps(*pair))
     names = {after.id: subject(after) for _, after in pairs}
     gaps += dict.fromkeys(
@@ -38,8 +44,9 @@ def judge_upgrade(
     gaps += [f"The eager outputs of {e.model} were not compared. {e.message}" for e in eager if e.outcome == "unknown"]
     compared = {one.model for one in eager}
     # A model that did not run at all before has no outputs to keep.
-    running = {a.model for b, a in pairs if _works(a) and (ran_in_eager_torch(b) or not b.failed)}
-    gaps += [f"The eager outputs of {name} were not compared." for name in sorted(running - compared)]
+    mended = {a.model for b, a in pairs if b.failed and not ran_in_eager_torch(b) and ran_in_eager_torch(a)}
+    uncompared = {after.model for _, after in pairs} - compared - mended
+    gaps += [f"The eager outputs of {name} were not compared." for name in sorted(uncompared)]
     if gaps[MOST_REASONS:]:
         gaps[MOST_REASONS:] = [f"And {len(gaps) - MOST_REASONS} more like these."]
     if harm or gaps:
@@ -53,7 +60,20 @@ def judge_upgrade(
         (sum(after.status == "unavailable" for _, after in pairs), "cannot exist on either side"),
     )
     reasons = [f"{counted(count, 'cell')} {words}." for count, words in facts if count]
-    return "safe", reasons + ["The models' eager outputs agree across the two sides."] * bool(eager)
+    if compared:
+        reasons.append(f"The eager outputs of {listed(sorted(compared), 'model')} agree across the two sides.")
+    return "safe", reasons
+
+
+def new_edge_findings(before: CellResult, after: CellResult) -> list[Finding]:
+    """A cell that failed before had none to show, and is no worse for them."""
+    known = {finding.input for finding in before.findings}
+    found = [finding for finding in after.findings if finding.kind == EDGE_INPUT and finding.input not in known]
+    return found if before.execution and not before.failed and not after.failed else []
+
+
+def _name(cell: CellResult) -> str:
+    return f"{subject(cell)} ({versions_of(cell)})"
 
 
 def _works(cell: CellResult) -> bool:
@@ -61,7 +81,7 @@ def _works(cell: CellResult) -> bool:
 
 
 def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
-    name = subject(after)
+    name = _name(after)
     lost = not before.failed and not after.failed and progress_of(after) < progress_of(before)
     lost = lost or stops_short(after, before)
     if before.status == "error" or (before.status == "unavailable" and after.failed) or stops_short(before, after):
@@ -74,5 +94,5 @@ def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
         yield f"{name} is under `require:`, and {outcome_label(after)}."
     elif more_wrong(before, after):
         yield f"{name} was wrong before, and is now far more wrong, or wrong in more outputs."
-    elif before.unknown_name and after.unknown_name:
+    elif (before.unknown_name and after.unknown_name) or (after.failed and not ran_in_eager_torch(after)):
         yield f"{name} was checked on neither side: it {outcome_label(after)}."

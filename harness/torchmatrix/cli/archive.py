@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchmatrix.analysis.baseline import comparison_of
+from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.slowdowns import is_worrying
 from torchmatrix.cli.console import make_console
 from torchmatrix.cli.summary import print_summary
@@ -11,13 +12,15 @@ from torchmatrix.errors import UsageError, printable
 from torchmatrix.nightly.baseline_file import NAME, accept, find_baseline
 from torchmatrix.nightly.history import History
 from torchmatrix.nightly.merge import merge
+from torchmatrix.nightly.ownership import own_folder
 from torchmatrix.nightly.trends import add_history
 from torchmatrix.nightly.watch import compare, suspects_among_neighbours
 from torchmatrix.plan.config import Settings
 from torchmatrix.plan.config_file import find_config, history_folder, load_config, with_profile
+from torchmatrix.plan.identity import name_of, project_root
 from torchmatrix.plan.selection import Archive
 from torchmatrix.records import Results
-from torchmatrix.report.files import copy_files, files_of, folder_of, read_results, write_report
+from torchmatrix.report.files import check_out, copy_files, files_of, folder_of, read_results, write_report
 from torchmatrix.report.wording import counted, stack_label, subject, tally
 
 
@@ -28,20 +31,22 @@ def report_runs(folders: Sequence[Path], out: Path | None, baseline: Path | None
         out = out or Path("reports")
         if any(out.resolve() == folder.resolve() for folder in parts):
             raise UsageError(f"{out} is one of the runs to merge, and would be overwritten. Name another --out.")
+        check_out(out)
         results, files = _merged(parts, absent, baseline, archive)
     else:
         out, files = out or folder, {name: folder / name for name in files_of(results)}
         if baseline and (results.upgrade or results.bisections):
             raise UsageError("An upgrade or a bisection is not compared with a baseline. Drop --baseline.")
-        compare(results, comparison_of(results, find_baseline(baseline, None)))
+        compare(results, comparison_of(results, find_baseline(_named(baseline, results, archive), None)))
     copy_files(files, out)
     write_report(results, out)
     print_summary(make_console(), results, out)
-    return results.exit_code
+    return decide(results).exit_code
 
 
 def accept_run(folder: Path, archive: Archive) -> int:
-    history, run = _settings(archive)[1], read_results(folder)
+    run = read_results(folder)
+    history = _history_of(run, archive)[1]
     baseline, dropped = accept(run, history)
     lines = [f"The run of {run.started:%Y-%m-%d %H:%M} UTC is now the baseline: {tally(baseline.cells)}."]
     for cell in sorted((cell for cell in run.cells if cell.unexpected), key=lambda cell: cell.required):
@@ -78,9 +83,9 @@ def _read_parts(folders: Sequence[Path]) -> tuple[dict[Path, Results], list[str]
 def _merged(
     parts: dict[Path, Results], absent: list[str], named: Path | None, archive: Archive
 ) -> tuple[Results, dict[str, Path]]:
-    settings, folder = _settings(archive)
     results, files = merge(parts, absent)
-    comparison = comparison_of(results, find_baseline(named, folder))
+    settings, folder = _history_of(results, archive)
+    comparison = comparison_of(results, find_baseline(_named(named, results, archive), folder))
     compare(results, comparison)
     home = {cell.id: place for place, part in parts.items() for cell in part.cells}
     for suspect in suspects_among_neighbours(results, comparison, settings.slowdowns):
@@ -97,7 +102,15 @@ def _merged(
     return results, files
 
 
-def _settings(archive: Archive) -> tuple[Settings, Path]:
+def _history_of(run: Results, archive: Archive) -> tuple[Settings, Path]:
+    """The folder of the matrix that the run was made from. One of format 1 does not say, so it is the one here."""
     path = find_config(archive.config)
     settings = with_profile(load_config(path, None, []), archive.profile, path)
-    return settings, history_folder(archive.history, settings, path)
+    shared = history_folder(archive.history, settings, path)
+    return settings, own_folder(shared, run.matrix or name_of(path), project_root(path))
+
+
+def _named(baseline: Path | None, run: Results, archive: Archive) -> Path | None:
+    """--baseline may name a history folder that several matrices share."""
+    path = find_config(archive.config)
+    return baseline and own_folder(baseline, run.matrix or name_of(path), project_root(path), claim=False)

@@ -50,16 +50,21 @@ def bisect_releases(name: str, start: str, goal: str, match: str | None, slower:
                 Bisector(lab, variants, base, package, releases, unusable, match, towards_older=goal == older)
                 for base in bases
             ]
+            finished: list[Bisector] = []
             for_speed = list(map(SlowdownBisector, searches))
             with session.until_interrupted():
                 for search, slowdown in zip(searches, for_speed, strict=True):
                     search.try_ends() if slower else search.run()
                     if slower or not (match or search.bisection.after):
                         slowdown.run(asked=slower)
+                    finished.append(search)
+            for search in searches[len(finished) :]:
+                search.note_interruption()
     cells = [result for search in searches for result in search.results.values()]
+    not_run = [cell.id for search in searches for cell in search.not_run] if session.interrupted else []
     suspects = [suspect for slowdown in for_speed for suspect in slowdown.suspects]
-    results = session.results(plan, cells, find_changes(cells) + speed_changes(suspects), [])
+    results = session.results(plan, cells, find_changes(cells) + speed_changes(suspects), not_run)
     results.speed_checks = [suspect.check for suspect in suspects]
-    results.bisections = [search.bisection for search in searches if search.bisection.summary]
+    results.bisections = [search.bisection for search in searches]
     results.notes = [note for note in plan.notes if package not in note]
     return session.finish(results)

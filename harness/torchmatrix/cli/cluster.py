@@ -34,8 +34,8 @@ def run_on_cluster(address: str, selection: Selection) -> int:
     if selection.shard is not None:
         raise UsageError("The scheduler splits the work itself. Drop --shard.")
     matrix = select_matrix(selection)
-    baseline, history = open_archive(matrix, selection)
     session, project = Session(matrix.settings, selection.out), pack_project(matrix, selection)
+    baseline, history, notes = open_archive(matrix, selection)
     with connected(address) as cluster, session.progress, tempfile.TemporaryDirectory() as scratch:
         plan = plan_part(matrix, selection, session.tools, obtain_pythons=True)
         saved = SavedPlan.read(selection.plan) if selection.plan else SavedPlan.of(plan, matrix)
@@ -57,6 +57,7 @@ def run_on_cluster(address: str, selection: Selection) -> int:
         with session.until_interrupted():
             run.time_across_tasks(results, comparison, numbers)
     results.interrupted |= session.interrupted
+    results.notes += notes
     compare(results, comparison)
     if history:
         add_history(results, history, [results])
@@ -111,7 +112,10 @@ class _ClusterRun:
         facts = frame.model_dump(include={"id", "started", "seconds", "interrupted", "not_run"})
         results.notes = list(dict.fromkeys([*frame.notes, *results.notes]))
         results.no_longer_failing *= not not_run
-        return results.model_copy(update={**facts, "merged": []})
+        # The workers may be of another platform than this machine, and saw the project under another path.
+        machines = dict.fromkeys(cell.machine for cell in results.cells)
+        scopes = [scope.model_copy(update={"machine": name}) for scope in frame.scopes for name in machines]
+        return results.model_copy(update={**facts, "merged": [], "matrix": frame.matrix, "scopes": scopes})
 
     def time_across_tasks(self, results: Results, comparison: Comparison | None, numbers: dict[str, int]) -> None:
         """Neighbours mostly ran on different workers. Each pair that differs goes to one worker, to be timed there."""

@@ -100,7 +100,7 @@ def _restored(result: CellResult, matrix: Matrix, tools: Toolbox) -> Cell:
         cell.existing, cell.lock = matrix.existing[0], lock_of(matrix.existing[0])
         return cell
     try:
-        Variants(tools, matrix.settings.as_of).restore(cell, result.packages, result.python_version or "")
+        Variants(tools, matrix.settings.as_of).restore(cell, result)
     except Unavailable as problem:
         raise HarnessError(f"The environment of {result.id} can no longer be made. {problem}") from None
     return cell

@@ -8,6 +8,7 @@ from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.errors import HarnessError, UsageError
 from torchmatrix.execution.runner import Runner
 from torchmatrix.files import write_atomically
+from torchmatrix.own_files import check_replaceable
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.matrix import select_matrix
 from torchmatrix.plan.parts import plan_part
@@ -19,6 +20,8 @@ from torchmatrix.report.wording import backend_label, counted, versions_label
 def show_plan(selection: Selection, save: Path | None = None) -> int:
     if save and (selection.shard or selection.plan):
         raise UsageError("--save writes the whole plan, newly resolved. Drop --shard and --plan.")
+    if save:
+        check_replaceable(save, "plan", "Name another file for --save.")
     matrix = select_matrix(selection)
     console = make_console()
     tools = Toolbox(console.print, matrix.settings.indexes)

@@ -13,7 +13,7 @@ from torchmatrix.analysis.signatures import headline
 from torchmatrix.cli.console import STYLES
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records import CellResult
-from torchmatrix.report.wording import STATUSES, backend_label, latency_label, marks, stack_label, subject
+from torchmatrix.report.wording import STATUSES, backend_label, latency_label, marks, stack_label, subject, versions_of
 
 
 class ProgressDisplay:
@@ -65,7 +65,8 @@ class ProgressDisplay:
             if result.id in self._running:
                 self._live.remove_task(self._running.pop(result.id))
             self._show_count()
-            where = [cell.purpose] if cell.purpose else [stack_label(result.axes, result.environment), *marks(result)]
+            stack = versions_of(result) if result.failed else stack_label(result.axes, result.environment)
+            where = [cell.purpose] if cell.purpose else [stack, *marks(result)]
             where += ["cached"] * result.cached
             said = headline(result.message or "") if result.status not in ("pass", "converted") else ""
             line = Text.assemble(

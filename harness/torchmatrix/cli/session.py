@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
+from torchmatrix.analysis.gate import INTERRUPTED, decide
 from torchmatrix.cli.console import make_console
 from torchmatrix.cli.progress import ProgressDisplay
 from torchmatrix.cli.summary import print_summary
@@ -22,11 +23,12 @@ from torchmatrix.plan.config import Settings
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.selection import Effort
 from torchmatrix.records import CellResult, Change, Results, Statement
-from torchmatrix.report.files import write_report
+from torchmatrix.report.files import check_out, write_report
 
 
 class Session:
     def __init__(self, settings: Settings, out: Path) -> None:
+        check_out(out)
         self._started, self._clock = datetime.now(UTC), time.monotonic()
         self._console = make_console()
         self._out = out
@@ -55,12 +57,14 @@ class Session:
             seconds=0,
             machine=describe_machine(),
             threads=plan.settings.threads,
-            interrupted=bool(not_run),
+            interrupted=self.interrupted or bool(not_run),
             not_run=not_run,
             notes=[*self.tools.answers.notes, *plan.notes],
             cells=cells,
             changes=changes,
             shards=[plan.shard] if plan.shard else [],
+            matrix=plan.matrix,
+            scopes=[plan.scope] if plan.scope else [],
         )
 
     def cases(self, lab: Lab, results: Results, behind: Callable[[CellResult, CellResult], Cell]) -> list[Case]:
@@ -95,7 +99,8 @@ class Session:
                 "Free some space or name another --out, and run again: finished cells come from the cache."
             ) from None
         print_summary(self._console, results, self._out)
-        return 130 if self.interrupted else results.exit_code
+        # Ctrl-C during a diagnosis ends the command, and takes nothing from the run's answer.
+        return INTERRUPTED if self.interrupted else decide(results).exit_code
 
     def _save(self, results: Results) -> None:
         results.seconds, self._clock = results.seconds + time.monotonic() - self._clock, time.monotonic()

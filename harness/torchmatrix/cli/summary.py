@@ -5,23 +5,25 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.cli.console import STYLES, make_table
 from torchmatrix.errors import printable
-from torchmatrix.records import CellResult, Results
+from torchmatrix.records import EDGE_INPUT, CellResult, Results
 from torchmatrix.report import answers, news, wording
 from torchmatrix.report.findings import FindingGroup, group_findings
 from torchmatrix.report.grid import lay_out
 
 
 def print_summary(console: Console, results: Results, out: Path | None) -> None:
+    decision = decide(results)
     grid = lay_out(results.cells, across="stack")  # a terminal is too narrow for the back ends
     table = make_table(console, "Model", "Back end", *grid.columns)
     for row in grid.rows:
         table.add_row(row.model, row.label, *map(_cell_text, row.cells))
     if grid.rows:
         console.print("", table)
-    lines = [f"{sentence.label}: {sentence}" for sentence in news.sentences(results)]
+    lines = [f"{sentence.label}: {sentence}" for sentence in news.sentences(results, decision)]
     lines += dict.fromkeys(f"{c.model}: {c.message}" for c in results.misused)
     lines += map(_finding_line, group_findings(results.cells))
     lines += [*answers.remarks(results), f"{wording.tally(results.cells)} in {results.seconds:.0f} s."]
@@ -29,17 +31,16 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
         lines += ["", f"{diagnosis.subject}: “{headline(diagnosis.message)}”"]
         lines += [f"  {said.topic}: {said.text}" for said in wording.in_order(diagnosis.statements)]
     console.print("\n" + printable("\n".join(lines)) + "\n" * bool(results.diagnoses), soft_wrap=True)
-    console.print(f"{answers.question(results)} {answers.answer(results)[0]}", style="bold", soft_wrap=True)
-    for reason in answers.reasons(results):
+    console.print(f"{decision.question} {decision.answer}", style="bold", soft_wrap=True)
+    for reason in answers.reasons(results, decision):
         console.print(f"  {printable(reason)}", soft_wrap=True)
     if out:
         console.print(f"Report: {out / 'index.html'}", soft_wrap=True)
 
 
 def _finding_line(group: FindingGroup) -> str:
-    (source, message), more = next(iter(group.places)), len(group.places) - 1
-    where, rest = f" At {source}." if source else "", f" The report has {more} more." if more else ""
-    return f"Finding: {group.subject}: {message}{where}{rest}"
+    label = f"Finding ({EDGE_INPUT})" if group.kind == EDGE_INPUT else "Finding"
+    return f"{label}: {group.subject}: {group.summary}"
 
 
 def _cell_text(cell: CellResult | None) -> Text:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from torchmatrix.analysis.changes import changes_between, worst_first
 from torchmatrix.analysis.slowdowns import Suspect, nominate, speed_changes
-from torchmatrix.analysis.upgrade import judge_upgrade
 from torchmatrix.cli.session import Session
 from torchmatrix.diagnosis.eager_outputs import compare_eager_outputs
 from torchmatrix.diagnosis.lab import Case
@@ -40,10 +39,9 @@ def check_upgrade(start: Sequence[str], goal: Sequence[str], selection: Selectio
             not_run = [cell.id for cell in plan.cells if cell not in ran]
             results = session.results(plan, [ran[cell] for cell in plan.cells if cell in ran], changes, not_run)
             results.speed_checks = [suspect.check for suspect in suspects]
-            results.verdict, reasons = judge_upgrade(done, changes, eager, len(not_run), results.speed_checks)
             ids = [(before.id, after.id) for before, after in done]
             moved = forced_moves(pairs, sides)
-            results.upgrade = Upgrade(title=title, pairs=ids, moved=moved, eager_outputs=eager, reasons=reasons)
+            results.upgrade = Upgrade(title=title, pairs=ids, moved=moved, eager_outputs=eager)
             if not results.misused:
                 cases = session.cases(lab, results, lambda result, _: cells[result.id])
                 session.explain(lab, results, [*shifted, *cases], effort)

@@ -56,6 +56,18 @@ class Bisector:
         ran = self.lab.runner.results
         return {position: ran[cell] for position, cell in sorted(self.cells.items()) if cell in ran}
 
+    @property
+    def not_run(self) -> list[Cell]:
+        return [cell for cell in self.cells.values() or [self.base] if cell not in self.lab.runner.results]
+
+    def note_interruption(self) -> None:
+        """What it has narrowed down stays. That it found nothing yet says nothing."""
+        if not self.bisection.after:
+            self.bisection.summary = f"{self.bisection.subject}: the search was interrupted."
+            self.bisection.evidence = self.bisection.evidence or [
+                as_evidence(self.cells[at].purpose, result, None) for at, result in self.results.items()
+            ]
+
     def run(self) -> None:
         try:
             self._search()

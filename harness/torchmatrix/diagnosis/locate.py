@@ -15,6 +15,33 @@ _NO_DIVERGENCE = {
 
 
 def locate(case: Case) -> None:
+    if layer := case.whole.result.clues.raising_layer:
+        _from_the_traceback(case, *layer)
+    elif _any_model_shows_it(case):
+        case.say("Where", "In no layer: a model of one linear layer fails the same way, so any model would.")
+    else:
+        _by_reduction(case)
+
+
+def _from_the_traceback(case: Case, name: str, kind: str) -> None:
+    diagnosis = case.diagnosis
+    diagnosis.module, diagnosis.source = name or None, case.whole.result.clues.source
+    place = f"`{name}` ({kind})" if name else f"the forward() of {kind} itself"
+    case.say("Where", f"Eager torch raises in {place}. {_line(case, diagnosis.source)}")
+    if name:  # alone, it makes the smaller script
+        alone = case.attempt(case.cell, f"only `{name}`", Probe(part=name))
+        case.smallest = alone if alone.shows else case.smallest
+
+
+def _any_model_shows_it(case: Case) -> bool:
+    """As when a runtime is too old for the file's format. Each layer alone would show that too."""
+    failure = case.fault.example
+    if failure.status not in ("fail", "crash") or failure.stage not in ("export", "convert", "run"):
+        return False
+    return bool(case.attempt(case.cell, "one linear layer in place of the model", Probe(control=True)).shows)
+
+
+def _by_reduction(case: Case) -> None:
     diagnosis, hint = case.diagnosis, case.whole.result.clues.source
     called_at: str | None = None
     kind, divergence, began = "", "", len(diagnosis.evidence)

@@ -43,6 +43,7 @@ def reproduce(case: Case) -> None:
             write_atomically(case.lab.out / f"{name}.py", script)
             case.diagnosis.repro, case.diagnosis.bug_report = f"{name}.py", f"{name}.md"
             for file in data:
+                (case.lab.out / "repro" / file.name).unlink(missing_ok=True)  # or a link would be written through
                 shutil.copyfile(file, case.lab.out / "repro" / file.name)
                 case.diagnosis.repro_data = f"repro/{file.name}"
             case.say("Repro", f"{name}.py fails the same way in a clean environment. {_disclosure(case, draft)}")

@@ -39,6 +39,14 @@ class _BuildFailed(HarnessError):
         self.package = package
 
 
+class _Undated(Unavailable):
+    """A release that is needed has no upload time on this index, so the date ruled it out."""
+
+    def __init__(self, packages: set[str], message: str) -> None:
+        super().__init__(message)
+        self.packages = packages
+
+
 class Locker:
     def __init__(self, index: Index, resolutions: Resolutions) -> None:
         self._index = index
@@ -90,14 +98,18 @@ class Locker:
             pins["torchvision"] = self._same_build(Version(plain).public, build)
         elif Version(pins["torch"]).is_prerelease:
             day = None  # its index has no upload times, and neither do its dependencies there
-        return self._pulled_back(self._lock_dated(stack, pins, python, day), stack, pins)
+        lock = self._pulled_back(self._lock_dated(stack, pins, python, day), stack, pins)
+        return dataclasses.replace(lock, held=bool(stack.held))
 
     def _pulled_back(self, lock: Lock, stack: Stack, pins: dict[str, str]) -> Lock:
         """uv only prefers held versions, and passes over any that a folder of wheels has too. So we insist."""
+        same_torch = dict(stack.held).get("torch") == pins["torch"]  # or its own libraries have to move with it
         moved = [
             (name, version)
             for name, version in stack.held
-            if lock.packages.get(name, version) != version and name not in pins and not comes_with_torch(name)
+            if lock.packages.get(name, version) != version
+            and name not in pins
+            and (same_torch or not comes_with_torch(name))
         ]
         for group in [moved] * bool(moved[1:]) + [[one] for one in moved]:
             if any(lock.packages.get(name, version) != version for name, version in group):
@@ -169,6 +181,16 @@ class Locker:
         while True:
             try:
                 lock = self._compile(stack, pins, python, day, applied, wheels_only)
+            except _Undated as refusal:
+                if stack.held:
+                    # uv takes a preferred version from the first index that lists it, even if only another dates
+                    # it. Without the preference it looks further, and `_pulled_back` holds the versions instead.
+                    stack = dataclasses.replace(stack, held=())
+                elif refusal.packages <= set(stack.undated):
+                    raise
+                else:
+                    stack = dataclasses.replace(stack, undated=(*stack.undated, *sorted(refusal.packages)))
+                continue
             except _BuildFailed as failure:
                 if failure.package in wheels_only or not self._index.project(failure.package).compiled:
                     raise
@@ -210,7 +232,8 @@ class Locker:
         if day:
             undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
             undated += wheels_from_elsewhere()  # their dependents, which are dated, pin them
-            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated)]
+            undated += stack.undated
+            options += [f"--exclude-newer-package={name}=false" for name in dict.fromkeys([*pins, *undated])]
         arguments = [*options, "--python-version", python, "--resolution", "highest"]
         # Or a Python too new for any release would get a development build.
         asked_for = {package_name(text) for text in requirements if Requirement(text).specifier.prereleases}
@@ -229,7 +252,7 @@ class Locker:
         if done.returncode:
             raise refusal_of(done, python, day, applied)
         notes = [f"{'Added' if rule.add else 'Held to'} {rule.needs}: {rule.reason}." for rule in applied]
-        return dataclasses.replace(read_pylock(done.stdout, python, options, day, notes), held=bool(stack.held))
+        return read_pylock(done.stdout, python, options, day, notes)
 
 
 def refusal_of(done: subprocess.CompletedProcess[str], python: str, day: date | None, applied: list[Rule]) -> Exception:
@@ -241,4 +264,6 @@ def refusal_of(done: subprocess.CompletedProcess[str], python: str, day: date | 
     reason = message.partition("dependencies")[2].partition(" hint: ")[0].strip(" :")
     held = "".join(f" It needs {rule.needs}: {rule.reason}." for rule in applied if rule.needs.name in message)
     dated = f" as of {day} (--as-of today lifts the date)" if day else ""
-    return Unavailable(f"These packages do not install together on Python {python}{dated}. {reason}{held}")
+    said = f"These packages do not install together on Python {python}{dated}. {reason}{held}"
+    undated = re.findall(r"([\w.-]+)(?:\[[^]]*\])?(?:\{[^}]*\})?[=<>!]\S* ha(?:s|ve) no publish time", reason)
+    return _Undated(set(map(canonicalize_name, undated)), said) if undated else Unavailable(said)

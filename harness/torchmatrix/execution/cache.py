@@ -1,18 +1,27 @@
 """Finished cells, kept for as long as nothing that could change them has changed."""
 
-import contextlib
+import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from torchmatrix.execution.dependencies import Read, changed_since, fingerprint, with_named_files
+from torchmatrix.execution.dependencies import (
+    Read,
+    changed_since,
+    fingerprint,
+    project_fingerprint,
+    project_folders,
+    with_named_files,
+)
 from torchmatrix.execution.machine import describe_machine
+from torchmatrix.execution.project_files import TooManyFiles, project_files
 from torchmatrix.execution.targets.qemu import files_behind
 from torchmatrix.files import digest, file_digest
+from torchmatrix.plan.backends import WORKER
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records import Outcome
 from torchmatrix.shelf import Shelf
@@ -30,6 +39,8 @@ class Entry(BaseModel):
     outcome: Outcome
     log: str
     reads: list[tuple[str, str, str]]
+    projects: dict[str, str] = {}  # a fingerprint of each folder
+    ignored: tuple[str, ...] = ()  # files in those that count only if they are read
 
 
 class _Sealed(BaseModel):
@@ -38,8 +49,16 @@ class _Sealed(BaseModel):
 
 
 class ResultCache:
-    def __init__(self, store_root: Path) -> None:
+    def __init__(self, store_root: Path, ignored: Iterable[str] = ()) -> None:
+        """`ignored` are the matrix file and the models' own files, so that editing one does not rerun the others."""
         self.shelf = Shelf(store_root / "results")
+        self.notes: dict[str, None] = {}  # why results were not kept
+        self._ignored = tuple(sorted({os.path.realpath(name) for name in ignored}))
+        self._projects: dict[tuple[str, tuple[str, ...]], str] = {}
+
+    def look_again(self) -> None:
+        """A project is walked once for all the cells that are looked up together."""
+        self._projects = {}
 
     def key(self, cell: Cell, conditions: object) -> str:
         assert cell.lock
@@ -62,24 +81,54 @@ class ResultCache:
             return None
         try:
             unchanged = all(fingerprint((kind, name)) == mark for kind, name, mark in sealed.entry.reads)
+            projects, ignored = sealed.entry.projects, sealed.entry.ignored
+            unchanged = unchanged and all(self._project(name, ignored) == mark for name, mark in projects.items())
         except OSError:
             return None
         return sealed.entry if unchanged else None
 
-    def put(self, key: str, cell: Cell, outcome: Outcome, log: str, reads: Iterable[Read], began_ns: int) -> None:
+    def put(self, key: str, cell: Cell, outcome: Outcome, log: str, reads: Collection[Read], began_ns: int) -> None:
         self.forget(key)  # what is there is older than this outcome, kept or not
         if not _may_keep(cell, outcome):
             return
-        with contextlib.suppress(OSError, ValueError):  # a result that cannot be kept is still a result
-            used = with_named_files([*(("file", name) for name in cell.model.files), *reads])
-            used |= {("pattern", p) for given in cell.model.depends_on for p in (given, f"{given}/**")}
-            marks = [(*read, fingerprint(read)) for read in sorted(used)]
-            if not changed_since(used, began_ns):
-                entry = Entry(outcome=outcome, log=log, reads=marks)
-                self.shelf.put(f"{key}.json", _Sealed(entry=entry, checksum=digest(entry.model_dump_json())))
+        unseen = [name for kind, name in reads if kind == "unseen"]
+        if unseen and not cell.model.depends_on and not _is_all_ours(cell):
+            self.notes[
+                f"{cell.model.name} is not cached: {unseen[0]}, so torchmatrix cannot see all that it reads. "
+                "To cache it, list its files under `depends_on:`."
+            ] = None
+            return
+        try:
+            self._keep(key, cell, Entry(outcome=outcome, log=log, reads=[]), reads, began_ns)
+        except TooManyFiles as problem:
+            self.notes[f"Results are not cached: {problem}, and a model may read any. Run from a smaller folder."] = (
+                None
+            )
+        except (OSError, ValueError):
+            pass  # a result that cannot be kept is still a result
+
+    def _keep(self, key: str, cell: Cell, entry: Entry, reads: Collection[Read], began_ns: int) -> None:
+        used = with_named_files([*(("file", name) for name in cell.model.files), *reads])
+        projects = {str(folder): project_files(folder, set(self._ignored)) for folder in project_folders(cell, used)}
+        used = {read for read in used if read[0] not in ("project", "unseen")}
+        used |= {("pattern", p) for given in cell.model.depends_on for p in (given, f"{given}/**")}
+        entry.reads = [(*read, fingerprint(read)) for read in sorted(used)]
+        entry.projects = {name: project_fingerprint(files) for name, files in projects.items()}
+        entry.ignored = self._ignored if projects else ()
+        if not changed_since(used, itertools.chain(*projects.values()), began_ns):
+            self.shelf.put(f"{key}.json", _Sealed(entry=entry, checksum=digest(entry.model_dump_json())))
+
+    def _project(self, folder: str, ignored: tuple[str, ...]) -> str:
+        if (folder, ignored) not in self._projects:
+            self._projects[folder, ignored] = project_fingerprint(project_files(Path(folder), set(ignored)))
+        return self._projects[folder, ignored]
 
     def forget(self, key: str) -> None:
         self.shelf.drop(f"{key}.json")
+
+
+def _is_all_ours(cell: Cell) -> bool:
+    return cell.model.built_in and cell.backend.file.is_relative_to(WORKER)
 
 
 def _may_keep(cell: Cell, outcome: Outcome) -> bool:
@@ -97,8 +146,7 @@ def _may_keep(cell: Cell, outcome: Outcome) -> bool:
 
 @cache
 def own_code() -> str:
+    """All of it, since almost any part can change what a cell is given. The zoo's files count as any model's do."""
     package = Path(__file__).parents[1]
-    sources = [
-        path for part in ("worker", "execution", "analysis", "modelfiles") for path in (package / part).rglob("*.py")
-    ]
-    return digest([file_digest(path) for path in sorted([*sources, package / "records.py"])])
+    sources = (path for suffix in ("py", "toml", "sh") for path in package.rglob(f"*.{suffix}"))
+    return digest([file_digest(path) for path in sorted(sources) if not path.is_relative_to(package / "zoo")])

@@ -6,17 +6,48 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
 from torchmatrix.files import digest, file_digest
+from torchmatrix.plan.backends import WORKER
+from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.models import Model
+from torchmatrix.worker.protocol import NOT_DATA
 
 MOST_DIGESTS = 50  # of a model, in results.json
-LARGEST_HASHED_BYTES = 500_000_000  # beyond it, size and times stand in for the content
+# Beyond these, size and times stand in for the content: of a file that was used, and of one that only could be.
+LARGEST_HASHED_BYTES, LARGEST_HASHED_UNUSED_BYTES = 500_000_000, 1_000_000
 
-Read = tuple[str, str]  # a kind (file, folder, pattern or variable) and a name
+Read = tuple[str, str]  # a kind (file, folder, pattern, variable or project) and a name
+
+
+def project_folders(cell: Cell, reads: Collection[Read]) -> list[Path]:
+    """Where the user's code for this cell lives, and the folders outside that it names."""
+    folders: list[Path] = []
+    if not cell.backend.file.is_relative_to(WORKER):
+        folders += [cell.backend.file.parent, Path.cwd()]
+    if not cell.model.built_in:
+        folders += map(Path, (*cell.model.source.first_paths, *cell.model.source.last_paths))
+    folders += (Path(name) for kind, name in reads if kind == "project")
+    for source in [Path(name) for kind, name in reads if kind == "file" and name.endswith(".py") and folders]:
+        folders += (folder for text in _strings_in(source) for folder in _folders_named_by(text, source.parent))
+    real = {folder.resolve() for folder in folders}
+    return sorted(folder for folder in real if not any(parent in real for parent in folder.parents))
+
+
+def _folders_named_by(text: str, home: Path) -> Iterator[Path]:
+    """Such as `/data/weights`, or `../shared/` at the start of a formatted string."""
+    if re.match(r"(/|~/|(\.\./)+)\w[^\n\0]{0,200}$", text):
+        for start in (home, Path.cwd()):
+            folder = start / os.path.expanduser(text)  # noqa: PTH111  # pathlib raises without a home
+            if os.path.isdir(folder) and not f"{folder}/".startswith(NOT_DATA):  # noqa: PTH112  # never raises
+                yield folder
+
+
+def project_fingerprint(files: Iterable[Path]) -> str:
+    return digest([(str(path), _content(path, LARGEST_HASHED_UNUSED_BYTES)) for path in files])
 
 
 def with_named_files(reads: Iterable[Read]) -> set[Read]:
@@ -52,8 +83,9 @@ def digests_of(model: Model, reads: Iterable[Read]) -> dict[str, str]:
     return found
 
 
-def changed_since(reads: Iterable[Read], moment_ns: int) -> bool:
-    return any(path.is_file() and _stamp(path)[2] >= moment_ns for read in reads for path in _paths(read))
+def changed_since(reads: Iterable[Read], files: Iterable[Path], moment_ns: int) -> bool:
+    paths = (*files, *(path for read in reads for path in _paths(read)))
+    return any(path.is_file() and _stamp(path)[2] >= moment_ns for path in paths)
 
 
 def _paths(read: Read) -> list[Path]:
@@ -69,25 +101,37 @@ def _stamp(path: Path) -> tuple[int, int, int]:
     return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
 
 
-def _content(path: Path) -> str | None:
+def _content(path: Path, largest: int = LARGEST_HASHED_BYTES) -> str | None:
     try:
-        return _hashed(path, _stamp(path)) if path.is_file() else None
+        if not path.is_file():
+            return None
+        stamp = _stamp(path)
+        return _hashed(path, stamp) if stamp[0] <= largest else digest(stamp)
     except OSError as error:
         return error.strerror
 
 
 @cache
 def _hashed(path: Path, stamp: tuple[int, int, int]) -> str:
-    return file_digest(path) if stamp[0] <= LARGEST_HASHED_BYTES else digest(stamp)
+    return file_digest(path)
+
+
+def _nodes_of(source: Path) -> list[ast.AST]:
+    with contextlib.suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        return list(ast.walk(ast.parse(source.read_bytes())))
+    return []
+
+
+def _strings_in(source: Path) -> Iterator[str]:
+    return (node.value for node in _nodes_of(source) if isinstance(node, ast.Constant) and isinstance(node.value, str))
 
 
 def _file_patterns(source: Path) -> Iterator[str]:
-    with contextlib.suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-        for node in ast.walk(ast.parse(source.read_bytes())):
-            parts = node.values if isinstance(node, ast.JoinedStr) else [node]
-            texts = [part.value if isinstance(part, ast.Constant) else None for part in parts]
-            pattern = "".join(glob.escape(text) if isinstance(text, str) else "*" for text in texts)
-            # A leading field is a folder that we cannot know.
-            pattern = re.sub(r"\*+", "*", pattern).removeprefix("*/")
-            if re.fullmatch(r"[^\n\0]{1,200}\.[A-Za-z]\w{0,11}", pattern):
-                yield pattern
+    for node in _nodes_of(source):
+        parts = node.values if isinstance(node, ast.JoinedStr) else [node]
+        texts = [part.value if isinstance(part, ast.Constant) else None for part in parts]
+        pattern = "".join(glob.escape(text) if isinstance(text, str) else "*" for text in texts)
+        # A leading field is a folder that we cannot know.
+        pattern = re.sub(r"\*+", "*", pattern).removeprefix("*/")
+        if re.fullmatch(r"[^\n\0]{1,200}\.[A-Za-z]\w{0,11}", pattern):
+            yield pattern

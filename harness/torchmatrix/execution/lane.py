@@ -7,16 +7,20 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchmatrix.analysis.evidence import OtherAnswers
+from torchmatrix.analysis.fault import met_a_limit
+from torchmatrix.analysis.overrides import Override
 from torchmatrix.credentials import without_secrets
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.execution.dependencies import Read
+from torchmatrix.execution.evidence_files import read_other_answers
 from torchmatrix.execution.observation import Observation
-from torchmatrix.execution.outcomes import outcome_of
+from torchmatrix.execution.outcomes import edge_finding, outcome_of, with_edge_inputs_as_mismatches
 from torchmatrix.execution.quiet import Relay, TakeTurn, working
 from torchmatrix.execution.shared_work import SharedWork, exporter_packages
 from torchmatrix.execution.supervisor import NEARLY_FULL_BYTES, Limits, Worker, import_options
@@ -29,7 +33,10 @@ from torchmatrix.records import Outcome
 from torchmatrix.worker import protocol
 
 # Only we want these, so dying there is not held against a model.
-OUR_OWN_ERRANDS = ("float64", "findings", "clues", "evaluation")
+OUR_OWN_ERRANDS = (
+    *(protocol.FLOAT64, protocol.ODD_SIZES, protocol.NAN_INPUT, protocol.EDGE_REFERENCE, protocol.EDGE_CALLS),
+    *("findings", "clues", "evaluation"),
+)
 CANARY_SECONDS = 600
 LOG_END_BYTES = 1_000_000  # kept of each end
 OnStage = Callable[[str], None]
@@ -42,7 +49,8 @@ class Conditions:
     limits: Limits
     threads: int
     latency_seconds: float
-    tolerance: dict[str, float]
+    tolerances: tuple[Override, ...] = ()
+    edge_inputs: str = "off"
 
 
 @dataclass(frozen=True)
@@ -92,7 +100,7 @@ class Lane:
 
         def run_canary(canary: Cell) -> tuple[Outcome, str]:
             limits = dataclasses.replace(conditions.limits, seconds=CANARY_SECONDS)
-            lenient = Conditions(limits, conditions.threads, latency_seconds=0, tolerance={})
+            lenient = Conditions(limits, conditions.threads, latency_seconds=0)
             finished = self._run(canary, lenient, lambda stage: on_stage(f"canary, {stage}"), None)
             return finished.outcome, finished.log
 
@@ -121,7 +129,7 @@ class Lane:
             threads=conditions.threads,
             latency_seconds=conditions.latency_seconds,
             timeout=conditions.limits.seconds,
-            skipped_errands=["findings", "eager"] if cell.only_timed else ["findings"] if cell.probe else [],
+            skipped_errands=_unwanted_errands(cell, conditions),
             target=dataclasses.asdict(hardware),
             obstacle=obstacle,
             probe=dataclasses.asdict(cell.probe) if cell.probe else None,
@@ -130,14 +138,23 @@ class Lane:
             exporter_packages=exporter_packages(cell),
         )
         attempt = functools.partial(self._attempt, worker, cell, job, conditions, on_stage)
-        finished, errand = attempt(alone=False)
-        while errand in OUR_OWN_ERRANDS and errand not in job.skipped_errands and finished.outcome.failed:
+        finished, seen = attempt(alone=False)
+        edge_deaths = []
+        while finished.outcome.failed and (errand := seen.facts.get("errand")) in OUR_OWN_ERRANDS:
+            if errand in job.skipped_errands:
+                break
+            if errand == protocol.EDGE_CALLS and _died_of_the_input(finished.outcome):
+                name = seen.facts["edge_input"]
+                edge_deaths.append(edge_finding(name, f"With {name}, the back end crashes. {finished.outcome.message}"))
             job.skipped_errands.append(errand)
-            finished, errand = attempt(alone=False)
+            finished, seen = attempt(alone=False)
         if finished.outcome.status == "crash" and "SIGKILL" in (finished.outcome.message or ""):
             # The system may have run out of memory because of the cells beside it.
             job.has_partner = False
             finished, _ = attempt(alone=True)
+        finished.outcome.findings += edge_deaths
+        if conditions.edge_inputs == "mismatch":
+            finished = dataclasses.replace(finished, outcome=with_edge_inputs_as_mismatches(finished.outcome))
         if finished.outcome.failed and not cell.existing and self._tools.store.was_disturbed(cell.lock, self._built_at):
             self.close()
             trouble = HarnessError("Files of the stored environment changed while the cell ran. Run it again.")
@@ -171,8 +188,7 @@ class Lane:
 
     def _attempt(
         self, worker: Worker, cell: Cell, job: protocol.Job, conditions: Conditions, on_stage: OnStage, alone: bool
-    ) -> tuple[Finished, str | None]:
-        """The result, and the errand that the cell was on when it ended."""
+    ) -> tuple[Finished, Observation]:
         errand_seconds = conditions.limits.seconds + 2 * conditions.latency_seconds
         with (
             self._working() as take_turn,
@@ -182,22 +198,33 @@ class Lane:
             if alone:
                 take_turn(True)
             turns = (lambda _: None) if alone else take_turn
-            try:
+
+            def run(job: protocol.Job, folder: Path) -> Observation:
                 (folder / protocol.JOB).write_text(json.dumps(dataclasses.asdict(job)), encoding="utf-8")
                 write_samples(cell.model.samples, folder)
                 grant = functools.partial(self._grant, turns)
-                seen = worker.import_failure() or worker.run(folder, conditions.limits, errand_seconds, on_stage, grant)
+                return worker.import_failure() or worker.run(folder, conditions.limits, errand_seconds, on_stage, grant)
+
+            def search_ties(wanted: protocol.TieSearch) -> Mapping[str, OtherAnswers] | None:
+                own = Path(tempfile.mkdtemp(dir=folder, prefix="ties-"))
+                ending = run(dataclasses.replace(job, tie_search=dataclasses.asdict(wanted)), own).outcome
+                done = ending["status"] == "searched"
+                return read_other_answers(wanted.inputs, ending["answers"], own) if done else None
+
+            try:
+                seen = run(job, folder)
                 if seen.outcome["status"] == "shipped":
                     self._visit(cell, job, folder, seen, on_stage, turns)
                 if seen.outcome["status"] != "ran" and shutil.disk_usage(folder).free < NEARLY_FULL_BYTES:
                     raise HarnessError(f"The disk that holds {self._tools.store.root} is full. Free some space.")
-                outcome = outcome_of(seen, folder, conditions.tolerance, cell.environment)
+                outcome = outcome_of(seen, folder, conditions.tolerances, cell.environment, search_ties)
             except (HarnessError, UsageError, OSError) as error:
                 outcome = Outcome.of_problem(error, None)
                 self.close()  # its unread replies would be taken for the next cell's
             logs = [path for path in (worker.log, folder / protocol.LOG) if path.exists()]
+            logs += sorted(folder.glob(f"ties-*/{protocol.LOG}"))
             log = without_secrets("".join(map(_read_log, logs)))
-        return Finished(outcome, log, tuple(seen.reads)), seen.facts.get("errand")
+        return Finished(outcome, log, tuple(seen.reads)), seen
 
     def _working(self) -> contextlib.AbstractContextManager[TakeTurn]:
         return self._relay.working() if self._relay else working(self._tools.store.root)
@@ -228,6 +255,19 @@ class Lane:
                 self._station.run(cell, folder, seen, job.timeout, job.latency_seconds)
         except (Unavailable, HarnessError) as problem:
             seen.facts["outcome"] = dict(Outcome.of_problem(problem, "run"))
+
+
+def _unwanted_errands(cell: Cell, conditions: Conditions) -> list[str]:
+    unwanted = ["findings", "eager"] if cell.only_timed else ["findings"] if cell.probe else []
+    # A trial needs edge inputs only where they can decide its status.
+    if conditions.edge_inputs == "off" or cell.only_timed or (cell.probe and conditions.edge_inputs == "report"):
+        unwanted.append(protocol.EDGE_CALLS)
+    return unwanted
+
+
+def _died_of_the_input(outcome: Outcome) -> bool:
+    """And not of a limit, or in our own evaluator, which reports how it ran only at its end."""
+    return outcome.status == "crash" and outcome.execution is not None and not met_a_limit(outcome)
 
 
 def _read_log(path: Path) -> str:

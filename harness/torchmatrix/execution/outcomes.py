@@ -1,20 +1,31 @@
 """Turns what a worker left behind into an outcome."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from torchmatrix.analysis.evidence import OtherAnswers
 from torchmatrix.analysis.latency import summarise
+from torchmatrix.analysis.overrides import NoSuchOutput, Override, by_output
 from torchmatrix.analysis.signatures import clean_message, signature
-from torchmatrix.analysis.verdict import Evidence, judge
+from torchmatrix.analysis.verdict import Verdict, judge
+from torchmatrix.execution.evidence_files import read_evidence
 from torchmatrix.execution.machine import describe_machine
 from torchmatrix.execution.observation import Observation
-from torchmatrix.records import Outcome
-from torchmatrix.worker import protocol
-from torchmatrix.worker.arrays import load_samples
+from torchmatrix.records import EDGE_INPUT, Finding, Outcome
+from torchmatrix.worker.protocol import TieSearch
+
+EDGE_REMEDY = (
+    "If the model can meet such inputs, keep them away from it or try another release of the back end. "
+    "`edge_inputs: mismatch` in matrix.yaml makes this a failure, and `edge_inputs: off` skips these inputs."
+)
+SearchTies = Callable[[TieSearch], Mapping[str, OtherAnswers] | None]  # None if the search did not finish
 
 
-def outcome_of(seen: Observation, folder: Path, override: Mapping[str, float], existing: str | None) -> Outcome:
+def outcome_of(
+    seen: Observation, folder: Path, overrides: Sequence[Override], existing: str | None, search_ties: SearchTies
+) -> Outcome:
     common: dict[str, Any] = {
         "route": seen.facts.get("route"),
         "execution": seen.facts.get("execution"),
@@ -29,24 +40,63 @@ def outcome_of(seen: Observation, folder: Path, override: Mapping[str, float], e
         return Outcome(status="unavailable", stage=seen.outcome["stage"], message=message, **common)
     if seen.outcome["status"] != "ran":
         outcome = Outcome.model_validate(seen.outcome | common | {"message": clean_message(seen.outcome["message"])})
-        fault = outcome.message or ""
-    else:
-        verdict = judge(_evidence(seen.facts["reference"], folder, seen.outcome["precision"]), override)
-        first, times, eager = (seen.outcome.get(key) for key in ("first_call_ms", "times_ms", "eager_times_ms"))
-        outcome = Outcome(
-            status=verdict.status,
-            stage="compare" if verdict.status == "mismatch" else None,
-            message=verdict.message,
-            max_abs_error=verdict.max_abs_error,
-            wrong_outputs=list(verdict.wrong_outputs),
-            tolerances={name: {"atol": t.atol, "rtol": t.rtol} for name, t in verdict.tolerances.items()},
-            # How fast a wrong answer came is not worth showing.
-            latency_ms=summarise(first, times, eager) if first and times and verdict.status != "mismatch" else None,
-            **common,
-        )
-        fault = verdict.fault
-        if reason := seen.outcome.get("not_run"):
-            outcome = _only_evaluated(outcome, reason)
+        return _signed(outcome, outcome.message or "")
+    try:
+        verdict, complete = _verdict(seen, folder, overrides, search_ties)
+    except NoSuchOutput as mistake:
+        return Outcome(status="unavailable", stage="compare", message=str(mistake), unknown_name=True, **common)
+    first, times, eager = (seen.outcome.get(key) for key in ("first_call_ms", "times_ms", "eager_times_ms"))
+    outcome = Outcome(
+        status=verdict.status,
+        stage="compare" if verdict.status == "mismatch" else None,
+        message=verdict.message,
+        max_abs_error=verdict.max_abs_error,
+        wrong_outputs=list(verdict.wrong_outputs),
+        tolerances={name: {"atol": t.atol, "rtol": t.rtol} for name, t in verdict.tolerances.items()},
+        edge_inputs=verdict.edges.compared,
+        # How fast a wrong answer came is not worth showing.
+        latency_ms=summarise(first, times, eager) if first and times and verdict.status != "mismatch" else None,
+        transient=not complete,
+        **common,
+    )
+    outcome.findings += [edge_finding(name, message) for name, message in verdict.edges.differences.items()]
+    if reason := seen.outcome.get("not_run"):
+        outcome = _only_evaluated(outcome, reason)
+    return _signed(outcome, verdict.fault)
+
+
+def edge_finding(name: str, message: str) -> Finding:
+    return Finding(kind=EDGE_INPUT, source=None, message=message, remedy=EDGE_REMEDY, input=name)
+
+
+def with_edge_inputs_as_mismatches(outcome: Outcome) -> Outcome:
+    found = [finding for finding in outcome.findings if finding.kind == EDGE_INPUT]
+    if not found or outcome.failed:
+        return outcome
+    message = "\n".join(finding.message for finding in found)
+    changes = {"status": "mismatch", "stage": "compare", "message": message, "latency_ms": None}
+    return _signed(outcome.model_copy(update=changes), " and ".join(str(finding.input) for finding in found))
+
+
+def _verdict(
+    seen: Observation, folder: Path, overrides: Sequence[Override], search_ties: SearchTies
+) -> tuple[Verdict, bool]:
+    """Ties are searched for only where outputs differ. Also says whether every search finished."""
+    evidence = read_evidence(seen.facts, folder)
+    limits = by_output(overrides, list(evidence.eager[0]))
+    verdict = judge(evidence, limits)
+    # Edge inputs are compared once the usual ones agree, so they may need a second search.
+    while inputs := [n for n in (*verdict.wrong_inputs, *verdict.edges.suspects) if n not in evidence.other_answers]:
+        found = search_ties(TieSearch(inputs, verdict.edges.suspects, evidence.precision, evidence.stateful))
+        if found is None:
+            said = "torchmatrix could not finish checking whether ties explain a difference. The log says why."
+            return dataclasses.replace(verdict, message="\n".join(filter(None, [verdict.message, said]))), False
+        evidence = dataclasses.replace(evidence, other_answers={**evidence.other_answers, **found})
+        verdict = judge(evidence, limits)
+    return verdict, True
+
+
+def _signed(outcome: Outcome, fault: str) -> Outcome:
     if outcome.failed:
         outcome.signature = signature(outcome.status, outcome.stage, fault)
     return outcome
@@ -70,19 +120,3 @@ def _only_evaluated(outcome: Outcome, reason: str) -> Outcome:
         return outcome.model_copy(update={"status": "converted", "message": said, **unproven})
     said = f"{reason} Evaluated by torchmatrix, the saved program agrees with eager torch.\n{outcome.message or ''}"
     return outcome.model_copy(update={"status": "converted", "message": said.strip()})
-
-
-def _evidence(reference: Mapping[str, Any], folder: Path, precision: str) -> Evidence:
-    eager = zip(reference["names"], load_samples(folder / protocol.EAGER), strict=True)
-    return Evidence(
-        eager=[dict(zip(names, arrays, strict=True)) for names, arrays in eager],
-        eager_again=load_samples(folder / protocol.EAGER_AGAIN)[0],
-        eager_float64=load_samples(folder / protocol.EAGER_FLOAT64),
-        outputs=load_samples(folder / protocol.OUTPUTS),
-        dtypes=reference["dtypes"],
-        precision=precision,
-        second_size=reference["second_size"],
-        inputs_vary=reference["inputs_vary"],
-        score_thresholds=reference["score_thresholds"],
-        detection_caps=reference["detection_caps"],
-    )

@@ -14,8 +14,10 @@ from typing import Protocol
 
 from packaging.version import Version
 
+from torchmatrix.analysis.overrides import Override
 from torchmatrix.credentials import without_secrets
 from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.locking import package_name
 from torchmatrix.environments.store import GB
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.errors import HarnessError, interrupted
@@ -53,7 +55,8 @@ class Runner:
         self._plan = plan
         self._tools = tools
         self._use_cache = use_cache
-        self.cache = ResultCache(tools.store.root)
+        own_files = [cell.model.source.file for cell in (*plan.cells, *plan.elsewhere) if not cell.model.built_in]
+        self.cache = ResultCache(tools.store.root, [*own_files, *map(str, filter(None, [plan.matrix_file]))])
 
     def cache_key(self, cell: Cell) -> str:
         return self.cache.key(cell, self._conditions(cell))
@@ -94,6 +97,7 @@ class Runner:
             self._progress.finished(cell, self.results[cell])
 
         self._progress.add(cells)
+        self.cache.look_again()
         to_run = []
         # One torch after another, so that a small store need not fetch any of them twice.
         for cell in sorted(cells, key=lambda cell: Version(cell.versions.get("torch", "0"))):
@@ -158,17 +162,23 @@ class Runner:
     def _conditions(self, cell: Cell) -> Conditions:
         settings = self._plan.settings
         memory = int(settings.memory_gb * GB) if settings.memory_gb else machine.default_memory_limit()
-        tolerance: dict[str, float] = {}
-        for override in filter(cell.is_in, settings.tolerances):
-            tolerance |= override.model_dump(include={"atol", "rtol"}, exclude_none=True)
+        is_a_part = bool(
+            cell.probe and (cell.probe.part or cell.probe.taps or cell.probe.control)
+        )  # whose outputs have other names
+        tolerances = tuple(
+            Override(tuple(entry.output), entry.model_dump(include={"atol", "rtol"}, exclude_none=True))
+            for entry in settings.tolerances
+            if cell.is_in(entry) and not (entry.output and is_a_part)
+        )
         seconds = 0 if cell.probe else settings.latency_seconds
         seconds = min(seconds, ROUND_SECONDS) if cell.only_timed else seconds
-        return Conditions(Limits(settings.timeout, memory), settings.threads, seconds, tolerance)
+        return Conditions(Limits(settings.timeout, memory), settings.threads, seconds, tolerances, settings.edge_inputs)
 
     def result_of(self, cell: Cell, outcome: Outcome, log: str | None = None, cached: bool = False) -> CellResult:
         settings, lock = self._plan.settings, cell.lock
         packages = dict(cell.versions)
         python = packages.pop("python", None)
+        own = cell.backend.package_for(cell.torch, cell.options)
         listed = {number: entry for number, entry in enumerate(settings.expected, 1) if cell.is_in(entry)}
         return CellResult(
             **dict(outcome),
@@ -176,6 +186,7 @@ class Runner:
             model=cell.model.name,
             backend=cell.backend.name,
             backend_title=cell.backend.title,
+            backend_package=package_name(own) if own else None,
             options=cell.options,
             target=cell.target.name,
             machine=self._plan.machine,

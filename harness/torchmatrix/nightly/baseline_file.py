@@ -5,6 +5,8 @@ from pathlib import Path
 from torchmatrix.analysis.baseline import Asked, Comparison
 from torchmatrix.errors import UsageError
 from torchmatrix.files import write_atomically
+from torchmatrix.nightly.ownership import other_baselines
+from torchmatrix.own_files import check_replaceable
 from torchmatrix.records import BASELINE, CellResult, Results
 from torchmatrix.report.files import read_results
 from torchmatrix.stored import read_record
@@ -22,10 +24,18 @@ def find_baseline(named: Path | None, history: Path | None) -> Results | None:
     return None
 
 
+def note_on_others(history: Path, own: Path) -> list[str]:
+    """A matrix file that was renamed counts as another matrix, and must not lose its baseline unnoticed."""
+    others = ", ".join(map(str, other_baselines(history, own, NAME)))
+    said = f"This matrix has no baseline yet, so it was compared with none. {history} has one for {others}."
+    return [said] if others else []
+
+
 def accept(run: Results, history: Path) -> tuple[Results, int]:
     """The new baseline, and how many cells of the old one it has no counterpart for."""
     if refusal := _refusal(run):
         raise UsageError(f"That run cannot be the baseline: {refusal}")
+    check_replaceable(history / NAME, "results", "Name another folder with --history, or move that file.")
     cells, dropped = [cell for cell in run.cells if not cell.context], 0
     try:
         earlier = find_baseline(None, history)
@@ -37,6 +47,7 @@ def accept(run: Results, history: Path) -> tuple[Results, int]:
         dropped = len(comparison.unmatched)
     kept = {"cells": cells, "changes": [change for change in run.changes if change.speed and change.axis != BASELINE]}
     baseline = run.model_copy(update={**kept, "baseline": None, "history": {}, "diagnoses": [], "speed_checks": []})
+    baseline.decision = None  # it was made against the baseline before
     write_atomically(history / NAME, baseline.model_dump_json(indent=1), durable=True)
     return baseline, dropped
 

@@ -102,7 +102,7 @@ class History:
     def _files(self) -> list[tuple[datetime, Path]]:
         """Only those that we named."""
         files = []
-        for path in self._folder.glob("[0-9]*-*.json"):
+        for path in self._folder.glob(f"[0-9]*-{'[0-9a-f]' * 12}.json"):
             with contextlib.suppress(ValueError):
                 files.append((datetime.strptime(path.name.partition("-")[0], _STAMP), path))
         return sorted(files)

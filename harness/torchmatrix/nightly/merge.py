@@ -44,10 +44,14 @@ def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Re
         cells=cells,
         changes=worst_first([*carried, *find_changes(cells)]),
         diagnoses=[diagnosis for run in runs for diagnosis in run.diagnoses],
-        baseline=baselines[0].model_copy(update={"cells": earlier}) if baselines else None,
+        baseline=baselines[0].model_copy(update={"cells": earlier, **_joint_coverage(baselines)})
+        if baselines
+        else None,
         speed_checks=[check for run in runs for check in run.speed_checks],
         merged=[name for run in runs for name in run.merged or [run.id]],
         shards=shards,
+        matrix=next((run.matrix for run in runs if run.matrix), None),
+        scopes=list({scope.model_dump_json(): scope for run in runs for scope in run.scopes}.values()),
         missing=list(dict.fromkeys([*(gap for gap in missing if not gap.startswith("shard ")), *_missing(shards)])),
     )
     merged.no_longer_failing = [] if merged.missing or merged.interrupted else no_longer_failing(cells)
@@ -88,6 +92,12 @@ def _make_ids_unique(parts: Mapping[Path, Results]) -> dict[str, Path]:
             diagnosis.other_side = diagnosis.other_side and new.get(diagnosis.other_side, diagnosis.other_side)
         taken |= {cell.id for cell in part.cells}
     return files
+
+
+def _joint_coverage(baselines: Sequence[Baseline]) -> dict[str, object]:
+    """As the parts saw it. It is worked out again for the whole wherever the baseline is at hand."""
+    dropped = [name for baseline in baselines for name in baseline.dropped]
+    return {"dropped": list(dict.fromkeys(dropped)), "overlaps": any(one.overlaps for one in baselines)}
 
 
 def _missing(shards: Sequence[Shard]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from datetime import date
 
 from packaging.version import Version
 
+from torchmatrix.environments.index import Project
 from torchmatrix.environments.stack import AsOf
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.versions import LATEST, NIGHTLY, VersionSpec, line
@@ -95,7 +96,18 @@ def _releases(package: str, spec: VersionSpec, as_of: AsOf, tools: Toolbox) -> l
             "after the --as-of date or without a wheel for this platform."
         )
     lines = list(dict.fromkeys("{}.{}".format(*line(release.version)) for release in releases))
-    raise Unavailable(f"There is no {package} {spec}. The newest lines are {', '.join(lines[-25:]) or 'none'}.")
+    said = f"There is no {package} {spec}. The newest lines are {', '.join(lines[-25:]) or 'none'}."
+    if _was_never_released(spec, project):
+        raise UsageError(f"{said} Correct the version, or name the index that has it.")
+    raise Unavailable(said)
+
+
+def _was_never_released(spec: VersionSpec, project: Project) -> bool:
+    """A later version may be yet to come, and a local build or a pre-release may be on another index."""
+    if spec.is_open or not project.releases:
+        return False
+    wanted = Version(spec.text)
+    return not wanted.local and not wanted.is_prerelease and wanted < project.releases[-1].version
 
 
 def _likely_package(name: str) -> str:

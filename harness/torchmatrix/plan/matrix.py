@@ -16,12 +16,15 @@ from torchmatrix.modelfiles.projects import parse_needs
 from torchmatrix.plan.backends import Backend, built_in, find_backend
 from torchmatrix.plan.config import BackendEntry, ExistingEntry, Settings, TorchEntry, find_index, names_an_interpreter
 from torchmatrix.plan.config_file import find_config, history_folder, known_targets, load_config, with_profile
+from torchmatrix.plan.identity import name_of, project_root
 from torchmatrix.plan.lists import split_commas
 from torchmatrix.plan.model_flags import flagged_names, select_models
 from torchmatrix.plan.models import Model
+from torchmatrix.plan.scope import flagged_keys, plain_exclusions, profile_keys
 from torchmatrix.plan.selection import Selection
 from torchmatrix.plan.targets import Target, find_target, parse_target
 from torchmatrix.plan.values import parse_as_of, parse_package, parse_python, parse_version
+from torchmatrix.records import MatrixName, Scope
 
 Value = TypeVar("Value")
 
@@ -30,6 +33,11 @@ Value = TypeVar("Value")
 class Matrix:
     settings: Settings  # as in the file, but for the flags that are not versions
     models: list[Model]
+    name: MatrixName
+    root: Path  # of its project
+    file: Path | None
+    scope: Scope
+    profiles: dict[str | None, Settings]  # as in the file; None is its top level
     # Versions from flags, by package. They replace the file's, which remain as context.
     flagged: dict[str, list[VersionSpec]] = field(default_factory=dict)
     existing: list[Existing] = field(default_factory=list)
@@ -47,6 +55,7 @@ def select_matrix(flags: Selection) -> Matrix:
     path = find_config(flags.config)
     config = load_config(path, flagged_names(flags), named_plugins)
     settings, known = with_profile(config, flags.profile, path), known_targets(config)
+    profiles = {name: with_profile(config, name, path) for name in (None, *config.profiles)}
     with blaming("--target"):
         targets = [find_target(t, known) for t in _parsed("--target", flags.target, parse_target) or settings.targets]
     pythons = _parsed("--python", flags.python, lambda text: _python(text, settings))
@@ -58,9 +67,8 @@ def select_matrix(flags: Selection) -> Matrix:
         requirements = [*settings.requirements, *(parse_needs(text, here) for text in flags.requirements)]
     with blaming("--index"):
         indexes = [*(find_index(text, here) for text in flags.index), *settings.indexes]
-    settings = settings.model_copy(
+    settings = with_defaults(settings).model_copy(
         update={
-            "torch": settings.torch or [TorchEntry.model_validate("latest")],
             "backends": _backends(settings.backends, flags.backend),
             "targets": list({target.name: target for target in targets}.values()),
             "requirements": requirements,
@@ -77,17 +85,39 @@ def select_matrix(flags: Selection) -> Matrix:
         ("--timeout", flags.timeout),
     ]
     repeated += [("--with", text) for text in flags.requirements] + [("--index", text) for text in flags.index]
+    models, machine = select_models(settings, flags), (flags.machine or "").strip() or this_platform()
+    scope = Scope(
+        machine=machine,
+        models=[model.name for model in models],
+        backends=[(entry.backend.name, entry.options) for entry in settings.backends],
+        targets=[target.name for target in settings.targets],
+        environments=[*(one.name for one in existing), *([None] if builds else [])],
+        exclude=plain_exclusions(settings),
+        flags=flagged_keys(flags, list(flagged)),
+        profile=flags.profile,
+        profile_keys=profile_keys(config),
+    )
     return Matrix(
         settings=settings,
-        models=select_models(settings, flags),
+        models=models,
+        name=name_of(path),
+        root=project_root(path),
+        file=path,
+        scope=scope,
+        profiles=profiles,
         flagged=flagged,
         known_targets=tuple(known.values()),
         existing=existing,
         builds=builds,
         context=not flags.no_context,
-        machine=(flags.machine or "").strip() or this_platform(),
+        machine=machine,
         rerun_flags=tuple(without_credentials(str(word)) for pair in repeated if pair[1] for word in pair),
     )
+
+
+def with_defaults(settings: Settings) -> Settings:
+    torch = settings.torch or [TorchEntry.model_validate("latest")]
+    return settings.model_copy(update={"torch": torch, "backends": _backends(settings.backends, [])})
 
 
 def _python(text: str, settings: Settings) -> VersionSpec | Existing:

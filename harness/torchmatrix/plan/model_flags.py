@@ -26,6 +26,10 @@ def flagged_names(flags: Selection) -> list[str]:
     return names
 
 
+def listed_names(settings: Settings) -> list[str]:
+    return _names(settings.models) or list(zoo())
+
+
 def select_models(settings: Settings, flags: Selection) -> list[Model]:
     entries = [entry for text in _texts(flags) for entry in _entries_for(text, settings.models)]
     entries = entries or settings.models or [ModelEntry.model_validate(name) for name in zoo()]

@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -28,7 +29,7 @@ from torchmatrix.plan.matrix import Matrix
 from torchmatrix.plan.models import Model
 from torchmatrix.plan.resolving import Resolver
 from torchmatrix.plan.values import OWN_AXES
-from torchmatrix.records import Shard
+from torchmatrix.records import MatrixName, Scope, Shard
 
 MAX_CELLS = 50_000
 
@@ -42,11 +43,27 @@ class Plan:
     machine: str = field(default_factory=this_platform)
     elsewhere: list[Cell] = field(default_factory=list)  # the cells of other shards
     shard: Shard | None = None
+    matrix: MatrixName | None = None
+    scope: Scope | None = None
+    matrix_file: Path | None = None
+
+    @staticmethod
+    def of(matrix: Matrix, cells: list[Cell], notes: list[str]) -> "Plan":
+        return Plan(
+            matrix.settings,
+            cells,
+            notes,
+            matrix.rerun_flags,
+            matrix.machine,
+            matrix=matrix.name,
+            scope=matrix.scope,
+            matrix_file=matrix.file,
+        )
 
 
 def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
     resolver = Resolver(tools, matrix.settings.as_of, obtain_pythons)
-    cells = _without_excluded(list(_all_cells(matrix, tools)), matrix.settings)
+    cells = _without_excluded(list(all_cells(matrix, tools)), matrix.settings)
     pinned = {name for cell in cells if not cell.context for name in cell.choices}
     resolver.drop_idle_pins(cells)
     cells = _distinct(cells)
@@ -64,15 +81,12 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
     notes += dict.fromkeys(
         f"{c.model.name} in {c.environment}: {n}" for c in cells if c.existing and c.lock for n in c.lock.notes
     )
-    for number, required in enumerate(matrix.settings.require, 1):
-        if not any(cell.may_be_in(required) for cell in cells if not cell.context):
-            notes.append(f"Entry {number} under `require:` matches no selected cell, so it was not checked.")
     if not cells:
         notes = ["`exclude:` in the matrix file leaves no cell of this selection."]
-    return Plan(matrix.settings, cells, notes, matrix.rerun_flags, matrix.machine)
+    return Plan.of(matrix, cells, notes)
 
 
-def _all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
+def all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
     settings = matrix.settings
     torches = _torch_axis(matrix, tools) if matrix.builds else []
 

@@ -68,6 +68,18 @@ class Resolver:
         usable = (python for python in pythons if self._can_use([stack], python)) if pythons[1:] else iter(())
         return self._final_lock(stack, next(usable, pythons[0]))
 
+    def why_not(self, stack: Stack, python: str) -> str:
+        """For a Python that `lock_on_first` has passed over."""
+        try:
+            lock = self._lock(stack, python)
+        except Unavailable as refusal:
+            return str(refusal)
+        broken = [rule for rule in rules() if rule.needs.name == "python"]
+        reasons = [f"{rule.reason}." for rule in broken if rule.is_broken_by({**lock.packages, "python": python})]
+        if python not in SpecifierSet(stack.pythons):
+            reasons.append(f"The back end needs Python {stack.pythons} there.")
+        return " ".join(reasons) or f"Python {python} could not be obtained."
+
     def _lock_loosened(self, cells: list[Cell]) -> None:
         """A project's pins go with its own torch. Whoever upgrades that lifts them too."""
         for cell in cells:

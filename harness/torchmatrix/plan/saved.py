@@ -19,6 +19,7 @@ from torchmatrix.plan.planner import Plan, lock_of, noted_for
 from torchmatrix.plan.resolving import Resolver, in_parallel
 from torchmatrix.plan.selection import Selection
 from torchmatrix.plan.shards import environment_numbers
+from torchmatrix.records import Scope
 from torchmatrix.stored import read_record
 
 _REMAKE = "Give both commands the same matrix file and flags, or save the plan again."
@@ -138,7 +139,18 @@ class SavedPlan(BaseModel):
             if saved.id in cells:
                 cells[saved.id].context_for = [cells[newer] for newer in saved.context_for if newer in cells]
         notes = self.notes + _left_out(matrix, list(cells.values()))
-        return Plan(settings, list(cells.values()), notes, matrix.rerun_flags, matrix.machine)
+        return dataclasses.replace(Plan.of(matrix, list(cells.values()), notes), scope=self._narrowed(matrix.scope))
+
+    def _narrowed(self, scope: Scope) -> Scope:
+        """The flags that the plan was saved with leave cells out, as those of the run do."""
+        planned = {(cell.model, cell.backend, cell.target) for cell in self.cells}
+        kept: dict[str, list[Any]] = {
+            "models": [name for name in scope.models if any(name == one[0] for one in planned)],
+            "backends": [entry for entry in scope.backends if any(entry[0] == one[1] for one in planned)],
+            "targets": [name for name in scope.targets if any(name == one[2] for one in planned)],
+        }
+        flags = [key for key, values in kept.items() if values != getattr(scope, key)]
+        return scope.model_copy(update={**kept, "flags": [*scope.flags, *flags, *self.flagged]})
 
     def lock(self, plan: Plan, tools: Toolbox, *, obtain_pythons: bool) -> None:
         resolver = Resolver(tools, plan.settings.as_of, obtain_pythons)

@@ -46,6 +46,16 @@ class Expected(Selector):
     stage: Stage | None = None
     reason: str = "listed under expected"
 
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        selects = self.model or self.backend or self.options or self.target or self.versions
+        if not (selects or self.message.strip() or self.status or self.stage):
+            raise ValueError(
+                "This entry would excuse every failure. Name a `model`, `backend` or `message` in it. "
+                "If it belongs to the entry above, remove its dash."
+            )
+        return self
+
     def describes(self, outcome: Outcome) -> bool:
         return (
             mentions(outcome, self.message)

@@ -21,6 +21,7 @@ from torchmatrix.plan.cells import Cell, exact_text
 from torchmatrix.plan.choices import choices_for, one_release
 from torchmatrix.plan.matrix import Matrix, parse_pin
 from torchmatrix.plan.planner import Plan
+from torchmatrix.plan.required import check_required
 from torchmatrix.plan.values import OWN_AXES
 from torchmatrix.plan.variants import Variants, moved_too, plan_around
 from torchmatrix.report.wording import counted, versions_label
@@ -80,11 +81,19 @@ def plan_upgrade(sides: Sides, matrix: Matrix, tools: Toolbox) -> tuple[Plan, li
         if not before.lock or not after.lock or before.lock.key != after.lock.key:
             pairs.append((before, after))
             _place(before, after, goal)
-    notes = plan.notes
     if not pairs:
         raise UsageError(
             f"No selected environment changes with {versions_label(goal)}: it is there already, or not needed."
         )
+    # --from and --to choose versions as flags do.
+    scope = matrix.scope.model_copy(update={"flags": [*matrix.scope.flags, *goal]})
+    notes = plan.notes + check_required(
+        dataclasses.replace(matrix, scope=scope), [*plan.cells, *itertools.chain(*pairs)], tools
+    )
+    on_other_pythons = (after for before, after in pairs if before.lock and after.lock and "python" not in goal)
+    notes += dict.fromkeys(
+        n for cell in on_other_pythons if cell.lock for n in cell.lock.notes if n.startswith("Python moves")
+    )
     if unmoved := len(plan.cells) - len(pairs):
         notes = [*notes, f"Left out {counted(unmoved, 'cell')} whose environment does not change."]
     title = ", ".join(

@@ -10,7 +10,7 @@ from packaging.version import Version
 from torchmatrix.analysis.changes import differences
 from torchmatrix.environments.dating import resolution_day
 from torchmatrix.environments.interpreters import minor_of
-from torchmatrix.environments.stack import AsOf, Lock, comes_with_torch
+from torchmatrix.environments.stack import AsOf, Lock, Stack, comes_with_torch
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.versions import VersionSpec
 from torchmatrix.errors import HarnessError, Unavailable, UsageError
@@ -94,12 +94,21 @@ class Variants:
         self._resolver.lock([variant])
         return variant
 
-    def restore(self, cell: Cell, packages: Versions, python: str) -> None:
-        """Gives the cell the lock that had these packages."""
+    def restore(self, cell: Cell, result: CellResult) -> None:
+        """Gives the cell the lock that this result had."""
+        packages, python = result.packages, result.python_version or ""
+        as_of: AsOf = date.fromisoformat(result.as_of) if result.as_of else "today"
         pythons = [python if self._tools.interpreters.find(python) else minor_of(python)]
         cell.keeps_project_versions = False  # they are among the packages, if they were kept
-        stack = dataclasses.replace(cell.stack(self._as_of), held=tuple(packages.items()))
-        cell.lock = self._resolver.lock_on_first(stack, pythons)
+        stack = dataclasses.replace(cell.stack(as_of), held=tuple(packages.items()))
+        try:
+            cell.lock = self._resolver.lock_on_first(stack, pythons)
+        except Unavailable:
+            cell.lock = None
+        if not cell.lock or differences(packages, cell.lock.packages):
+            # Dates and our own rules only help to choose versions, and these were chosen long ago.
+            exact = dataclasses.replace(stack, pins=stack.held, requirements=_with_all(stack, packages))
+            cell.lock = self._resolver.lock_on_first(exact, pythons)
         if lost := differences(packages, cell.lock.packages):
             raise Unavailable(f"It now resolves to other versions of {', '.join(lost)}. Run the matrix again.")
 
@@ -111,7 +120,7 @@ class Variants:
         earlier = dataclasses.replace(
             cell, choices=choices, axes=old.axes, lock=None, problem=None, purpose="as it was"
         )
-        self.restore(earlier, old.packages, old.python_version or "")
+        self.restore(earlier, old)
         return earlier
 
     def vary(self, cell: Cell, versions: Versions, *, any_python: bool = True, swap_with: Cell | None = None) -> Cell:
@@ -158,7 +167,15 @@ class Variants:
         pythons = [named.version if named and named.version else base.python]
         if any_python and not named:
             pythons += sorted(self._tools.interpreters.known, key=lambda p: abs(_minor(p) - _minor(base.python)))
-        return self._resolver.lock_on_first(stack, pythons)
+        lock = self._resolver.lock_on_first(stack, pythons)
+        if named or minor_of(lock.python) == minor_of(base.python):
+            return lock
+        moves = f"Python moves from {minor_of(base.python)} to {minor_of(lock.python)}."
+        return dataclasses.replace(lock, notes=[f"{moves} {self._resolver.why_not(stack, base.python)}", *lock.notes])
+
+
+def _with_all(stack: Stack, packages: Versions) -> tuple[str, ...]:
+    return (*stack.requirements, *(name for name in packages if not comes_with_torch(name)))
 
 
 def _with(cell: Cell, choices: Mapping[str, Choice], versions: Versions) -> Cell:

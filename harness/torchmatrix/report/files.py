@@ -9,8 +9,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from torchmatrix.analysis.gate import VERDICTS, decide
 from torchmatrix.errors import UsageError
 from torchmatrix.files import remove_torn_writes, write_atomically
+from torchmatrix.own_files import REPORT_FILES, check_replaceable
 from torchmatrix.records import Diagnosis, Results
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
@@ -22,14 +24,22 @@ RESULTS = "results.json"
 _RENDERED = {"junit.xml": render_junit, "results.csv": render_csv, "summary.md": render_markdown}
 
 
+def check_out(out: Path) -> None:
+    """Refuses a folder in which a report would replace someone else's file."""
+    with contextlib.suppress(PermissionError):  # writing will say so
+        for name, kind in REPORT_FILES.items():
+            check_replaceable(out / name, kind, "Name another --out, or move that file.")
+
+
 def clear_report(out: Path) -> None:
     """So that a run which dies early cannot leave an earlier report to be taken for its own."""
+    check_out(out)
     try:
         out.mkdir(parents=True, exist_ok=True)
         remove_torn_writes(out)
         with contextlib.suppress(OSError, UsageError):
             _remove(out, files_of(read_results(out)))
-        for name in (RESULTS, "index.html", *_RENDERED):
+        for name in REPORT_FILES:
             (out / name).write_bytes(b"")  # learn now, not in an hour, that it cannot be written
             (out / name).unlink()
     except OSError as error:
@@ -47,6 +57,10 @@ def read_results(named: Path) -> Results:
 
 
 def write_report(results: Results, out: Path) -> None:
+    check_out(out)
+    results.decision = decision = decide(results)
+    if results.upgrade:
+        results.verdict, results.upgrade.reasons = VERDICTS[decision.colour], decision.reasons
     write_atomically(out / RESULTS, results.model_dump_json(indent=1))
     write_atomically(out / "index.html", render_page(results, lambda name: _text_of(out, name)))
     for name, render in _RENDERED.items():
@@ -71,6 +85,7 @@ def copy_files(files: Mapping[str, Path], out: Path) -> None:
     for name, source in moving.items():
         if source.is_file() and not source.is_symlink():
             (out / name).parent.mkdir(exist_ok=True)
+            (out / name).unlink(missing_ok=True)  # or a link there would be written through
             shutil.copyfile(source, out / name)
 
 

@@ -1,4 +1,4 @@
-"""JUnit XML: a test for each cell. It has a failure or an error exactly when the run is not green."""
+"""JUnit XML: a test for each cell. It has a failure or an error exactly when the exit code is not 0."""
 
 import io
 import re
@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
+from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.errors import printable
-from torchmatrix.records import CellResult, Change, Results
+from torchmatrix.records import EDGE_INPUT, CellResult, Change, Decision, Results
 from torchmatrix.report import answers
-from torchmatrix.report.wording import backend_label, speed_label, stack_label
+from torchmatrix.report.wording import backend_label, speed_label, stack_label, versions_of
 
 Result = Error | Failure | Skipped
 
@@ -21,11 +22,13 @@ def render_junit(results: Results) -> str:
     for change in results.changes:
         if change.alarming or (results.upgrade and change.kind in ("broke", "changed")):
             alarms[change.after].append(change)
+    decision = decide(results)
+    red = set(decision.red_cells)
     suites: dict[str, list[TestCase]] = defaultdict(list)
     for cell in results.cells:
         if not cell.context:
-            suites[cell.model].append(_case(cell, _result(cell, alarms[cell.id], results)))
-    suites["torchmatrix"].append(_whole_run(results))
+            suites[cell.model].append(_case(cell, _result(cell, cell.id in red, alarms[cell.id], decision)))
+    suites["torchmatrix"].append(_whole_run(results, decision))
     report = JUnitXml("torchmatrix")
     for name, cases in suites.items():
         suite = TestSuite(_legal(name))
@@ -48,32 +51,42 @@ def _case(cell: CellResult, result: Result | None) -> TestCase:
     return case
 
 
-def _result(cell: CellResult, alarms: Sequence[Change], results: Results) -> Result | None:
+def _result(cell: CellResult, is_red: bool, alarms: Sequence[Change], decision: Decision) -> Result | None:
     said = _legal(headline(cell.message or cell.status))
-    if alarms:
+    if is_red and alarms:
         speed = alarms[0].speed
         return Failure(f"{alarms[0].kind}: {speed_label(speed) if speed else said}", alarms[0].kind)
-    if cell.unexpected and not (results.upgrade or results.bisections):
+    if is_red and not cell.unexpected:  # an upgrade that is newly wrong on an edge input
+        return Failure(_legal(" ".join(_edge_findings(cell))), EDGE_INPUT)
+    if is_red:
         return Failure(said, cell.status)
-    if cell.status == "error" and results.exit_code:
+    if cell.status == "error" and decision.exit_code:
         return Error(said, cell.status)
     why = "as in the baseline" if cell.known else "as expected" if cell.expected else ""
     return None if cell.status == "pass" else Skipped(f"{cell.status} {why}".strip() + f": {said}", cell.status)
 
 
 def _details(cell: CellResult) -> Iterator[str]:
-    yield stack_label(cell.axes, cell.environment)
+    yield versions_of(cell)
+    yield from _edge_findings(cell)
     if cell.flaky:
         yield "Flaky: it comes and goes."
     yield cell.rerun
 
 
-def _whole_run(results: Results) -> TestCase:
+def _edge_findings(cell: CellResult) -> list[str]:
+    return [finding.message for finding in cell.findings if finding.kind == EDGE_INPUT]
+
+
+def _whole_run(results: Results, decision: Decision) -> TestCase:
     """For what no cell shows, such as a shard that never arrived."""
     case = TestCase("the run as a whole", "torchmatrix", 0)
-    said = _legal(f"{answers.question(results)} {answers.answer(results)[0]}")
-    if results.exit_code:
-        case.result = [Failure(said) if results.exit_code == 1 else Error(said)]
+    said = _legal(f"{decision.question} {decision.answer}")
+    case.system_out = _legal("\n".join([said, *answers.reasons(results, decision)]))
+    if decision.exit_code:
+        case.result = [Failure(said) if decision.colour == "red" else Error(said)]
+    elif decision.colour != "green":
+        case.result = [Skipped(said)]
     return case
 
 

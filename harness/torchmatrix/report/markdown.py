@@ -3,26 +3,30 @@
 import re
 from collections.abc import Iterator
 
+from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.signatures import shortened
 from torchmatrix.errors import printable
-from torchmatrix.records import CellResult, Results
+from torchmatrix.records import EDGE_INPUT, CellResult, Results
 from torchmatrix.report import answers, news, wording
+from torchmatrix.report.findings import group_findings
 from torchmatrix.report.grid import lay_out
 
 MOST_CHARACTERS = 60_000  # a comment on GitHub takes 65,536
 MOST_SENTENCES = 30
 LONGEST_TEXT = 400
-_TONES = {"good": "✅", "bad": "❌", "unknown": "⚠️"}
+_TONES = {"green": "✅", "red": "❌", "unknown": "⚠️"}
 
 
 def render_markdown(results: Results) -> str:
-    said, tone = answers.answer(results)
-    sentences = news.sentences(results)
-    lines = [f"## {_TONES[tone]} {_plain(answers.question(results))} {_plain(said)}", ""]
+    decision = decide(results)
+    sentences = news.sentences(results, decision)
+    lines = [f"## {_TONES[decision.colour]} {_plain(decision.question)} {_plain(decision.answer)}", ""]
     lines += [f"{_plain(wording.tally(results.cells))} · {results.started:%Y-%m-%d %H:%M} UTC", ""]
-    lines += [f"- {_plain(reason)}" for reason in answers.reasons(results)[:MOST_SENTENCES]]
+    lines += [f"- {_plain(reason)}" for reason in answers.reasons(results, decision)[:MOST_SENTENCES]]
     lines += map(_bullet, sentences[:MOST_SENTENCES])
     lines += [f"- And {len(sentences) - MOST_SENTENCES} more in the report."] * bool(sentences[MOST_SENTENCES:])
+    edges = [group for group in group_findings(results.cells) if group.kind == EDGE_INPUT]
+    lines += [f"- **Edge input:** {_plain(group.subject)}: {_plain(group.summary)}" for group in edges[:MOST_SENTENCES]]
     lines += [f"- {_plain(remark)}" for remark in answers.remarks(results)[:MOST_SENTENCES]]
     text = "\n".join(lines)[:MOST_CHARACTERS]
     whole = "\n".join([text, "", *_table(results)])

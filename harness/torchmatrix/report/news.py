@@ -1,22 +1,24 @@
 """What a reader has to know about a run, in sentences."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.analysis.slowdowns import is_worrying
-from torchmatrix.records import BASELINE, NO_VERDICT, CellResult, Change, Differences, Results, Trend
+from torchmatrix.records import BASELINE, NO_VERDICT, CellResult, Change, Decision, Differences, Results, Trend
 from torchmatrix.report.wording import (
+    MOST_NAMED,
     backend_label,
-    counted,
     day,
+    listed,
     ratio_label,
+    shown_versions,
     speed_label,
     stack_label,
     versions_label,
+    versions_of,
 )
 
-MOST_NAMED = 3
 _LABELS = {
     "broke": "Broke",
     "changed": "Fails differently",
@@ -46,13 +48,22 @@ class Sentence:
     parts: tuple[str | Quote, ...]
     cell: CellResult  # the first of those that it speaks of
     change: Change | None = None
-    count: int = 1
+    cells: tuple[str, ...] = ()  # the ids of all that it speaks of
+    excused: bool = False  # bad news that does not make the run red
+
+    @property
+    def count(self) -> int:
+        return len(self.cells)
+
+    @property
+    def tone(self) -> str:
+        return "same" if self.excused else self.kind
 
     def __str__(self) -> str:
         return f"{self.subject} {''.join(map(str, self.parts))}"
 
 
-def sentences(results: Results) -> list[Sentence]:
+def sentences(results: Results, decision: Decision) -> list[Sentence]:
     """Worst first, and one for each cause."""
     if results.bisections:
         return []
@@ -65,6 +76,8 @@ def sentences(results: Results) -> list[Sentence]:
     found = [sentence for sentence in changes if sentence.kind not in _GOOD]
     found += _by_cause("broke", "Fails", [cell for cell in rest if cell.unexpected and cell.failed])
     found += _by_cause("broke", "Required", [cell for cell in rest if cell.unexpected and not cell.failed])
+    red = set(decision.red_cells)
+    found = [replace(one, excused=decision.colour != "red" or red.isdisjoint(one.cells)) for one in found]
     for status in ("error", "unverified", "unavailable"):
         # A baseline has made a cell's lack of a verdict known, unless it is our own trouble.
         cells = [
@@ -87,16 +100,9 @@ def _topic(change: Change) -> object:
     return change.after, change.speed and change.kind
 
 
-def _listed(names: Iterable[str], noun: str, joint: str = ", ") -> str:
-    *others, last = distinct = list(dict.fromkeys(names))
-    if len(distinct) > MOST_NAMED:
-        return counted(len(distinct), noun)
-    return f"{joint.join(others)} and {last}" if others else last
-
-
 def _subject(cells: Sequence[CellResult]) -> str:
-    backends = _listed((backend_label(cell.backend_title, cell.options, cell.place) for cell in cells), "back end")
-    return f"{_listed((cell.model for cell in cells), 'model')} on {backends}"
+    backends = listed((backend_label(cell.backend_title, cell.options, cell.place) for cell in cells), "back end")
+    return f"{listed((cell.model for cell in cells), 'model')} on {backends}"
 
 
 def _state(cell: CellResult) -> str | Quote:
@@ -116,7 +122,7 @@ def _of_changes(changes: Sequence[Change], results: Results) -> list[Sentence]:
         moved = change.axis == BASELINE and (change.packages, change.edited)
         apart = (ends[1].line[1:], ends[1].axes) if change.speed else moved
         level = _level(ends)
-        cause = [(c.status, c.signature, c.environment, [v for v in c.axes.items() if v[0] not in level]) for c in ends]
+        cause = [(c.status, c.signature, c.environment, _apart(c, level)) for c in ends]
         groups.setdefault(str([change.kind, own, apart, cause]), []).append(change)
     found = []
     for group in groups.values():
@@ -126,24 +132,27 @@ def _of_changes(changes: Sequence[Change], results: Results) -> list[Sentence]:
             *tell(cells, by_id[change.before], cells[0], change),
             _since(results.history.get(change.after), change),
         )
-        found.append(Sentence(change.kind, _LABELS[change.kind], _subject(cells), parts, cells[0], change, len(cells)))
+        ids = tuple(cell.id for cell in cells)
+        found.append(Sentence(change.kind, _LABELS[change.kind], _subject(cells), parts, cells[0], change, ids))
     return found
 
 
 def _level(cells: Sequence[CellResult]) -> dict[str, str]:
-    return {name: version for name, version in cells[0].axes.items() if all(c.axes.get(name) == version for c in cells)}
+    first, *others = map(shown_versions, cells)
+    return {name: version for name, version in first.items() if all(one.get(name) == version for one in others)}
+
+
+def _apart(cell: CellResult, level: Mapping[str, str]) -> dict[str, str]:
+    return {name: version for name, version in shown_versions(cell).items() if name not in level}
 
 
 def _between_versions(
     group: Sequence[CellResult], before: CellResult, after: CellResult, change: Change
 ) -> tuple[str | Quote, ...]:
     level = _level([before, after])
-    old, new = (
-        stack_label({n: v for n, v in cell.axes.items() if n not in level}, cell.environment)
-        for cell in (before, after)
-    )
-    others = [versions_label({n: v for n, v in cell.axes.items() if n in level}) for cell in group]
-    rest = f", with {_listed(others, 'setting', '; ')}" * all(others) + _ending(group, others)
+    old, new = (stack_label(_apart(cell, level), cell.environment) for cell in (before, after))
+    others = [versions_label({n: v for n, v in shown_versions(cell).items() if n in level}) for cell in group]
+    rest = f", with {listed(others, 'setting', '; ')}" * all(others) + _ending(group, others)
     if change.speed:
         return (f"from {old or 'before'} to {new}: {speed_label(change.speed)}", rest)
     return "went from ", _state(before), f" ({old or 'before'})", " to ", _state(after), f" ({new})", rest
@@ -157,14 +166,18 @@ def _ending(group: Sequence[CellResult], stacks: Sequence[str]) -> str:
 def _since_baseline(
     group: Sequence[CellResult], before: CellResult, after: CellResult, change: Change
 ) -> tuple[str | Quote, ...]:
-    stacks = [stack_label(cell.requested, cell.environment) for cell in group]
-    where = f"({_listed(stacks, 'version', '; ')})"
-    edited = f"{_listed(change.edited, 'file')} changed, and " if change.edited else ""
+    stacks = [stack_label(cell.requested | _back_end_of(cell), cell.environment) for cell in group]
+    where = f"({listed(stacks, 'version', '; ')})"
+    edited = f"{listed(change.edited, 'file')} changed, and " if change.edited else ""
     moved = f" Since the baseline, {edited}{_moves(change.packages, after)}." if after.packages else ""
     if change.speed:
         return f"{where}: {speed_label(change.speed)}.", moved
     why = (": ", Quote(headline(after.message))) if change.kind == "lost" and after.message else ()
     return f"{where} went from ", _state(before), " to ", _state(after), *why, _ending(group, stacks), moved
+
+
+def _back_end_of(cell: CellResult) -> dict[str, str]:
+    return {name: version for name, version in shown_versions(cell).items() if name == cell.backend_package}
 
 
 def _moves(packages: Differences, cell: CellResult) -> str:
@@ -215,8 +228,8 @@ def _by_cause(kind: str, label: str, cells: list[CellResult]) -> list[Sentence]:
         groups.setdefault((cell.status, cause), []).append(cell)
     found = []
     for group in groups.values():
-        where = _listed((stack_label(cell.axes, cell.environment) for cell in group), "version", "; ")
+        where = listed(map(versions_of, group), "version", "; ")
         count = f"{len(group)} cells, " if len(group) > 1 else ""
         parts = (f"({count}{where}): ", Quote(headline(group[0].message or group[0].status)))
-        found.append(Sentence(kind, label, _subject(group), parts, group[0], count=len(group)))
+        found.append(Sentence(kind, label, _subject(group), parts, group[0], cells=tuple(cell.id for cell in group)))
     return found

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import jinja2
 
+from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.known_failures import advice_for
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.environments.store import store_root
@@ -36,6 +37,7 @@ def render_page(results: Results, text_of: TextOf) -> str:
     logs, grid = dict(_logs(results.cells, text_of)), lay_out(results.cells, across="backend")
     details = templates.get_template("cell.html.j2").module.cell_details  # type: ignore[attr-defined]
     return templates.get_template("index.html.j2").render(
+        decision=decide(results),
         grid=grid,
         rows_at_first=max(CELLS_AT_FIRST // max(len(grid.columns), 2), 1),
         findings=group_findings(results.cells),

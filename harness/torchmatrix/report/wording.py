@@ -10,6 +10,7 @@ from typing import Any, get_args
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.records import FAILURES, CellResult, Differences, Outcome, SpeedCheck, Statement, Status, Topic, Trial
 
+MOST_NAMED = 3
 # A shape and a word for each status, so that nothing rests on colour.
 STATUSES: dict[Status, tuple[str, str]] = {
     "pass": ("✓", "ran, and matched eager torch on several inputs"),
@@ -44,6 +45,16 @@ def versions_label(axes: dict[str, str]) -> str:
 
 def stack_label(axes: dict[str, str], environment: str | None) -> str:
     return versions_label(axes) + (f" in {environment}" if environment else "")
+
+
+def shown_versions(cell: CellResult) -> dict[str, str]:
+    """Its axes, and the back end's version, which a date may have chosen."""
+    name = cell.backend_package
+    return cell.axes | {name: cell.packages[name]} if name and name in cell.packages else cell.axes
+
+
+def versions_of(cell: CellResult) -> str:
+    return stack_label(shown_versions(cell), cell.environment)
 
 
 def moved_label(moved: Differences) -> str:
@@ -110,6 +121,13 @@ def detail(cell: CellResult) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], noun: str, joint: str = ", ") -> str:
+    *others, last = distinct = list(dict.fromkeys(names))
+    if len(distinct) > MOST_NAMED:
+        return counted(len(distinct), noun)
+    return f"{joint.join(others)} and {last}" if others else last
 
 
 def tally(cells: Iterable[CellResult]) -> str:

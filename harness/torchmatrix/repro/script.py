@@ -77,7 +77,10 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft,
 
 def _tolerance(result: CellResult) -> dict[str, float]:
     """Well above rounding noise, which other weights and inputs may have more of."""
-    limits = [*result.tolerances.values(), {"atol": (result.max_abs_error or 0) / 100, "rtol": 0}]
+    error = result.max_abs_error or 0
+    # Those of outputs or parts on a larger scale, such as boxes beside wrong scores, would hide the error.
+    limits = [limit for limit in result.tolerances.values() if limit["atol"] < error / 2 or not error]
+    limits.append({"atol": error / 100, "rtol": 0})
     return {key: max(limit[key] for limit in limits) for key in ("atol", "rtol")}
 
 
@@ -113,8 +116,8 @@ def _building(
         names.append("inputs")
         lines.append(f"samples = [tuple(flatten(inputs({arguments}))) for _ in range({SAMPLES})]")
     else:
-        usual, *larger = (f"({', '.join(sample)},)" for sample in recipe.samples)
-        lines += [f"samples = [{usual} for _ in range({SAMPLES})]", *(f"samples.append({one})" for one in larger)]
+        usual, *resized = (f"({', '.join(sample)},)" for sample in recipe.samples)
+        lines += [f"samples = [{usual} for _ in range({SAMPLES})]", *(f"samples.append({one})" for one in resized)]
     return lines, names
 
 

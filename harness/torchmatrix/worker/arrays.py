@@ -18,3 +18,8 @@ def save_samples(path: Path, samples: list[list[np.ndarray]]) -> None:
 def load_samples(path: Path) -> list[list[np.ndarray]]:
     with np.load(path, allow_pickle=False) as arrays:
         return [[arrays[f"{sample}_{i}"] for i in range(count)] for sample, count in enumerate(arrays["counts"])]
+
+
+def complex_as_pairs(array: np.ndarray) -> np.ndarray:
+    """As runtimes without complex numbers take and give them: along a new last axis."""
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array

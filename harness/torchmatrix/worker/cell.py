@@ -12,7 +12,7 @@ import tempfile
 import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable, Iterator
 
 import torch
 
@@ -21,14 +21,19 @@ from .arrays import save_samples
 from .backends.interface import Arrays, Runner, Task
 from .backends.torch_runtime import to_array, torch_runner
 from .graphs import read_model
+from .models.edge_inputs import edge_inputs
+from .models.layouts import axis_order, laid_out_like
 from .models.loading import LoadedModel, load_model
+from .models.resizing import odd_samples
 from .models.saved import jit
+from .models.state import Snapshot, state_kept
 from .probing.probe import Probing
-from .protocol import Events, Hardware, Job, ModelSource, Probe
+from .protocol import Events, Hardware, Job, ModelSource, Probe, TieSearch
 from .reads import watching
-from .reference import compute_reference, in_float64
+from .reference import answer_if_any, compute_reference, has_a_still_output, in_float64, on_nan
 from .stages import Stopped, Unavailable, describe, stage
-from .timing import calls_in_turns, checked_calls, steady_calls, timed_call
+from .ties.search import search_ties
+from .timing import calls_in_turns, checked_calls, edge_calls, steady_calls, timed_call
 
 EVALUATION = "evaluation"
 
@@ -43,6 +48,9 @@ class CellRun:
         self.name = self.job.backend
         self._looks_for_traps = findings.ERRAND not in self.job.skipped_errands
         self.first_call_ms: float | None = None
+        self._edge_inputs: dict[str, Arrays] = {}
+        self._adapted_inputs: list[int] = []
+        self._stateful = False
         self.probing = Probing(Probe(**self.job.probe), self.job, events, folder) if self.job.probe else None
 
     def run(self) -> dict[str, Any]:
@@ -60,11 +68,16 @@ class CellRun:
         self._choose_route(task)
         scratch = [self.folder, *([Path(self.job.shared).parent] if self.job.shared else [])]
         with watching(self.events, scratch, [*self.source.first_paths, *self.source.last_paths]) as watcher:
-            model = self._load_and_reference(task)
+            model = self._load(task)
+            if self.job.tie_search:
+                return self._search_ties(model, TieSearch(**self.job.tie_search))
+            self._reference(model, task)
             watcher.libraries_too = False  # the model's hooks still run, among converters with caches of their own
             obstacle = self.job.obstacle or self._take_gpu(model, task)
             if obstacle and self.name == "eager":
                 raise Stopped(obstacle["status"], "run", obstacle["message"])
+            if self._stateful:
+                task.reset_state = Snapshot(model.module).restore
             if task.device == "cpu":
                 task.shared.allow_exports(model.module, self.job.exporter_packages, self.events, watcher.modules)
             ready = torch_runner(model.module, task) if self.name == "eager" else self._prepare(model, task, obstacle)
@@ -125,12 +138,13 @@ class CellRun:
             return self._evaluate(artifact, model, task, reason)
         with stage("run", self.events):
             runner: Runner = self.backend.load(artifact, task)
+        task.reset_state()  # for a back end that runs the model's own objects
         return runner
 
     def _ship(self, artifact: Path, made: set[Path], model: LoadedModel, task: Task, convert: bool) -> dict[str, Any]:
-        facts = {"second_size": model.second_size, "findings": self._looks_for_traps, "convert": convert}
+        facts = {"sizes": model.sizes, "findings": self._looks_for_traps, "convert": convert}
         limits = {"seconds": self.job.timeout, "latency_seconds": self.job.latency_seconds}
-        return shipping.pack(artifact, made, task, _arrays_of(model), **facts, **limits)
+        return shipping.pack(artifact, made, task, _arrays_of(model), self._edge_inputs, **facts, **limits)
 
     def _evaluate(self, artifact: Any, model: LoadedModel, task: Task, reason: str) -> dict[str, Any]:
         """Outside any stage: what goes wrong here is ours, and leaves the cell converted."""
@@ -141,51 +155,106 @@ class CellRun:
             raise Stopped("converted", None, f"{reason} Not evaluated: {why}", transient=True)
         with self.events.off_the_clock(EVALUATION):
             try:
-                outputs = list(map(self.backend.evaluate(artifact, task), _arrays_of(model)))
+                evaluator = self.backend.evaluate(artifact, task)
+                outputs = list(map(evaluator, _arrays_of(model)))
             except Exception as error:
                 traceback.print_exc()
                 why = str(error) if isinstance(error, Unavailable) else describe(error)
                 transient = not isinstance(error, Unavailable) or error.__cause__ is not None  # maybe a lack of memory
                 raise Stopped("converted", None, f"{reason} Not evaluated: {why}", transient=transient) from None
         save_samples(self.folder / protocol.OUTPUTS, [*outputs, outputs[0]])
+        if self._edge_inputs:
+            edge_calls(evaluator, self._edge_inputs, self.folder, self.events)
         self.events.send(execution="evaluated")
         return {"status": "ran", "precision": task.precision, "not_run": reason}
 
-    def _load_and_reference(self, task: Task) -> LoadedModel:
-        wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # none in the user's folders
-        with stage("load", self.events):
+    def _load(self, task: Task) -> LoadedModel:
+        with stage("load", self.events), _no_bytecode():
             load = functools.partial(load_model, self.source, self.job, self.folder)
             model = self.probing.load(load) if self.probing else load()
             if hasattr(self.backend, "adapt_inputs"):
+                drawn = list(model.samples[0])
                 self.backend.adapt_inputs(model.samples, task)
+                self._adapted_inputs = [at for at, tensor in enumerate(model.samples[0]) if tensor is not drawn[at]]
+        self._describe(model, task)
+        if model.sizes:
+            self._errand(protocol.ODD_SIZES, lambda: self._add_odd_sizes(model, task))
         if self.probing:
-            model = self.probing.prepare(model)
+            with _no_bytecode():
+                model = self.probing.prepare(model)
+            self._describe(model, task)
+        return model
+
+    def _describe(self, model: LoadedModel, task: Task) -> None:
+        example = model.samples[0]
         task.form, task.convert_options, task.dynamic = model.form, model.convert_options, model.dynamic
-        task.inputs = [to_array(tensor) for tensor in model.samples[0]]
-        task.larger_inputs = [to_array(tensor) for tensor in model.samples[-1 if model.second_size else 0]]
-        task.input_dtypes = [tensor.dtype for tensor in model.samples[0]]
+        task.inputs = [to_array(tensor) for tensor in example]
+        task.larger_inputs = [to_array(tensor) for tensor in (model.resized_samples or model.samples)[0]]
+        task.input_dtypes = [tensor.dtype for tensor in example]
+        task.input_orders = [axis_order(tensor) for tensor in example]
         task.input_names = [f"input_{index}" for index in range(len(task.inputs))]
         self._choose_route(task)
+
+    def _errand(self, name: str, work: Callable[[], object]) -> None:
+        """Left out if an earlier attempt died there."""
+        if name not in self.job.skipped_errands:
+            with self.events.off_the_clock(name), _no_bytecode():
+                work()
+
+    def _add_odd_sizes(self, model: LoadedModel, task: Task) -> None:
+        def takes(sample: list[torch.Tensor]) -> bool:
+            with state_kept(model.module):
+                return bool(answer_if_any(model.module, laid_out_like(sample, model.samples[0])))
+
+        smaller_too = hasattr(self.backend, "takes_smaller_sizes") and self.backend.takes_smaller_sizes(task)
+        for sample in odd_samples(model.samples[0], model.resized_samples[0], model.dynamic, smaller_too, takes):
+            model.add_size(sample)
+
+    def _reference(self, model: LoadedModel, task: Task) -> None:
         if self.name == "eager" and task.target.device == "cpu":
             self._time_first_eager_call(model, task)
-        with stage("reference", self.events, self._doubt_about(task)):
+        with stage("reference", self.events, self._doubt_about(task)), _no_bytecode():
             reference = compute_reference(model)
-        sys.dont_write_bytecode = wrote_no_bytecode
+        self._stateful = reference.facts["stateful"]
         save_samples(self.folder / protocol.EAGER, reference.outputs)
         save_samples(self.folder / protocol.EAGER_AGAIN, [reference.again])
         if self.job.shared and not model.has_hooks:
             task.shared.open(Path(self.job.shared), itertools.chain(*_arrays_of(model), *reference.outputs))
-        with self.events.off_the_clock("float64"):
-            path = self.folder / protocol.EAGER_FLOAT64
-            if "float64" in self.job.skipped_errands:
-                save_samples(path, [])
-            else:
-                task.shared.file(path, lambda: save_samples(path, in_float64(model)))
+        precise, poisoned = self.folder / protocol.EAGER_FLOAT64, self.folder / protocol.EAGER_ON_NAN
+        for path in (precise, poisoned):
+            save_samples(path, [])
+        self._errand(
+            protocol.FLOAT64,
+            lambda: task.shared.file(precise, lambda: save_samples(precise, in_float64(model.module, model.samples))),
+        )
+        if has_a_still_output(reference.outputs[: len(model.usual_samples)]):
+            self._errand(protocol.NAN_INPUT, lambda: save_samples(poisoned, on_nan(model)))
+        # A stateful artifact cannot be started afresh for each of them.
+        if self.name != "eager" and not self._stateful and protocol.EDGE_CALLS not in self.job.skipped_errands:
+            self._errand(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model))
         facts = self.probing.reference(reference.facts) if self.probing else reference.facts
         self.events.send(reference=facts)
         task.outputs = reference.outputs[0]
         task.boundary_dtypes = reference.facts["boundary_dtypes"]
-        return model
+
+    def _edge_samples(self, model: LoadedModel) -> dict[str, list[torch.Tensor]]:
+        return edge_inputs(model.usual_samples, self.job.options, self._adapted_inputs)
+
+    def _answer_edge_inputs(self, model: LoadedModel) -> None:
+        answers = []
+        for name, sample in self._edge_samples(model).items():
+            with state_kept(model.module):  # or an observer would take up the extreme values
+                outputs = answer_if_any(model.module, sample)
+            if outputs:
+                answers.append(outputs)
+                self._edge_inputs[name] = [to_array(tensor) for tensor in sample]
+        save_samples(self.folder / protocol.EAGER_ON_EDGES, answers)
+        self.events.send(edge_inputs=list(self._edge_inputs))
+
+    def _search_ties(self, model: LoadedModel, wanted: TieSearch) -> dict[str, Any]:
+        samples = {str(number): sample for number, sample in enumerate(model.samples)}
+        with self.events.off_the_clock("ties"), _no_bytecode():
+            return search_ties(model.module, {**samples, **self._edge_samples(model)}, wanted, self.folder)
 
     def _doubt_about(self, task: Task) -> str:
         """Eager torch's complaint does not say that the shapes were typed by hand."""
@@ -197,7 +266,7 @@ class CellRun:
     def _time_first_eager_call(self, model: LoadedModel, task: Task) -> None:
         """After the reference, no call of the eager model would be a first one."""
         self.events.take_turn(alone=True)
-        with stage("reference", self.events, self._doubt_about(task)):
+        with stage("reference", self.events, self._doubt_about(task)), _no_bytecode(), state_kept(model.module):
             _, self.first_call_ms = timed_call(torch_runner(model.module, task), task.inputs)
         self.events.take_turn(alone=False)
 
@@ -205,8 +274,8 @@ class CellRun:
         samples = _arrays_of(model)
         self.events.take_turn(alone=True)
         self.events.send(execution="native")
-        calls = checked_calls(runner, samples, model.second_size, self.events)
-        last_ms = calls[-2 if model.second_size else -1][1]
+        calls = checked_calls(runner, samples, model.sizes, self.events)
+        last_ms = calls[len(model.usual_samples) - 1][1]
         with stage("run", self.events), self.events.off_the_clock("timing"):
             # Checked too: a JIT swaps in optimised code after its first calls.
             if self.job.has_partner:
@@ -216,12 +285,16 @@ class CellRun:
             else:
                 warm_outputs, times = steady_calls(runner, samples[0], self.job.latency_seconds, last_ms)
         save_samples(self.folder / protocol.OUTPUTS, [outputs for outputs, _ in calls] + [warm_outputs])
+        eager_times = times if self.name == "eager" else self._eager_times(model, task)
+        if self._edge_inputs:
+            self.events.take_turn(alone=False)
+            edge_calls(runner, self._edge_inputs, self.folder, self.events)
         return {
             "status": "ran",
             "precision": task.precision,
             "first_call_ms": self.first_call_ms or calls[0][1],
             "times_ms": times,
-            "eager_times_ms": times if self.name == "eager" else self._eager_times(model, task),
+            "eager_times_ms": eager_times,
         }
 
     def _eager_times(self, model: LoadedModel, task: Task) -> list[float]:
@@ -244,3 +317,13 @@ class CellRun:
 
 def _arrays_of(model: LoadedModel) -> list[Arrays]:
     return [[to_array(tensor) for tensor in sample] for sample in model.samples]
+
+
+@contextlib.contextmanager
+def _no_bytecode() -> Iterator[None]:
+    """None must be left in the user's folders."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = before

@@ -17,14 +17,21 @@ LOG = "cell.log"
 EAGER = "eager.npz"
 EAGER_FLOAT64 = "eager_float64.npz"
 EAGER_AGAIN = "eager_again.npz"
+EAGER_ON_NAN = "eager_on_nan.npz"
+EAGER_ON_EDGES = "eager_on_edges.npz"
+OTHER_ANSWERS = "other_answers.npz"
 OUTPUTS = "outputs.npz"
+OUTPUTS_ON_EDGES = "outputs_on_edges.npz"
 RECORDED = "weights_and_inputs.pt"
 SAMPLE = "sample-{}.npz"
 IMAGE = "__image__"  # the key of a decoded image in a sample
 MOST_SAMPLES = 8
 FROM_TARGET = "from-target"  # a folder, for the files that another target sends back
-BROUGHT_BACK = (EVENTS, LOG, OUTPUTS)
+BROUGHT_BACK = (EVENTS, LOG, OUTPUTS, OUTPUTS_ON_EDGES)
 MAX_LOG_BYTES = 50_000_000
+# Errands: work that only we want, so that dying there is not held against a model.
+FLOAT64, ODD_SIZES, NAN_INPUT, EDGE_REFERENCE, EDGE_CALLS = "float64", "sizes", "NaN input", "edges", "edge calls"
+NOT_DATA = ("/proc/", "/sys/", "/dev/")
 LINKERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")  # those that TVM looks for
 
 
@@ -51,9 +58,20 @@ class Probe:
     """What a diagnosis asks of a cell, beyond running it."""
 
     part: str = ""  # the submodule to run alone, on the inputs that it gets within the model
+    control: bool = False  # run one plain layer in place of the model
     taps: list[str] = field(default_factory=list)  # layers of that part, whose outputs are compared too
     record: str | None = None  # a folder in which to keep the weights, inputs and eager outputs
     replay: str | None = None  # such a folder from another environment, to take all three from
+
+
+@dataclass
+class TieSearch:
+    """Asked in place of a cell's usual work, once its back end has differed from eager torch."""
+
+    inputs: list[str]  # those on which it did: the number of a sample, or the name of an edge input
+    edge_inputs: list[str]  # the edge inputs among them
+    precision: str
+    stateful: bool
 
 
 @dataclass
@@ -82,6 +100,7 @@ class Job:
     target: dict[str, Any]  # a Hardware
     obstacle: dict[str, str] | None = None  # the status and message to end with after export, if the target is unfit
     probe: dict[str, Any] | None = None
+    tie_search: dict[str, Any] | None = None
     has_partner: bool = False  # it is timed in turns with another cell
     shared: str | None = None  # a folder for the work that cells of other back ends would do alike
     exporter_packages: dict[str, list[str | None]] = field(default_factory=dict)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import functools
-import io
 import os
 import sys
 import sysconfig
@@ -14,19 +12,25 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, Callable, Iterator
 
-from .protocol import Events
+from .protocol import NOT_DATA, Events
 
 _INSTALLED = tuple(
     str(folder) + os.sep
     for root in (sys.prefix, sysconfig.get_path("stdlib"), Path(__file__).parent)
     for folder in (root, Path(root).resolve())
 )
-_NOT_DATA = ("/proc/", "/sys/", "/dev/")
+_STANDARD_LIBRARY = str(Path(os.__file__).parent) + os.sep
+# Python's audit events. Every way in which Python code opens or lists a path raises one.
+_PATH_EVENTS = {"open": "file", "sqlite3.connect": "file", "os.listdir": "folder", "os.scandir": "folder"}
+_UNSEEN_EVENTS = {
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork"), "it starts a process"),
+    **dict.fromkeys(("ctypes.dlopen", "ctypes.dlsym"), "it calls native code through ctypes"),
+}
 
 
 def is_local(filename: str) -> bool:
     """Whether this is the user's own, not something the lock or the worker's hash covers."""
-    return not filename.startswith((*_INSTALLED, *_NOT_DATA, "<"))
+    return not filename.startswith((*_INSTALLED, *NOT_DATA, "<"))
 
 
 class Watcher:
@@ -37,6 +41,18 @@ class Watcher:
         self.libraries_too = True  # while only the model is at work, whatever is read is read for it
         self._seen: set[tuple[str, str]] = set()
         self._copiers: set[CodeType] = set()
+        self.active = True  # an audit hook cannot be removed
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if self.active and event in _PATH_EVENTS:
+            if not _finding_a_module() or event == "open":
+                self.access(_PATH_EVENTS[event], arguments[0])
+        elif self.active and event in _UNSEEN_EVENTS:
+            if is_local(_caller()):
+                self.send("unseen", _UNSEEN_EVENTS[event])
+            elif event == "subprocess.Popen" and self.libraries_too and not isinstance(arguments[1], (str, bytes)):
+                for word in list(arguments[1])[1:]:  # such as the file that a library has ffmpeg decode
+                    self.path("file", word)
 
     def send(self, kind: str, name: str) -> None:
         if (kind, name) not in self._seen:
@@ -47,7 +63,7 @@ class Watcher:
         if isinstance(path, (str, bytes, os.PathLike)):
             # Not resolved: a link that is pointed elsewhere must count as a change.
             name = str(Path(os.fsdecode(path)).absolute())
-            if is_local(name) and not name.startswith(self._scratch):
+            if is_local(name) and not name.startswith(self._scratch) and "__pycache__" not in name:
                 self.send(kind, name)
 
     def access(self, kind: str, path: Any) -> None:
@@ -64,10 +80,14 @@ class Watcher:
                 self.path("file", Path(folder, f"{name}.py"))
                 self.path("file", Path(folder, name, "__init__.py"))
 
-    def variable(self, _environ: Any, name: str) -> None:
-        reader = _reader_of_variables()
+    def variable(self, environ: Any, name: Any) -> None:
+        name, reader = os.fsdecode(name), _reader_of_variables()
         if is_local(reader.co_filename) or (self.libraries_too and reader not in self._copiers):
             self.send("variable", name)
+        # Native code may be handed a path that begins there.
+        value = os.fsdecode(environ._data.get(os.fsencode(name), b"")) if is_local(reader.co_filename) else ""
+        if "/" in value.rstrip("/") and name not in ("HOME", "TMPDIR"):
+            self.path("project" if os.path.isdir(value) else "file", value)  # noqa: PTH112  # never raises
 
     def all_variables(self, _environ: Any) -> None:
         """A library that copies them all would make a change of every one, a CI job's number too."""
@@ -87,6 +107,18 @@ def local_modules() -> dict[str, str]:
 def _listing_packages() -> bool:
     names = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     return any(str(name).startswith(("pkg_resources", "importlib.metadata", "importlib_metadata")) for name in names)
+
+
+def _finding_a_module() -> bool:
+    """The import system lists whole folders, where only the module that it wants matters."""
+    return sys._getframe(2).f_code.co_filename.startswith("<frozen importlib")
+
+
+def _caller() -> str:
+    """The nearest file on the stack that is neither the standard library's nor this one."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    others = (file for file in files if file != __file__ and not file.startswith("<frozen"))
+    return next((file for file in others if not file.startswith(_STANDARD_LIBRARY) or "-packages/" in file), "<none>")
 
 
 def _reader_of_variables() -> CodeType:
@@ -127,22 +159,15 @@ def _observed(owner: Any, name: str, observe: Callable[..., None], count: int = 
 @contextlib.contextmanager
 def watching(events: Events, scratch: list[Path], import_paths: list[str]) -> Iterator[Watcher]:
     watcher = Watcher(events, scratch, import_paths)
-    # Wrapped, not audited: Python 3.7 has no audit hooks, and none has one for stat, which is all
-    # that Python sees of a file that torch.jit.load reads.
-    functions: list[tuple[Any, str, str]] = [
-        (builtins, "open", "file"),
-        (io, "open", "file"),
-        (os, "open", "file"),
-        (os, "stat", "file"),
-        (os, "listdir", "folder"),
-        (os, "scandir", "folder"),
-    ]
-    # pathlib holds references of its own to these, in some Python versions.
-    functions += [(Path, name, "file") for name in ("open", "stat", "exists", "is_file")]
-    functions += [(Path, name, "folder") for name in ("iterdir", "glob", "rglob")]
+    if hasattr(sys, "addaudithook"):
+        sys.addaudithook(watcher.audit)
+    else:
+        watcher.send("unseen", "Python 3.7 does not report which files are opened")
     with contextlib.ExitStack() as stack:
-        for owner, name, kind in functions:
-            stack.enter_context(_observed(owner, name, functools.partial(watcher.access, kind)))
+        stack.callback(setattr, watcher, "active", False)
+        # No audit event tells of a file that is looked for, which is all that Python sees of torch.jit.load.
+        for owner, name in ((os, "stat"), *((Path, name) for name in ("stat", "exists", "is_file"))):
+            stack.enter_context(_observed(owner, name, functools.partial(watcher.access, "file")))
         stack.enter_context(_observed(type(os.environ), "__getitem__", watcher.variable, count=2))
         stack.enter_context(_observed(type(os.environ), "__iter__", watcher.all_variables))
         sys.meta_path.insert(0, watcher)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from .backends.interface import Arrays
 from .backends.torch_runtime import to_array
 from .models.loading import LoadedModel
 from .models.nesting import FlatModel
+from .models.state import Snapshot, state_kept
 from .stages import Unavailable, describe
 
 # Where detectors keep the score below which they drop a box, and the most boxes that they return.
@@ -27,35 +30,63 @@ class Reference:
 
 
 def compute_reference(model: LoadedModel) -> Reference:
-    example, *others = usual = model.samples[:-1] if model.second_size else model.samples
-    named = [_call(model.module, sample) for sample in usual]
-    if model.second_size:
-        named.append(_at_second_size(model))
-    again = _call(model.module, example)
+    """A stateful model is left as it was before the first call."""
+    example, *others = model.usual_samples
+    start = Snapshot(model.module)
+    named = [_named(model.module, sample) for sample in model.usual_samples]
+    named += [_at_size(model, sample, size) for sample, size in zip(model.resized_samples, model.sizes)]
+    outputs = [_arrays(one) for one in named]
+    again = answer(model.module, example)
+    stateful = False
+    if start.restore():  # or it has only filled a cache, which changes no answer
+        last_alone = answer(model.module, model.usual_samples[-1])
+        stateful = not (are_same(again, outputs[0]) and are_same(last_alone, outputs[len(others)]))
+    if stateful:
+        start.restore()
+        again = answer(model.module, example)
+        start.restore()
     boundary = example + [tensor for _, tensor in named[0]]
     facts = {
-        "names": [[name for name, _ in outputs] for outputs in named],
+        "names": [[name for name, _ in one] for one in named],
         "dtypes": _dtypes([*boundary, *model.module.parameters()]),
         "boundary_dtypes": _dtypes(boundary),
-        "second_size": model.second_size,
+        "sizes": model.sizes,
+        "stateful": stateful,
         "inputs_vary": any(not torch.equal(a, b) for other in others for a, b in zip(example, other)),
         "score_thresholds": _settings(model.module, _THRESHOLD_ATTRIBUTES),
         "detection_caps": _settings(model.module, _CAP_ATTRIBUTES),
     }
-    return Reference([_arrays(outputs) for outputs in named], _arrays(again), facts)
+    return Reference(outputs, again, facts)
 
 
-def _at_second_size(model: LoadedModel) -> list[tuple[str, torch.Tensor]]:
+def answer(module: FlatModel, sample: list[torch.Tensor]) -> Arrays:
+    return _arrays(_named(module, sample))
+
+
+def answer_if_any(module: FlatModel, sample: list[torch.Tensor]) -> Arrays:
+    """For an input of our own making, which the model may refuse. Then it is empty."""
     try:
-        return _call(model.module, model.samples[-1])
+        return answer(module, sample)
+    except Exception as error:
+        print(f"[torchmatrix] eager torch refuses an input that we derived: {describe(error)}")
+        return []
+
+
+def are_same(one: Arrays, other: Arrays) -> bool:
+    return len(one) == len(other) and all(a.shape == b.shape and a.tobytes() == b.tobytes() for a, b in zip(one, other))
+
+
+def _at_size(model: LoadedModel, sample: list[torch.Tensor], size: str) -> list[tuple[str, torch.Tensor]]:
+    try:
+        return _named(model.module, sample)
     except Exception as error:
         raise Unavailable(
-            f"The model itself does not take the second size, {model.second_size}, so `dynamic` cannot be checked. "
+            f"The model itself does not take the second size, {size}, so `dynamic` cannot be checked. "
             f"Name other dimensions, or give a smaller example.\n{describe(error)}"
         ) from None
 
 
-def _call(module: FlatModel, sample: list[torch.Tensor]) -> list[tuple[str, torch.Tensor]]:
+def _named(module: FlatModel, sample: list[torch.Tensor]) -> list[tuple[str, torch.Tensor]]:
     # Copies, since a model may write to its inputs or reuse an output buffer.
     with torch.no_grad():
         return [(name, tensor.clone()) for name, tensor in module.named(*[t.clone() for t in sample])]
@@ -69,17 +100,36 @@ def _dtypes(tensors: list[torch.Tensor]) -> list[str]:
     return sorted({str(tensor.dtype).replace("torch.", "") for tensor in tensors})
 
 
-def in_float64(model: LoadedModel) -> list[Arrays]:
+def in_float64(module: FlatModel, samples: list[list[torch.Tensor]]) -> list[Arrays]:
     """Empty if the model does not run in float64, which is no fault."""
     try:
-        double = copy.deepcopy(model.module).double()
-        return [
-            _arrays(_call(double, [t.double() if t.is_floating_point() else t for t in sample]))
-            for sample in model.samples
-        ]
+        double = copy.deepcopy(module).double()
+        return [answer(double, [_doubled(tensor) for tensor in sample]) for sample in samples]
     except Exception as error:
         print(f"[torchmatrix] the model does not run in float64: {describe(error)}")
         return []
+
+
+def _doubled(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_complex():
+        return tensor.to(torch.complex128)
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def has_a_still_output(outputs: list[Arrays]) -> bool:
+    """One that is the same on every input, beside one that is not."""
+    still = [all(are_same([first], [other]) for other in others) for first, *others in zip(*outputs)]
+    return any(still) and not all(still)
+
+
+def on_nan(model: LoadedModel) -> list[Arrays]:
+    """NaN reaches whatever is computed from an input, however faintly. That tells a true constant from the rest."""
+    example = model.samples[0]
+    poisoned = [torch.full_like(tensor, np.nan) if tensor.is_floating_point() else tensor for tensor in example]
+    if any(tensor.is_floating_point() for tensor in example):
+        with contextlib.suppress(Exception), state_kept(model.module):
+            return [answer(model.module, poisoned)]
+    return []
 
 
 def _settings(model: FlatModel, names: tuple[str, ...]) -> list[float]:

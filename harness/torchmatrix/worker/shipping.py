@@ -21,17 +21,22 @@ from .backends.interface import Arrays, Runner, Task
 from .findings import Findings
 from .protocol import Events, Hardware
 from .stages import Stopped, stage
-from .timing import checked_calls, steady_calls, timed_call
+from .timing import checked_calls, edge_calls, steady_calls, timed_call
 
 SHIPMENT, ARRAYS = "shipment.pickle", "shipment.npz"
 PICKLE_PROTOCOL = 4  # the newest that Python 3.7 reads
 _CUSTOM_OP = re.compile(
     r"Unknown builtin op: (?!aten::|prim::|quantized::)(\w+::\w+)|Unknown type name '__torch__.torch.classes.([\w.]+)"
 )
-_AS_THEY_ARE = ("options", "threads", "form", "route", "input_names", "dynamic", "precision", "boundary_dtypes", "kept")
+_AS_THEY_ARE = (
+    *("options", "threads", "form", "route", "input_names", "input_orders"),
+    *("dynamic", "precision", "boundary_dtypes", "kept"),
+)
 
 
-def pack(artifact: Path, made: set[Path], task: Task, samples: list[Arrays], **facts: Any) -> dict[str, Any]:
+def pack(
+    artifact: Path, made: set[Path], task: Task, samples: list[Arrays], edge_inputs: dict[str, Arrays], **facts: Any
+) -> dict[str, Any]:
     """`made` holds the files and folders that the artifact may need."""
     state = {name: getattr(task, name) for name in _AS_THEY_ARE}
     if facts["convert"]:
@@ -43,10 +48,11 @@ def pack(artifact: Path, made: set[Path], task: Task, samples: list[Arrays], **f
         "task": state,
         "target": dataclasses.asdict(task.target),
         "input_dtypes": [str(dtype).replace("torch.", "") for dtype in task.input_dtypes],
+        "edge_inputs": list(edge_inputs),
         **facts,
     }
     (task.folder / SHIPMENT).write_bytes(pickle.dumps(shipment, PICKLE_PROTOCOL))
-    save_samples(task.folder / ARRAYS, [task.outputs, *samples])
+    save_samples(task.folder / ARRAYS, [task.outputs, *edge_inputs.values(), *samples])
     files = [str(path.relative_to(task.folder)) for path in paths if path.is_file()]
     return {"status": "shipped", "files": [SHIPMENT, ARRAYS, *files]}
 
@@ -57,9 +63,11 @@ def run_shipment(backend: ModuleType, folder: Path, events: Events) -> dict[str,
     for name in shipment["folders"]:
         (folder / name).mkdir(parents=True, exist_ok=True)
     outputs, *samples = load_samples(folder / ARRAYS)
+    edge_inputs = {name: samples.pop(0) for name in shipment["edge_inputs"]}
+    usual = len(samples) - len(shipment["sizes"])
     task = Task(folder, findings=Findings(events, shipment["findings"]), outputs=outputs, **shipment["task"])
     task.target = Hardware(**shipment["target"])
-    task.inputs, task.larger_inputs = samples[0], samples[-1 if shipment["second_size"] else 0]
+    task.inputs, task.larger_inputs = samples[0], samples[usual if shipment["sizes"] else 0]
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(task.threads)
         task.input_dtypes = [getattr(sys.modules["torch"], name) for name in shipment["input_dtypes"]]
@@ -77,7 +85,7 @@ def run_shipment(backend: ModuleType, folder: Path, events: Events) -> dict[str,
         runner = backend.load(artifact, task)
     if task.target.emulated:
         runner = _with_time_for_each_call(runner, shipment["seconds"])
-    calls = checked_calls(runner, samples, shipment["second_size"], events)
+    calls = checked_calls(runner, samples, shipment["sizes"], events)
     seconds = shipment["latency_seconds"]
     times: list[float] = []
     signal.setitimer(signal.ITIMER_REAL, shipment["seconds"] + 2 * seconds)
@@ -85,9 +93,9 @@ def run_shipment(backend: ModuleType, folder: Path, events: Events) -> dict[str,
         if task.target.emulated:
             warm_outputs, _ = timed_call(runner, samples[0])
         else:
-            warm_outputs, times = steady_calls(
-                runner, samples[0], seconds, calls[-2 if shipment["second_size"] else -1][1]
-            )
+            warm_outputs, times = steady_calls(runner, samples[0], seconds, calls[usual - 1][1])
+    if edge_inputs:
+        edge_calls(_with_time_for_each_call(runner, shipment["seconds"]), edge_inputs, folder, events)
     signal.alarm(0)
     save_samples(folder / protocol.OUTPUTS, [outputs for outputs, _ in calls] + [warm_outputs])
     return {"status": "ran", "precision": task.precision, "first_call_ms": calls[0][1], "times_ms": times}

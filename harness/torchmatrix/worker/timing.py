@@ -1,15 +1,18 @@
-"""Times calls. The host turns the samples into statistics."""
+"""Makes a back end's calls, and times them. The host turns the samples into statistics."""
 
 from __future__ import annotations
 
 import gc
 import os
 import time
+from pathlib import Path
 from typing import Callable
 
+from . import protocol
+from .arrays import save_samples
 from .backends.interface import Arrays, Runner
 from .protocol import Events
-from .stages import stage
+from .stages import Stopped, stage
 
 FEWEST_CALLS = 3
 MOST_CALLS = 1000
@@ -26,15 +29,31 @@ def timed_call(run: Runner, inputs: Arrays, clock: Callable[[], float] = time.pe
     return [array.copy() for array in outputs], elapsed * 1000
 
 
-def checked_calls(
-    run: Runner, samples: list[Arrays], second_size: str | None, events: Events
-) -> list[tuple[Arrays, float]]:
+def checked_calls(run: Runner, samples: list[Arrays], sizes: list[str], events: Events) -> list[tuple[Arrays, float]]:
+    """`sizes` are the shapes of the last samples."""
+    usual = len(samples) - len(sizes)
     with stage("run", events):
-        calls = [timed_call(run, sample) for sample in (samples[:-1] if second_size else samples)]
-    if second_size:
-        with stage("run", events, f"It ran at the example's size, but not at {second_size}."):
-            calls.append(timed_call(run, samples[-1]))
+        calls = [timed_call(run, sample) for sample in samples[:usual]]
+    for sample, size in zip(samples[usual:], sizes):
+        with stage("run", events, f"It ran at the example's size, but not at {size}."):
+            calls.append(timed_call(run, sample))
     return calls
+
+
+def edge_calls(run: Runner, edge_inputs: dict[str, Arrays], folder: Path, events: Events) -> None:
+    """Last of all, since a runtime may be left in a bad state. An exception is an answer like any other."""
+    outputs, errors = {}, {}
+    with events.off_the_clock(protocol.EDGE_CALLS):
+        for name, sample in edge_inputs.items():
+            events.send(edge_input=name)
+            try:
+                with stage("run"):
+                    outputs[name], _ = timed_call(run, sample)
+            except Stopped as stopped:
+                if stopped.outcome["status"] == "fail":
+                    errors[name] = str(stopped)
+        save_samples(folder / protocol.OUTPUTS_ON_EDGES, list(outputs.values()))
+        events.send(edges_answered=list(outputs), edge_errors=errors)
 
 
 def steady_calls(run: Runner, inputs: Arrays, seconds: float, last_ms: float) -> tuple[Arrays, list[float]]:

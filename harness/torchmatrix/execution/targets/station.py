@@ -44,7 +44,9 @@ class Station:
         self._check_pins(cell)
         files = seen.facts.pop("outcome")["files"]
         size = sum((folder / name).stat().st_size for name in files)
-        turns = protocol.MOST_SAMPLES + 3 if cell.target.qemu else 2  # for which it has those seconds each
+        turns = 2 + len(seen.facts.get("edge_inputs", ()))  # for which it has those seconds each
+        if cell.target.qemu:
+            turns += len(seen.facts["reference"]["names"])
         patience = IMPORT_SECONDS + turns * (seconds + timing_seconds) + size / SLOWEST_BYTES_PER_SECOND
 
         def visit() -> dict[str, Any]:
@@ -124,8 +126,9 @@ class Station:
         seen.facts["stage"] = "import"
         with (there / protocol.EVENTS).open("rb") as events:
             seen.read(events)
-        if (there / protocol.OUTPUTS).exists():
-            (there / protocol.OUTPUTS).replace(folder / protocol.OUTPUTS)
+        for name in (protocol.OUTPUTS, protocol.OUTPUTS_ON_EDGES):
+            if (there / name).exists():
+                (there / name).replace(folder / name)
         return log
 
     def _read_ending(self, ending: dict[str, Any], seen: Observation, log: str, seconds: float) -> None:

@@ -31,9 +31,12 @@ def imports(options: dict[str, Any]) -> list[str]:
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
+    from ..models.layouts import CHANNELS_LAST, in_order
     from .torch_runtime import export_program
 
-    return export_program(model, example, task)
+    # The runtime takes no other layouts than row-major and channels-last.
+    task.input_orders = [order if order in CHANNELS_LAST else [] for order in task.input_orders]
+    return export_program(model, tuple(map(in_order, example, task.input_orders)), task)
 
 
 def convert(program: Any, task: Task) -> Path:

@@ -38,10 +38,15 @@ BACKEND = {
         "dynamic": "dimensions",
     },
 }
+MOST_COMPILATIONS = 64
 
 
 def imports(options: dict[str, Any]) -> list[str]:
     return ["torch._dynamo", "torch._inductor.compile_fx"]
+
+
+def takes_smaller_sizes(task: Task) -> bool:
+    return True
 
 
 def export(model: FlatModel, example: tuple[torch.Tensor, ...], task: Task) -> FlatModel:
@@ -54,6 +59,7 @@ def export(model: FlatModel, example: tuple[torch.Tensor, ...], task: Task) -> F
     if task.device == "cuda" and torch.cuda.get_device_capability() < (7, 0):
         raise Unavailable("Inductor compiles with Triton, which needs compute capability 7.0 or later.")
     torch._dynamo.config.suppress_errors = False  # or a failure would become a pass in eager torch
+    torch._dynamo.config.cache_size_limit = MOST_COMPILATIONS  # past its own limit, it falls back on eager torch
     options: dict[str, Any] = {name: task.options[name] for name in ("mode", "fullgraph") if name in task.options}
     options.update(
         {"dynamic": any(task.dynamic), **task.hook_options(mode="mode", fullgraph="fullgraph", dynamic="dynamic")}

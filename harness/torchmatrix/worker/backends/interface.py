@@ -41,6 +41,7 @@ class Task:
     inputs: Arrays = field(default_factory=list)  # the export example
     input_names: list[str] = field(default_factory=list)
     input_dtypes: list[Any] = field(default_factory=list)  # as torch has them
+    input_orders: list[list[int]] = field(default_factory=list)  # the axes of each in memory; empty if row-major
     dynamic: list[dict[int, str]] = field(default_factory=list)  # for each input, the axes that vary and their names
     larger_inputs: Arrays = field(default_factory=list)  # at the second size, or the example if nothing varies
     outputs: Arrays = field(default_factory=list)  # what eager torch gives for the example
@@ -48,6 +49,7 @@ class Task:
     boundary_dtypes: list[str] = field(default_factory=list)
     kept: dict[str, Any] = field(default_factory=dict)  # whatever a back end carries from one step to the next
     shared: Shared = field(default_factory=Shared)
+    reset_state: Callable[[], object] = lambda: None  # makes a stateful model forget the calls that export made
     note: Callable[[str], None] = lambda code: None  # adds the call that is about to be made to the repro script
 
     def spell(self, arguments: dict[str, Any]) -> str:

@@ -103,5 +103,6 @@ def _export_by_tracing(model: Any, example: tuple[Any, ...], task: Task, path: P
     traced = torch.jit._trace.trace(model, example, check_trace=False) if task.form == "torchscript" else None
     exportable = model if traced is None else traced
     task.findings.look(lambda: read_trace(model, example, task.findings, traced))
+    task.reset_state()
     with task.findings.unsupported_on_failure(unsupported), task.findings.tracing():
         torch.onnx.export(exportable, example, str(path), **arguments)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from ..arrays import complex_as_pairs
 from ..stages import Stopped, Unavailable
 from .interface import Arrays, Runner, Task, release
 
@@ -52,6 +53,10 @@ def imports(options: dict[str, Any]) -> list[str]:
     return onnx_imports()
 
 
+def takes_smaller_sizes(task: Task) -> bool:
+    return task.route == "onnx"
+
+
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
     from .onnx_export import export_onnx, onnx_hook_options
 
@@ -91,7 +96,7 @@ def _runner(session: Any, task: Task) -> Runner:
     positions = {node.name: task.input_names.index(node.name) for node in session.get_inputs()}
 
     def run(inputs: Arrays) -> Arrays:
-        outputs = session.run(None, {name: inputs[position] for name, position in positions.items()})
+        outputs = session.run(None, {name: complex_as_pairs(inputs[place]) for name, place in positions.items()})
         return [np.asarray(output) for output in outputs]
 
     return run

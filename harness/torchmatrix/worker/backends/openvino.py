@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any, Iterator
 
+from ..arrays import complex_as_pairs
 from ..findings import listed_after
 from ..stages import Unavailable
 from .interface import Arrays, Code, Runner, Task, release
@@ -48,6 +49,10 @@ def route(task: Task) -> str:
     # Its PyTorch front end reads weights with numpy(force=True), which came in torch 1.13.
     chosen = task.options.get("route", "onnx" if release(torch) < (1, 13) else None)
     return onnx_route(task) if chosen == "onnx" else graph_route(task)
+
+
+def takes_smaller_sizes(task: Task) -> bool:
+    return task.route in ("torchscript", "onnx")
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
@@ -138,7 +143,7 @@ def load(artifact: Path, task: Task) -> Runner:
 
     def run(inputs: Arrays) -> Arrays:
         with _cause_first():
-            request.infer([inputs[index] for index in used])
+            request.infer([complex_as_pairs(inputs[index]) for index in used])
         return [tensor.data for tensor in request.output_tensors]
 
     return run

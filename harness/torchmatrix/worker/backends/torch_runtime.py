@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..graphs import read_program, read_trace
+from ..models.layouts import in_order
 from ..models.saved import jit, jit_name
 from ..stages import Unavailable
 from .interface import Arrays, Code, Runner, Task, release
@@ -27,7 +28,9 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
 
 
 def to_tensors(inputs: Arrays, task: Task) -> tuple[torch.Tensor, ...]:
-    return tuple(torch.from_numpy(array).to(dtype) for array, dtype in zip(inputs, task.input_dtypes))
+    """With the export example's dtypes and memory layout."""
+    tensors = (torch.from_numpy(array).to(dtype) for array, dtype in zip(inputs, task.input_dtypes))
+    return tuple(in_order(tensor, order) if order else tensor for tensor, order in zip(tensors, task.input_orders))
 
 
 def torch_runner(module: Any, task: Task) -> Runner:
@@ -59,6 +62,7 @@ def trace(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task,
         with task.findings.tracing():
             traced = tracer(model, example, **options)
         task.findings.look(lambda: read_trace(model, example, task.findings, traced))
+        task.reset_state()
         traced.save(str(path))
 
     task.shared.export(model, (task.options.get("api"), options), path, task.findings, make)
@@ -98,7 +102,7 @@ def with_dynamic_shapes(example: tuple[torch.Tensor, ...], task: Task) -> tuple[
             task.note(f"{name} = torch.export.Dim({name!r}, min={low}, max={high})")
             dimensions[name] = torch.export.Dim(name, min=low, max=high)
     if any(low == 1 for low, _ in bounds.values()):  # export takes a size of 1 for a constant
-        task.note("example = samples[-1]")
+        task.note("example = max(samples, key=lambda sample: sum(tensor.numel() for tensor in sample))")
         example = to_tensors([array.copy() for array in task.larger_inputs], task)
     return example, (tuple({axis: dimensions[name] for axis, name in axes.items()} for axes in task.dynamic),)
 

@@ -19,6 +19,7 @@ from ..sources import import_file
 from ..stages import BadModelFile
 from . import saved
 from .inputs import accepts, draw_inputs, seed_all
+from .layouts import laid_out_like
 from .nesting import FlatModel, tensors_in
 from .resizing import dynamic_axes, resized
 from .samples import filled_from_samples
@@ -33,8 +34,20 @@ class LoadedModel:
     samples: list[list[torch.Tensor]]  # the export example first
     convert_options: dict[str, Any]
     dynamic: list[dict[int, str]]  # for each input, the names of the axes that may vary
-    second_size: str | None  # set if the last sample is larger along those axes
+    sizes: list[str]  # the shapes of the last samples, which differ along those axes; the largest first
     has_hooks: bool = False  # which may make it differ from one back end to the next
+
+    @property
+    def usual_samples(self) -> list[list[torch.Tensor]]:
+        return self.samples[: len(self.samples) - len(self.sizes)]
+
+    @property
+    def resized_samples(self) -> list[list[torch.Tensor]]:
+        return self.samples[len(self.usual_samples) :]
+
+    def add_size(self, sample: list[torch.Tensor]) -> None:
+        self.samples.append(laid_out_like(sample, self.samples[0]))
+        self.sizes.append(", ".join(str(tuple(tensor.shape)) for tensor in sample))
 
 
 def load_model(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
@@ -84,17 +97,14 @@ def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
         if saved.is_graph(part):  # what torch.export gives refuses eval(), as its mode is already fixed
             vars(part).pop("train", None)
             vars(part).pop("eval", None)
-    samples = [tensors_in(arguments) for arguments in drawn]
+    samples = [laid_out_like(tensors_in(arguments), tensors_in(drawn[0])) for arguments in drawn]
     dynamic = dynamic_axes(samples[0], job.options.get("dynamic", []))
-    second_size = None
-    if any(dynamic):
-        samples.append(resized(samples, dynamic))
-        second_size = ", ".join(str(tuple(tensor.shape)) for tensor in samples[-1])
     form = "exported" if program else "torchscript" if isinstance(model, torch.jit.ScriptModule) else "module"
     flat = FlatModel(model, drawn[0]).eval()
-    return LoadedModel(
-        flat, form, program, samples, options or {}, dynamic, second_size, bool(setup or convert_options)
-    )
+    loaded = LoadedModel(flat, form, program, samples, options or {}, dynamic, [], bool(setup or convert_options))
+    if any(dynamic):
+        loaded.add_size(resized(samples, dynamic))
+    return loaded
 
 
 def _import(source: ModelSource) -> ModuleType:

@@ -77,6 +77,12 @@ def failing_line(error: BaseException, files: set[str], graph: Graph | None) -> 
     return None
 
 
+def raising_layer(error: BaseException, model: Any) -> tuple[str, str] | None:
+    """The innermost submodule that was running. Its name is empty for the model itself."""
+    names = {id(module): (name, type(module).__name__) for name, module in model.named_modules()}
+    return next(filter(None, (names.get(id(frame.f_locals.get("self"))) for frame, _ in _frames(error))), None)
+
+
 def packages_in(error: BaseException) -> list[str]:
     files = (frame.f_code.co_filename for frame, _ in _frames(error))
     return list(dict.fromkeys(short_path(file).partition("/")[0] for file in files if "-packages/" in file))

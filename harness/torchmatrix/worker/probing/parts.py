@@ -9,8 +9,10 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
 
+from ..models.layouts import laid_out_like
 from ..models.loading import LoadedModel
 from ..models.nesting import Arguments, FlatModel, map_leaves, map_tensors, named_outputs, tensors_in
+from ..models.state import state_kept
 from ..stages import BadModelFile, Unavailable
 
 DEEPEST_OBJECT = 4
@@ -69,21 +71,34 @@ def take_part(model: LoadedModel, name: str) -> LoadedModel:
     part = dict(module_of(model).named_modules()).get(name)
     if part is None:
         raise Unavailable(f"The model has no `{name}` here.")
-    first, *others = [_first_call(model, part, sample) for sample in model.samples]
+    with state_kept(model.module):
+        first, *others = [_first_call(model, part, sample) for sample in model.usual_samples]
+        resized = [tensors_in(_first_call(model, part, sample)) for sample in model.resized_samples]
     if first is None or not tensors_in(first):
         raise Unavailable(f"`{name}` is not called with any tensor.")
-    larger = others.pop() if model.second_size else None
-    samples = [tensors_in(call) for call in (first, *others) if call and layout(call) == layout(first)]
-    dynamic = _varying_axes(samples[0], tensors_in(larger))
-    if any(dynamic):
-        samples.append(tensors_in(larger))
-    return dataclasses.replace(
+    calls = [call for call in (first, *others) if call and layout(call) == layout(first)]
+    example = tensors_in(first)
+    alone = dataclasses.replace(
         model,
         module=FlatModel(Reassembling(part) if _holds(first, Taken, Repeated) else part, first).eval(),
-        samples=samples,
+        samples=[laid_out_like(tensors_in(call), example) for call in calls],
         convert_options=_without(model.convert_options, *_ABOUT_INPUTS, *_ABOUT_OUTPUTS),
-        dynamic=dynamic,
-        second_size=model.second_size if any(dynamic) else None,
+        dynamic=_varying_axes(example, resized[0] if resized else []),
+        sizes=[],
+    )
+    for sample in resized:
+        if any(alone.dynamic) and _differs_only_along(alone.dynamic, example, sample):
+            alone.add_size(sample)
+    return alone
+
+
+def as_control(model: LoadedModel) -> LoadedModel:
+    """A model that every back end takes. What it fails at too has nothing to do with the user's layers."""
+    samples = [[torch.randn(2, 4)] for _ in model.usual_samples]
+    module = FlatModel(torch.nn.Linear(4, 4), Arguments(tuple(samples[0]), {})).eval()
+    options = _without(model.convert_options, *_ABOUT_INPUTS, *_ABOUT_OUTPUTS)
+    return dataclasses.replace(
+        model, module=module, program=None, samples=samples, convert_options=options, dynamic=[{}], sizes=[]
     )
 
 
@@ -172,6 +187,13 @@ def _varying_axes(example: list[torch.Tensor], larger: list[torch.Tensor]) -> li
         {axis: f"size_{low}_to_{high}" for axis, (low, high) in enumerate(zip(small.shape, large.shape)) if low < high}
         for small, large in zip(example, larger)
     ]
+
+
+def _differs_only_along(axes: list[dict[int, str]], example: list[torch.Tensor], other: list[torch.Tensor]) -> bool:
+    def fixed(sample: list[torch.Tensor]) -> list[list[int | None]]:
+        return [[None if axis in named else n for axis, n in enumerate(t.shape)] for t, named in zip(sample, axes)]
+
+    return len(other) == len(example) and fixed(other) == fixed(example)
 
 
 def _without(options: dict[str, Any], *keys: str) -> dict[str, Any]:

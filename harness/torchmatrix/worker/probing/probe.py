@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, Callable, Iterator
 
 from ..models.loading import LoadedModel
+from ..models.state import state_kept
 from ..protocol import Events, Job, Probe
 from ..reads import local_modules
 from ..stages import Stopped, stage
 from . import recording
-from .lines import failing_line, packages_in, read_graph
-from .parts import take_part, with_taps
+from .lines import failing_line, packages_in, raising_layer, read_graph
+from .parts import as_control, module_of, take_part, with_taps
 from .recipe import describe_for_script
 from .survey import files_run, survey
 
@@ -24,7 +25,7 @@ class Probing:
         self._probe = probe
         self._events = events
         self._folder = folder
-        self._enabled = ERRAND not in job.skipped_errands and not probe.taps
+        self._enabled = ERRAND not in job.skipped_errands and not probe.taps and not job.tie_search
         self._model: LoadedModel | None = None
         self._clues: dict[str, Any] = {}
 
@@ -41,6 +42,8 @@ class Probing:
     def prepare(self, model: LoadedModel) -> LoadedModel:
         probe = self._probe
         with stage("load", self._events):
+            if probe.control:
+                model = as_control(model)
             if probe.replay:
                 recording.restore(model, Path(probe.replay))
             if probe.part:
@@ -50,7 +53,7 @@ class Probing:
         self._model = model
         self._gather(lambda: self._send(local_modules=local_modules(), recipe=describe_for_script(model)))
         if self._enabled:
-            with stage("reference", self._events):  # if eager torch dies, it dies here
+            with stage("reference", self._events), state_kept(model.module):  # if eager torch dies, it dies here
                 survey(model, self._send)
         return with_taps(model, probe.taps) if probe.taps else model
 
@@ -66,6 +69,8 @@ class Probing:
         except Stopped as stopped:
             error = stopped.__context__
             if stopped.outcome["status"] == "fail":
+                if error and self._model and stopped.outcome["stage"] == "reference":
+                    self._send(raising_layer=raising_layer(error, module_of(self._model)))
                 self._gather(lambda: self._read(error))
             raise
         self._gather(lambda: self._read(None))  # only the host knows whether the outputs are wrong

@@ -20,7 +20,7 @@ def describe_for_script(model: LoadedModel) -> dict[str, Any]:
     speller = _Speller()
     positional, keywords = model.module.arguments(model.samples[0])
     arguments = [*map(speller.spell, positional), *(f"{key}={speller.spell(v)}" for key, v in keywords.items())]
-    sizes = [model.samples[0], model.samples[-1]] if model.second_size else model.samples[:1]
+    sizes = [model.samples[0], *model.resized_samples]
     return {
         "form": model.form,
         "constructor": _constructor(module_of(model)),

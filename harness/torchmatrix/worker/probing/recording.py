@@ -15,7 +15,7 @@ from ..models.saved import unrestricted
 from .parts import module_of
 
 _FACTS = "reference.json"
-_ARRAYS = (protocol.EAGER, protocol.EAGER_AGAIN, protocol.EAGER_FLOAT64)
+_ARRAYS = (protocol.EAGER, protocol.EAGER_AGAIN, protocol.EAGER_FLOAT64, protocol.EAGER_ON_NAN)
 
 
 def keep_weights_and_inputs(model: LoadedModel, kept: Path) -> None:

@@ -1,0 +1,99 @@
+"""Plants faults in real ONNX files, and counts those that torchmatrix calls a mismatch. Exits with 1 if one escapes."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from measuring import TORCHMATRIX
+from torchmatrix.plan.references import zoo
+from torchmatrix.records import CellResult
+from torchmatrix.report.files import read_results
+
+HERE = Path(__file__).parent / "planted"
+OUT = Path("reports", "mutants").absolute()
+TORCH = "2.14"
+MODELS = [*sorted(zoo()), str(HERE / "packed_detector.py"), str(HERE / "text_encoder.py")]
+LARGE_MODELS = ("fasterrcnn*", "inception_v3")  # one site of each kind, to save time
+KINDS = (
+    *("zeroed-layer", "swapped-channels", "scaled-weights", "transposed-kernel", "dropped-bias", "padding"),
+    *("epsilon", "resize-mode", "frozen-branch", "activation", "pooling", "softmax-axis"),
+)
+SITES = ("last", "middle", "first")
+MUST_BE_CAUGHT_FROM = {"float32": 0.01, "float16": 0.1}  # of the largest value in a part of an output
+FEWEST_FAULTS, FEWEST_KINDS = 200, 8
+
+
+@dataclass(frozen=True)
+class Mutant:
+    cell: CellResult
+    movement: float
+
+    @property
+    def must_be_caught(self) -> bool:
+        return self.movement >= MUST_BE_CAUGHT_FROM[self.cell.options["precision"]]
+
+
+def run(name: str, models: list[str], options: list[dict[str, str]], exclude: list[object]) -> list[CellResult]:
+    matrix = {
+        "torch": TORCH,
+        "models": models,
+        "backends": [{"name": str(HERE / "faulty_onnx.py"), **one} for one in options],
+        "exclude": exclude,
+        "edge_inputs": "off",
+        "latency_seconds": 0.001,
+        "slowdowns": {"budget": 0},
+    }
+    OUT.mkdir(parents=True, exist_ok=True)
+    (OUT / f"{name}.yaml").write_text(json.dumps(matrix), encoding="utf-8")
+    subprocess.run([*TORCHMATRIX, "run", "--config", OUT / f"{name}.yaml", "--no-history", "--out", OUT / name])
+    return read_results(OUT / name).cells
+
+
+def movement_of(cell: CellResult) -> float:
+    """The largest share of its own scale by which any part moved, from what the plugin logged."""
+    lines = (OUT / "faulty" / str(cell.log)).read_text(encoding="utf-8").splitlines()
+    calls = [json.loads(line.removeprefix("moved ")) for line in lines if line.startswith("moved ")]
+    shares = [max(move for move, _ in part) / max(scale for _, scale in part) for part in zip(*calls, strict=True)]
+    return float(max(shares))
+
+
+def report(mutants: list[Mutant]) -> bool:
+    counting = [mutant for mutant in mutants if mutant.must_be_caught]
+    print("\nKind, precision: planted, large enough to count, caught among those, caught among the smaller ones")
+    for kind in (*KINDS, "all"):
+        for precision in MUST_BE_CAUGHT_FROM:
+            own = [m for m in mutants if kind in ("all", m.cell.options["fault"])]
+            own = [m for m in own if m.cell.options["precision"] == precision]
+            caught = Counter(m.must_be_caught for m in own if m.cell.status == "mismatch")
+            large = sum(m.must_be_caught for m in own)
+            print(f"{kind}, {precision}: {len(own)}, {large}, {caught[True]}, {caught[False]}")
+    escaped = [mutant for mutant in counting if mutant.cell.status != "mismatch"]
+    for mutant in escaped:
+        print(f"Escaped: {mutant.cell.id} {mutant.cell.options} moved {mutant.movement:.1%}, {mutant.cell.status}")
+    kinds = {mutant.cell.options["fault"] for mutant in counting}
+    print(f"{len(counting) - len(escaped)} of {len(counting)} faults caught, of {len(kinds)} kinds.")
+    return not escaped and len(counting) >= FEWEST_FAULTS and len(kinds) >= FEWEST_KINDS
+
+
+def main() -> int:
+    sound = run("sound", MODELS, [{"precision": precision} for precision in MUST_BE_CAUGHT_FROM], [])
+    apart = [cell for cell in sound if cell.status != "pass"]
+    options = [{"precision": p, "fault": k, "site": s} for p in MUST_BE_CAUGHT_FROM for k in KINDS for s in SITES]
+    exclude: list[object] = [{"model": cell.model, "options": cell.options} for cell in apart]
+    exclude += [{"model": LARGE_MODELS, "options": {"site": site}} for site in SITES[1:]]
+    faulty = run("faulty", MODELS, options, exclude)
+    ran = [cell for cell in faulty if cell.status in ("pass", "unverified", "mismatch")]
+    all_caught = report([Mutant(cell, movement_of(cell)) for cell in ran])
+    print(f"{sum(cell.status == 'fail' for cell in faulty)} more faults made the runtime refuse the file.")
+    print(f"Without a fault, {len(sound) - len(apart)} of {len(sound)} artifacts pass.")
+    for cell in apart:
+        print(f"Not counted: {cell.model} in {cell.options['precision']} is {cell.status}: {cell.message}")
+    accused = any(cell.status in ("mismatch", "error") for cell in apart)
+    return 0 if all_caught and not accused and not any(cell.status == "error" for cell in faulty) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

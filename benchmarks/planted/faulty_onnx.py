@@ -1,0 +1,93 @@
+"""A plugin: ONNX Runtime, on an export with one fault planted in it. It logs how far that moves each output."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, Callable
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from torchmatrix_worker.plugin import Task, Unavailable, export_onnx
+
+from faults import FAULTS, Graph
+
+BACKEND = {
+    "title": "Faulty ONNX",
+    "package": "onnxruntime",
+    "requirements": ["onnx"],
+    "options": {"fault": "text", "site": ["last", "middle", "first"], "precision": ["float32", "float16"]},
+}
+CHECKED_INPUTS = 4
+BOX_ROWS = 4  # of the packed detector's output
+
+
+def export(model: Any, example: Any, task: Task) -> Any:
+    task.options = {**task.options, "exporter": "torchscript", "opset": 17}
+    return export_onnx(model, example, task)
+
+
+def convert(exported: Path, task: Task) -> list[Any]:
+    """The sound model, then the faulty one if there is a fault."""
+    models = [onnx.load(str(exported))]
+    if "fault" in task.options:
+        models.append(onnx.load(str(exported)))
+        graph = Graph(models[1], lambda name: _value_on_example(exported, name, task))
+        find, plant = FAULTS[task.options["fault"]]
+        nodes = find(graph)
+        # Each site is another node, so a kind with few nodes has fewer sites.
+        places = dict(zip(("last", "middle", "first"), dict.fromkeys([len(nodes) - 1, (len(nodes) - 1) // 2, 0])))
+        if not nodes or task.options["site"] not in places:
+            raise Unavailable("The graph has no node for this fault.")
+        plant(graph, nodes[places[task.options["site"]]])
+    task.precision = task.options["precision"]
+    if task.precision == "float16":
+        return [convert_float_to_float16(model, keep_io_types=True) for model in models]
+    return models
+
+
+def load(models: list[Any], task: Task) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    runs = [_runner(model, task) for model in models]
+    calls = 0
+
+    def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
+        nonlocal calls
+        calls += 1
+        outputs = runs[-1](inputs)
+        if runs[1:] and calls <= CHECKED_INPUTS:
+            print("moved", json.dumps(list(map(_movement, _parts(runs[0](inputs)), _parts(outputs)))))
+        return outputs
+
+    return run
+
+
+def _runner(model: Any, task: Task) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = task.threads
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, dict(zip(task.input_names, inputs)))
+
+
+def _value_on_example(exported: Path, name: str, task: Task) -> np.ndarray:
+    model = onnx.load(str(exported))
+    model.graph.output.add().name = name
+    return _runner(model, task)(task.inputs)[-1]
+
+
+def _parts(outputs: list[np.ndarray]) -> list[np.ndarray]:
+    """From what we know of these models, and not from torchmatrix's own search for parts."""
+    if len(outputs) == 1 and outputs[0].ndim == 3:
+        return [outputs[0][:, :BOX_ROWS], outputs[0][:, BOX_ROWS:]]
+    if len(outputs) == 3:  # detections, whose order is no fault
+        return [np.sort(output, 0) for output in outputs]
+    return outputs
+
+
+def _movement(sound: np.ndarray, faulty: np.ndarray) -> tuple[float, float]:
+    """The largest change, and the largest sound value."""
+    scale = float(np.abs(sound).max(initial=0))
+    if sound.shape != faulty.shape or not np.isfinite(faulty).all():
+        return scale, scale
+    return float(np.abs(faulty.astype(float) - sound).max(initial=0)), scale

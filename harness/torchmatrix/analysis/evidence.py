@@ -1,0 +1,52 @@
+"""All that a verdict on a cell's outputs rests on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torchmatrix.analysis.detections import Outputs
+from torchmatrix.analysis.ties import Others
+from torchmatrix.analysis.tolerance import Array
+from torchmatrix.worker.arrays import complex_as_pairs
+
+Answer = Sequence[Array]  # the outputs of one call
+# What eager torch could as well have answered, by how that came about. worker/ties/search.py names the ways.
+OtherAnswers = Mapping[str, Sequence[Answer]]
+
+
+@dataclass(frozen=True)
+class EdgeCall:
+    eager: Answer
+    outputs: Answer | None  # None if the back end raised
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    eager: Sequence[Outputs]  # the export example first
+    eager_again: Answer  # on the example
+    eager_float64: Sequence[Answer]  # empty if the model does not run in float64
+    outputs: Sequence[Answer]  # for each input, then for the example again after warm-up
+    dtypes: Sequence[str] = ()  # of the model's inputs, weights and outputs
+    precision: str = "float32"  # what the back end computes in
+    inputs_vary: bool = True
+    sizes: Sequence[str] = ()  # the shapes of the last inputs, where those differ from the example's
+    stateful: bool = False
+    score_thresholds: Sequence[float] = ()
+    detection_caps: Sequence[int] = ()
+    eager_on_nan: Answer = ()  # with NaN in every float input
+    edge_calls: Mapping[str, EdgeCall] = field(default_factory=dict)
+    other_answers: Mapping[str, OtherAnswers] = field(default_factory=dict)  # by an input's number or an edge's name
+
+    @property
+    def usual_inputs(self) -> int:
+        return len(self.eager) - len(self.sizes)
+
+
+def named(answer: Answer, like: Outputs) -> Outputs | None:
+    """None if it has another number of outputs."""
+    return dict(zip(like, map(complex_as_pairs, answer), strict=True)) if len(answer) == len(like) else None
+
+
+def others_by_output(others: OtherAnswers, like: Outputs) -> dict[str, Others]:
+    whole = {way: list(filter(None, (named(one, like) for one in answers))) for way, answers in others.items()}
+    return {name: {way: [one[name] for one in answers] for way, answers in whole.items() if answers} for name in like}

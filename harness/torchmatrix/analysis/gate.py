@@ -1,0 +1,209 @@
+"""The one rule for green, red and unknown. Every exit code, headline, JUnit file and summary comes from `decide`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from torchmatrix.analysis.changes import judged_neighbours
+from torchmatrix.analysis.slowdowns import is_worrying
+from torchmatrix.analysis.upgrade import judge_upgrade, new_edge_findings
+from torchmatrix.records import NO_VERDICT, Bisection, CellResult, Colour, Decision, Results, Status, UpgradeVerdict
+from torchmatrix.report.wording import backend_label, counted, day, listed, stack_label
+
+OK, FAILED, MISUSED, NO_ANSWER, INTERRUPTED = 0, 1, 2, 3, 130
+VERDICTS: dict[Colour, UpgradeVerdict] = {"green": "safe", "red": "unsafe", "unknown": "unknown"}
+NOT_CHECKED: tuple[Status, ...] = ("converted", "unverified", "unavailable")
+_EXIT_CODES: dict[Colour, int] = {"green": OK, "red": FAILED, "unknown": NO_ANSWER}
+
+
+def decide(results: Results) -> Decision:
+    if results.upgrade:
+        decision = _of_upgrade(results)
+    elif results.bisections:
+        decision = _of_bisections(results.bisections)
+    else:
+        decision = _of_run(results)
+    if misused := results.misused:
+        said = f"Unknown: a mistake in a model file or an option stopped {counted(len(misused), 'cell')}."
+        decision = decision.model_copy(update={"colour": "unknown", "exit_code": MISUSED, "answer": said})
+    if results.interrupted:
+        decision = _stopped_early(decision, len(results.not_run))
+    return decision
+
+
+def _stopped_early(decision: Decision, not_run: int) -> Decision:
+    """What was already found to be wrong stays red. Nothing else can be claimed."""
+    stopped = f"stopped early, with {counted(not_run, 'cell')} to go." if not_run else "stopped early."
+    if decision.colour == "red":
+        changes = {"answer": f"{decision.answer} The run {stopped}"}
+    else:
+        changes = {"answer": f"Unknown: the run {stopped}", "colour": "unknown"}
+    return decision.model_copy(update={**changes, "exit_code": INTERRUPTED})
+
+
+def _decision(question: str, colour: Colour, answer: str, reasons: Sequence[str] = ()) -> Decision:
+    return Decision(
+        question=question, colour=colour, answer=answer, reasons=list(reasons), exit_code=_EXIT_CODES[colour]
+    )
+
+
+def _of_upgrade(results: Results) -> Decision:
+    assert results.upgrade
+    upgrade, by_id = results.upgrade, results.by_id
+    pairs = [(by_id[before], by_id[after]) for before, after in upgrade.pairs]
+    verdict, reasons = judge_upgrade(
+        pairs, results.changes, upgrade.eager_outputs, results.speed_checks, interrupted=results.interrupted
+    )
+    colour = next(colour for colour, word in VERDICTS.items() if word == verdict)
+    answer = f"{verdict.title()}."
+    if colour == "green" and (unchecked := _not_checked([after for _, after in pairs])):
+        answer = f"Safe, but {unchecked}."
+    decision = _decision(f"Can I upgrade {upgrade.title}?", colour, answer, reasons)
+    worse = [change.after for change in results.changes if change.kind in ("broke", "changed", "slower")]
+    decision.red_cells = list(dict.fromkeys([*worse, *(b.id for a, b in pairs if new_edge_findings(a, b))]))
+    return decision
+
+
+def _of_bisections(bisections: Sequence[Bisection]) -> Decision:
+    found = [bisection for bisection in bisections if bisection.after]
+    spans = dict.fromkeys(
+        " or ".join([*one.hidden, str(one.after)]) + ("" if one.confirmed else " (not confirmed)") for one in found
+    )
+    certain = found and all(one.confirmed for one in bisections if one.after or one.flaky)
+    return _decision(
+        f"Which release of {bisections[0].package}?",
+        "green" if certain else "unknown",
+        f"{'; '.join(spans) or 'No flip was found'}.",
+        [bisection.summary for bisection in sorted(bisections, key=lambda one: not one.after)],
+    )
+
+
+def _of_run(results: Results) -> Decision:
+    cells = [cell for cell in results.cells if not cell.context]
+    pairs = [(older, newer) for older, newer, _ in judged_neighbours(results.cells)]
+    question = _question(results, cells, compares_versions=bool(pairs))
+    red = [cell.id for cell in cells if cell.unexpected] + [c.after for c in results.changes if c.alarming]
+    lacking = f"{', '.join(results.missing)} did not arrive"
+    if red or results.dropped:
+        answer = _new_since_baseline(results) if results.baseline else _what_is_wrong(results, pairs)
+        also = f" Also, {lacking}." if results.missing else ""
+        decision = _decision(question, "red", f"{answer}.{also}", _dropped(results.dropped))
+        decision.red_cells = list(dict.fromkeys(red))
+        return decision
+    if gap := lacking if results.missing else _why_no_answer(results, cells):
+        return _decision(question, "unknown", f"Unknown: {gap}.")
+    colour, answer = _nothing_new(results, cells) if results.baseline else _nothing_wrong(results, cells, pairs)
+    # Cells that cannot be checked here, and failures under `expected:`, fail no run. `require:` is for that.
+    return _decision(question, colour, f"{answer}.").model_copy(update={"exit_code": OK})
+
+
+def _question(results: Results, cells: Sequence[CellResult], compares_versions: bool) -> str:
+    if results.baseline:
+        return f"Anything new since the baseline of {day(results.baseline.started)}?"
+    if compares_versions:
+        return "Can I upgrade?"
+    stacks = {stack_label(cell.axes, cell.environment) for cell in cells}
+    return f"Does it work on {stacks.pop()}?" if len(stacks) == 1 else "Does it work?"
+
+
+def _why_no_answer(results: Results, cells: Sequence[CellResult]) -> str | None:
+    if all(cell.status in NO_VERDICT for cell in cells):
+        return "no cell could be run"
+    if errors := sum(cell.status == "error" for cell in cells):
+        return f"{counted(errors, 'cell')} could not be checked. Nothing else newly failed"
+    if results.baseline and not results.baseline.overlaps:
+        return "the baseline has none of the selected cells. To run them without it, add --no-history"
+    return None
+
+
+def _what_is_wrong(results: Results, pairs: Sequence[tuple[CellResult, CellResult]]) -> str:
+    if worse := _worse_on_newer_versions(results):
+        return f"Not without a look: on newer versions, {worse}"
+    unexpected = [cell for cell in results.cells if cell.unexpected]
+    count = counted(len(unexpected), "cell")
+    if pairs and all(cell.failed and _works_later(cell, pairs) for cell in unexpected):
+        return f"Upgrading helps: {count} failed, but only on older versions"
+    return f"{'Not yet' if pairs else 'No'}: {count} unexpectedly did not pass"
+
+
+def _works_later(cell: CellResult, pairs: Sequence[tuple[CellResult, CellResult]]) -> bool:
+    later = [newer for older, newer in pairs if older is cell]
+    return any(one.status in ("pass", "converted") or _works_later(one, pairs) for one in later)
+
+
+def _cells_by_kind(results: Results) -> Counter[str]:
+    changed = {(change.kind, change.after) for change in results.changes if not change.accepted}
+    return Counter(kind for kind, _ in changed)
+
+
+def _worse_on_newer_versions(results: Results) -> str:
+    kinds = _cells_by_kind(results)
+    differently = "fails differently" if kinds["changed"] == 1 else "fail differently"
+    return _some((kinds["broke"], "broke"), (kinds["changed"], differently), (kinds["slower"], "got slower"))
+
+
+def _new_since_baseline(results: Results) -> str:
+    assert results.baseline
+    if results.dropped and not results.baseline.overlaps:
+        return "Yes: this run has none of the baseline's cells"
+    kinds, red = _cells_by_kind(results), [cell for cell in results.cells if cell.unexpected]
+    new = sum(cell.failed and not cell.known and not cell.expected for cell in red)
+    return "Yes: " + _some(
+        (new, "newly failed"),
+        (kinds["lost"], "can no longer be checked"),
+        (len(results.dropped), "of the baseline left the matrix"),
+        (kinds["slower"], "got slower"),
+        (len(red) - new, "under `require:` did not pass"),
+    )
+
+
+def _dropped(cells: Sequence[CellResult]) -> list[str]:
+    if not cells:
+        return []
+    models = listed((cell.model for cell in cells), "model")
+    backends = listed((backend_label(cell.backend_title, cell.options, cell.target) for cell in cells), "back end")
+    stacks = listed((stack_label(cell.requested, cell.environment) for cell in cells), "version", "; ")
+    machines = listed((cell.machine for cell in cells), "machine")
+    return [
+        f"No longer checked: {models} on {backends} ({stacks}), from {machines}.",
+        "If that is intended, accept this run with `torchmatrix accept`.",
+    ]
+
+
+def _nothing_wrong(
+    results: Results, cells: Sequence[CellResult], pairs: Sequence[tuple[CellResult, CellResult]]
+) -> tuple[Colour, str]:
+    unchecked, doubts = _not_checked(cells), _doubts(results)
+    if worse := _worse_on_newer_versions(results):
+        also = f". Also, {unchecked}" if unchecked else ""
+        return "unknown", f"Not without a look: on newer versions, {worse}, which `expected:` allows{also}"
+    passed, failed = sum(cell.status == "pass" for cell in cells), sum(cell.failed for cell in cells)
+    facts = " and ".join(filter(None, [_some((passed, "passed"), (failed, "failed as expected"), *doubts), unchecked]))
+    if unchecked or not passed:
+        return "unknown", f"{'In part' if passed else 'Unknown'}: {facts}"
+    if failed or _some(*doubts):
+        return "green", f"Nothing unexpected: {facts}"
+    return "green", "Yes, to these versions: every cell passed" if pairs else "Yes: every cell passed"
+
+
+def _nothing_new(results: Results, cells: Sequence[CellResult]) -> tuple[Colour, str]:
+    failing = (sum(cell.failed for cell in cells), "failed as accepted or expected")
+    caveats = " and ".join(filter(None, [_some(failing, *_doubts(results)), _not_checked(cells)]))
+    checked = any(cell.status not in NOT_CHECKED for cell in cells)
+    return "green" if checked else "unknown", f"No, but {caveats}" if caveats else "No"
+
+
+def _not_checked(cells: Sequence[CellResult]) -> str:
+    counts = Counter(cell.status for cell in cells if cell.status in NOT_CHECKED)
+    if not counts:
+        return ""
+    kinds = ", ".join(f"{counts[status]} {status}" for status in NOT_CHECKED if status in counts)
+    return f"{counted(counts.total(), 'cell')} {'was' if counts.total() == 1 else 'were'} not checked ({kinds})"
+
+
+def _doubts(results: Results) -> list[tuple[int, str]]:
+    slow = {check.after for check in results.speed_checks if is_worrying(check)}
+    return [(sum(cell.flaky for cell in results.cells), "proved flaky"), (len(slow), "may be slower")]
+
+
+def _some(*facts: tuple[int, str]) -> str:
+    return " and ".join(f"{counted(count, 'cell')} {words}" for count, words in facts if count)

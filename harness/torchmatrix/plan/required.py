@@ -1,0 +1,46 @@
+"""Refuses an entry under `require:` that no run could ever check, since it would pass for ever."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from torchmatrix.environments.existing import Existing
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.errors import UsageError
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.config import Settings
+from torchmatrix.plan.matrix import Matrix, with_defaults
+from torchmatrix.plan.model_flags import listed_names
+from torchmatrix.plan.planner import all_cells
+from torchmatrix.plan.selectors import Selector
+
+
+def check_required(matrix: Matrix, cells: Sequence[Cell], tools: Toolbox) -> list[str]:
+    """`cells` are this run's, in every shard. Returns a note for each entry that only another run checks."""
+    notes = []
+    for number, entry in enumerate(matrix.settings.require, 1):
+        if any(cell.may_be_in(entry) for cell in cells if not cell.context):
+            continue
+        if not any(_has_a_match(entry, settings, matrix, tools) for settings in _other_selections(matrix)):
+            raise UsageError(
+                f"Entry {number} under `require:` matches no cell of the matrix file, of its profiles or of this run, "
+                "so it could never fail. Add its model, back end, target or version to the matrix, or remove it."
+            )
+        notes.append(f"Entry {number} under `require:` matches no selected cell, so it was not checked.")
+    return notes
+
+
+def _other_selections(matrix: Matrix) -> Iterator[Settings]:
+    """Without flags, this run's cells already stand for its own profile, and they know their locked versions."""
+    for profile, settings in matrix.profiles.items():
+        if matrix.scope.flags or profile != matrix.scope.profile:
+            yield with_defaults(settings)
+
+
+def _has_a_match(entry: Selector, settings: Settings, matrix: Matrix, tools: Toolbox) -> bool:
+    # Only their names are wanted, and their files may not be on this machine.
+    models = [dataclasses.replace(matrix.models[0], name=name) for name in listed_names(settings)]
+    other = dataclasses.replace(matrix, settings=settings, models=models, flagged={}, existing=[], builds=True)
+    cells = [cell for cell in all_cells(other, tools) if not any(map(cell.is_in, settings.exclude))]
+    if any(isinstance(python, Existing) for python in settings.python):  # which may hold any versions
+        entry = entry.model_copy(update={"torch": [], "torchvision": [], "python": [], "pins": {}})
+    return any(cell.may_be_in(entry) for cell in cells)

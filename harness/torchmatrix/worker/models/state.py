@@ -1,0 +1,85 @@
+"""What a model remembers from one call to the next, and how to put it back."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import types
+from typing import Any, Iterator
+
+import torch
+
+DEEPEST_OBJECT = 4  # below a module, as in a cache object that holds lists of tensors
+
+
+class Snapshot:
+    """Restores in place, since a trace or a compiled module shares the model's buffers."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._tensors: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._containers: list[tuple[Any, list[Any]]] = []
+        self._seen: set[int] = set()
+        for module in model.modules():
+            self._keep(vars(module), DEEPEST_OBJECT)
+        for buffer in model.buffers():  # TorchScript keeps them out of Python's sight
+            self._keep(buffer, DEEPEST_OBJECT)
+
+    def restore(self) -> bool:
+        """Whether anything had changed."""
+        tensors = [(tensor, copy) for tensor, copy in self._tensors if not is_same(tensor, copy)]
+        containers = [(one, items) for one, items in self._containers if _identities(one) != list(map(id, items))]
+        for tensor, copy in tensors:
+            tensor.data = copy.clone()
+        for container, items in containers:
+            container.clear()
+            if isinstance(container, dict):
+                container.update(zip(items[::2], items[1::2]))
+            else:
+                container.extend(items)
+        return bool(tensors or containers)
+
+    def _keep(self, value: Any, depth: int) -> None:
+        if id(value) in self._seen or depth < 0 or callable(value) or isinstance(value, types.ModuleType):
+            return
+        self._seen.add(id(value))
+        inner: list[Any] = []
+        if isinstance(value, torch.Tensor):
+            if type(value) is torch.Tensor and value.layout == torch.strided and value.device.type != "meta":
+                self._tensors.append((value, value.detach().clone()))
+        elif isinstance(value, dict):
+            self._containers.append((value, _items(value)))
+            inner = [item for key, item in value.items() if "_hooks" not in str(key)]  # lazy layers drop their own
+        elif isinstance(value, (list, collections.deque)):
+            self._containers.append((value, _items(value)))
+            inner = list(value)
+        elif isinstance(value, tuple):
+            inner = list(value)
+        elif hasattr(value, "__dict__"):
+            inner = [vars(value)]
+        for item in inner:
+            self._keep(item, depth - 1)
+
+
+@contextlib.contextmanager
+def state_kept(model: torch.nn.Module) -> Iterator[None]:
+    """For calls of our own, which a stateful model must not remember."""
+    snapshot = Snapshot(model)
+    try:
+        yield
+    finally:
+        snapshot.restore()
+
+
+def is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """To the bit, and with NaN equal to itself."""
+    if one.shape != other.shape or one.dtype != other.dtype:
+        return False
+    return bool(torch.equal(one, other) or ((one == other) | ((one != one) & (other != other))).all())
+
+
+def _items(container: Any) -> list[Any]:
+    return [part for pair in container.items() for part in pair] if isinstance(container, dict) else list(container)
+
+
+def _identities(container: Any) -> list[int]:
+    return [id(item) for item in _items(container)]
