@@ -20,7 +20,7 @@ def verdict(backend=lambda array: [array], reference=logits, noise=1e-7, overrid
         "eager_float64": [] if noise is None else [[array.astype(np.float64) + noise] for array in eager],
         "outputs": [backend(array.copy()) for array in [*eager, eager[0]]],
     }
-    return judge(Evidence(**evidence | facts), override or {})
+    return judge(Evidence(**evidence | facts), {"output": override} if override else {})
 
 
 def off_by(error):
@@ -42,7 +42,7 @@ def test_a_mismatch_says_where_and_by_how_much():
     assert "output has 1 of 100 values wrong, by up to 0.25 at [1, 7]" in found.message
 
 
-@given(st.floats(1e-3, 1e3))
+@given(st.floats(1e-3, 1e-2))
 def test_the_quoted_tolerance_passes_and_a_fifth_less_does_not(error):
     atol = float(re.search(r"atol (\S+) would pass", verdict(off_by(error)).message)[1])
     assert verdict(off_by(error), override={"atol": atol}).status == "pass"
@@ -123,7 +123,6 @@ def test_going_wrong_only_once_warm_is_a_mismatch():
         ({"noise": 0.5}, "barely changes with the input"),
         ({"reference": lambda seed: logits(seed)[:0]}, "is empty"),
         ({"reference": lambda seed: logits(seed)[: 0 if seed else 2]}, "is empty"),
-        ({"reference": lambda seed: np.where(logits(seed) > 1, np.inf, logits(seed))}, "NaN or infinity"),
         ({"reference": lambda seed: logits(seed) * np.float32("nan")}, "NaN or infinity"),
         ({"inputs_vary": False}, "same values every time"),
         ({"eager_again": [logits(9)]}, "answers differently"),
@@ -171,10 +170,10 @@ def test_one_lively_output_does_not_vouch_for_another():
     assert (anchors.status, anchors.message) == ("pass", "second matches, but does not change with the input.")
 
 
-def test_the_quoted_tolerance_passes_for_every_output():
+def test_the_quoted_tolerance_is_for_the_wrong_output():
     case = (lambda seed: 1000 * logits(seed), lambda one, other: [one + np.float32(2e-4), other + np.float32(0.01)])
-    atol = float(re.search(r"atol (\S+) would pass", two_outputs(*case).message)[1])
-    assert two_outputs(*case, override={"atol": atol}).status == "pass"
+    atol = float(re.search(r"atol (\S+) would pass for this output", two_outputs(*case).message)[1])
+    assert two_outputs(*case, override={"first": {"atol": atol}}).status == "pass"
 
 
 @pytest.mark.parametrize("share", [0.02, 0.25, 0.7])
@@ -200,3 +199,100 @@ def test_values_that_are_merely_large_keep_their_noise(spread):
     exact = [[array.astype(np.float64) + 0.1 * (np.abs(array) > 1000)] for array in eager]
     found = verdict(reference=eager.__getitem__, eager_float64=exact)
     assert found.tolerances["output"].noise == pytest.approx(0.1, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (np.zeros_like, "output has become 0 everywhere."),
+        (lambda array: array * np.float32(1.5), "output is scaled by 1.5."),
+        (lambda array: array + np.float32(2), "output is shifted by 2."),
+        (lambda array: array[::-1], "output has the right values in another order."),
+        (lambda array: np.maximum(array, 0), "output has become 0 wherever it is wrong."),
+    ],
+)
+def test_a_gross_error_is_described_and_gets_no_tolerance_offered(spoil, words):
+    message = verdict(lambda array: [spoil(array)]).message
+    assert words in message and "would pass" not in message
+
+
+def test_all_figures_of_a_message_are_from_one_input():
+    errors = (1e-3, 5e-3, 2e-3, 2e-3, 1e-3)
+    outputs = [off_by(error)(logits(seed)) for seed, error in zip((0, 1, 2, 3, 0), errors, strict=True)]
+    message = verdict(outputs=outputs).message
+    assert "by up to 0.005 " in message and "on input 2." in message and "atol 0.005 would pass" in message
+
+
+def test_a_tolerance_that_any_answer_would_meet_is_no_pass():
+    found = verdict(lambda array: [0 * array], override={"atol": 410})
+    assert (found.status, "could not have failed" in found.message) == ("unverified", True)
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
+def test_non_finite_values_are_compared_by_position(special):
+    def judged(backend):
+        return verdict(backend, lambda seed: np.where(logits(seed) > 1, np.float32(special), logits(seed))).status
+
+    assert judged(lambda array: [array]) == "pass"
+    assert judged(lambda array: [np.nan_to_num(array)]) == "mismatch"
+    assert (
+        judged(lambda array: [np.where(np.isfinite(array), array, np.float32(np.inf if special < 0 else -np.inf))])
+        == "mismatch"
+    )
+    assert judged(lambda array: [array * np.float32(1.01)]) == "mismatch"
+
+
+def test_complex_values_may_come_as_pairs():
+    def judged(pairs):
+        return verdict(lambda z: [np.stack(pairs(z), -1)], lambda seed: logits(seed).view(np.complex64), noise=None)
+
+    assert judged(lambda z: (z.real, z.imag)).status == "pass"
+    assert judged(lambda z: (z.imag, z.real)).status == "mismatch"
+
+
+def packed(seed, shape, axis):
+    """In float64: boxes up to 640 in the first four places along the axis, then scores up to 1."""
+    values = np.random.default_rng(seed).uniform(0.05, 1, shape)
+    np.moveaxis(values, axis, 0)[:4] *= 640
+    return values
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1, 24, 64), 1), ((1, 100, 85), 2), ((300, 6), 1), ((1, 5), 1), ((64,), 0)]
+)
+@pytest.mark.parametrize(("precision", "share"), [("float32", 0.01), ("float16", 0.1)])
+@pytest.mark.parametrize("in_float64", [True, False])
+def test_each_part_of_a_packed_output_has_its_own_tolerance(shape, axis, precision, share, in_float64):
+    def judged(change):
+        def backend(array):
+            change(np.moveaxis(array, axis, 0))
+            return [array.astype(precision).astype(np.float32)]
+
+        exact = [[packed(seed, shape, axis)] for seed in range(4) if in_float64]
+        return verdict(
+            backend, lambda seed: packed(seed, shape, axis).astype(np.float32), eager_float64=exact, precision=precision
+        ).status
+
+    def move(places, by):
+        return lambda array: np.add(array[places], np.float32(by), out=array[places])
+
+    assert judged(move(slice(0, 1), 0)) == "pass"
+    assert judged(move(slice(4, 5), share)) == judged(move(slice(0, 1), 640 * share)) == "mismatch"
+
+
+@given(st.integers(0, 10_000), st.sampled_from([3, 10, 1000]))
+def test_a_class_that_is_small_by_chance_is_no_part(seed, classes):
+    random = np.random.default_rng(seed)
+    bias = random.normal(size=(1, classes))
+    exact = [bias + 0.3 * random.normal(size=bias.shape) for _ in range(4)]
+    eager = [(array + 3e-7 * random.normal(size=bias.shape)).astype(np.float32) for array in exact]
+    found = verdict(reference=eager.__getitem__, eager_float64=[[array] for array in exact])
+    assert list(found.tolerances) == ["output"]
+
+
+def test_an_output_that_only_float64_shows_moving_is_faint():
+    eager = [{"head": logits(9), "side": logits(seed)} for seed in range(4)]
+    exact = [[logits(9).astype(float) + 1e-10 * seed, logits(seed)] for seed in range(4)]
+    outputs = [list(sample.values()) for sample in (*eager, eager[0])]
+    found = judge(Evidence(eager, outputs[0], exact, outputs), {})
+    assert (found.status, found.message.startswith("head depends on the input")) == ("unverified", True)

@@ -29,7 +29,7 @@ def test_wrong_usage_exits_2(no_settings, tmp_path, words, message):
 
 
 def test_plan_installs_nothing(index, tmp_path):
-    run = torchmatrix(tmp_path, "plan", "--torch", "1.12,1.99", *ONE_CELL)
+    run = torchmatrix(tmp_path, "plan", "--torch", "1.12,9.99", *ONE_CELL)
     assert run.exit_code == 0
     assert "torch 1.12.1, torchvision 0.13.1" in run.printed
     assert "2 cells: 0 cached, 1 cannot run. 1 environment: 1 to build." in run.printed
@@ -46,13 +46,13 @@ def test_an_index_that_is_down_gives_a_report_of_errors_and_exit_3(index, tmp_pa
 
 
 def test_a_run_in_which_no_cell_can_exist_is_not_green(index, tmp_path):
-    run = torchmatrix(tmp_path, "run", "--torch", "1.99", *ONE_CELL)
+    run = torchmatrix(tmp_path, "run", "--torch", "9.99", *ONE_CELL)
     assert (run.exit_code, run.cell()["status"]) == (3, "unavailable")
     assert run.results.keys() >= {"format", "cells", "changes", "verdict", "bisections", "diagnoses"}
 
 
 def test_a_closed_pipe_costs_neither_the_report_nor_the_exit_code(index, tmp_path):
-    with subprocess.Popen([*COMMAND, "run", "--torch", "1.99", *ONE_CELL], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen([*COMMAND, "run", "--torch", "9.99", *ONE_CELL], stdout=subprocess.PIPE) as process:
         process.stdout.close()
     assert process.returncode == 3
     assert (tmp_path / "reports" / "index.html").exists()
@@ -60,7 +60,7 @@ def test_a_closed_pipe_costs_neither_the_report_nor_the_exit_code(index, tmp_pat
 
 def test_an_unwritable_report_folder_is_refused_before_the_run(index, tmp_path):
     (tmp_path / "taken").touch()
-    run = torchmatrix(tmp_path, "run", "--torch", "1.99", *ONE_CELL, "--out", "taken")
+    run = torchmatrix(tmp_path, "run", "--torch", "9.99", *ONE_CELL, "--out", "taken")
     assert run.exit_code == 2
     assert "Name another --out" in run.printed
 

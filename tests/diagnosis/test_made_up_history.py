@@ -1,11 +1,13 @@
 """Real torch and real installs, with a small package whose releases break the model in known ways."""
 
+import signal
 import subprocess
 
 import pytest
 
 from support.index_server import IndexServer
-from support.runs import OLD, QUICK, model_flags, python_of, torchmatrix, write_files
+from support.processes import eventually
+from support.runs import COMMAND, OLD, QUICK, model_flags, python_of, torchmatrix, write_files
 from torchmatrix.environments.variables import python_variables
 
 pytestmark = pytest.mark.installs
@@ -164,3 +166,52 @@ def inputs(): return (torch.randn(1, 3, 4, 4),)
     flags = ("--torch", "1.11,1.12", "--python", "3.10", "--backend", "eager", "--model", "net.py")
     run = torchmatrix(tmp_path, "run", *flags, "--explain", "--skip", "way-out", "--skip", "repro", config=QUICK)
     assert [(one["blame"], one["confirmed"]) for one in run.results["diagnoses"]] == [("torchvision", True)]
+
+
+def test_eager_torchs_own_traceback_names_the_layer_and_line(command):
+    body = "self.calls = getattr(self, 'calls', 0) + 1\nassert x.mean() < -9 or scale != 2, 'the gate is shut'"
+    (diagnosis,) = command(body, "run", "--explain", "--skip", "way-out", "--skip", "repro").results["diagnoses"]
+    assert (diagnosis["module"], diagnosis["source"]) == (
+        "steps.1",
+        f"net.py:{MODEL.splitlines().index('        BODY') + 2}",
+    )
+    assert [trial["what"] for trial in diagnosis["evidence"]] == ["the same cell again", "only `steps.1`"]
+    assert any("Eager torch raises in `steps.1` (Gate)" in said["text"] for said in diagnosis["statements"])
+
+
+def test_a_fault_of_the_whole_file_is_no_layers(tmp_path):
+    flags = (*OLD, "--model", "digits_cnn", "--explain", "--skip", "way-out")
+    plugin = """import onnx, onnxruntime
+from torchmatrix_worker.plugin import export_onnx
+BACKEND = {"package": "onnxruntime", "requirements": ["onnx"]}
+export = export_onnx
+def load(path, task):
+    model = onnx.load(str(path))
+    model.ir_version = 10
+    onnx.save(model, str(path))
+    onnxruntime.InferenceSession(str(path))
+"""
+    write_files(tmp_path, {"too_new.py": plugin})
+    run = torchmatrix(tmp_path, "run", *flags, "--backend", "too_new.py", config=QUICK)
+    (diagnosis,) = run.results["diagnoses"]
+    assert (diagnosis["module"], diagnosis["layer"], diagnosis["source"]) == (None, None, None)
+    assert "Where: In no layer" in run.printed
+    assert "IR version: 10, max supported IR version: 8”" in run.printed
+    assert f"python 3.10, onnxruntime {run.cell()['packages']['onnxruntime']})" in run.printed
+
+
+def test_an_interrupted_bisection_keeps_its_cells_and_is_not_green(history, tmp_path):
+    bodies = {
+        "first": "assert kit.__version__ < '1.1'",
+        "second": "pathlib.Path('reached').touch()\n        while True: pass",
+    }
+    write_files(tmp_path, {f"{name}.py": MODEL.replace("BODY", body) for name, body in bodies.items()})
+    write_files(tmp_path, {"matrix.yaml": f"{QUICK}indexes: [{history.url}]\nmodels: [first.py, second.py]"})
+    words = ("bisect", KIT, "--from", "1.0", "--to", "1.1", *OLD, "--backend", "eager")
+    with subprocess.Popen([*COMMAND, *words], cwd=tmp_path) as process:
+        eventually(lambda: (tmp_path / "reached").exists() or process.poll() is not None)
+        process.send_signal(signal.SIGINT)
+    again = torchmatrix(tmp_path, "report", "reports")
+    assert (process.returncode, again.exit_code, len(again.results["not_run"])) == (130, 130, 2)
+    assert [one["after"] for one in again.results["bisections"]] == ["1.1", None]
+    assert "interrupted" in again.results["bisections"][1]["summary"]

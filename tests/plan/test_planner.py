@@ -95,7 +95,7 @@ def test_a_misspelt_pin_is_a_usage_error(plan):
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
-        ({"torch": ["1.99"]}, "There is no torch 1.99"),
+        ({"torch": ["9.99"]}, "There is no torch 9.99"),
         ({"torch": ["2.7"]}, "2.7.0rc1 is yanked, a pre-release"),
         ({"torch": ["1.12"], "python": ["3.12"]}, "torch 1.12.1 has wheels for Python 3.8 to 3.10"),
         ({"torch": ["2.6"], "backend": ["coreml"], "pin": ["coremltools==6.2"]}, "No Python has wheels for all"),
@@ -212,10 +212,16 @@ def test_a_pinned_and_an_unpinned_entry_of_one_torch_are_neighbours(plan):
         ("torch: 2.7", [False, True]),
         ("torch: latest", [True, False]),
         ("pins: {numpy: 2}", [True, True]),
-        ("torch: 1.12", [False, False]),
     ],
 )
 def test_no_cell_slips_out_of_require(plan, selector, required):
     made = plan(f"torch: [2.6, latest, 2.7]\nrequire: [{{{selector}}}]")
     assert [cell.may_be_in(made.settings.require[0]) for cell in made.cells] == required
-    assert bool(made.notes) != any(required)
+    assert not made.notes
+
+
+def test_a_version_that_was_never_released_is_a_mistake(plan):
+    for flags in ({"torch": ["1.12,1.21"]}, {"torch": ["1.12.7"]}, {"pin": ["numpy==1.2"]}):
+        with pytest.raises(UsageError, match="Correct the version"):
+            plan(**flags)
+    assert all(cell.problem for cell in plan(torch=["2.17,1.12.1+cpu,1.13.0rc1"]).cells)

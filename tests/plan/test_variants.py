@@ -5,7 +5,8 @@ import shlex
 
 import pytest
 
-from support.index_server import wheel_bytes
+from support.index_server import IndexServer, wheel_bytes
+from support.records import cell
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.errors import Unavailable, UsageError
 from torchmatrix.plan.upgrade_sides import parse_sides, plan_upgrade
@@ -126,3 +127,32 @@ def test_a_swap_overrides_metadata(plan):
     old, new = plan(torch=["1.11", "1.12"]).cells
     swapped = Variants(Toolbox(print), "era").vary(old, {"torchvision": "0.13.1"}, swap_with=new)
     assert moved((old, swapped)) == {"torchvision": "0.13.1"}
+
+
+def test_a_release_that_one_index_dates_and_another_does_not_can_be_held(upgrade, index, monkeypatch):
+    mirror = IndexServer()
+    mirror.dated = False
+    for server in (index, mirror):
+        server.publish("cuda-toolkit", "13.0.3", "2022-01-01")
+    index.publish("torch", "1.11.1", "2022-04-01", (8, 9, 10), ["cuda-toolkit==13.0.3"])
+    index.publish("torchvision", "0.12.1", "2022-04-01", (8, 9, 10), ["torch==1.11.1", "numpy"])
+    monkeypatch.setenv("UV_INDEX", mirror.url)
+    monkeypatch.setenv("UV_INDEX_STRATEGY", "unsafe-best-match")
+    _, (pair,), _ = upgrade(["numpy==1.22"], ["numpy==1.23"], torch=["1.11.1"])
+    mirror.close()
+    assert (pair[1].problem, moved(pair)) == (None, {"numpy": "1.23.0"})
+
+
+def test_python_moves_only_when_it_must_and_says_why(upgrade):
+    plan, _, _ = upgrade(["torch==1.11"], ["torch==2.6"], backend=["eager"])
+    (note,) = plan.notes
+    assert note.startswith("Python moves from 3.10 to 3.11. No wheel for Python 3.10")
+    assert not upgrade(["torch==1.11"], ["torch==1.12"], backend=["eager"])[0].notes
+
+
+def test_a_lock_is_rebuilt_exactly_whatever_dates_and_rules_now_say(plan):
+    (old,) = plan(torch=["1.12"], pin=["numpy==2.0"], python=["3.10"]).cells
+    packages = old.lock.packages
+    result = cell("1.12.1", packages=packages, python_version=old.lock.python, as_of="2022-09-01")
+    (today,) = plan(torch=["1.12"], python=["3.10"]).cells
+    assert Variants(Toolbox(print), "era").as_it_was(today, result).lock.packages == packages != today.lock.packages

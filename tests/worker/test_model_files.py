@@ -8,9 +8,9 @@ pytestmark = pytest.mark.installs
 
 STACK = ("--torch", OLD_TORCH, "--backend", "torchscript")
 VERDICTS = {
-    "frozen_scale": ("mismatch", "compare", "would pass"),
+    "frozen_scale": ("mismatch", "compare", "is scaled by"),
     "input_blind": ("unverified", None, "barely changes"),
-    "not_finite": ("unverified", None, "NaN"),
+    "not_finite": ("pass", None, ""),
     "random_output": ("unverified", None, "same input twice"),
     "writes_to_input": ("pass", None, ""),
     "dies_in_float64": ("pass", None, ""),

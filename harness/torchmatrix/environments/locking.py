@@ -40,11 +40,7 @@ class _BuildFailed(HarnessError):
 
 
 class _Undated(Unavailable):
-    """A release that is needed has no upload time on this index, so the date ruled it out."""
-
-    def __init__(self, packages: set[str], message: str) -> None:
-        super().__init__(message)
-        self.packages = packages
+    """The date ruled out a release, because one index gives it no upload time."""
 
 
 class Locker:
@@ -181,15 +177,12 @@ class Locker:
         while True:
             try:
                 lock = self._compile(stack, pins, python, day, applied, wheels_only)
-            except _Undated as refusal:
-                if stack.held:
-                    # uv takes a preferred version from the first index that lists it, even if only another dates
-                    # it. Without the preference it looks further, and `_pulled_back` holds the versions instead.
-                    stack = dataclasses.replace(stack, held=())
-                elif refusal.packages <= set(stack.undated):
+            except _Undated:
+                if not stack.held:
                     raise
-                else:
-                    stack = dataclasses.replace(stack, undated=(*stack.undated, *sorted(refusal.packages)))
+                # uv takes a preferred version from the first index that lists it, even if only another dates it.
+                # Without the preference it looks further, and `_pulled_back` holds the versions instead.
+                stack = dataclasses.replace(stack, held=())
                 continue
             except _BuildFailed as failure:
                 if failure.package in wheels_only or not self._index.project(failure.package).compiled:
@@ -232,8 +225,7 @@ class Locker:
         if day:
             undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
             undated += wheels_from_elsewhere()  # their dependents, which are dated, pin them
-            undated += stack.undated
-            options += [f"--exclude-newer-package={name}=false" for name in dict.fromkeys([*pins, *undated])]
+            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated)]
         arguments = [*options, "--python-version", python, "--resolution", "highest"]
         # Or a Python too new for any release would get a development build.
         asked_for = {package_name(text) for text in requirements if Requirement(text).specifier.prereleases}
@@ -265,5 +257,4 @@ def refusal_of(done: subprocess.CompletedProcess[str], python: str, day: date | 
     held = "".join(f" It needs {rule.needs}: {rule.reason}." for rule in applied if rule.needs.name in message)
     dated = f" as of {day} (--as-of today lifts the date)" if day else ""
     said = f"These packages do not install together on Python {python}{dated}. {reason}{held}"
-    undated = re.findall(r"([\w.-]+)(?:\[[^]]*\])?(?:\{[^}]*\})?[=<>!]\S* ha(?:s|ve) no publish time", reason)
-    return _Undated(set(map(canonicalize_name, undated)), said) if undated else Unavailable(said)
+    return _Undated(said) if "no publish time" in reason else Unavailable(said)

@@ -31,7 +31,6 @@ class Stack:
     pythons: str = ""  # those to choose from, when none is named
     held: tuple[tuple[str, str], ...] = ()  # versions that move only if they must
     insisted: tuple[tuple[str, str], ...] = ()  # those among them that may not; unlike pins, they override no rule
-    undated: tuple[str, ...] = ()  # packages that no date holds back, since the index gives their release none
     overriding: bool = False  # the pins stand, whatever other packages say of them
 
 

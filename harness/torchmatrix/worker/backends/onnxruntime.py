@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import runpy
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,9 @@ BACKEND = {
 }
 CUDA = "CUDAExecutionProvider"
 FIRST_WITH_USE_TF32 = (1, 18)  # earlier ones obey only NVIDIA_TF32_OVERRIDE
+_TO_FLOAT16 = """import onnx, onnxruntime, runpy
+helpers = runpy.run_path(os.path.join(os.path.dirname(onnxruntime.__file__), "transformers", "float16.py"))
+onnx.save(helpers["convert_float_to_float16"](onnx.load("model.onnx"), keep_io_types=True), "model.onnx")"""
 _LOAD = """import onnxruntime
 settings = onnxruntime.SessionOptions()
 settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}
@@ -67,14 +71,12 @@ def convert(exported: Path, task: Task) -> Path:
     if task.options.get("precision") != "float16":
         return exported
     import onnx
-    from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    task.note(
-        "import onnx\nfrom onnxruntime.transformers.float16 import convert_float_to_float16\n"
-        'onnx.save(convert_float_to_float16(onnx.load("model.onnx"), keep_io_types=True), "model.onnx")'
-    )
+    task.note(_TO_FLOAT16)
+    # By its path, since in older releases the package around it imports transformers.
+    helpers = runpy.run_path(str(Path(onnxruntime.__file__).parent / "transformers" / "float16.py"))
     task.precision, path = "float16", task.folder / "float16.onnx"
-    onnx.save(convert_float_to_float16(onnx.load(str(exported)), keep_io_types=True), str(path))
+    onnx.save(helpers["convert_float_to_float16"](onnx.load(str(exported)), keep_io_types=True), str(path))
     return path
 
 

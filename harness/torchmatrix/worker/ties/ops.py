@@ -24,6 +24,8 @@ def can_tie(name: str, op: Any, args: Any, keywords: dict[str, Any]) -> bool:
         return False
     if not values.numel() or values.is_complex() or values.dtype == torch.bool or "out" in keywords:
         return False
+    if name in ("argmax", "argmin", "max", "min") and not values.is_floating_point():
+        return False  # the first of equal integers is promised, and models rely on it to find a token
     if name in ("max", "min", "median"):  # without a dimension they give no index
         return isinstance(_dimension(name, args, keywords), int) and values.dim() > 0
     if name in SELECTIONS:

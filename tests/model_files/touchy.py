@@ -1,0 +1,113 @@
+"""Models that are easy to judge wrongly. Each takes one input of shape (2, 16, 8)."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+
+class Packed(nn.Linear):
+    """Boxes in pixels, then scores."""
+
+    def __init__(self):
+        super().__init__(8, 10)
+
+    def forward(self, signal):
+        values = super().forward(signal).sigmoid()
+        return torch.cat([640 * values[..., :4], values[..., 4:]], -1)
+
+
+class FaintHead(nn.Linear):
+    """Too faint even for float64 to show."""
+
+    def __init__(self):
+        super().__init__(8, 4)
+
+    def forward(self, signal):
+        return super().forward(1e-25 * signal), signal.tanh()
+
+
+class WithConstants(nn.Module):
+    def forward(self, signal):
+        return signal.tanh(), torch.arange(3.0) + 1, torch.zeros(2)
+
+
+class BannedTokens(nn.Module):
+    def forward(self, signal):
+        return signal.masked_fill(torch.arange(8) < 3, float("-inf"))
+
+
+class Windows(nn.Module):
+    """Traced at a length that needs no padding, it never pads."""
+
+    def forward(self, signal):
+        if signal.shape[1] % 4:
+            signal = functional.pad(signal, (0, 0, 0, 4 - signal.shape[1] % 4))
+        return signal.reshape(signal.shape[0], -1, 4, 8).mean(2)
+
+
+class EvenOnly(nn.Module):
+    def forward(self, signal):
+        return signal.reshape(signal.shape[0], -1, 16).tanh()
+
+
+class ShortCut(nn.Module):
+    def forward(self, signal):
+        return signal.cumsum(1) if signal.shape[1] >= 16 else signal
+
+
+class RunningSum(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(2, 16, 8))
+
+    def forward(self, signal):
+        self.total.copy_(self.total * 0.5 + signal)
+        return self.total.tanh()
+
+
+class Remembers(nn.Module):
+    """In a plain attribute, which no export follows."""
+
+    last = None
+
+    def forward(self, signal):
+        last, self.last = self.last, signal.detach()
+        return signal if last is None else signal + last
+
+
+class Peaks(nn.Module):
+    """Most of its top 100 are tied zeros."""
+
+    def forward(self, signal):
+        scores, places = (signal - 0.2).relu().flatten(1).topk(100)
+        return scores, places, torch.div(places, 8, rounding_mode="floor")
+
+
+class TwinClasses(nn.Module):
+    """Classes 1 and 3 always tie."""
+
+    def forward(self, signal):
+        return torch.cat([signal[..., :3], signal[..., 1:2], signal[..., 4:]], -1).argmax(-1)
+
+
+class Quantized(nn.Sequential):
+    def __init__(self):
+        stubs = torch.quantization
+        super().__init__(stubs.QuantStub(), nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), stubs.DeQuantStub())
+        self.qconfig = stubs.default_qconfig
+        stubs.prepare(self.eval(), inplace=True)(torch.randn(64, 8))
+        stubs.convert(self, inplace=True)
+
+
+class SkipsEmpty(nn.Module):
+    """The trace freezes a branch that only zeros take."""
+
+    def forward(self, signal):
+        return signal / signal.abs().max() if signal.abs().max() > 0 else signal + 1
+
+
+class Unstable(nn.Module):
+    """With large values, a rounding error decides its answer."""
+
+    def forward(self, signal):
+        return (signal * signal * signal).sin()
