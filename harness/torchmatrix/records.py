@@ -323,6 +323,8 @@ class Scope(BaseModel):
     flags: list[str]  # the keys of matrix.yaml, and the packages, that flags set
     profile: str | None
     profile_keys: dict[str, list[str]]  # what each profile of the file sets
+    models_in_file: list[str]  # at its top level or in any profile
+    backends_in_file: list[str]
 
 
 class Decision(BaseModel):

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchmatrix.analysis.verdict import Evidence, judge
+from torchmatrix.analysis.evidence import Evidence
+from torchmatrix.analysis.verdict import judge
 
 NAMED = ["output[0]['boxes']", "output[0]['labels']", "output[0]['scores']"]
 UNNAMED = ["output[0]", "output[1]", "output[2]"]

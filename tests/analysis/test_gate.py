@@ -73,6 +73,7 @@ def test_an_interrupted_run_is_never_green():
             "green",
             "Nothing unexpected: 1 cell passed and 2 cells failed as expected.",
         ),
+        (results(cell("1.0", "mismatch", "x", stage="compare"), cell("2.0", "converted")), "red", "Not yet"),
         (results(), "unknown", "Unknown"),
     ],
 )
@@ -143,6 +144,11 @@ def test_only_a_new_edge_input_finding_makes_an_upgrade_unsafe():
     assert "With a mask, no." in decide(run).reasons[0]
     assert 'type="edge-input"' in render_junit(run)
     assert "**Edge input:**" in render_markdown(run)
+    assert "1 cell got an edge input wrong" in decide(results(side("1"), side("2", "zeros"))).answer
+    for unfinished in range(2):
+        pair = side("1"), side("2", *["zeros"][unfinished:])
+        pair[unfinished].transient = True
+        assert decide(upgrade(pair)).answer == "Unknown."
 
 
 @pytest.mark.parametrize(("before", "after", "answer"), [(0.214, 0.29, "Safe."), (214, 290, "Unknown.")])

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchmatrix.analysis.verdict import Evidence, judge
+from torchmatrix.analysis.evidence import EdgeCall, Evidence
+from torchmatrix.analysis.verdict import judge
 
 
 def logits(seed):
@@ -296,3 +297,61 @@ def test_an_output_that_only_float64_shows_moving_is_faint():
     outputs = [list(sample.values()) for sample in (*eager, eager[0])]
     found = judge(Evidence(eager, outputs[0], exact, outputs), {})
     assert (found.status, found.message.startswith("head depends on the input")) == ("unverified", True)
+
+
+@pytest.mark.parametrize("hollow", [np.zeros((0, 6), np.float32), np.full(3, np.nan, np.float32)])
+def test_an_output_without_values_is_no_constant(hollow):
+    eager = [{"raw": logits(seed), "found": hollow} for seed in range(4)]
+    outputs = [list(sample.values()) for sample in (*eager, eager[0])]
+    assert judge(Evidence(eager, outputs[0], [], outputs, eager_on_nan=outputs[0]), {}).status == "unverified"
+
+
+@pytest.mark.parametrize("counts", [(20, 15, 0, 12), (3, 3, 3, 3), (77, 77, 77, 77)])
+@pytest.mark.parametrize("in_float64", [True, False])
+@pytest.mark.parametrize("column", [4, 5], ids=["scores", "classes"])
+def test_rows_of_box_score_and_class(counts, in_float64, column):
+    def rows(seed):
+        values = packed(seed, (counts[seed], 6), 1)
+        values[:, 5] = np.round(79 * values[:, 5])
+        return values
+
+    def spoiled(array):
+        array[:, column] = array[:, column] + 8 if column == 5 else 0
+        return [array]
+
+    exact = [[rows(seed)] for seed in range(4) if in_float64]
+    found = verdict(spoiled, lambda seed: rows(seed).astype(np.float32), eager_float64=exact, precision="float16")
+    assert (found.status, "would pass" in found.message) == ("mismatch", False)
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"), [(lambda first: first, "unverified"), (lambda first: 0 * first - 1, "mismatch")]
+)
+def test_long_ties_let_neither_a_frozen_nor_a_garbage_answer_pass(answer, status):
+    def order(seed):
+        return np.random.default_rng(seed).permutation(100)
+
+    others = {str(seed): {"shuffled": [[np.roll(order(seed), turn)] for turn in range(7)]} for seed in range(4)}
+    outputs = [[order(0)], *[[answer(order(0))]] * 3, [order(0)]]
+    assert verdict(reference=order, noise=None, outputs=outputs, other_answers=others).status == status
+
+
+def test_each_part_of_a_quantized_output_has_its_own_step():
+    def eager(seed):
+        return packed(seed, (1, 24, 64), 1).astype(np.float32)
+
+    step = np.where(np.arange(24) < 4, 2.5, 0.004).astype(np.float32)[:, None]
+    others = {str(seed): {"requantized": [[eager(seed) + step]]} for seed in range(4)}
+
+    def judged(backend):
+        return verdict(lambda array: [backend(array)], eager, noise=None, other_answers=others).status
+
+    assert (judged(lambda array: array - step), judged(lambda array: array * (step > 1))) == ("pass", "mismatch")
+
+
+def test_small_values_that_are_lost_are_an_edge_finding():
+    small = logits(0) / np.float32(10_000)
+    found = verdict(
+        edge_calls={"small": EdgeCall([small], [0 * small])}, other_answers={"small": {"nudged": [[small]]}}
+    )
+    assert (found.status, "has become 0 everywhere" in found.edges.differences["small"]) == ("pass", True)

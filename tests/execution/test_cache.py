@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support.runs import OLD_TORCH, ROOT, torchmatrix, write_files
+from support.runs import OLD, OLD_TORCH, ROOT, run_python, torchmatrix, write_files
 
 pytestmark = pytest.mark.installs
 
@@ -58,6 +58,7 @@ def test_whatever_a_model_imports_or_reads_outside_its_project_is_part_of_its_ke
     files = [file for _, file in READERS.values() if file]
     write_files(away, {file: "def net(): pass\n" for file in files if "new" not in file and "later" not in file})
     write_files(away, {"helper_b.py": "import package.inner", "samples/old": "", "tree/branch/old.txt": ""})
+    run_python(OLD, away, "import py_compile; py_compile.compile('spec.py')")
     statements = {name: statement for name, (statement, _) in READERS.items()}
     statements["untouched"] = "import collections; collections.UserDict(os.environ)"
     write_files(project, {f"{name}.py": TEMPLATE.format(statement) for name, statement in statements.items()})
@@ -72,7 +73,7 @@ def test_whatever_a_model_imports_or_reads_outside_its_project_is_part_of_its_ke
         with (away / name).open("a") as file:
             file.write("# two\n")
     assert cached(torchmatrix(project, "run", env=variables | {"MODEL_SIZE": "large", "LINES": "777"})) == {"untouched"}
-    assert not list(tmp_path.rglob("__pycache__"))
+    assert [path.name.partition(".")[0] for path in tmp_path.rglob("*.pyc")] == ["spec"]
 
 
 def test_so_is_every_file_of_its_project_but_our_own(tmp_path):

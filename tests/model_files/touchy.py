@@ -1,5 +1,8 @@
 """Models that are easy to judge wrongly. Each takes one input of shape (2, 16, 8)."""
 
+import os
+import random
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -111,3 +114,30 @@ class Unstable(nn.Module):
 
     def forward(self, signal):
         return (signal * signal * signal).sin()
+
+
+class SetsItselfUp(nn.Module):
+    projection = None
+
+    def forward(self, signal):
+        if self.projection is None:
+            self.projection = torch.randn(8, 8)
+        return signal @ self.projection
+
+
+class Unseeded(nn.Module):
+    """Another model each time that it is loaded."""
+
+    def __init__(self):
+        super().__init__()
+        self.shift = 100 * random.SystemRandom().random()
+
+    def forward(self, signal):
+        return (1e6 * signal).round() / 1e6 + self.shift
+
+
+class DiesWhenSearched(nn.Module):
+    def forward(self, signal):
+        if torch.autograd._profiler_enabled():
+            os.abort()
+        return signal.tanh()

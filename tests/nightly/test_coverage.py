@@ -71,6 +71,16 @@ def test_what_only_another_profile_has_is_not_lost(passing):
     assert len(passing(baseline, {"profiles": "{wide: {torch: [1.12, 2.6]}}"}, profile="wide").dropped) == 4
 
 
+def test_unless_it_has_left_the_whole_file(passing):
+    edits = {"models": "unet_small", "profiles": "{quick: {models: unet_small}}"}
+    assert len(passing(passing(profile="quick"), edits).dropped) == 4
+
+
+def test_an_earlier_date_leaves_out_the_later_releases(passing):
+    edits = {"torch": "'>=2.5'"}
+    assert passing(passing(None, edits), edits, as_of="2024-12-01").dropped == []
+
+
 def test_a_run_that_selects_none_of_the_baseline_is_unknown(passing):
     assert decide(passing(passing(), model=["resnet18"])).exit_code == 3
 

@@ -63,3 +63,11 @@ def test_a_history_of_format_1_goes_whole_to_the_first_matrix(tmp_path):
     assert first == first_again
     assert (len(History(first, 400).read()[0]), bool(find_baseline(None, first))) == (2, True)
     assert (History(second, 400).read()[0], find_baseline(None, second)) == ([], None)
+
+
+def test_a_project_within_another_is_no_rename_of_it(tmp_path):
+    write_files(
+        tmp_path, {"pyproject.toml": "[project]\nname = 'all'", "svc/pyproject.toml": "[project]\nname = 'svc'"}
+    )
+    history = tmp_path / "svc" / ".torchmatrix"
+    assert folder_for(history, tmp_path / "matrix.yaml") != folder_for(history, tmp_path / "svc" / "matrix.yaml")

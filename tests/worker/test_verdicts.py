@@ -158,3 +158,13 @@ def test_masks_are_padded_at_either_end(tmp_path):
     cell = torchmatrix(tmp_path, "run", *OLD, "--backend", "onnxruntime", "--model", "pool.py", config=QUICK).cell()
     assert "a mask padded at the end" in cell["edge_inputs"]
     assert list(edge_findings(cell)) == ["a mask padded at the start"]
+
+
+def test_setting_itself_up_in_its_first_call_is_no_state(tmp_path):
+    assert statuses(run_touchy(tmp_path, OLD, "eager, torchscript", "SetsItselfUp")) == ["pass"] * 2
+
+
+def test_a_search_for_ties_that_goes_wrong_neither_forgives_nor_accuses(tmp_path):
+    run = run_touchy(tmp_path, OLD, spoiling("one-up"), "Unseeded", "DiesWhenSearched")
+    assert statuses(run) == ["mismatch", "error"]
+    assert "its ties cannot be found" in run.log(run.cell("Unseeded"))

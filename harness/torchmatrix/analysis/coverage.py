@@ -32,10 +32,16 @@ class Coverage:
     def _left_out(self, old: CellResult, scope: Scope) -> bool:
         flags, keys, earlier = set(scope.flags), set[str](), _profile_of(old)
         if earlier != scope.profile:
-            keys = {key for name in (earlier, scope.profile) for key in scope.profile_keys.get(name or "", ())}
+            keys.update(scope.profile_keys.get(scope.profile or "", ()))
+            # The baseline's own profile may still have it, unless it has left the file.
+            if old.model in scope.models_in_file and old.backend in scope.backends_in_file:
+                keys.update(scope.profile_keys.get(earlier or "", ()))
         narrowed = flags | keys
-        versions = {"torch", "torchvision", "python"} & narrowed
-        versions |= set(old.requested) - {"torch", "torchvision", "python"} if {"torch", "pins"} & keys else flags
+        versions = set(narrowed)
+        if {"torch", "pins"} & keys:  # an entry under `torch:` brings its pins
+            versions |= old.requested.keys() - {"torch", "torchvision", "python"}
+        if "as_of" in narrowed:  # a date decides which lines a range has
+            versions |= old.requested.keys()
         return (
             ("models" in narrowed and old.model not in scope.models)
             or ("backends" in flags and old.backend not in {name for name, _ in scope.backends})

@@ -87,8 +87,7 @@ def doubt_about(
     example, *others = eager
     if not example:
         return "The model returns no tensor, so there is nothing to compare."
-    constants = {one.name for one in still if one.follows_input is False}
-    for name in (name for name in example if name not in constants):
+    for name in example:
         arrays = [sample[name] for sample in others or eager if name in sample]
         if not any(array.size for array in arrays):
             return f"{name} is empty in eager torch, so agreeing proves nothing. Give real inputs with --samples."
@@ -115,6 +114,7 @@ def doubt_about(
             )
         if one.is_zero and one.follows_input is None:
             return f"{one.name} is zero or lost in rounding noise, so agreeing proves nothing about it."
+    constants = {one.name for one in still if one.follows_input is False}
     for name, tolerance in tolerances.items():
         parts = [part.tolerance for part in tolerance.parts if part.tolerance.scale >= NEGLIGIBLE * tolerance.scale]
         if name not in constants and any(one.too_noisy for one in parts or [tolerance]):

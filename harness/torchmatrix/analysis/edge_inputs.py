@@ -10,7 +10,7 @@ from torchmatrix.analysis.detections import DetectionList, Outputs
 from torchmatrix.analysis.evidence import EdgeCall, Evidence, OtherAnswers, named, others_by_output
 from torchmatrix.analysis.mismatches import what_happened
 from torchmatrix.analysis.signatures import clean_message, headline
-from torchmatrix.analysis.ties import quantization_step
+from torchmatrix.analysis.ties import with_quantization_steps
 from torchmatrix.analysis.tolerance import Array, Tolerance, is_exact, mask_floor, without_masks
 
 # Rounding errors grow at the edges, so only a difference near the ceiling counts, and eager's own must be far less.
@@ -34,7 +34,7 @@ def check_edge_inputs(
             continue
         by_output = others_by_output(others or {}, expected)
         tolerances = {
-            output: _at_the_edge(usual[output], array).for_steps_of(quantization_step(array, by_output[output]))
+            output: with_quantization_steps(_at_the_edge(usual[output], array), [(array, by_output[output])])
             for output, array in expected.items()
         }
         comparison = Comparison()
@@ -59,14 +59,14 @@ def _is_an_answer(outputs: Outputs, example: Outputs) -> bool:
 
 
 def _at_the_edge(usual: Tolerance, expected: Array) -> Tolerance:
-    """The ceiling, at the usual scale or at this input's, whichever is larger."""
+    """The ceiling at this input's scale, and no less than the usual tolerance."""
     if is_exact(expected):
         return usual
     (values,) = without_masks([expected], mask_floor([expected]))
 
     def widened(tolerance: Tolerance, own: Array) -> Tolerance:
         growth = float(np.abs(own).max(initial=0)) / tolerance.scale if tolerance.scale else 1
-        return replace(tolerance, atol=max(growth, 1) * max(tolerance.atol, tolerance.ceiling))
+        return replace(tolerance, atol=max(tolerance.atol, growth * max(tolerance.atol, tolerance.ceiling)))
 
     parts = [replace(p, tolerance=widened(p.tolerance, p.of(values))) for p in usual.parts if usual.fits(values)]
     return replace(widened(usual, values), parts=tuple(parts))

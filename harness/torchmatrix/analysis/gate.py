@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from torchmatrix.analysis.changes import judged_neighbours
+from torchmatrix.analysis.fault import stops_short
 from torchmatrix.analysis.slowdowns import is_worrying
 from torchmatrix.analysis.upgrade import judge_upgrade, new_edge_findings
 from torchmatrix.records import NO_VERDICT, Bisection, CellResult, Colour, Decision, Results, Status, UpgradeVerdict
@@ -127,7 +128,8 @@ def _what_is_wrong(results: Results, pairs: Sequence[tuple[CellResult, CellResul
 
 def _works_later(cell: CellResult, pairs: Sequence[tuple[CellResult, CellResult]]) -> bool:
     later = [newer for older, newer in pairs if older is cell]
-    return any(one.status in ("pass", "converted") or _works_later(one, pairs) for one in later)
+    working = [one for one in later if one.status in ("pass", "converted") and not stops_short(one, cell)]
+    return bool(working) or any(_works_later(one, pairs) for one in later if one.failed)
 
 
 def _cells_by_kind(results: Results) -> Counter[str]:
@@ -174,8 +176,14 @@ def _nothing_wrong(
 ) -> tuple[Colour, str]:
     unchecked, doubts = _not_checked(cells), _doubts(results)
     if worse := _worse_on_newer_versions(results):
+        why = ", which `expected:` allows" if any(cell.expected for cell in cells) else ""
         also = f". Also, {unchecked}" if unchecked else ""
-        return "unknown", f"Not without a look: on newer versions, {worse}, which `expected:` allows{also}"
+        return "unknown", f"Not without a look: on newer versions, {worse}{why}{also}"
+    if edges := {newer.id for older, newer in pairs if new_edge_findings(older, newer)}:
+        return (
+            "unknown",
+            f"Not without a look: on newer versions, {counted(len(edges), 'cell')} got an edge input wrong",
+        )
     passed, failed = sum(cell.status == "pass" for cell in cells), sum(cell.failed for cell in cells)
     facts = " and ".join(filter(None, [_some((passed, "passed"), (failed, "failed as expected"), *doubts), unchecked]))
     if unchecked or not passed:

@@ -21,6 +21,8 @@ def describe_mismatch(
     needed = [_atol_needed(comparison, first.output) for comparison in comparisons]
     tolerance = tolerances.get(first.output)
     offer = rounded_up(max(needed)) if tolerance and _would_still_check(tolerance, max(needed)) else None
+    if first.values and _has_become_zero(first.values):
+        offer = None
     call = needed.index(max(needed)) if offer else first_call
     shown = next(one for one in comparisons[call].differences if one.output == first.output)
     said = [f"{shown.output} has {shown.detail}, on {_call_name(call, evidence)}."]
@@ -49,6 +51,10 @@ def _would_still_check(tolerance: Tolerance, atol: float) -> bool:
     return (
         rounded_up(atol) <= min(one.ceiling for one in [tolerance, *(p.tolerance for p in tolerance.parts)]) < math.inf
     )
+
+
+def _has_become_zero(values: WrongValues) -> bool:
+    return int(values.wrong.sum()) > 1 and not values.actual[values.wrong].any()
 
 
 def _call_name(call: int, evidence: Evidence) -> str:
@@ -92,7 +98,7 @@ def _pattern(values: WrongValues) -> str | None:
         return None
     if np.ptp(theirs) == 0 < np.ptp(ours):
         return f"has become {theirs[0]:g} everywhere"
-    if np.count_nonzero(wrong) > 1 and not theirs[wrong].any():
+    if _has_become_zero(values):
         return "has become 0 wherever it is wrong"
     error, largest = float(np.abs(theirs - ours).max()), float(np.abs(ours).max())
     if np.abs(np.sort(theirs) - np.sort(ours)).max() <= CLOSE * error:

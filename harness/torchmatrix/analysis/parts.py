@@ -17,19 +17,33 @@ def find_parts(
     values: Sequence[Array], errors: Sequence[Array], model: Precision, backend: Precision
 ) -> tuple[Part, ...]:
     """From eager's values and their distances from float64, for each input. Empty if the output is of one scale."""
-    if len({array.ndim for array in (*values, *errors)}) > 1 or not all(array.size for array in values):
+    values, errors = ([array for array in arrays if array.size] for arrays in (values, errors))
+    if not values or len({array.ndim for array in (*values, *errors)}) > 1:
         return ()
     best: tuple[float, int, list[Array]] = (0, 0, [])
     for axis in range(values[0].ndim):
         if len({array.shape[axis] for array in (*values, *errors)}) == 1:
-            scales = _peaks(values, axis).max(0)
-            noises = _peaks(errors, axis).max(0) if errors else None
-            groups = _groups(scales, noises, sum(array.size for array in values) // len(scales))
-            contrast = scales[groups[0]].max() / scales[groups[-1]].max() if groups[1:] else 0
+            contrast, groups = _split_along(axis, values, errors)
             if contrast > best[0]:
                 best = contrast, axis, groups
     _, axis, groups = best
     return tuple(_part(values, errors, axis, np.sort(group), model, backend) for group in groups)
+
+
+def _split_along(axis: int, values: Sequence[Array], errors: Sequence[Array]) -> tuple[float, list[Array]]:
+    """How many times larger the first group of places is than the last, and the groups."""
+    scales = _peaks(values, axis).max(0)
+    noises = _peaks(errors, axis).max(0) if errors else None
+    values_a_place = sum(array.size for array in values) // len(scales)
+    # Class numbers would bridge the gap between boxes and scores, so they are first set aside.
+    integers = (_peaks([array % 1 for array in values], axis).max(0) == 0) & (scales > 1)
+    for aside in (integers, np.zeros_like(integers)):
+        groups = _groups(np.where(aside, 0, scales), noises, values_a_place)
+        if groups[1:]:
+            contrast = float(scales[groups[0]].max() / scales[groups[-1]].max())
+            groups[0] = np.concatenate([groups[0], np.flatnonzero(scales == 0)])
+            return contrast, [*groups, np.flatnonzero(aside)] if aside.any() else groups
+    return 0, []
 
 
 def _peaks(arrays: Sequence[Array], axis: int) -> Array:
@@ -39,15 +53,13 @@ def _peaks(arrays: Sequence[Array], axis: int) -> Array:
 
 
 def _groups(scales: Array, noises: Array | None, values_a_place: int) -> list[Array]:
-    """The places, from the largest down. Those that are always zero stay with the largest."""
+    """The places that are not always zero, from the largest down."""
     order = np.argsort(-scales, kind="stable")[: np.count_nonzero(scales)]
     groups = []
     while cut := _next_cut(scales[order], None if noises is None else noises[order], values_a_place):
         groups.append(order[:cut])
         order = order[cut:]
-    groups.append(order)
-    groups[0] = np.concatenate([groups[0], np.flatnonzero(scales == 0)])
-    return groups
+    return [*groups, order]
 
 
 def _next_cut(scales: Array, noises: Array | None, values_a_place: int) -> int:
@@ -55,9 +67,9 @@ def _next_cut(scales: Array, noises: Array | None, values_a_place: int) -> int:
     if len(scales) < 2:
         return 0
     below = scales[1:]
-    well_measured = (np.arange(len(below), 0, -1) * values_a_place >= MANY_VALUES) & (noises is not None)
-    gap = np.where(well_measured, GAP, GAP_WITH_LITTLE_EVIDENCE)
-    cuts = (scales[:-1] >= gap * below) | (well_measured & (scales[0] >= WIDEST_RANGE * below))
+    many = np.arange(len(below), 0, -1) * values_a_place >= MANY_VALUES
+    gap = np.where(many & (noises is not None), GAP, GAP_WITH_LITTLE_EVIDENCE)
+    cuts = (scales[:-1] >= gap * below) | ((noises is not None) & (scales[0] >= WIDEST_RANGE * below))
     if noises is not None:
         noise_above, noise_below = np.maximum.accumulate(noises)[:-1], np.maximum.accumulate(noises[::-1])[::-1][1:]
         # Values that are computed exactly, such as class numbers, have no noise to compare with.

@@ -31,7 +31,6 @@ PRECISIONS = {
 UNMEASURED_NOISE_EPSILONS = 128  # assumed where the model does not run in float64
 SIGMOID_ERROR = 2**-22  # runtimes approximate it to within this, however small its value
 SMALLEST_MASK, MASK_GAP, MOST_MASK_LEVELS = 1000, 100, 4
-QUANTIZATION_STEPS = 1.5
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,7 @@ class Tolerance:
     noise: float = 0
     scale: float = 0  # the largest magnitude, masks aside
     ceiling: float = math.inf  # an atol above this would hide real faults
+    step: float = 0  # set where the model is quantized, and that decides the atol
     too_noisy: bool = False  # eager torch disagrees with itself by more than the ceiling allows
     sensitivity: float = 4  # how many tolerances the output must move between inputs for agreeing to count
     parts: tuple[Part, ...] = ()  # if there are any, they cover the output, and their atol holds in place of this one
@@ -94,11 +94,6 @@ class Tolerance:
     def overridden(self, limits: Mapping[str, float]) -> "Tolerance":
         """The user answers for these figures. All that we still ask is that the check can fail."""
         return self.with_parts(**limits, too_noisy=False, sensitivity=1) if limits else self
-
-    def for_steps_of(self, step: float) -> "Tolerance":
-        if QUANTIZATION_STEPS * step <= self.atol:
-            return self
-        return self.with_parts(atol=QUANTIZATION_STEPS * step, too_noisy=False, sensitivity=1)
 
 
 def is_exact(array: Array) -> bool:

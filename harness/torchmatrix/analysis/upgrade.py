@@ -66,10 +66,10 @@ def judge_upgrade(
 
 
 def new_edge_findings(before: CellResult, after: CellResult) -> list[Finding]:
-    """A cell that failed before had none to show, and is no worse for them."""
+    """A cell that failed before, or did not get through its edge inputs, had none to show."""
     known = {finding.input for finding in before.findings}
     found = [finding for finding in after.findings if finding.kind == EDGE_INPUT and finding.input not in known]
-    return found if before.execution and not before.failed and not after.failed else []
+    return found if before.execution and not (before.failed or before.transient or after.failed) else []
 
 
 def _name(cell: CellResult) -> str:
@@ -88,6 +88,8 @@ def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
         yield f"{name} has nothing to compare with: before, it {outcome_label(before)}."
     elif lost or after.status in ("error", "unverified") or (after.status == "unavailable" != before.status):
         yield f"{name} was not checked again: it {outcome_label(after)}."
+    elif _works(after) and after.execution and (before.transient or after.transient):
+        yield f"{name} did not get through its edge inputs on both sides. Its log says why."
     elif met_a_limit(before) and met_a_limit(after):
         yield f"{name} meets a limit on both sides: it {outcome_label(after)}."
     elif after.required and after.status != "pass":

@@ -13,7 +13,7 @@ from torchmatrix.analysis.edge_inputs import EdgeResults, check_edge_inputs
 from torchmatrix.analysis.evidence import Evidence, named, others_by_output
 from torchmatrix.analysis.mismatches import describe_mismatch
 from torchmatrix.analysis.noise import derive_tolerances
-from torchmatrix.analysis.ties import quantization_step
+from torchmatrix.analysis.ties import with_quantization_steps
 from torchmatrix.analysis.tolerance import Tolerance, coarsest, is_exact
 from torchmatrix.worker.arrays import complex_as_pairs
 
@@ -48,17 +48,17 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
     float64: list[Outputs | None] = [None] * len(eager)
     for number, answer in enumerate(evidence.eager_float64):
         float64[number] = named(answer, eager[number])
-    steps = _quantization_steps(evidence)
-    tolerances = {
-        name: tolerance.for_steps_of(steps.get(name, 0)).overridden(overrides.get(name, {}))
-        for name, tolerance in derive_tolerances(eager, float64, lists, *precisions).items()
-    }
+    others = [others_by_output(evidence.other_answers.get(str(n), {}), sample) for n, sample in enumerate(eager)]
+    tolerances = {}
+    for name, derived in derive_tolerances(eager, float64, lists, *precisions).items():
+        calls = [(sample[name], own[name]) for sample, own in zip(eager, others, strict=True) if name in sample]
+        tolerances[name] = with_quantization_steps(derived, calls).overridden(overrides.get(name, {}))
     # After warm-up, a stateful model has a history that eager torch did not share.
     order = [*range(len(eager))] if evidence.stateful else [*range(len(eager)), 0]
-    comparisons = []
-    for number, answer in zip(order, evidence.outputs[: len(order)], strict=True):
-        others = others_by_output(evidence.other_answers.get(str(number), {}), eager[number])
-        comparisons.append(compare(eager[number], answer, tolerances, lists, float64[number], others))
+    comparisons = [
+        compare(eager[number], answer, tolerances, lists, float64[number], others[number])
+        for number, answer in zip(order, evidence.outputs[: len(order)], strict=True)
+    ]
     worst = max((error for c in comparisons for error in c.errors.values()), default=math.inf)
     verdict = Verdict(
         "pass", max_abs_error=worst if math.isfinite(worst) else None, tolerances=_listed(tolerances, eager)
@@ -79,18 +79,11 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
     if doubt:
         return replace(verdict, status="unverified", message=doubt)
     remarks += [
-        f"The model is quantized, so {name} may differ by its step of {step:.2g}." for name, step in steps.items()
+        f"The model is quantized, so {name} may differ by its step of {tolerance.step:.2g}."
+        for name, tolerance in verdict.tolerances.items()
+        if tolerance.step and not tolerance.parts
     ]
     return replace(verdict, message="\n".join(remarks) or None)
-
-
-def _quantization_steps(evidence: Evidence) -> dict[str, float]:
-    steps: dict[str, float] = {}
-    for number, sample in enumerate(evidence.eager):
-        for name, others in others_by_output(evidence.other_answers.get(str(number), {}), sample).items():
-            if step := quantization_step(sample[name], others):
-                steps[name] = max(step, steps.get(name, 0))
-    return steps
 
 
 def _listed(tolerances: Mapping[str, Tolerance], eager: Sequence[Outputs]) -> dict[str, Tolerance]:
@@ -122,7 +115,9 @@ def _weigh_agreement(
             [],
         )
     for name in eager[0]:
-        if all(comparison.unchecked_share.get(name, 0) > MOST_UNCHECKED for comparison in comparisons):
+        if all(
+            comparison.unchecked_share.get(name, 0) > MOST_UNCHECKED for comparison in comparisons[1:] or comparisons
+        ):
             return f"Nearly all of {name} is decided by ties in eager torch, so any answer would do for it.", []
     values: Counter[str] = Counter()
     for comparison in comparisons:

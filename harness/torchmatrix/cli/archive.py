@@ -19,7 +19,7 @@ from torchmatrix.plan.config import Settings
 from torchmatrix.plan.config_file import find_config, history_folder, load_config, with_profile
 from torchmatrix.plan.identity import name_of, project_root
 from torchmatrix.plan.selection import Archive
-from torchmatrix.records import Results
+from torchmatrix.records import MatrixName, Results
 from torchmatrix.report.files import check_out, copy_files, files_of, folder_of, read_results, write_report
 from torchmatrix.report.wording import counted, stack_label, subject, tally
 
@@ -103,14 +103,19 @@ def _merged(
 
 
 def _history_of(run: Results, archive: Archive) -> tuple[Settings, Path]:
-    """The folder of the matrix that the run was made from. One of format 1 does not say, so it is the one here."""
+    """The folder of the matrix that the run was made from."""
     path = find_config(archive.config)
     settings = with_profile(load_config(path, None, []), archive.profile, path)
     shared = history_folder(archive.history, settings, path)
-    return settings, own_folder(shared, run.matrix or name_of(path), project_root(path))
+    return settings, own_folder(shared, *_matrix_of(run, path))
 
 
 def _named(baseline: Path | None, run: Results, archive: Archive) -> Path | None:
     """--baseline may name a history folder that several matrices share."""
-    path = find_config(archive.config)
-    return baseline and own_folder(baseline, run.matrix or name_of(path), project_root(path), claim=False)
+    return baseline and own_folder(baseline, *_matrix_of(run, find_config(archive.config)), claim=False)
+
+
+def _matrix_of(run: Results, config: Path | None) -> tuple[MatrixName, Path | None]:
+    """Its name, and its project's root if that is here. A run of format 1 names none, so it is the one here."""
+    here = name_of(config)
+    return (run.matrix, None) if run.matrix and run.matrix != here else (here, project_root(config))

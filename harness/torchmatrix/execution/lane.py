@@ -153,6 +153,8 @@ class Lane:
             job.has_partner = False
             finished, _ = attempt(alone=True)
         finished.outcome.findings += edge_deaths
+        gave_up = set(job.skipped_errands) - set(_unwanted_errands(cell, conditions))
+        finished.outcome.transient |= protocol.EDGE_CALLS in gave_up
         if conditions.edge_inputs == "mismatch":
             finished = dataclasses.replace(finished, outcome=with_edge_inputs_as_mismatches(finished.outcome))
         if finished.outcome.failed and not cell.existing and self._tools.store.was_disturbed(cell.lock, self._built_at):
@@ -209,7 +211,7 @@ class Lane:
                 own = Path(tempfile.mkdtemp(dir=folder, prefix="ties-"))
                 ending = run(dataclasses.replace(job, tie_search=dataclasses.asdict(wanted)), own).outcome
                 done = ending["status"] == "searched"
-                return read_other_answers(wanted.inputs, ending["answers"], own) if done else None
+                return read_other_answers(ending["inputs"], ending["answers"], own) if done else None
 
             try:
                 seen = run(job, folder)

@@ -10,6 +10,7 @@ from torchmatrix.analysis.latency import summarise
 from torchmatrix.analysis.overrides import NoSuchOutput, Override, by_output
 from torchmatrix.analysis.signatures import clean_message, signature
 from torchmatrix.analysis.verdict import Verdict, judge
+from torchmatrix.errors import HarnessError
 from torchmatrix.execution.evidence_files import read_evidence
 from torchmatrix.execution.machine import describe_machine
 from torchmatrix.execution.observation import Observation
@@ -42,7 +43,7 @@ def outcome_of(
         outcome = Outcome.model_validate(seen.outcome | common | {"message": clean_message(seen.outcome["message"])})
         return _signed(outcome, outcome.message or "")
     try:
-        verdict, complete = _verdict(seen, folder, overrides, search_ties)
+        verdict = _verdict(seen, folder, overrides, search_ties)
     except NoSuchOutput as mistake:
         return Outcome(status="unavailable", stage="compare", message=str(mistake), unknown_name=True, **common)
     first, times, eager = (seen.outcome.get(key) for key in ("first_call_ms", "times_ms", "eager_times_ms"))
@@ -56,7 +57,7 @@ def outcome_of(
         edge_inputs=verdict.edges.compared,
         # How fast a wrong answer came is not worth showing.
         latency_ms=summarise(first, times, eager) if first and times and verdict.status != "mismatch" else None,
-        transient=not complete,
+        transient=bool(verdict.edges.suspects),
         **common,
     )
     outcome.findings += [edge_finding(name, message) for name, message in verdict.edges.differences.items()]
@@ -78,22 +79,26 @@ def with_edge_inputs_as_mismatches(outcome: Outcome) -> Outcome:
     return _signed(outcome.model_copy(update=changes), " and ".join(str(finding.input) for finding in found))
 
 
-def _verdict(
-    seen: Observation, folder: Path, overrides: Sequence[Override], search_ties: SearchTies
-) -> tuple[Verdict, bool]:
-    """Ties are searched for only where outputs differ. Also says whether every search finished."""
+def _verdict(seen: Observation, folder: Path, overrides: Sequence[Override], search_ties: SearchTies) -> Verdict:
+    """Ties are searched for only where outputs differ."""
     evidence = read_evidence(seen.facts, folder)
     limits = by_output(overrides, list(evidence.eager[0]))
     verdict = judge(evidence, limits)
+    asked: set[str] = set()
     # Edge inputs are compared once the usual ones agree, so they may need a second search.
-    while inputs := [n for n in (*verdict.wrong_inputs, *verdict.edges.suspects) if n not in evidence.other_answers]:
-        found = search_ties(TieSearch(inputs, verdict.edges.suspects, evidence.precision, evidence.stateful))
-        if found is None:
-            said = "torchmatrix could not finish checking whether ties explain a difference. The log says why."
-            return dataclasses.replace(verdict, message="\n".join(filter(None, [verdict.message, said]))), False
-        evidence = dataclasses.replace(evidence, other_answers={**evidence.other_answers, **found})
+    while inputs := [name for name in (*verdict.wrong_inputs, *verdict.edges.suspects) if name not in asked]:
+        asked.update(inputs)
+        found = search_ties(
+            TieSearch(inputs, verdict.edges.suspects, evidence.precision, evidence.stateful, seen.facts["first_answer"])
+        )
+        if found is None and verdict.wrong_inputs:
+            raise HarnessError(
+                "The outputs differ, and the search for ties that might explain it did not finish. The log says why; "
+                f"a larger `timeout` or `memory_gb` may help. {verdict.message}"
+            )
+        evidence = dataclasses.replace(evidence, other_answers={**evidence.other_answers, **(found or {})})
         verdict = judge(evidence, limits)
-    return verdict, True
+    return verdict
 
 
 def _signed(outcome: Outcome, fault: str) -> Outcome:

@@ -20,16 +20,17 @@ OWNER, OTHERS = "owner.json", "matrices"
 class Owner(BaseModel):
     format: Literal[1] = 1
     matrix: MatrixName
-    within_project: bool  # the history lay inside that project, which may since have been moved or renamed
+    place: str | None  # of the history within that project, which may since have been moved or renamed
 
 
-def own_folder(history: Path, name: MatrixName, project_root: Path, *, claim: bool = True) -> Path:
+def own_folder(history: Path, name: MatrixName, project_root: Path | None, *, claim: bool = True) -> Path:
     """Where this matrix has its baseline and its runs. A history of format 1 goes to the first that claims it."""
-    ours = Owner(matrix=name, within_project=history.resolve().is_relative_to(project_root))
+    inside = project_root and history.resolve().is_relative_to(project_root)
+    place = history.resolve().relative_to(project_root).as_posix() if project_root and inside else None
+    ours = Owner(matrix=name, place=place)
     owners = _owners(history)
     same = [folder for folder, owner in owners.items() if owner.matrix == name]
-    inside = {folder: owner for folder, owner in owners.items() if owner.within_project and ours.within_project}
-    renamed = [folder for folder, owner in inside.items() if owner.matrix.path == name.path]
+    renamed = [f for f, owner in owners.items() if place and (owner.place, owner.matrix.path) == (place, name.path)]
     if found := same or renamed:
         return found[0]
     label = re.sub(r"[^\w.-]+", "-", f"{name.project}-{name.path}")[:60]

@@ -18,7 +18,7 @@ from torchmatrix.plan.config import BackendEntry, ExistingEntry, Settings, Torch
 from torchmatrix.plan.config_file import find_config, history_folder, known_targets, load_config, with_profile
 from torchmatrix.plan.identity import name_of, project_root
 from torchmatrix.plan.lists import split_commas
-from torchmatrix.plan.model_flags import flagged_names, select_models
+from torchmatrix.plan.model_flags import flagged_names, listed_names, select_models
 from torchmatrix.plan.models import Model
 from torchmatrix.plan.scope import flagged_keys, plain_exclusions, profile_keys
 from torchmatrix.plan.selection import Selection
@@ -96,6 +96,8 @@ def select_matrix(flags: Selection) -> Matrix:
         flags=flagged_keys(flags, list(flagged)),
         profile=flags.profile,
         profile_keys=profile_keys(config),
+        models_in_file=sorted({name for part in profiles.values() for name in listed_names(part)}),
+        backends_in_file=sorted({e.backend.name for part in profiles.values() for e in with_defaults(part).backends}),
     )
     return Matrix(
         settings=settings,

@@ -7,7 +7,7 @@ from torchmatrix.plan.selectors import Selector
 
 def flagged_keys(flags: Selection, versions: list[str]) -> list[str]:
     """As matrix.yaml calls them. Choosing any version leaves out the existing environments too."""
-    given = {"models": flags.model, "backends": flags.backend, "targets": flags.target}
+    given = {"models": flags.model, "backends": flags.backend, "targets": flags.target, "as_of": flags.as_of}
     keys = [key for key, values in given.items() if values] + versions
     return [*keys, "environments"] if versions or flags.python else keys
 

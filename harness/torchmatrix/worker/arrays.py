@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,10 @@ def save_samples(path: Path, samples: list[list[np.ndarray]]) -> None:
 def load_samples(path: Path) -> list[list[np.ndarray]]:
     with np.load(path, allow_pickle=False) as arrays:
         return [[arrays[f"{sample}_{i}"] for i in range(count)] for sample, count in enumerate(arrays["counts"])]
+
+
+def digest_of(arrays: list[np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
 
 def complex_as_pairs(array: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from . import protocol
-from .arrays import save_samples
+from .arrays import digest_of, save_samples
 from .backends.interface import Arrays, Task
 from .backends.torch_runtime import to_array, torch_runner
 from .models.edge_inputs import edge_inputs
@@ -111,7 +111,7 @@ class EagerSide:
         if self.job.backend != "eager" and not self.stateful and protocol.EDGE_CALLS not in self.job.skipped_errands:
             self._errand(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model))
         facts = self.probing.reference(reference.facts) if self.probing else reference.facts
-        self.events.send(reference=facts)
+        self.events.send(reference=facts, first_answer=digest_of(reference.outputs[0]))
         task.outputs = reference.outputs[0]
         task.boundary_dtypes = reference.facts["boundary_dtypes"]
 

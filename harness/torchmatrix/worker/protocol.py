@@ -72,6 +72,7 @@ class TieSearch:
     edge_inputs: list[str]  # the edge inputs among them
     precision: str
     stateful: bool
+    first_answer: str  # a digest, since a model that is drawn at random would come out otherwise a second time
 
 
 @dataclass

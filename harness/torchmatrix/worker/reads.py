@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import os
 import sys
 import sysconfig
@@ -63,7 +64,9 @@ class Watcher:
         if isinstance(path, (str, bytes, os.PathLike)):
             # Not resolved: a link that is pointed elsewhere must count as a change.
             name = str(Path(os.fsdecode(path)).absolute())
-            if is_local(name) and not name.startswith(self._scratch) and "__pycache__" not in name:
+            with contextlib.suppress(ValueError):  # where bytecode is cached, Python opens only that
+                name = importlib.util.source_from_cache(name)
+            if is_local(name) and not name.startswith(self._scratch):
                 self.send(kind, name)
 
     def access(self, kind: str, path: Any) -> None:

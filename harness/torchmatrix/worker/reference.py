@@ -33,12 +33,16 @@ def compute_reference(model: LoadedModel) -> Reference:
     """A stateful model is left as it was before the first call."""
     example, *others = model.usual_samples
     start = Snapshot(model.module)
-    named = [_named(model.module, sample) for sample in model.usual_samples]
+    named = [_named(model.module, example)]
+    settled = Snapshot(model.module) if start.has_changed() else start
+    named += [_named(model.module, sample) for sample in others]
     named += [_at_size(model, sample, size) for sample, size in zip(model.resized_samples, model.sizes)]
     outputs = [_arrays(one) for one in named]
     again = answer(model.module, example)
     stateful = False
-    if start.restore():  # or it has only filled a cache, which changes no answer
+    # A model that only sets itself up in its first call has no state. Nor has one that only fills a cache.
+    if settled.has_changed():
+        start.restore()
         last_alone = answer(model.module, model.usual_samples[-1])
         stateful = not (are_same(again, outputs[0]) and are_same(last_alone, outputs[len(others)]))
     if stateful:

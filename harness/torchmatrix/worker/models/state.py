@@ -24,19 +24,24 @@ class Snapshot:
         for buffer in model.buffers():  # TorchScript keeps them out of Python's sight
             self._keep(buffer, DEEPEST_OBJECT)
 
-    def restore(self) -> bool:
-        """Whether anything had changed."""
-        tensors = [(tensor, copy) for tensor, copy in self._tensors if not is_same(tensor, copy)]
-        containers = [(one, items) for one, items in self._containers if _identities(one) != list(map(id, items))]
-        for tensor, copy in tensors:
+    def has_changed(self) -> bool:
+        return bool(self._changed_tensors() or self._changed_containers())
+
+    def restore(self) -> None:
+        for tensor, copy in self._changed_tensors():
             tensor.data = copy.clone()
-        for container, items in containers:
+        for container, items in self._changed_containers():
             container.clear()
             if isinstance(container, dict):
                 container.update(zip(items[::2], items[1::2]))
             else:
                 container.extend(items)
-        return bool(tensors or containers)
+
+    def _changed_tensors(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        return [(tensor, copy) for tensor, copy in self._tensors if not is_same(tensor, copy)]
+
+    def _changed_containers(self) -> list[tuple[Any, list[Any]]]:
+        return [(one, items) for one, items in self._containers if _identities(one) != list(map(id, items))]
 
     def _keep(self, value: Any, depth: int) -> None:
         if id(value) in self._seen or depth < 0 or callable(value) or isinstance(value, types.ModuleType):

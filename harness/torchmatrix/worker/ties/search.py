@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from .. import protocol
-from ..arrays import save_samples
+from ..arrays import digest_of, save_samples
 from ..backends.interface import Arrays
 from ..models.nesting import FlatModel
 from ..models.state import state_kept
@@ -34,8 +34,13 @@ def search_ties(
     model: FlatModel, samples: dict[str, list[torch.Tensor]], wanted: protocol.TieSearch, folder: Path
 ) -> dict[str, Any]:
     """`samples` are in the order of the checked calls."""
-    with state_kept(model):
-        quantized = _is_quantized(model, next(iter(samples.values())))
+    example = next(iter(samples.values()))
+    with state_kept(model) if wanted.stateful else contextlib.nullcontext():
+        if digest_of(answer(model, example)) != wanted.first_answer:
+            print("[torchmatrix] loaded again, the model answers otherwise, so its ties cannot be found. Seed it.")
+            save_samples(folder / protocol.OTHER_ANSWERS, [])
+            return {"status": "searched", "inputs": [], "answers": []}
+        quantized = _is_quantized(model, example)
     labels, answers = [], []
     for name, sample in samples.items():
         if name in wanted.inputs:
@@ -46,7 +51,7 @@ def search_ties(
         if wanted.stateful:
             answer(model, sample)
     save_samples(folder / protocol.OTHER_ANSWERS, answers)
-    return {"status": "searched", "answers": labels}
+    return {"status": "searched", "inputs": wanted.inputs, "answers": labels}
 
 
 def _is_quantized(model: FlatModel, sample: list[torch.Tensor]) -> bool:
