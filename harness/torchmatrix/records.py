@@ -101,6 +101,7 @@ class Outcome(BaseModel):
     max_abs_error: float | None = None
     wrong_outputs: list[str] = []
     tolerances: dict[str, dict[str, float]] = {}
+    part_tolerances: dict[str, dict[str, float]] = {}  # where an output has parts, these hold in place of its own
     edge_inputs: list[str] = []  # those that were compared
     latency_ms: Latency | None = None
     findings: list[Finding] = []

@@ -288,7 +288,7 @@ def test_a_class_that_is_small_by_chance_is_no_part(seed, classes):
     exact = [bias + 0.3 * random.normal(size=bias.shape) for _ in range(4)]
     eager = [(array + 3e-7 * random.normal(size=bias.shape)).astype(np.float32) for array in exact]
     found = verdict(reference=eager.__getitem__, eager_float64=[[array] for array in exact])
-    assert list(found.tolerances) == ["output"]
+    assert found.tolerances["output"].parts == ()
 
 
 def test_an_output_that_only_float64_shows_moving_is_faint():
@@ -355,3 +355,10 @@ def test_small_values_that_are_lost_are_an_edge_finding():
         edge_calls={"small": EdgeCall([small], [0 * small])}, other_answers={"small": {"nudged": [[small]]}}
     )
     assert (found.status, "has become 0 everywhere" in found.edges.differences["small"]) == ("pass", True)
+
+
+def test_a_dead_channel_may_be_flushed_to_zero():
+    def reference(seed):
+        return logits(seed) * np.where(np.arange(50) < 2, 1e-33, 1).astype(np.float32)
+
+    assert verdict(lambda array: [array * (abs(array) > 1e-30)], reference, noise=None).status == "pass"

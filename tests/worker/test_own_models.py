@@ -56,8 +56,9 @@ def test_a_model_imports_its_own_project_wherever_it_lies(tmp_path):
     )
     run = torchmatrix(tmp_path, "run", *OLD, config=f"{QUICK}backends: eager\nmodels: {models}")
     assert statuses(run) == {"inside": "pass", "beside": "pass", "named": "pass"}
+    assert "3 cells: 3 cached" in torchmatrix(tmp_path, "plan", *OLD).printed
     (tmp_path / "library/shared.py").write_text("from torch.nn import Sigmoid as Tanh")
-    assert "3 cells: 2 cached" in torchmatrix(tmp_path, "plan", *OLD).printed
+    assert "3 cells: 0 cached" in torchmatrix(tmp_path, "plan", *OLD).printed
 
 
 def test_samples_fill_the_inputs(tmp_path):
@@ -84,8 +85,9 @@ def test_samples_fill_the_inputs(tmp_path):
     assert statuses(run) == passing | {"on_noise": "unverified", "misshapen": "error"}
     assert "--samples" in run.cell("on_noise")["message"]
     assert "wrong.npy has shape (5, 5)" in run.cell("misshapen")["message"]
+    assert "5 cells: 4 cached" in torchmatrix(tmp_path, "plan", *OLD).printed
     Image.new("RGB", (9, 9)).save(tmp_path / "photos" / "1.png")
-    assert "5 cells: 3 cached" in torchmatrix(tmp_path, "plan", *OLD).printed
+    assert "5 cells: 0 cached" in torchmatrix(tmp_path, "plan", *OLD).printed
 
 
 def test_torchvision_models_of_each_family(tmp_path):

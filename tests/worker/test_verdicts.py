@@ -36,7 +36,11 @@ def test_boxes_excuse_nothing_in_the_scores_beside_them(tmp_path):
     assert (broken["status"], sound["status"]) == ("mismatch", "pass")
     assert "output[:, :, 4:10] has become 0 everywhere." in broken["message"]
     assert "would pass" not in broken["message"]
-    assert sound["tolerances"]["output[:, :, 4:10]"]["atol"] < 0.01 < sound["tolerances"]["output[:, :, 0:4]"]["atol"]
+    assert (
+        sound["part_tolerances"]["output[:, :, 4:10]"]["atol"]
+        < 0.01
+        < sound["part_tolerances"]["output[:, :, 0:4]"]["atol"]
+    )
 
 
 def test_faint_outputs_constants_and_infinities(tmp_path):

@@ -10,6 +10,7 @@ from torchmatrix.analysis.tolerance import Array, Part, Precision, derive
 MANY_VALUES = 32
 GAP, GAP_WITH_LITTLE_EVIDENCE = 3, 30
 WIDEST_RANGE = 100  # within one part, even if it has no gap
+DEAD = 2**-40  # trained networks have channels this far below the rest, which a runtime may flush to zero
 LARGEST_NOISE = 1e-4  # of a part's scale; more comes from a step in the model
 
 
@@ -33,6 +34,7 @@ def find_parts(
 def _split_along(axis: int, values: Sequence[Array], errors: Sequence[Array]) -> tuple[float, list[Array]]:
     """How many times larger the first group of places is than the last, and the groups."""
     scales = _peaks(values, axis).max(0)
+    scales = np.where(scales < DEAD * scales.max(), 0, scales)
     noises = _peaks(errors, axis).max(0) if errors else None
     values_a_place = sum(array.size for array in values) // len(scales)
     # Class numbers would bridge the gap between boxes and scores, so they are first set aside.

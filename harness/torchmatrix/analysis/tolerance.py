@@ -86,14 +86,16 @@ class Tolerance:
         length = sum(len(part.indexes) for part in self.parts)
         return bool(self.parts) and array.shape[self.parts[0].axis :][:1] == (length,)
 
-    def with_parts(self, **changes: Any) -> "Tolerance":
-        """Changed alike in itself and in each part."""
-        parts = tuple(replace(part, tolerance=replace(part.tolerance, **changes)) for part in self.parts)
-        return replace(self, parts=parts, **changes)
+    def by_part(self, output: str) -> dict[str, "Tolerance"]:
+        return {part.name_in(output): part.tolerance for part in self.parts}
 
     def overridden(self, limits: Mapping[str, float]) -> "Tolerance":
         """The user answers for these figures. All that we still ask is that the check can fail."""
-        return self.with_parts(**limits, too_noisy=False, sensitivity=1) if limits else self
+        if not limits:
+            return self
+        parts = tuple(replace(part, tolerance=part.tolerance.overridden(limits)) for part in self.parts)
+        atol, rtol = limits.get("atol", self.atol), limits.get("rtol", self.rtol)
+        return replace(self, atol=atol, rtol=rtol, too_noisy=False, sensitivity=1, parts=parts)
 
 
 def is_exact(array: Array) -> bool:

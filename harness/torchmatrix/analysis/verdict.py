@@ -27,7 +27,7 @@ class Verdict:
     message: str | None = None
     fault: str = ""  # a mismatch without its figures, for the signature
     max_abs_error: float | None = None
-    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)  # of each output, and of each part
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)  # of the float outputs
     wrong_outputs: Sequence[str] = ()
     wrong_inputs: Sequence[str] = ()  # the numbers of those with wrong values, which ties might explain
     edges: EdgeResults = field(default_factory=EdgeResults)
@@ -59,9 +59,12 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
         compare(eager[number], answer, tolerances, lists, float64[number], others[number])
         for number, answer in zip(order, evidence.outputs[: len(order)], strict=True)
     ]
+    inexact = {name for sample in eager for name, array in sample.items() if not is_exact(array)}
     worst = max((error for c in comparisons for error in c.errors.values()), default=math.inf)
     verdict = Verdict(
-        "pass", max_abs_error=worst if math.isfinite(worst) else None, tolerances=_listed(tolerances, eager)
+        "pass",
+        max_abs_error=worst if math.isfinite(worst) else None,
+        tolerances={name: tolerance for name, tolerance in tolerances.items() if name in inexact},
     )
     if any(comparison.differences for comparison in comparisons):
         message, fault = describe_mismatch(comparisons, tolerances, evidence)
@@ -80,19 +83,11 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
         return replace(verdict, status="unverified", message=doubt)
     remarks += [
         f"The model is quantized, so {name} may differ by its step of {tolerance.step:.2g}."
-        for name, tolerance in verdict.tolerances.items()
-        if tolerance.step and not tolerance.parts
+        for output, whole in verdict.tolerances.items()
+        for name, tolerance in (whole.by_part(output) or {output: whole}).items()
+        if tolerance.step
     ]
     return replace(verdict, message="\n".join(remarks) or None)
-
-
-def _listed(tolerances: Mapping[str, Tolerance], eager: Sequence[Outputs]) -> dict[str, Tolerance]:
-    inexact = {name for sample in eager for name, array in sample.items() if not is_exact(array)}
-    listed: dict[str, Tolerance] = {}
-    for name, tolerance in tolerances.items():
-        if name in inexact:
-            listed |= {name: tolerance} | {part.name_in(name): part.tolerance for part in tolerance.parts}
-    return listed
 
 
 def _weigh_agreement(

@@ -9,6 +9,7 @@ from torchmatrix.analysis.evidence import OtherAnswers
 from torchmatrix.analysis.latency import summarise
 from torchmatrix.analysis.overrides import NoSuchOutput, Override, by_output
 from torchmatrix.analysis.signatures import clean_message, signature
+from torchmatrix.analysis.tolerance import Tolerance
 from torchmatrix.analysis.verdict import Verdict, judge
 from torchmatrix.errors import HarnessError
 from torchmatrix.execution.evidence_files import read_evidence
@@ -46,6 +47,7 @@ def outcome_of(
         verdict = _verdict(seen, folder, overrides, search_ties)
     except NoSuchOutput as mistake:
         return Outcome(status="unavailable", stage="compare", message=str(mistake), unknown_name=True, **common)
+    parts = {name: part for output, whole in verdict.tolerances.items() for name, part in whole.by_part(output).items()}
     first, times, eager = (seen.outcome.get(key) for key in ("first_call_ms", "times_ms", "eager_times_ms"))
     outcome = Outcome(
         status=verdict.status,
@@ -53,7 +55,8 @@ def outcome_of(
         message=verdict.message,
         max_abs_error=verdict.max_abs_error,
         wrong_outputs=list(verdict.wrong_outputs),
-        tolerances={name: {"atol": t.atol, "rtol": t.rtol} for name, t in verdict.tolerances.items()},
+        tolerances=_limits(verdict.tolerances),
+        part_tolerances=_limits(parts),
         edge_inputs=verdict.edges.compared,
         # How fast a wrong answer came is not worth showing.
         latency_ms=summarise(first, times, eager) if first and times and verdict.status != "mismatch" else None,
@@ -101,6 +104,10 @@ def _verdict(seen: Observation, folder: Path, overrides: Sequence[Override], sea
     return verdict
 
 
+def _limits(tolerances: Mapping[str, Tolerance]) -> dict[str, dict[str, float]]:
+    return {name: {"atol": tolerance.atol, "rtol": tolerance.rtol} for name, tolerance in tolerances.items()}
+
+
 def _signed(outcome: Outcome, fault: str) -> Outcome:
     if outcome.failed:
         outcome.signature = signature(outcome.status, outcome.stage, fault)
@@ -120,7 +127,8 @@ def _only_evaluated(outcome: Outcome, reason: str) -> Outcome:
         said = f"{outcome.message}\nThis is torchmatrix's evaluation of the saved program, not the runtime's."
         return outcome.model_copy(update={"message": said})
     if outcome.status == "unverified":
-        unproven: dict[str, Any] = {"execution": None, "ran_on": {}, "max_abs_error": None, "tolerances": {}}
+        unproven: dict[str, Any] = {"execution": None, "ran_on": {}, "max_abs_error": None}
+        unproven |= {"tolerances": {}, "part_tolerances": {}}
         said = f"{reason} Evaluating it proves nothing: {outcome.message}"
         return outcome.model_copy(update={"status": "converted", "message": said, **unproven})
     said = f"{reason} Evaluated by torchmatrix, the saved program agrees with eager torch.\n{outcome.message or ''}"

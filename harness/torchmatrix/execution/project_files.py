@@ -15,7 +15,7 @@ _SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".idea", ".vscode", ".hypothesis", ".
 _SKIPPED_FOLDERS |= {"__pycache__", ".ipynb_checkpoints", "node_modules"}
 # A folder with one of these is an environment, a tool's cache or our store. The lock covers what matters of them.
 _MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "locks/machine")
-_WRITTEN_DURING_RUNS = (".log", ".partial", "nohup.out")
+_WRITTEN_DURING_RUNS = (".log", ".pid", ".partial", "nohup.out")
 
 
 class TooManyFiles(OSError):

@@ -79,7 +79,11 @@ def _tolerance(result: CellResult) -> dict[str, float]:
     """Well above rounding noise, which other weights and inputs may have more of."""
     error = result.max_abs_error or 0
     # Those of outputs or parts on a larger scale, such as boxes beside wrong scores, would hide the error.
-    limits = [limit for limit in result.tolerances.values() if limit["atol"] < error / 2 or not error]
+    limits = [
+        limit
+        for limit in (result.tolerances | result.part_tolerances).values()
+        if limit["atol"] < error / 2 or not error
+    ]
     limits.append({"atol": error / 100, "rtol": 0})
     return {key: max(limit[key] for limit in limits) for key in ("atol", "rtol")}
 

@@ -53,7 +53,7 @@ class Watcher:
                 self.send("unseen", _UNSEEN_EVENTS[event])
             elif event == "subprocess.Popen" and self.libraries_too and not isinstance(arguments[1], (str, bytes)):
                 for word in list(arguments[1])[1:]:  # such as the file that a library has ffmpeg decode
-                    self.path("file", word)
+                    self.path_if_there(word)
 
     def send(self, kind: str, name: str) -> None:
         if (kind, name) not in self._seen:
@@ -68,6 +68,12 @@ class Watcher:
                 name = importlib.util.source_from_cache(name)
             if is_local(name) and not name.startswith(self._scratch):
                 self.send(kind, name)
+
+    def path_if_there(self, text: Any, folders_too: bool = False) -> None:
+        """For text that may as well be a password, which the cache must not keep."""
+        with contextlib.suppress(TypeError, ValueError):
+            if os.access(text, os.F_OK):
+                self.path("project" if folders_too and Path(text).is_dir() else "file", text)
 
     def access(self, kind: str, path: Any) -> None:
         if kind == "folder" and str(path) in self._import_paths and _listing_packages():
@@ -90,7 +96,7 @@ class Watcher:
         # Native code may be handed a path that begins there.
         value = os.fsdecode(environ._data.get(os.fsencode(name), b"")) if is_local(reader.co_filename) else ""
         if "/" in value.rstrip("/") and name not in ("HOME", "TMPDIR"):
-            self.path("project" if os.path.isdir(value) else "file", value)  # noqa: PTH112  # never raises
+            self.path_if_there(value, folders_too=True)
 
     def all_variables(self, _environ: Any) -> None:
         """A library that copies them all would make a change of every one, a CI job's number too."""
