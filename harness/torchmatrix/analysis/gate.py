@@ -163,7 +163,7 @@ def _dropped(cells: Sequence[CellResult]) -> list[str]:
         return []
     models = listed((cell.model for cell in cells), "model")
     backends = listed((backend_label(cell.backend_title, cell.options, cell.target) for cell in cells), "back end")
-    stacks = listed((stack_label(cell.requested, cell.environment) for cell in cells), "version", "; ")
+    stacks = listed((stack_label(cell.axes, cell.environment) for cell in cells), "version", "; ")
     machines = listed((cell.machine for cell in cells), "machine")
     return [
         f"No longer checked: {models} on {backends} ({stacks}), from {machines}.",

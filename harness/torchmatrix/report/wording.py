@@ -127,6 +127,8 @@ def listed(names: Iterable[str], noun: str, joint: str = ", ") -> str:
     *others, last = distinct = list(dict.fromkeys(names))
     if len(distinct) > MOST_NAMED:
         return counted(len(distinct), noun)
+    if joint != ", " and any("," in name for name in distinct):  # "a, b and c, d" would read as three
+        return joint.join(distinct)
     return f"{joint.join(others)} and {last}" if others else last
 
 
