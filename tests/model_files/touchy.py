@@ -58,14 +58,17 @@ class ShortCut(nn.Module):
         return signal.cumsum(1) if signal.shape[1] >= 16 else signal
 
 
-class RunningSum(nn.Module):
+class Delay(nn.Module):
+    """Its state is the last input alone, so repeating an input repeats the state."""
+
     def __init__(self):
         super().__init__()
-        self.register_buffer("total", torch.zeros(2, 16, 8))
+        self.register_buffer("last", torch.zeros(2, 16, 8))
 
     def forward(self, signal):
-        self.total.copy_(self.total * 0.5 + signal)
-        return self.total.tanh()
+        joined = self.last + signal
+        self.last.copy_(signal)
+        return joined
 
 
 class Remembers(nn.Module):

@@ -101,9 +101,8 @@ class ResultCache:
         try:
             self._keep(key, cell, Entry(outcome=outcome, log=log, reads=[]), reads, began_ns)
         except TooManyFiles as problem:
-            self.notes[f"Results are not cached: {problem}, and a model may read any. Run from a smaller folder."] = (
-                None
-            )
+            note = f"Results are not cached: {problem}, and a model may read any. Run from a smaller folder."
+            self.notes[note] = None
         except (OSError, ValueError):
             pass  # a result that cannot be kept is still a result
 

@@ -38,10 +38,11 @@ def compute_reference(model: LoadedModel) -> Reference:
     named += [_named(model.module, sample) for sample in others]
     named += [_at_size(model, sample, size) for sample, size in zip(model.resized_samples, model.sizes)]
     outputs = [_arrays(one) for one in named]
+    # A model that only sets itself up in its first call has no state. Nor has one that only fills a cache.
+    keeps_changing = settled.has_changed()  # now, since the example may bring the first state back
     again = answer(model.module, example)
     stateful = False
-    # A model that only sets itself up in its first call has no state. Nor has one that only fills a cache.
-    if settled.has_changed():
+    if keeps_changing or settled.has_changed():
         start.restore()
         last_alone = answer(model.module, model.usual_samples[-1])
         stateful = not (are_same(again, outputs[0]) and are_same(last_alone, outputs[len(others)]))
