@@ -74,7 +74,7 @@ def test_no_size_is_tried_below_a_declared_range(tmp_path):
 
 def test_a_stateful_model_is_followed_from_a_fresh_start(tmp_path):
     run = run_touchy(tmp_path, OLD, "eager, torchscript, onnxruntime", "Delay", "Remembers")
-    assert statuses(run) == ["pass", "pass", "fail", "pass", "mismatch", "mismatch"]
+    assert statuses(run) == ["pass", "pass", "mismatch", "pass", "mismatch", "mismatch"]
     assert "export may have frozen that state" in run.cell("Remembers", "onnxruntime")["message"]
 
 
