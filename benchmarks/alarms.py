@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import multiprocessing
 import os
 import random
@@ -15,15 +14,17 @@ from pathlib import Path
 import numpy as np
 
 from torchmatrix.analysis.slowdowns import Suspect, nominate
-from torchmatrix.cli.session import Session
-from torchmatrix.diagnosis.lab import Lab
-from torchmatrix.diagnosis.speed import confirm
-from torchmatrix.execution.machine import cores, describe_machine
+from torchmatrix.config.selection import Selection
+from torchmatrix.core.machine import cores, describe_machine
+from torchmatrix.core.records import SpeedCheck
+from torchmatrix.core.run_scope import run_scope
+from torchmatrix.diagnosis.trials import TrialRunner
+from torchmatrix.execution.progress import Silent
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.matrix import select_matrix
 from torchmatrix.plan.planner import make_plan
-from torchmatrix.plan.selection import Selection
-from torchmatrix.records import SpeedCheck
+from torchmatrix.plan.work import Repeat
+from torchmatrix.targets.transports import read_matrix
+from torchmatrix.workflows.context import open_context
 
 # Each is bound by something else: arithmetic, memory, convolution kernels, and the interpreter.
 LAYERS = {
@@ -79,31 +80,28 @@ def competing(processes: int) -> Iterator[None]:
             rival.kill()
 
 
-def compare(lab: Lab, pairs: Sequence[tuple[Cell, Cell]], *, identical: bool) -> list[SpeedCheck]:
+def compare(runner: TrialRunner, pairs: Sequence[tuple[Cell, Cell]], *, identical: bool) -> list[SpeedCheck]:
     """Identical pairs are all made suspects, each as if alone in its run. Slowed ones must be nominated first."""
-    named = [
-        [dataclasses.replace(cell, purpose=f"{n}-{side}") for side, cell in enumerate(pair)]
-        for n, pair in enumerate(pairs)
-    ]
-    before, after = (lab.runner.run(side, fresh=not identical) for side in zip(*named, strict=True))
+    named = [[cell.for_work(Repeat(f"{n}-{side}")) for side, cell in enumerate(pair)] for n, pair in enumerate(pairs)]
+    before, after = (runner.executor.run(side, fresh=not identical) for side in zip(*named, strict=True))
     assert all(result.status == "pass" for result in (*before, *after))
     suspects = []
     for old, new in zip(before, after, strict=True):
         if identical:
             suspects += [Suspect.of(old, new, "", "steady", 1), Suspect.of(old, new, "", "first_call", 1)]
         else:
-            suspects += [s for s in nominate(old, new, "", lab.settings.slowdowns) if s.check.measure == "steady"]
-    cells = {pair[1].id: (pair[0], pair[1]) for pair in named}
-    confirm(lab, suspects, lambda one: cells[one.after.id], share=len(pairs) if identical else 1, fresh=True)
+            suspects += [s for s in nominate(old, new, "", runner.settings.slowdowns) if s.check.measure == "steady"]
+    cells = {cell.id: cell for pair in named for cell in pair}
+    runner.executor.confirm_speed(suspects, cells, share=len(pairs) if identical else 1, fresh=True)
     return [suspect.check for suspect in suspects]
 
 
-def measure(lab: Lab, cells: dict[str, Cell], count: int, *, identical: bool) -> list[SpeedCheck]:
+def measure(runner: TrialRunner, cells: dict[str, Cell], count: int, *, identical: bool) -> list[SpeedCheck]:
     kinds = [list(LAYERS)[n % len(LAYERS)] for n in range(count)]
     pairs = [(cells[f"{kind}_{USUAL}"], cells[f"{kind}_{USUAL if identical else SLOWED}"]) for kind in kinds]
     size = IDENTICAL_A_RUN if identical else SLOWED_A_RUN
     runs = (pairs[start : start + size] for start in range(0, count, size))
-    return [check for run in runs for check in compare(lab, run, identical=identical)]
+    return [check for run in runs for check in compare(runner, run, identical=identical)]
 
 
 def tell(title: str, count: int, checks: Sequence[SpeedCheck]) -> None:
@@ -127,14 +125,16 @@ def main() -> None:
             for repeats in (USUAL, SLOWED):
                 (folder / f"{kind}_{repeats}.py").write_text(MODEL.format(layer=layer, shape=shape, repeats=repeats))
         (folder / "matrix.yaml").write_text("{torch: 1.12, backends: eager, slowdowns: {budget: 86400}}")
-        matrix = select_matrix(Selection(config=folder / "matrix.yaml", model=list(map(str, folder.glob("*.py")))))
-        session = Session(matrix.settings, folder / "out")
-        plan = make_plan(matrix, session.tools, obtain_pythons=True)
-        cells, began = {cell.model.name: cell for cell in plan.cells}, time.monotonic()
-        with session.lab(plan, use_cache=True) as lab, competing(cores() * options.load):
-            slowed = measure(lab, cells, options.slowed, identical=False)
+        models = list(map(str, folder.glob("*.py")))
+        selection = Selection(config=folder / "matrix.yaml", model=models, out=folder / "out")
+        matrix, began = read_matrix(selection), time.monotonic()
+        rivals = cores() if options.load else 0
+        with run_scope(), open_context(matrix, selection, Silent()) as context, competing(rivals):
+            runner = context.trials
+            cells = {cell.model.name: cell for cell in make_plan(matrix, context.tools, obtain_pythons=True).cells}
+            slowed = measure(runner, cells, options.slowed, identical=False)
             tell("Slowed", options.slowed, slowed)
-            identical = measure(lab, cells, options.identical, identical=True)
+            identical = measure(runner, cells, options.identical, identical=True)
             tell("Identical", options.identical, identical)
     print(f"\n{describe_machine()}, {'with' if options.load else 'without'} load, {time.monotonic() - began:.0f} s")
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from measuring import TORCHMATRIX
 from torchmatrix.analysis.signatures import headline
-from torchmatrix.records import EDGE_INPUT
-from torchmatrix.report.files import read_results
+from torchmatrix.core.records import EDGE_INPUT
+from torchmatrix.history.run_folder import read_results
 
 OUT = Path("reports", "architectures").absolute()
 TORCH = "2.14"

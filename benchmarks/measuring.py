@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchmatrix.config.selection import Selection
 from torchmatrix.environments.store import store_root
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.plan.matrix import select_matrix
 from torchmatrix.plan.planner import Plan, make_plan
-from torchmatrix.plan.selection import Selection
+from torchmatrix.targets.transports import read_matrix
 
 TORCHMATRIX = (sys.executable, "-m", "torchmatrix")
 TINY_MODEL = "import torch\ndef build(): return torch.nn.Linear(4, 4)\ndef inputs(): return (torch.randn(2, 4),)\n"
@@ -58,4 +58,4 @@ def workplace(*borrowed: str) -> Iterator[Path]:
 
 def planned() -> tuple[Plan, Toolbox]:
     tools = Toolbox(lambda _: None)
-    return make_plan(select_matrix(Selection()), tools, obtain_pythons=True), tools
+    return make_plan(read_matrix(Selection()), tools, obtain_pythons=True), tools

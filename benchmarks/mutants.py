@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from measuring import TORCHMATRIX
-from torchmatrix.plan.references import zoo
-from torchmatrix.records import CellResult
-from torchmatrix.report.files import read_results
+from torchmatrix.config.references import zoo
+from torchmatrix.core.records import CellResult
+from torchmatrix.history.run_folder import read_results
 
 HERE = Path(__file__).parent / "planted"
 OUT = Path("reports", "mutants").absolute()

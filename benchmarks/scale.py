@@ -11,10 +11,13 @@ from playwright.sync_api import sync_playwright
 
 from measuring import TINY_MODEL, TORCHMATRIX, cost_of, planned, workplace
 from torchmatrix.analysis.signatures import signature
-from torchmatrix.execution.runner import Runner
-from torchmatrix.nightly.history import History
-from torchmatrix.records import Outcome
-from torchmatrix.report.files import read_results
+from torchmatrix.config.selection import Selection
+from torchmatrix.core.records import Outcome
+from torchmatrix.core.run_scope import run_scope
+from torchmatrix.execution.result_cache import ResultCache
+from torchmatrix.history.past_runs import History
+from torchmatrix.history.run_folder import read_results
+from torchmatrix.targets.transports import read_matrix
 
 AXES = "torch: [1.11, 1.12]\nbackends: [eager, torchscript, onnxruntime, openvino, coreml]\nslowdowns: {budget: 0}\n"
 CELLS_A_MODEL, NIGHTS = 10, 365
@@ -28,12 +31,12 @@ def fill_the_cache(count: int, passing: Outcome) -> None:
         Path(name).write_text(TINY_MODEL)
     Path("matrix.yaml").write_text(f"{AXES}models: {models}")
     plan, tools = planned()
-    runner, chance = Runner(plan, tools, use_cache=True), random.Random(0)
+    cache, chance = ResultCache(tools.store.root, read_matrix(Selection())), random.Random(0)
     for cell in plan.cells:
         said = f"ValueError: there is no conversion for the op {chance.choice('abcdefghijklmnopqrst')}"
         failing = Outcome(status="fail", stage="convert", message=said, signature=signature("fail", "convert", said))
         outcome = failing if chance.random() < 0.1 else passing
-        runner.cache.put(runner.cache_key(cell), cell, outcome, LOG, (), time.time_ns())
+        cache.put(cache.key(cell), cell, outcome, LOG, (), time.time_ns())
 
 
 def seconds_to_open(page_file: Path) -> float:
@@ -59,7 +62,8 @@ def main() -> None:
         cost_of(*TORCHMATRIX, "run", "--torch", "1.12", "--backend", "eager", "--model", "digits_cnn", "--no-history")
         passing = Outcome.model_validate(read_results(Path("reports")).cells[0].model_dump())
         for count in (500, 5000):
-            fill_the_cache(count, passing)
+            with run_scope():
+                fill_the_cache(count, passing)
             run = cost_of(*TORCHMATRIX, "run", exits=1)
             assert [cell.cached for cell in read_results(Path("reports")).cells] == [True] * count
             plan, report = cost_of(*TORCHMATRIX, "plan"), cost_of(*TORCHMATRIX, "report", "reports", exits=1)

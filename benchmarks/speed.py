@@ -9,9 +9,9 @@ from statistics import median
 from typing import Any
 
 from measuring import TINY_MODEL, TORCHMATRIX, cost_of, planned, workplace
+from torchmatrix.core.machine import describe_machine
 from torchmatrix.environments.variables import EXECUTABLE_STACK, compute_variables
-from torchmatrix.execution.machine import describe_machine
-from torchmatrix.report.files import read_results
+from torchmatrix.history.run_folder import read_results
 
 BY_HAND = Path(__file__).resolve().with_name("by_hand")
 MATRIX = """

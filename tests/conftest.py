@@ -5,13 +5,20 @@ from hypothesis import settings
 
 from support.index_server import IndexServer, publish_history
 from support.kit import Project
+from torchmatrix.config.selection import Selection
+from torchmatrix.core.run_scope import run_scope
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.plan.matrix import select_matrix
 from torchmatrix.plan.planner import make_plan
-from torchmatrix.plan.selection import Selection
+from torchmatrix.targets.transports import read_matrix
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def scope():
+    with run_scope() as scope:
+        yield scope
 
 
 @pytest.fixture
@@ -47,7 +54,7 @@ def plan(index, tmp_path):
         if config is not None:
             (tmp_path / "matrix.yaml").write_text(config)
         flags = {"model": ["digits_cnn"], "backend": ["eager"], **flags}
-        matrix = select_matrix(Selection(**flags))
+        matrix = read_matrix(Selection(**flags))
         return make_plan(matrix, Toolbox(print, matrix.settings.indexes), obtain_pythons=False)
 
     return make
@@ -58,7 +65,7 @@ def select(no_settings, tmp_path):
     def make(config=None, **flags):
         if config is not None:
             (tmp_path / "matrix.yaml").write_bytes(config.encode() if isinstance(config, str) else config)
-        return select_matrix(Selection(**flags))
+        return read_matrix(Selection(**flags))
 
     return make
 

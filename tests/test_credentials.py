@@ -1,6 +1,6 @@
 import pytest
 
-from torchmatrix.credentials import without_secrets
+from torchmatrix.core.credentials import without_secrets
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from support.runs import ROOT, torchmatrix
-from torchmatrix.cli.app import app
+from torchmatrix.cli.commands import app
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -11,9 +11,10 @@ import yaml
 from support.runs import ROOT, torchmatrix
 from torchmatrix.analysis.signatures import signature
 from torchmatrix.cli.schema import schema_text
-from torchmatrix.nightly.baseline_file import find_baseline
-from torchmatrix.nightly.history import History
-from torchmatrix.plan import config, selectors, targets
+from torchmatrix.config import selectors, settings
+from torchmatrix.history.baseline_file import find_baseline
+from torchmatrix.history.past_runs import History
+from torchmatrix.targets.transports import target_types
 
 FORMAT_1 = ROOT / "tests" / "format-1"
 MATRIX, RESULTS = (json.loads(schema_text(of)) for of in ("matrix", "results"))
@@ -32,21 +33,14 @@ def test_the_published_schema_is_current(of):
 
 
 @pytest.mark.parametrize(
-    ("key", "entry"),
+    "entry",
     [
-        (None, config.Config),
-        ("slowdowns", config.Slowdowns),
-        ("torch", config.TorchEntry),
-        ("python", config.ExistingEntry),
-        ("models", config.ModelEntry),
-        ("targets", targets.Target),
-        ("exclude", selectors.Selector),
-        ("expected", selectors.Expected),
-        ("tolerances", selectors.ToleranceOverride),
+        *(settings.Config, settings.Slowdowns, settings.TorchEntry, settings.ExistingEntry, settings.ModelEntry),
+        *(selectors.Selector, selectors.Expected, selectors.ToleranceOverride, *target_types()),
     ],
 )
-def test_the_schema_has_every_key_that_is_read(key, entry):
-    part = MATRIX["properties"][key] if key else MATRIX
+def test_the_schema_has_every_key_that_is_read(entry):
+    part = MATRIX["$defs"].get(entry.__name__, MATRIX)
     (keys,) = [kind["properties"] for kind in part.get("anyOf", [part]) if "properties" in kind]
     assert keys.keys() == entry.model_fields.keys()
 
@@ -97,5 +91,5 @@ def test_a_history_and_a_baseline_of_format_1_open_whole():
 
 
 def test_a_matrix_file_of_format_1_opens(select):
-    settings = select(config=(FORMAT_1 / "matrix.yaml").read_text().replace("gelu.py", "digits_cnn")).settings
-    assert [entry.backend.name for entry in settings.backends] == ["onnxruntime", "coreml"]
+    matrix = select(config=(FORMAT_1 / "matrix.yaml").read_text().replace("gelu.py", "digits_cnn"))
+    assert [entry.backend.name for entry in matrix.settings.backends] == ["onnxruntime", "coreml"]

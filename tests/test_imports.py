@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -47,7 +48,20 @@ def test_what_runs_in_an_environment_is_python_3_7(path):
 def test_the_host_never_imports_torch_or_a_back_end():
     forbidden = {"torch", "torchvision"}.union(*OWN_IMPORTS.values()) - {"PIL"}
     assert not forbidden & set().union(*map(imported, HOST))
-    listing = "import sys, torchmatrix.cli.run, torchmatrix.cli.plan; print(*sys.modules)"
+    listing = "import sys, torchmatrix.api.functions, torchmatrix.execution.local_executor; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
     shared = {name for name in loaded if name.startswith("torchmatrix.worker.")}
-    assert shared == {f"torchmatrix.worker.{name}" for name in ("arrays", "pickles", "protocol", "wire")}
+    assert shared == {
+        f"torchmatrix.worker.{name}" for name in ("arrays", "backends", "messages", "pickles", "protocol", "wire")
+    }
+
+
+def test_help_loads_nothing_heavy():
+    listing = "import sys, torchmatrix.cli.app; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
+    assert not {"pandas", "numpy", "pydantic", "jinja2", "requests"} & set(loaded)
+
+
+def test_no_two_modules_share_a_name():
+    names = Counter(path.stem for path in (*HOST, *WORKER) if not path.stem.startswith("__"))
+    assert [name for name, count in names.items() if count > 1] == []

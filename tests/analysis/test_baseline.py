@@ -3,8 +3,8 @@ import pytest
 from support.records import cell, results
 from torchmatrix.analysis.baseline import comparison_of
 from torchmatrix.analysis.gate import decide
-from torchmatrix.errors import UsageError
-from torchmatrix.nightly.baseline_file import accept, find_baseline
+from torchmatrix.core.errors import UsageError
+from torchmatrix.history.baseline_file import accept, find_baseline
 from torchmatrix.report.news import sentences
 
 LATEST = {"requested": {"torch": "latest"}}

@@ -8,12 +8,13 @@ from support.records import cell, results, timed
 from torchmatrix.analysis.baseline import comparison_of
 from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.slowdowns import nominate
-from torchmatrix.plan.config import Slowdowns
-from torchmatrix.records import EagerComparison, Finding, Status, Upgrade
-from torchmatrix.report.files import read_results, write_report
+from torchmatrix.config.settings import Slowdowns
+from torchmatrix.core.records import EagerComparison, Finding, Status, Upgrade
+from torchmatrix.history.run_folder import read_results
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
 from torchmatrix.report.news import sentences
+from torchmatrix.report.writing import write_report
 
 
 @pytest.mark.parametrize(

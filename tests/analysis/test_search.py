@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchmatrix.analysis.search import boundary, from_both_ends, galloping, next_probe
+from torchmatrix.analysis.boundary_search import boundary, from_both_ends, galloping, next_probe
 
 
 def search(truth):

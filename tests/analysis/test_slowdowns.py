@@ -3,8 +3,8 @@ import pytest
 
 from support.records import timed
 from torchmatrix.analysis.slowdowns import FALSE_ALARMS, LOOKS, Effect, is_read_as_slowdown, nominate, read_rounds
-from torchmatrix.plan.config import Slowdowns
-from torchmatrix.records import SpeedCheck
+from torchmatrix.config.settings import Slowdowns
+from torchmatrix.core.records import SpeedCheck
 
 
 def outcome(fast, slow, least=Effect(0.1, 0.1), false_alarms=FALSE_ALARMS):  # noqa: B008

@@ -6,8 +6,8 @@ import pytest
 from support.records import cell
 from torchmatrix.analysis.changes import changes_between
 from torchmatrix.analysis.slowdowns import Suspect, speed_changes
-from torchmatrix.analysis.upgrade import judge_upgrade
-from torchmatrix.records import EagerComparison, Status
+from torchmatrix.analysis.upgrade_verdict import judge_upgrade
+from torchmatrix.core.records import EagerComparison, Status
 
 
 def verdict(*pairs, eager="same", not_run=0):

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from support.runs import COMMAND, ROOT, torchmatrix
-from torchmatrix.plan.references import zoo
+from torchmatrix.config.references import zoo
 
 ONE_CELL = ("--model", "digits_cnn", "--backend", "eager")
 

@@ -6,9 +6,10 @@ import pytest
 
 from support.records import cell, results
 from support.runs import ROOT, torchmatrix, write_files
-from torchmatrix.errors import UsageError
-from torchmatrix.own_files import REPORT_FILES
-from torchmatrix.report.files import clear_report, write_report
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.own_files import REPORT_FILES
+from torchmatrix.history.run_folder import clear_report
+from torchmatrix.report.writing import write_report
 
 ONE_CELL = ("--backend", "eager", "--model", "digits_cnn")
 

@@ -83,7 +83,7 @@ def test_a_bisection_calls_out_a_flaky_side(command):
     run = command(body, "bisect", KIT, "--from", "1.0", "--to", "1.1")
     (found,) = run.results["bisections"]
     assert (found["flaky"], found["confirmed"], run.exit_code) == (True, False, 3)
-    assert "Not confirmed: flaky" in run.printed
+    assert "Not confirmed: it is flaky" in run.printed
 
 
 def test_blame_sees_past_the_package_that_was_asked_to_move(command, tmp_path):

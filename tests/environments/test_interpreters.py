@@ -2,8 +2,8 @@ import platform
 
 import pytest
 
+from torchmatrix.core.errors import HarnessError
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import HarnessError
 
 
 def install(path, answer):

@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from support.index_server import IndexServer, wheel_bytes
-from torchmatrix.environments.settings import read_index_settings
+from torchmatrix.core.errors import HarnessError
+from torchmatrix.environments.index_settings import read_index_settings
 from torchmatrix.environments.stack import Stack
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import HarnessError
 
 PYTHON = "{}.{}".format(*sys.version_info)
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from torchmatrix.core.errors import HarnessError
 from torchmatrix.environments.stack import BorrowedSource, Stack
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import HarnessError
 
 MB = 10**6
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from torchmatrix.environments.versions import VersionSpec
+from torchmatrix.core.versions import VersionSpec
 
 VERSIONS = [Version(text) for text in ["1.1.0", "1.10.2", "1.12.0", "1.12.1", "2.0", "2.5.0", "2.5.0+cpu"]]
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from support.runs import NEW, OLD, QUICK, ROOT, model_flags, python_of, torchmatrix, write_files
-from torchmatrix.errors import UsageError
+from torchmatrix.core.errors import UsageError
 
 
 def listing(folder):

@@ -7,11 +7,9 @@ import psutil
 import pytest
 
 from support.processes import eventually, has_ended
-from support.runs import COMMAND, OLD_TORCH, model_flags, torchmatrix
-from torchmatrix.cli.run import run_matrix
+from support.runs import COMMAND, OLD_TORCH, QUICK, model_flags, torchmatrix
 from torchmatrix.execution import supervisor
-from torchmatrix.execution.observation import Observation
-from torchmatrix.plan.selection import Selection
+from torchmatrix.targets.observation import Observation
 
 pytestmark = pytest.mark.installs
 
@@ -65,26 +63,23 @@ def test_a_killed_host_takes_its_worker_and_cell_along(tmp_path):
 
 
 def test_cells_can_be_spawned_where_a_fork_is_unsafe(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(supervisor, "START_METHOD", "spawn")
-    models = [str(path) for path in model_flags("segfaults", "healthy")[1::2]]
-    assert run_matrix(Selection(torch=[OLD_TORCH], backend=["torchscript"], model=models), None) == 1
+    flags = ("--torch", OLD_TORCH, "--backend", "torchscript", *model_flags("segfaults", "healthy"))
+    assert torchmatrix(tmp_path, "run", *flags, config=QUICK).exit_code == 1
     cells = json.loads((tmp_path / "reports" / "results.json").read_bytes())["cells"]
     assert [cell["status"] for cell in cells] == ["crash", "pass"]
 
 
 def test_the_hosts_trouble_in_one_cell_does_not_spill_into_the_next(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
     read_events, faults = Observation.read, [OSError(errno.ENOSPC, "No space left on device")]
 
     def failing_once(seen, events):
         read_events(seen, events)
-        if faults and "turn" in seen.facts:
+        if faults and seen.turn_wanted:
             raise faults.pop()
 
     monkeypatch.setattr(Observation, "read", failing_once)
-    models = [str(path) for path in model_flags("gelu", "healthy")[1::2]]
-    assert run_matrix(Selection(torch=[OLD_TORCH], backend=["eager"], model=models, jobs=1), None) == 3
+    assert torchmatrix(tmp_path, "run", *STACK, *model_flags("gelu", "healthy"), config=QUICK).exit_code == 3
     cells = json.loads((tmp_path / "reports" / "results.json").read_bytes())["cells"]
     assert [cell["status"] for cell in cells] == ["error", "pass"]
 

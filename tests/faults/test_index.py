@@ -2,8 +2,8 @@
 
 import pytest
 
+from torchmatrix.core.errors import HarnessError
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import HarnessError
 
 TROUBLES = {
     "down": lambda index: index.close(),
@@ -37,7 +37,7 @@ def test_what_it_said_before_is_used_and_that_is_told(plan, index, trouble):
     assert locks(plan(torch=["1.12,latest"])) == before and all(before)
     tools = Toolbox(print)
     tools.index.project("torch")
-    assert "could not be reached" in tools.answers.notes[0]
+    assert "could not be reached" in tools.index_cache.notes[0]
 
 
 def test_a_refused_password_is_not_passed_over(plan, index):

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from support.runs import torchmatrix
-from torchmatrix.errors import UsageError
+from torchmatrix.core.errors import UsageError
 from torchmatrix.modelfiles.identify import identify
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from support.runs import torchmatrix, write_files
-from torchmatrix.errors import UsageError
+from torchmatrix.core.errors import UsageError
 from torchmatrix.modelfiles.projects import Needs, parse_needs
 
 MODEL = "def build(): ...\ndef inputs(): ...\n"

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from torchmatrix.errors import UsageError
-from torchmatrix.modelfiles.samples import decode
+from torchmatrix.core.errors import UsageError
+from torchmatrix.modelfiles.sample_files import decode
 from torchmatrix.worker.protocol import IMAGE
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchmatrix.modelfiles.shapes import InputShape, parse_shapes, spell
+from torchmatrix.modelfiles.input_shapes import InputShape, parse_shapes, spell
 
 IMAGE = InputShape((1, 3, 224, 224))
 

@@ -1,17 +1,19 @@
 """Which of a baseline's cells count as lost, on plans that real uv resolves."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from support.records import results
 from torchmatrix.analysis.baseline import comparison_of
 from torchmatrix.analysis.gate import decide
+from torchmatrix.config.selection import Selection
+from torchmatrix.core.records import Outcome
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.execution.runner import Runner
-from torchmatrix.nightly.merge import merge
-from torchmatrix.nightly.watch import Watch
-from torchmatrix.plan.parts import plan_part
-from torchmatrix.plan.selection import Selection
-from torchmatrix.records import Outcome
+from torchmatrix.execution.cell_results import result_of
+from torchmatrix.history.merge import merge
+from torchmatrix.plan.selected_plan import plan_part
+from torchmatrix.workflows.regressions import Regressions
 
 KEYS = {"torch": "[1.12, 2.6]", "backends": "[eager, torchscript]", "models": "[digits_cnn, unet_small]"}
 PROFILES = (
@@ -27,10 +29,10 @@ def passing(index, select):
         keys = KEYS | {"profiles": PROFILES} | (edits or {})
         matrix, tools = select("\n".join(f"{key}: {value}" for key, value in keys.items()), **flags), Toolbox(print)
         plan = plan_part(matrix, Selection(**flags), tools, obtain_pythons=False)
-        runner = Runner(plan, tools, use_cache=False)
-        run = results(*(runner.result_of(cell, Outcome(status="pass")) for cell in plan.cells if not cell.context))
+        run = results(*(result_of(cell, Outcome(status="pass"), matrix) for cell in plan.cells if not cell.context))
         run.scopes, run.shards = [plan.scope], [plan.shard] if plan.shard else []
-        Watch(type("Lab", (), {"tools": tools}), plan, baseline).conclude(run)
+        context = SimpleNamespace(interrupted=False, executor=SimpleNamespace(machine_for=lambda _: plan.machine))
+        Regressions(context, plan, baseline).conclude(run)
         return run
 
     return make

@@ -3,8 +3,8 @@ import sys
 
 from support.records import cell, results, timed
 from torchmatrix.analysis.gate import decide
-from torchmatrix.nightly.history import History
-from torchmatrix.nightly.trends import add_history
+from torchmatrix.history.past_runs import History
+from torchmatrix.history.trends import add_history
 
 
 def play(folder, *cells, days=400):
@@ -59,8 +59,8 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_history_whole(tmp_path):
     (tmp_path / "run.json").write_text(play(tmp_path, cell("1.0")).model_copy(update={"id": "next"}).model_dump_json())
     script = """
 import os, pathlib
-from torchmatrix.nightly.history import History
-from torchmatrix.records import Results
+from torchmatrix.history.past_runs import History
+from torchmatrix.core.records import Results
 os.fsync = lambda file: (os.ftruncate(file, 9), os.kill(os.getpid(), 9))
 History(pathlib.Path(), 400).keep(Results.model_validate_json(open("run.json").read()))
 """

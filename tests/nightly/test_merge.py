@@ -2,10 +2,10 @@ import pytest
 
 from support.records import cell, results
 from support.runs import torchmatrix
-from torchmatrix.errors import UsageError
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.records import Shard
 from torchmatrix.plan.shards import environment_numbers, parse_shard, take_shard
-from torchmatrix.records import Shard
-from torchmatrix.report.files import write_report
+from torchmatrix.report.writing import write_report
 
 
 def save(folder, *cells, shard=None, plan="p"):

@@ -5,12 +5,12 @@ import subprocess
 
 from support.records import cell, results
 from support.runs import ROOT, torchmatrix, write_files
-from torchmatrix.nightly.baseline_file import find_baseline
-from torchmatrix.nightly.history import History
-from torchmatrix.nightly.ownership import own_folder
-from torchmatrix.nightly.trends import add_history
-from torchmatrix.plan.identity import name_of, project_root
-from torchmatrix.report.files import write_report
+from torchmatrix.config.identity import name_of, project_root
+from torchmatrix.history.baseline_file import find_baseline
+from torchmatrix.history.ownership import own_folder
+from torchmatrix.history.past_runs import History
+from torchmatrix.history.trends import add_history
+from torchmatrix.report.writing import write_report
 
 
 def folder_for(history, config):

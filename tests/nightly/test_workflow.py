@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from support.runs import ROOT, torchmatrix
-from torchmatrix.nightly.workflow import PLACE, workflow_for
+from torchmatrix.config.github_workflow import PLACE, workflow_for
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint, from conda-forge or Homebrew")

@@ -1,10 +1,10 @@
 import pytest
 
 from support.runs import ROOT
-from torchmatrix.errors import UsageError
-from torchmatrix.plan.listing import combinations
-from torchmatrix.plan.matrix import select_matrix
-from torchmatrix.plan.selection import Selection
+from torchmatrix.config.listing import combinations
+from torchmatrix.config.selection import Selection
+from torchmatrix.core.errors import UsageError
+from torchmatrix.targets.transports import read_matrix
 
 MODEL = "def build(): ...\ndef inputs(): ...\n"
 
@@ -137,7 +137,7 @@ def test_flags_keep_the_files_options_and_find_its_models(select, tmp_path):
     (tmp_path / "ci").mkdir()
     (tmp_path / "ci" / "mine.py").write_text(MODEL)
     (tmp_path / "ci" / "m.yaml").write_text("models: [mine.py]\nbackends: [tvm, {name: onnxruntime, opset: 17}]")
-    matrix = select_matrix(Selection(config=tmp_path / "ci" / "m.yaml", model=["mine"], backend=["onnxruntime"]))
+    matrix = read_matrix(Selection(config=tmp_path / "ci" / "m.yaml", model=["mine"], backend=["onnxruntime"]))
     assert [entry.options for entry in matrix.settings.backends] == [{"opset": 17}]
     assert [model.source.file for model in matrix.models] == [str(tmp_path / "ci" / "mine.py")]
 
@@ -156,7 +156,7 @@ def test_nox_gets_each_combination(tmp_path):
 
 
 def test_this_repositorys_matrix_gives_each_expected_failure_a_message_and_reason(select):
-    matrix = select_matrix(Selection(config=ROOT / "matrix.yaml"))
+    matrix = read_matrix(Selection(config=ROOT / "matrix.yaml"))
     assert torches(matrix) == ["1.11", "1.12", "latest"]
     assert matrix.settings.expected
     assert all({"message", "reason"} <= entry.model_fields_set for entry in matrix.settings.expected)

@@ -7,7 +7,7 @@ from datetime import date
 
 import pytest
 
-from torchmatrix.errors import HarnessError, Unavailable, UsageError
+from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
 
 
 def versions(plan, *names):

@@ -1,9 +1,9 @@
 import pytest
 
+from torchmatrix.config.selection import Selection
+from torchmatrix.core.errors import UsageError
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import UsageError
-from torchmatrix.plan.parts import plan_part
-from torchmatrix.plan.selection import Selection
+from torchmatrix.plan.selected_plan import plan_part
 
 MATRIX = """
 torch: [1.12]

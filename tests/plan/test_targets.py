@@ -1,9 +1,11 @@
 import pytest
 
+from torchmatrix.config.backends import built_in
+from torchmatrix.config.targets import built_in_targets
+from torchmatrix.core.errors import Unavailable, UsageError
 from torchmatrix.environments.platforms import Platform
-from torchmatrix.errors import Unavailable, UsageError
-from torchmatrix.plan.backends import built_in
-from torchmatrix.plan.targets import BUILT_IN, Target
+from torchmatrix.targets.ssh import SshTarget
+from torchmatrix.targets.transports import target_types
 
 BOARDS = """
 targets: [cpu, {name: pi, ssh: pi@lab}]
@@ -60,9 +62,11 @@ def test_a_target_is_an_axis_and_what_it_cannot_run_installs_nothing(plan):
 
 
 def test_packages_follow_the_target():
-    jetson = Target(name="jetson", ssh="lab", device="cuda", python="python3")
+    jetson = SshTarget(name="jetson", ssh="lab", device="cuda", python="python3")
     onnx, tensorrt = built_in()["onnxruntime"], built_in()["tensorrt"]
-    packages = [onnx.on(target).package_for("2.9.1", {}) for target in (*BUILT_IN.values(), jetson)]
+    packages = [
+        onnx.on(target).package_for("2.9.1", {}) for target in (*built_in_targets(target_types()).values(), jetson)
+    ]
     assert packages == ["onnxruntime", "onnxruntime-gpu", "onnxruntime", "onnxruntime"]
     assert tensorrt.on(jetson).requirements_for("2.5.0", {"route": "onnx"}) == ["torch", "torchvision", "onnx"]
 

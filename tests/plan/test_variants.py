@@ -7,8 +7,8 @@ import pytest
 
 from support.index_server import IndexServer, wheel_bytes
 from support.records import cell
+from torchmatrix.core.errors import Unavailable, UsageError
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import Unavailable, UsageError
 from torchmatrix.plan.upgrade_sides import parse_sides, plan_upgrade
 from torchmatrix.plan.variants import Variants, moved_too
 

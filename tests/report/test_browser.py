@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from support.records import cell, results, timed
 from support.runs import write_files
 from torchmatrix.analysis.changes import kind_of
-from torchmatrix.report.files import write_report
+from torchmatrix.report.writing import write_report
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH: apt-get install chromium")

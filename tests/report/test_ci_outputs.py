@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 from support.records import cell, results
 from torchmatrix.analysis.gate import decide
-from torchmatrix.records import Bisection, Status
+from torchmatrix.core.records import Bisection, Status
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import MOST_CHARACTERS, render_markdown
 from torchmatrix.report.spreadsheet import render_csv

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from torchmatrix.analysis.changes import find_changes
 from torchmatrix.analysis.signatures import signature
-from torchmatrix.records import FAILURES, CellResult, Latency, Results
+from torchmatrix.core.records import FAILURES, CellResult, Latency, Results
 
 
 def cell(torch, status="pass", message=None, pins=None, **fields):

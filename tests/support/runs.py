@@ -1,18 +1,23 @@
-"""Runs the real command."""
+"""Runs the real command line, in this process unless a test starts COMMAND itself."""
 
+import contextlib
 import functools
+import io
 import json
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
+from torchmatrix.cli.app import run_command
+from torchmatrix.config.selection import Selection
+from torchmatrix.core.run_scope import run_scope
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.variables import python_variables
-from torchmatrix.plan.matrix import select_matrix
 from torchmatrix.plan.planner import make_plan
-from torchmatrix.plan.selection import Selection
+from torchmatrix.targets.transports import read_matrix
 
 ROOT = Path(__file__).parents[2]
 MODEL_FILES = ROOT / "tests" / "model_files"
@@ -52,10 +57,18 @@ def torchmatrix(folder, *words, config=None, env=None):
     """Runs in `folder`, where `config` becomes the matrix.yaml."""
     if config is not None:
         (folder / "matrix.yaml").write_text(config, encoding="utf-8")
-    done = subprocess.run([*COMMAND, *map(str, words)], cwd=folder, env=env, capture_output=True, encoding="utf-8")
-    assert "Traceback" not in done.stderr, done.stderr
-    print(done.stdout, done.stderr)
-    return Run(done.returncode, done.stdout + done.stderr, folder / "reports")
+    output, errors = io.StringIO(), io.StringIO()
+    with (
+        contextlib.chdir(folder),
+        mock.patch.dict(os.environ, os.environ.copy() if env is None else env, clear=True),
+        contextlib.redirect_stdout(output),
+        contextlib.redirect_stderr(errors),
+        run_scope(),
+    ):
+        exit_code = run_command(list(map(str, words)))
+    print(output.getvalue(), errors.getvalue())
+    assert "Traceback" not in errors.getvalue()
+    return Run(exit_code, output.getvalue() + errors.getvalue(), folder / "reports")
 
 
 def model_flags(*names):
@@ -66,7 +79,7 @@ def model_flags(*names):
 def _lock_of(stack, backend):
     selection = Selection(torch=[stack[1]], python=[stack[3]], backend=[backend], model=["digits_cnn"])
     selection.config = Path(os.devnull)
-    (cell,) = make_plan(select_matrix(selection), Toolbox(print), obtain_pythons=True).cells
+    (cell,) = make_plan(read_matrix(selection), Toolbox(print), obtain_pythons=True).cells
     return cell.lock
 
 

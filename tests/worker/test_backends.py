@@ -5,7 +5,7 @@ import os
 import pytest
 
 from support.runs import NEW, OLD, QUICK, model_flags, torchmatrix
-from torchmatrix.plan.references import zoo
+from torchmatrix.config.references import zoo
 
 pytestmark = pytest.mark.installs
 

@@ -7,9 +7,9 @@ import zipfile
 import pytest
 
 from support.runs import MIDDLE, NEW, OLD, QUICK, run_python, torchmatrix
-from torchmatrix.errors import UsageError
+from torchmatrix.core.errors import UsageError
 from torchmatrix.modelfiles.identify import identify
-from torchmatrix.modelfiles.shapes import spell
+from torchmatrix.modelfiles.input_shapes import spell
 
 pytestmark = pytest.mark.installs
 

@@ -11,7 +11,7 @@ from torchmatrix.worker.stages import Stopped, stage
 def outcome(name, error, cause=None):
     with pytest.raises(Stopped) as raised, stage(name):
         raise error from cause
-    return raised.value.outcome
+    return vars(raised.value.stop)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from torchmatrix.analysis.changes import change_of, differences, find_changes, kind_of, worst_first
 from torchmatrix.analysis.coverage import Coverage
 from torchmatrix.analysis.fault import more_wrong, progress_of, stops_short
-from torchmatrix.records import BASELINE, NO_VERDICT, Baseline, CellResult, Change, ChangeKind, Results
+from torchmatrix.core.records import BASELINE, NO_VERDICT, Baseline, CellResult, Change, ChangeKind, Results
 
 Counterparts = Mapping[str, CellResult]  # by the id of today's cell
 

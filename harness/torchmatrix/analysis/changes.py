@@ -5,7 +5,7 @@ from typing import get_args
 
 from torchmatrix.analysis.fault import stops_short
 from torchmatrix.analysis.neighbours import neighbours
-from torchmatrix.records import NO_VERDICT, CellResult, Change, ChangeKind, Differences
+from torchmatrix.core.records import NO_VERDICT, CellResult, Change, ChangeKind, Differences
 
 
 def find_changes(cells: Sequence[CellResult]) -> list[Change]:

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.environments.versions import VersionSpec
-from torchmatrix.records import CellResult, Scope
+from torchmatrix.core.records import CellResult, Scope
+from torchmatrix.core.versions import VersionSpec
 
 Versions = Mapping[str, str]
 

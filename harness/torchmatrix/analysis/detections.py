@@ -35,7 +35,7 @@ class Pairing:
 
 
 def find_detection_lists(
-    samples: Sequence[Outputs], thresholds: Sequence[float], caps: Sequence[int]
+    samples: Sequence[Outputs], thresholds: Sequence[float], caps: Sequence[float]
 ) -> list[DetectionList]:
     """Sibling outputs with N x 4 boxes and N scores, called so or falling as a detector's do."""
     siblings: defaultdict[str, list[str]] = defaultdict(list)

@@ -32,7 +32,7 @@ class Evidence:
     sizes: Sequence[str] = ()  # the shapes of the last inputs, where those differ from the example's
     stateful: bool = False
     score_thresholds: Sequence[float] = ()
-    detection_caps: Sequence[int] = ()
+    detection_caps: Sequence[float] = ()
     eager_on_nan: Answer = ()  # with NaN in every float input
     edge_calls: Mapping[str, EdgeCall] = field(default_factory=dict)
     other_answers: Mapping[str, OtherAnswers] = field(default_factory=dict)  # by an input's number or an edge's name

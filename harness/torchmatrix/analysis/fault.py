@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import get_args
 
-from torchmatrix.records import Outcome, Stage
+from torchmatrix.core.records import Outcome, Stage
 
 _STAGES: tuple[Stage, ...] = get_args(Stage)
 WRONGER_BY = 10

@@ -6,9 +6,18 @@ from collections.abc import Sequence
 from torchmatrix.analysis.changes import judged_neighbours
 from torchmatrix.analysis.fault import stops_short
 from torchmatrix.analysis.slowdowns import is_worrying
-from torchmatrix.analysis.upgrade import judge_upgrade, new_edge_findings
-from torchmatrix.records import NO_VERDICT, Bisection, CellResult, Colour, Decision, Results, Status, UpgradeVerdict
-from torchmatrix.report.wording import backend_label, counted, day, listed, stack_label
+from torchmatrix.analysis.upgrade_verdict import judge_upgrade, new_edge_findings
+from torchmatrix.analysis.wording import backend_label, counted, day, listed, stack_label
+from torchmatrix.core.records import (
+    NO_VERDICT,
+    Bisection,
+    CellResult,
+    Colour,
+    Decision,
+    Results,
+    Status,
+    UpgradeVerdict,
+)
 
 OK, FAILED, MISUSED, NO_ANSWER, INTERRUPTED = 0, 1, 2, 3, 130
 VERDICTS: dict[Colour, UpgradeVerdict] = {"green": "safe", "red": "unsafe", "unknown": "unknown"}

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from torchmatrix.records import CellResult
+from torchmatrix.core.records import CellResult
 
 
 @cache

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from torchmatrix.records import Latency
+from torchmatrix.core.records import Latency
 
 
 def summarise(first_call_ms: float, times_ms: Sequence[float], eager_times_ms: Sequence[float] | None) -> Latency:

@@ -8,7 +8,7 @@ import numpy as np
 
 from torchmatrix.analysis.compare import compare
 from torchmatrix.analysis.detections import DetectionList, Outputs
-from torchmatrix.analysis.parts import find_parts
+from torchmatrix.analysis.output_parts import find_parts
 from torchmatrix.analysis.tolerance import (
     Array,
     Precision,

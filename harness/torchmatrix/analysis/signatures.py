@@ -2,8 +2,8 @@
 
 import re
 
-from torchmatrix.credentials import without_secrets
-from torchmatrix.files import digest
+from torchmatrix.core.credentials import without_secrets
+from torchmatrix.core.files import digest
 
 LONGEST_MESSAGE = 4000
 LONGEST_HEADLINE = 400

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
 from torchmatrix.analysis.changes import change_of
-from torchmatrix.plan.config import Slowdowns
-from torchmatrix.records import CellResult, Change, Measure, SpeedCheck
+from torchmatrix.core.records import CellResult, Change, Measure, SpeedCheck
 
 FALSE_ALARMS = 0.005  # the chance of any in one run, if nothing is slower
 LOOKS = (7, 12, 17, 23, 30, 40)  # the rounds after which an alarm may be raised; they share that chance
@@ -16,6 +15,15 @@ FEWEST_ROUNDS = 4
 CLEARED_AT, CLEARED_CLOSE_AT = 0.07, 0.005  # the second, from half the least effect
 WORRYING = 1.25  # a stored ratio that is worth telling of even if it stays unconfirmed
 WORTH_CELEBRATING = 1.5  # smaller speed-ups are not worth the rounds
+
+
+class Thresholds(Protocol):
+    """The keys under `slowdowns:` in matrix.yaml."""
+
+    percent: float
+    ms: float
+    first_call_percent: float
+    first_call_ms: float
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ class Effect:
     ms: float
 
     @staticmethod
-    def of(limits: Slowdowns, measure: Measure) -> "Effect":
+    def of(limits: Thresholds, measure: Measure) -> "Effect":
         if measure == "steady":
             return Effect(limits.percent / 100, limits.ms)
         return Effect(limits.first_call_percent / 100, limits.first_call_ms)
@@ -48,13 +56,18 @@ class Suspect:
             before, after, axis, SpeedCheck(before=before.id, after=after.id, measure=measure, stored_ratio=ratio)
         )
 
+    def take_check(self, done: SpeedCheck) -> None:
+        """From an earlier run, or from another machine."""
+        for name, value in done:
+            setattr(self.check, name, value)
+
 
 def comparable(before: CellResult, after: CellResult) -> bool:
     timed = all(cell.status == "pass" and cell.latency_ms for cell in (before, after))
     return timed and (before.hardware, before.route) == (after.hardware, after.route)
 
 
-def nominate(before: CellResult, after: CellResult, axis: str, limits: Slowdowns) -> Iterator[Suspect]:
+def nominate(before: CellResult, after: CellResult, axis: str, limits: Thresholds) -> Iterator[Suspect]:
     """Half the least effect will do, anywhere in the spread of the calls, since noise may hide the rest."""
     old, new = before.latency_ms, after.latency_ms
     if not old or not new or not comparable(before, after):

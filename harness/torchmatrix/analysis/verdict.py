@@ -9,7 +9,7 @@ from typing import Literal
 from torchmatrix.analysis.compare import Comparison, compare
 from torchmatrix.analysis.detections import DetectionList, Outputs, find_detection_lists
 from torchmatrix.analysis.doubts import doubt_about, still_outputs
-from torchmatrix.analysis.edge_inputs import EdgeResults, check_edge_inputs
+from torchmatrix.analysis.edge_comparison import EdgeResults, check_edge_inputs
 from torchmatrix.analysis.evidence import Evidence, named, others_by_output
 from torchmatrix.analysis.mismatches import describe_mismatch
 from torchmatrix.analysis.noise import derive_tolerances

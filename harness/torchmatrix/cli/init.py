@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from torchmatrix.cli.console import make_console
-from torchmatrix.errors import UsageError
-from torchmatrix.files import shown, write_atomically
-from torchmatrix.nightly.workflow import PLACE, repository_of, workflow_for
-from torchmatrix.plan.config_file import DEFAULT_NAMES, find_config, load_config
-from torchmatrix.plan.starter import starter_matrix
+from torchmatrix.config.config_file import DEFAULT_NAMES, find_config, load_config
+from torchmatrix.config.github_workflow import PLACE, repository_of, workflow_for
+from torchmatrix.config.starter import starter_matrix
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.files import shown, write_atomically
+from torchmatrix.targets.transports import target_types
 
 
 def write_starter(config: Path | None, github: bool = False) -> int:
@@ -24,7 +25,7 @@ def write_starter(config: Path | None, github: bool = False) -> int:
         command = "torchmatrix run" + (f" --config {path}" if config else "")
         console.print(f"{text}\nWrote {path}. Look it over, then: {command}", soft_wrap=True)
     if github:
-        backends = [entry.backend.name for entry in load_config(path, None, []).backends]
+        backends = [entry.backend.name for entry in load_config(path, target_types()).backends]
         within = path.resolve().relative_to(repository_of(path)).as_posix()
         write_atomically(workflow, workflow_for(within, core_ml=not backends or "coreml" in backends))
         console.print(

@@ -4,15 +4,16 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from torchmatrix.analysis.wording import counted
 from torchmatrix.cli.console import make_console
-from torchmatrix.errors import UsageError, printable
-from torchmatrix.files import shown
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.escaping import printable
+from torchmatrix.core.files import shown
 from torchmatrix.modelfiles import advice
 from torchmatrix.modelfiles.identify import identify
+from torchmatrix.modelfiles.input_shapes import spell
 from torchmatrix.modelfiles.python_files import read_python
-from torchmatrix.modelfiles.saved import SavedFile
-from torchmatrix.modelfiles.shapes import spell
-from torchmatrix.report.wording import counted
+from torchmatrix.modelfiles.saved_file import SavedFile
 
 MOST_NAMES = 6
 

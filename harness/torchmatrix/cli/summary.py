@@ -5,14 +5,24 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from torchmatrix.analysis import wording
 from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.cli.console import STYLES, make_table
-from torchmatrix.errors import printable
-from torchmatrix.records import EDGE_INPUT, CellResult, Results
-from torchmatrix.report import answers, news, wording
-from torchmatrix.report.findings import FindingGroup, group_findings
+from torchmatrix.core.escaping import printable
+from torchmatrix.core.records import EDGE_INPUT, CellResult, Results
+from torchmatrix.report import news, reasons
+from torchmatrix.report.finding_groups import FindingGroup, group_findings
 from torchmatrix.report.grid import lay_out
+from torchmatrix.workflows.ending import Ending
+
+
+def print_ending(console: Console, ending: Ending) -> int:
+    """Returns the exit code."""
+    print_summary(console, ending.results, None if ending.write_error else ending.out)
+    if ending.write_error:
+        raise ending.write_error
+    return ending.exit_code
 
 
 def print_summary(console: Console, results: Results, out: Path | None) -> None:
@@ -26,13 +36,15 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
     lines = [f"{sentence.label}: {sentence}" for sentence in news.sentences(results, decision)]
     lines += dict.fromkeys(f"{c.model}: {c.message}" for c in results.misused)
     lines += map(_finding_line, group_findings(results.cells))
-    lines += [*answers.remarks(results), f"{wording.tally(results.cells)} in {results.seconds:.0f} s."]
+    lines += [*reasons.remarks(results), f"{wording.tally(results.cells)} in {results.seconds:.0f} s."]
     for diagnosis in results.diagnoses:
         lines += ["", f"{diagnosis.subject}: “{headline(diagnosis.message)}”"]
         lines += [f"  {said.topic}: {said.text}" for said in wording.in_order(diagnosis.statements)]
-    console.print("\n" + printable("\n".join(lines)) + "\n" * bool(results.diagnoses), soft_wrap=True)
+    if results.diagnoses:
+        lines.append("")
+    console.print("\n" + printable("\n".join(lines)), soft_wrap=True)
     console.print(f"{decision.question} {decision.answer}", style="bold", soft_wrap=True)
-    for reason in answers.reasons(results, decision):
+    for reason in reasons.for_decision(results, decision):
         console.print(f"  {printable(reason)}", soft_wrap=True)
     if out:
         console.print(f"Report: {out / 'index.html'}", soft_wrap=True)

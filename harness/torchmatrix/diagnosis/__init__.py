@@ -1,1 +1,1 @@
-"""Which release, which package, which line, and the way out. Every claim rests on trials: cells run for a purpose."""
+"""Why a cell fails: the package, the release, the layer, a script that shows it, and a way out."""

@@ -5,17 +5,28 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from torchmatrix.analysis.search import boundary, next_probe
-from torchmatrix.diagnosis.lab import Case, Tried, trial_of
+from packaging.version import Version
+
+from torchmatrix.analysis.boundary_search import boundary, next_probe
+from torchmatrix.analysis.wording import outcome_label
+from torchmatrix.core.packages import RELEASED_WITH_TORCH, package_name
+from torchmatrix.diagnosis.trials import Case, Tried, experiment_on
 from torchmatrix.environments.interpreters import minor_of
-from torchmatrix.environments.locking import package_name
 from torchmatrix.environments.stack import BorrowedSource
-from torchmatrix.plan.cells import RELEASED_WITH_TORCH, Cell
+from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.variants import moved_too
-from torchmatrix.report.wording import moved_label, outcome_label, versions_label
-from torchmatrix.worker.protocol import Probe
+from torchmatrix.worker.messages import Probe
 
 _TIED_TO_TORCH = RELEASED_WITH_TORCH[1:]  # their compiled ops load beside one torch only
+
+
+@dataclass(frozen=True)
+class Move:
+    """One way of giving an environment the other side's version of a package."""
+
+    cell: Cell
+    action: str  # like "upgrading only torch"
+    remark: str = ""  # a sentence on what else had to change
 
 
 @dataclass(frozen=True)
@@ -26,10 +37,12 @@ class Swap:
     taken_out: Tried  # the failing side, with the other's version
     put_in: Tried  # the other side, with the failing one's
     moved_both_ways: frozenset[str]
+    remarks: tuple[str, ...]
 
     @property
     def flips(self) -> int:
-        return (self.taken_out.shows is False) + (self.put_in.shows is True)
+        """In how many of the two directions the outcome changed."""
+        return [self.taken_out.shows is False, self.put_in.shows is True].count(True)
 
     @property
     def clears_it(self) -> bool:
@@ -39,7 +52,9 @@ class Swap:
 def blame(case: Case) -> None:
     if not case.other:
         if not any(said.topic == "Cause" for said in case.diagnosis.statements):
-            case.say("Cause", "Not confirmed: no version without this failure was run. Add one, or use `bisect`.")
+            case.say(
+                "Cause", "Not confirmed: every version that was run has this failure. Add another, or use `bisect`."
+            )
     elif case.cell.existing or case.other.existing:
         case.say("Cause", "Not confirmed: an existing environment is used as it is, so no package can be swapped.")
     else:
@@ -64,24 +79,30 @@ class _Inquiry:
                 break
         if not best:
             differing = ", ".join(self._differing) or "no package that both have"
-            case.say("Cause", f"Not confirmed: no swap that ran changed the outcome. The sides differ in {differing}.")
+            case.say(
+                "Cause",
+                "Not confirmed: changing one package at a time did not change the outcome. "
+                f"The two environments differ in {differing}.",
+            )
             return
         doubts = self._doubts(best) if best.flips == 2 else []
-        but = f" But it could not be separated from {', '.join(doubts)}." if doubts else ""
+        but = f" But the cause could also be {' or '.join(doubts)}, which changed with it." if doubts else ""
         if best.flips == 2 and not doubts:
             but = self._repeat(best)
             case.diagnosis.confirmed = not but
-        opening = "{}. Confirmed:" if case.diagnosis.confirmed else "Perhaps {}. Not confirmed:"
+        opening = "{}. Confirmed." if case.diagnosis.confirmed else "Perhaps {}. Not confirmed."
         case.say("Cause", f"{opening.format(self._versions(best.package))} {_both_ways(best)}{but}")
 
     def _repeat(self, swap: Swap) -> str:
         """A failure that comes and goes would confirm any package, one time in four."""
         first = [swap.taken_out, swap.put_in]
-        again = self._case.attempt_all([trial_of(t.cell, f"{t.cell.purpose}, again") for t in first], fresh=True)
+        again = self._case.attempt_all(
+            [experiment_on(t.cell, f"{t.cell.work.description}, again") for t in first], fresh=True
+        )
         for one, other in zip(first, again, strict=True):
             if one.shows != other.shows:
                 self._case.diagnosis.flaky = self._case.closed = other.result.status != "error"
-                return f" But on {other.cell.purpose}, the model {outcome_label(other.result)}."
+                return f" But after {other.cell.work.description}, the model {outcome_label(other.result)}."
         return ""
 
     def _suspects(self) -> Iterator[str]:
@@ -97,11 +118,11 @@ class _Inquiry:
         rest = [name for name in self._differing if name not in likely]
         answers: dict[int, bool | None] = {0: True}
         while rest[1:] and (count := next_probe(answers, [len(rest)])):
-            variant = self._case.lab.variants.vary(
+            variant = self._case.runner.variants.vary(
                 cell, {n: before.versions[n] for n in rest[:count]}, swap_with=before
             )
             answers[count] = self._case.attempt(
-                variant, f"with the {', '.join(rest[:count])} of {_side(before, cell)}"
+                variant, f"with the versions of {', '.join(rest[:count])} that do not fail"
             ).shows
         if ends := boundary(answers):
             rest = rest[slice(*ends)]
@@ -125,54 +146,64 @@ class _Inquiry:
         return clues.files is None or package in [*clues.built_by, *(file.partition("/")[0] for file in clues.files)]
 
     def _try_swap(self, package: str) -> Swap:
-        """Each direction takes the first way that can tell."""
-        sides = [(self._failing, self._other, False), (self._other, self._failing, True)]
-        ways = {flip: self._ways(base, giver, package) for base, giver, flip in sides}
-        best: dict[bool, Tried] = {}
-        while waiting := {flip: cell for flip, left in ways.items() if (cell := next(left, None))}:
-            for flip, tried in zip(waiting, self._case.attempt_all(list(waiting.values())), strict=True):
-                if flip not in best or best[flip].shows is None:
-                    best[flip] = tried
+        """Each direction takes the first move that gives an answer."""
+        bases = {"taken out": self._failing, "put in": self._other}
+        untried = {
+            "taken out": self._moves(self._failing, self._other, package),
+            "put in": self._moves(self._other, self._failing, package),
+        }
+        best: dict[str, Tried] = {}
+        remarks: dict[str, str] = {}
+        while moves := {direction: move for direction, left in untried.items() if (move := next(left, None))}:
+            for direction, tried in zip(moves, self._case.attempt_all([m.cell for m in moves.values()]), strict=True):
+                if direction not in best or best[direction].shows is None:
+                    best[direction], remarks[direction] = tried, moves[direction].remark
                 if tried.shows is not None:
-                    del ways[flip]
-        moved = [moved_too(base, best[flip].cell, [package]) if best[flip].cell.lock else {} for base, _, flip in sides]
-        return Swap(package, best[False], best[True], frozenset(moved[0].keys() & moved[1].keys()))
+                    del untried[direction]
+        moved = [
+            moved_too(base, best[name].cell, [package]) if best[name].cell.lock else {} for name, base in bases.items()
+        ]
+        said = tuple(dict.fromkeys(filter(None, [remarks["put in"], remarks["taken out"]])))
+        return Swap(package, best["taken out"], best["put in"], frozenset(moved[0].keys() & moved[1].keys()), said)
 
-    def _ways(self, base: Cell, giver: Cell, package: str) -> Iterator[Cell]:
-        side = _side(base, giver)
-        for cell, description in self._environments(base, giver, package):
-            yield trial_of(cell, f"{side} with {description}")
-            if self._case.part and cell.lock:  # the rest of the model may be what does not run there
-                yield trial_of(cell, f"only `{self._case.part}`, on {side} with {description}", Probe(self._case.part))
+    def _moves(self, base: Cell, giver: Cell, package: str) -> Iterator[Move]:
+        """Each with the whole model, and then with its failing part: the rest may be what does not run there."""
+        part = self._case.part
+        for move in self._environments(base, giver, package):
+            yield dataclasses.replace(move, cell=experiment_on(move.cell, move.action))
+            if part and move.cell.lock:
+                alone = experiment_on(move.cell, f"{move.action} (with `{part}` run alone)", Probe(part))
+                yield dataclasses.replace(move, cell=alone)
 
-    def _environments(self, base: Cell, giver: Cell, package: str) -> Iterator[tuple[Cell, str]]:
+    def _environments(self, base: Cell, giver: Cell, package: str) -> Iterator[Move]:
         version = giver.versions[package]
+        verb = "upgrading" if Version(version) > Version(base.versions[package]) else "downgrading"
         source = (self._case.diagnosis.source or "").rpartition(":")[0]
         if package in _TIED_TO_TORCH:
-            yield _borrowing(base, giver, package), f"the Python source of {package} {version}"
+            yield Move(_borrowing(base, giver, package), f"{verb} only the Python source of {package}")
             if source.startswith(f"{package}/"):
-                yield _borrowing(base, giver, package, source), f"only {source} of {package} {version}"
+                yield Move(_borrowing(base, giver, package, source), f"{verb} only {source}")
         wanted = {package: minor_of(version) if package == "python" else version}
         if package == "torch":
             wanted |= {name: giver.versions[name] for name in _TIED_TO_TORCH if name in self._differing}
-        variant = self._case.lab.variants.vary(base, wanted, swap_with=giver)
+        variant = self._case.runner.variants.vary(base, wanted, swap_with=giver)
         moved = moved_too(base, variant, [package]) if variant.lock else {}
-        description = f"{package} {version}{moved_label(moved)}"
+        if not moved:
+            yield Move(variant, f"{verb} only {package}")
+            return
+        action, remark = f"{verb} {package}", f"{' and '.join(moved)} had to change with it"
         tied = [name for name in _TIED_TO_TORCH if name in moved]
         used = list(filter(self._runs_code_of, tied))
         if len(used) == 1:
-            kept = f"{description}, but still the Python source of {used[0]} {base.versions[used[0]]}"
-            yield _borrowing(variant, base, used[0]), kept
-        yield variant, description + f", running no code of {' or '.join(tied)}" * bool(tied and not used)
+            kept = f"{remark}, but the Python source of {used[0]} was kept as it was."
+            yield Move(_borrowing(variant, base, used[0]), f"{action} (and not the source of {used[0]})", kept)
+        if tied and not used:
+            remark += f", but the model runs no code of {' or '.join(tied)}"
+        yield Move(variant, action, f"{remark}.")
 
     def _versions(self, package: str) -> str:
         ends = [self._other.versions[package], self._failing.versions[package]]
         return "{} {} → {}".format(package, *(ends[::-1] if self._case.diagnosis.kind == "fixed" else ends))
-
-
-def _side(cell: Cell, other: Cell) -> str:
-    own = versions_label({name: v for name, v in cell.axes.items() if other.axes.get(name) != v})
-    return f"the {own or 'earlier'} side"
 
 
 def _borrowing(cell: Cell, giver: Cell, package: str, only: str | None = None) -> Cell:
@@ -183,5 +214,10 @@ def _borrowing(cell: Cell, giver: Cell, package: str, only: str | None = None) -
 
 
 def _both_ways(swap: Swap) -> str:
-    told = {True: "has the failure", False: "is free of it", None: "could not tell"}
-    return "; ".join(f"{tried.cell.purpose} {told[tried.shows]}" for tried in (swap.put_in, swap.taken_out)) + "."
+    put_in = {True: "brings the failure", False: "does not bring the failure", None: "gave no answer"}
+    taken_out = {False: "removes it", True: "does not remove it", None: "gave no answer"}
+    sentences = [
+        f"{swap.put_in.cell.work.description} {put_in[swap.put_in.shows]}.",
+        f"{swap.taken_out.cell.work.description} {taken_out[swap.taken_out.shows]}.",
+    ]
+    return " ".join([*(sentence[0].upper() + sentence[1:] for sentence in sentences), *swap.remarks])

@@ -4,43 +4,45 @@ import dataclasses
 from collections.abc import Sequence
 
 from torchmatrix.analysis.fault import Fault
-from torchmatrix.analysis.upgrade import ran_in_eager_torch
-from torchmatrix.diagnosis.lab import Case, Lab, as_evidence, trial_of
-from torchmatrix.environments.locking import package_name
-from torchmatrix.plan.backends import built_in
+from torchmatrix.analysis.upgrade_verdict import ran_in_eager_torch
+from torchmatrix.analysis.wording import outcome_label
+from torchmatrix.config.backends import built_in
+from torchmatrix.config.targets import CPU
+from torchmatrix.core.packages import package_name
+from torchmatrix.core.records import Diagnosis, EagerComparison
+from torchmatrix.diagnosis.trials import Case, TrialRunner, as_evidence, experiment_on
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.targets import CPU
-from torchmatrix.records import Diagnosis, EagerComparison
-from torchmatrix.report.wording import outcome_label
-from torchmatrix.worker.protocol import Probe
+from torchmatrix.worker.messages import Probe
 
 
-def compare_eager_outputs(lab: Lab, pairs: Sequence[tuple[Cell, Cell]]) -> tuple[list[EagerComparison], list[Case]]:
+def compare_eager_outputs(
+    runner: TrialRunner, pairs: Sequence[tuple[Cell, Cell]]
+) -> tuple[list[EagerComparison], list[Case]]:
     """Once for back ends that share their versions. Also returns a case for each model whose outputs shifted."""
     chosen: dict[object, tuple[Cell, Cell]] = {}
     for before, after in sorted(pairs, key=lambda pair: pair[0].backend.name != "eager"):
-        if all(ran_in_eager_torch(lab.runner.results[cell]) for cell in (before, after)):
+        if all(ran_in_eager_torch(runner.executor.results[cell]) for cell in (before, after)):
             chosen.setdefault((before.model.name, _what_it_runs_on(before), _what_it_runs_on(after)), (before, after))
     recordings, replays = [], []
     for number, (before, after) in enumerate(chosen.values()):
-        folder = str(lab.scratch / f"eager-{number}")
-        recordings.append(trial_of(_eager(before), "before the upgrade, to record it", Probe(record=folder)))
+        folder = str(runner.scratch / f"eager-{number}")
+        recordings.append(experiment_on(_eager(before), "before the upgrade, to record it", Probe(record=folder)))
         replays.append(
-            trial_of(_eager(after), "after the upgrade, on the same weights and inputs", Probe(replay=folder))
+            experiment_on(_eager(after), "after the upgrade, on the same weights and inputs", Probe(replay=folder))
         )
     comparisons, cases = [], []
     for (before, after), recording, replay, recorded in zip(
-        chosen.values(), recordings, replays, lab.runner.run(recordings), strict=True
+        chosen.values(), recordings, replays, runner.executor.run(recordings), strict=True
     ):
-        evidence = [as_evidence(recording.purpose, recorded, None)]
+        evidence = [as_evidence(recording.work.description, recorded, None)]
         comparison = EagerComparison(model=after.model.name, outcome="unknown", message="", evidence=evidence)
         comparisons.append(comparison)
         if recorded.status != "pass":
             comparison.message = f"Before the upgrade, it {outcome_label(recorded)}."
             continue
-        (result,) = lab.runner.run([replay])
+        (result,) = runner.executor.run([replay])
         comparison.evidence.append(
-            as_evidence(replay.purpose, result, {"pass": False, "mismatch": True}.get(result.status))
+            as_evidence(replay.work.description, result, {"pass": False, "mismatch": True}.get(result.status))
         )
         comparison.max_abs_error = result.max_abs_error
         if result.status == "pass":
@@ -58,9 +60,7 @@ def compare_eager_outputs(lab: Lab, pairs: Sequence[tuple[Cell, Cell]]) -> tuple
                 subject=f"{after.model.name} in eager torch",
                 message=comparison.message,
             )
-            cases.append(
-                Case(lab, replay, dataclasses.replace(recording, probe=replay.probe), Fault(result), diagnosis)
-            )
+            cases.append(Case(runner, replay, recording.for_work(replay.work), Fault(result), diagnosis))
     return comparisons, cases
 
 

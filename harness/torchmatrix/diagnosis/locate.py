@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from torchmatrix.diagnosis.lab import Case, Tried
-from torchmatrix.records import Layer
-from torchmatrix.report.wording import counted
-from torchmatrix.worker.protocol import Probe, tap_name
+from torchmatrix.analysis.wording import counted
+from torchmatrix.diagnosis.trials import Case, Tried
+from torchmatrix.worker.messages import Layer, Probe
+from torchmatrix.worker.protocol import tap_name
 
 _HOW = {"traceback": "from the traceback", "message": "from the error", "graph": "from the graph's source ranges"}
 _NO_DIVERGENCE = {
-    "pass": "It goes away when its layers' outputs are read, which points to how they are fused.",
-    "mismatch": "Its layers' outputs are right, which points to the code around them.",
+    "pass": "The mismatch goes away when each layer's output is read, so the back end probably fuses layers wrongly.",
+    "mismatch": "Each layer's output is right, so the fault is probably in the code between the layers.",
 }
 
 
@@ -18,7 +18,7 @@ def locate(case: Case) -> None:
     if layer := case.whole.result.clues.raising_layer:
         _from_the_traceback(case, *layer)
     elif _any_model_shows_it(case):
-        case.say("Where", "In no layer: a model of one linear layer fails the same way, so any model would.")
+        case.say("Where", "In no layer of yours. A model of one linear layer fails the same way, so any model would.")
     else:
         _by_reduction(case)
 
@@ -56,7 +56,7 @@ def _by_reduction(case: Case) -> None:
     finally:  # also when time runs out
         diagnosis.source = hint or called_at
         trouble = sum(trial.status == "error" for trial in diagnosis.evidence[began:])
-        doubt = f"Not confirmed: {counted(trouble, 'run')} ended in an error of ours." * bool(trouble)
+        doubt = f"Not confirmed: {counted(trouble, 'trial')} ended in an error of torchmatrix." if trouble else ""
         case.say("Where", " ".join(filter(None, [_reduction(case, kind), divergence, _line(case, hint), doubt])))
 
 
@@ -79,8 +79,8 @@ def _first_divergence(case: Case) -> tuple[str, str | None]:
     case.diagnosis.layer, said = None if layers else case.part or None, ""
     while layers:
         names, inside = [_within(prefix, layer.name) for layer in layers], _within(case.part, prefix)
-        purpose = f"with the outputs of the layers in {f'`{inside}`' if inside else 'the model'}"
-        result = case.attempt(case.cell, purpose, Probe(part=case.part, taps=names)).result
+        description = f"with the outputs of the layers in {f'`{inside}`' if inside else 'the model'}"
+        result = case.attempt(case.cell, description, Probe(part=case.part, taps=names)).result
         diverging = (
             at for at, name in enumerate(names) if any(w.startswith(tap_name(name)) for w in result.wrong_outputs)
         )
@@ -97,8 +97,10 @@ def _first_divergence(case: Case) -> tuple[str, str | None]:
 
 def _reduction(case: Case, kind: str) -> str:
     if case.part:
-        return f"`{case.part}` ({kind}) shows it alone, on the inputs that it gets in the model."
-    return "No submodule was found to show it alone." if case.whole.result.clues.layers else "It was not reduced."
+        return f"`{case.part}` ({kind}) fails the same way when it runs alone, on the inputs that it gets in the model."
+    if case.whole.result.clues.layers:
+        return "No submodule fails this way when it runs alone."
+    return "No submodule could be tried alone."
 
 
 def _line(case: Case, hint: str | None) -> str:

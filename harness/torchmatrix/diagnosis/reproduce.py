@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchmatrix.analysis.fault import met_a_limit
-from torchmatrix.diagnosis.lab import Case
-from torchmatrix.files import write_atomically
-from torchmatrix.report.wording import outcome_label
-from torchmatrix.repro.bug_report import write_bug_report
-from torchmatrix.repro.clean_room import CleanRoom
-from torchmatrix.repro.script import Draft, has_setup, write_script
-from torchmatrix.repro.sources import Sources
-from torchmatrix.worker.protocol import RECORDED, Probe
+from torchmatrix.analysis.wording import outcome_label
+from torchmatrix.core.files import write_atomically
+from torchmatrix.diagnosis.repro.bug_report import write_bug_report
+from torchmatrix.diagnosis.repro.clean_room import CleanRoom
+from torchmatrix.diagnosis.repro.model_sources import Sources
+from torchmatrix.diagnosis.repro.script import Draft, has_setup, write_script
+from torchmatrix.diagnosis.trials import Case
+from torchmatrix.worker.messages import Probe
+from torchmatrix.worker.protocol import RECORDED
 
 MOST_LINES = 3000
 
@@ -24,11 +25,11 @@ def reproduce(case: Case) -> None:
         case.say("Repro", f"No script: {reason}")
         return
     sources, name = Sources(result.clues.local_modules), f"repro/{case.diagnosis.cell}"
-    with tempfile.TemporaryDirectory(dir=case.lab.scratch) as folder:
-        room = CleanRoom(case.lab.tools, Path(folder), case.cell, case.lab.settings.timeout)
+    with tempfile.TemporaryDirectory(dir=case.runner.scratch) as folder:
+        room = CleanRoom(case.runner.tools, Path(folder), case.cell, case.runner.settings.timeout)
         tried = None
         for draft, data in _drafts(case, sources, Path(folder)):
-            script = write_script(case.smallest.cell, result, sources, draft, case.lab.settings.indexes)
+            script = write_script(case.smallest.cell, result, sources, draft, case.runner.settings.indexes)
             what = f"a script with {_contents(case, draft)}"
             tried = room.run(f"{what}, in a clean environment", script, data, result)
             case.diagnosis.evidence.append(tried)
@@ -40,11 +41,11 @@ def reproduce(case: Case) -> None:
                     continue
             elif not tried.shows:
                 continue
-            write_atomically(case.lab.out / f"{name}.py", script)
+            write_atomically(case.runner.out / f"{name}.py", script)
             case.diagnosis.repro, case.diagnosis.bug_report = f"{name}.py", f"{name}.md"
             for file in data:
-                (case.lab.out / "repro" / file.name).unlink(missing_ok=True)  # or a link would be written through
-                shutil.copyfile(file, case.lab.out / "repro" / file.name)
+                (case.runner.out / "repro" / file.name).unlink(missing_ok=True)  # or a link would be written through
+                shutil.copyfile(file, case.runner.out / "repro" / file.name)
                 case.diagnosis.repro_data = f"repro/{file.name}"
             case.say("Repro", f"{name}.py fails the same way in a clean environment. {_disclosure(case, draft)}")
             return
@@ -56,7 +57,7 @@ def reproduce(case: Case) -> None:
 
 def write_report_for_upstream(case: Case) -> None:
     """Last, so that it has all that was found."""
-    diagnosis, out = case.diagnosis, case.lab.out
+    diagnosis, out = case.diagnosis, case.runner.out
     if diagnosis.repro and diagnosis.bug_report:
         script = (out / diagnosis.repro).read_text(encoding="utf-8")
         write_atomically(out / diagnosis.bug_report, write_bug_report(case.cell, case.whole.result, diagnosis, script))
@@ -70,7 +71,7 @@ def _obstacle(case: Case) -> str | None:
         return "it fails on import, before any model is loaded."
     if result.execution == "evaluated":
         return "only torchmatrix's evaluation shows it. Run the cell on a Mac to get one."
-    if case.cell.target.kind != "cpu" and result.stage in ("run", "compare"):
+    if not case.cell.target.is_local_cpu and result.stage in ("run", "compare"):
         return f"it arises on {case.cell.target.name}, and scripts are checked on this machine's CPU."
     if met_a_limit(result):
         return "it was ended by a limit, which a script on its own does not have."
@@ -87,7 +88,7 @@ def _drafts(case: Case, sources: Sources, folder: Path) -> Iterator[tuple[Draft,
     hooked = has_setup(case.cell, sources) or any("options[" in step for step in clues.steps)
     plain = bool(clues.recipe and clues.recipe.constructor and not hooked)
     built = source.kind == "python" and sources.lines <= MOST_LINES
-    ways = [True] * plain + [False] * built
+    ways = [is_plain for is_plain, possible in ((True, plain), (False, built)) if possible]
     yield from ((Draft(way), []) for way in ways)
     data = folder / f"{case.diagnosis.cell}.pt"
     if ways and clues.recipe:

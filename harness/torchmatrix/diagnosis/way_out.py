@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from torchmatrix.analysis.boundary_search import boundary, galloping, next_probe
 from torchmatrix.analysis.fault import Fault, got_as_far
-from torchmatrix.analysis.search import boundary, galloping, next_probe
-from torchmatrix.diagnosis.lab import Case, Tried
+from torchmatrix.analysis.wording import counted, moved_label, outcome_label
+from torchmatrix.core.packages import RELEASED_WITH_TORCH, package_name
+from torchmatrix.core.records import WayOut
+from torchmatrix.core.versions import line
+from torchmatrix.diagnosis.trials import Case, Tried
 from torchmatrix.environments.interpreters import minor_of
-from torchmatrix.environments.locking import package_name
-from torchmatrix.environments.versions import line
-from torchmatrix.plan.cells import RELEASED_WITH_TORCH
 from torchmatrix.plan.variants import moved_too
-from torchmatrix.records import WayOut
-from torchmatrix.report.wording import counted, moved_label, outcome_label
-from torchmatrix.worker.protocol import Probe
+from torchmatrix.worker.messages import Probe
 
 MOST_PACKAGES = 3
 
@@ -64,7 +63,7 @@ def _releases(case: Case, package: str, later: bool) -> list[Version]:
     current = Version(case.cell.versions[package])
     found = [
         release.version
-        for release in case.lab.tools.index.project(package).releases
+        for release in case.runner.tools.index.project(package).releases
         if release.version.local == current.local and release.supports(case.cell.versions["python"])
     ]
     return [current, *(v for v in (found if later else found[::-1]) if v != current and (v > current) == later)]
@@ -106,7 +105,7 @@ class _Search:
         if not ends or not cell or not cell.probe or not cell.probe.part:
             return False
         # The part may be cured while the same fault stays elsewhere.
-        self._tried[ends[1]] = whole = self.case.attempt(cell, cell.purpose.partition(", ")[2], Probe())
+        self._tried[ends[1]] = whole = self.case.attempt(cell, cell.work.description.partition(", ")[2], Probe())
         if whole.shows or not got_as_far(whole.result, self._fault.example):
             self._answers[ends[1]] = whole.shows or None
         return True
@@ -124,8 +123,8 @@ class _Search:
     def _probe(self, position: int) -> bool:
         """False if it would take one torch too many."""
         case, version = self.case, str(self.releases[position])
-        cell = case.lab.variants.vary(case.cell, {self.package: version}, any_python=False)
-        if not case.lab.affords(cell):
+        cell = case.runner.variants.vary(case.cell, {self.package: version}, any_python=False)
+        if not case.runner.affords(cell):
             self._refused = True
             return False
         label = self._label(position) + (moved_label(moved_too(case.cell, cell, [self.package])) if cell.lock else "")
@@ -145,21 +144,23 @@ class _Search:
         low, high = ends
         found, version = self._tried[high], str(self.releases[high])
         if found.cell.probe and found.cell.probe.part:
-            return f"{self._label(high)} cures `{case.part}` alone. The whole model was not run there."
+            return f"{self._label(high)} fixes `{case.part}` when that runs alone. The whole model was not run on it."
         moved = moved_too(case.cell, found.cell, [self.package])
         facts = found.result.model_dump(include={"status", "message"})
         case.diagnosis.ways_out.append(WayOut(package=self.package, version=version, moved=moved, **facts))
         between = range(low + 1, high)
-        text = f"{self._label(high)}{moved_label(moved)} is free of it: the model {outcome_label(found.result)} there."
+        verb = "fixes" if self.later else "does not have"
+        then = "but the model then" if found.result.failed else "and the model"
+        text = f"{self._label(high)}{moved_label(moved)} {verb} this failure, {then} {outcome_label(found.result)}."
         if any(position not in self._answers for position in between):
-            return f"{text} {self.releases[low]} has it, and not all between the two were tried."
+            return f"{text} {self.releases[low]} has the failure. Not every release between the two was tried."
         if self.later:
             case.diagnosis.fixed_in[self.package] = version
         elif not between:
             case.diagnosis.broke_in[self.package] = str(self.releases[low])
-            return f"{text} It came with {self.releases[low]}."
+            return f"{text} The failure came with {self.releases[low]}."
         unclear = ", ".join(str(self.releases[position]) for position in between)
-        return f"{text} {unclear} could not tell." if unclear else text
+        return f"{text} {unclear} gave no answer." if unclear else text
 
     def _nothing_found(self) -> str:
         assert self.case.cell.lock
@@ -167,14 +168,15 @@ class _Search:
         if len(self.releases) == 1:
             return f"{self.package} has no later release for {python}."
         among = f"{counted(len(self.releases) - 1, 'release')} for {python}"
+        why = " A larger --more-torches would try more." if self._refused else ""
         if not self._tried:
-            return f"No {which} {self.package} was tried, of {among}{', for want of --more-torches' * self._refused}."
-        said = [f"No {which} {self.package} was found without it, of {among}."]
-        for answer, verb in ((True, "Has it"), (None, "Could not tell")):
+            return f"No {which} {self.package} was tried. It has {among}.{why}"
+        said = [f"No {which} {self.package} was found without this failure, among {among}."]
+        for answer, label in ((True, "Fails the same way"), (None, "Gave no answer")):
             if named := [str(self.releases[at]) for at in sorted(self._tried) if self._answers[at] is answer]:
-                said.append(f"{verb}: {', '.join(named)}.")
+                said.append(f"{label}: {', '.join(named)}.")
         if untried := len(self.releases) - len(self._answers):
-            said.append(f"Not tried: {untried}{', for want of --more-torches' * self._refused}.")
+            said.append(f"Not tried: {counted(untried, 'release')}.{why}")
         return " ".join(said)
 
     def _label(self, position: int) -> str:

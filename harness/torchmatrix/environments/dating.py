@@ -5,9 +5,9 @@ from datetime import UTC, date, datetime
 
 from packaging.version import Version
 
+from torchmatrix.core.versions import line
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.stack import AsOf
-from torchmatrix.environments.versions import line
 
 
 def resolution_day(as_of: AsOf, pins: Mapping[str, str], index: Index) -> date | None:

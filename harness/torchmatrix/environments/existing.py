@@ -10,18 +10,18 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.files import typed_path
+from torchmatrix.core.processes import run_tool
 from torchmatrix.environments.index import OLDEST_PYTHON_MINOR
-from torchmatrix.errors import UsageError
-from torchmatrix.files import typed_path
-from torchmatrix.processes import run_tool
 
-# Valid in Python 2 as well, so that it can be refused by name. A source build may have no metadata, and
-# TVM's seldom has any, so those two are asked themselves.
+# Valid in Python 2 as well, so that it can be refused by name. A source build may have no metadata, so torch
+# and the modules in the arguments are asked themselves.
 _PROBE = """
 import json, platform, sys
 del sys.path[0]
 found = {"python": platform.python_version(), "path": sys.path[:]}
-for name in ("torch", "tvm"):
+for name in ["torch"] + sys.argv[1:]:
     try:
         found[name] = str(__import__(name).__version__)
     except Exception as error:
@@ -51,10 +51,12 @@ def default_name(interpreter: Path) -> str:
     return f"{prefix.parent.name}/{prefix.name}" if "venv" in prefix.name else prefix.name or str(interpreter)
 
 
-def examine(existing: Existing, variables: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """Its Python's version, and its packages."""
+def examine(
+    existing: Existing, variables: Mapping[str, str], version_from: Mapping[str, str]
+) -> tuple[str, dict[str, str]]:
+    """Its Python's version, and its packages. `version_from` names, by package, a module that knows better."""
     try:
-        done = run_tool([existing.path, "-c", _PROBE], variables)
+        done = run_tool([existing.path, "-c", _PROBE, *version_from.values()], variables)
         found = json.loads(done.stdout.splitlines()[-1])
         python = Version(found["python"].rstrip("+"))
     except (OSError, ValueError, LookupError, TypeError):
@@ -76,6 +78,5 @@ def examine(existing: Existing, variables: Mapping[str, str]) -> tuple[str, dict
         raise UsageError(
             f"The torch of {existing.path} calls itself {found['torch']!r}, which is no version."
         ) from None
-    if "tvm" in found:
-        packages["apache-tvm"] = found["tvm"]
+    packages |= {package: found[module] for package, module in version_from.items() if module in found}
     return str(python), dict(sorted(packages.items()))

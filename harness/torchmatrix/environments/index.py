@@ -10,11 +10,11 @@ from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from torchmatrix.environments.answers import Answers
+from torchmatrix.core.errors import HarnessError
 from torchmatrix.environments.incompatibilities import packaging_exceptions
+from torchmatrix.environments.index_cache import IndexCache
+from torchmatrix.environments.index_settings import IndexSettings
 from torchmatrix.environments.pages import Page, Pages
-from torchmatrix.environments.settings import IndexSettings
-from torchmatrix.errors import HarnessError
 
 OLDEST_PYTHON_MINOR = 7
 
@@ -75,9 +75,9 @@ def _tags_for(python: str) -> frozenset[str]:
 
 
 class Index:
-    def __init__(self, settings: IndexSettings, answers: Answers) -> None:
+    def __init__(self, settings: IndexSettings, index_cache: IndexCache) -> None:
         self.settings = settings
-        self.pages = Pages(settings, answers)
+        self.pages = Pages(settings, index_cache)
         self._projects: dict[str, Project | HarnessError] = {}
         self._locks: dict[str, threading.Lock] = {}
 

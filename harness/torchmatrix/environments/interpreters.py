@@ -16,12 +16,12 @@ from pathlib import Path
 from packaging.version import Version
 from pydantic import BaseModel
 
-from torchmatrix.environments.answers import Answers
+from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.files import digest
+from torchmatrix.core.processes import log_command, run_tool, wait_for_lock
 from torchmatrix.environments.index import OLDEST_PYTHON_MINOR
+from torchmatrix.environments.index_cache import IndexCache
 from torchmatrix.environments.uv import Uv, complaint
-from torchmatrix.errors import HarnessError
-from torchmatrix.files import digest
-from torchmatrix.processes import run_tool, wait_for_lock
 
 # Importing these weeds out builds that lack a library torch or torchvision needs.
 _PROBE = (
@@ -49,13 +49,13 @@ def minor_of(version: str) -> str:
 class Interpreters:
     """A Python is named by its minor version (3.10), or in full where the user did (3.10.13)."""
 
-    def __init__(self, folder: Path, uv: Uv, answers: Answers, announce: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, uv: Uv, index_cache: IndexCache, announce: Callable[[str], None]) -> None:
         self._folder = folder
         self._uv = uv
         self._announce = announce
         self._lock = threading.RLock()
         self._failures: dict[str, HarnessError] = {}
-        self._answers = answers
+        self._index_cache = index_cache
         self._found: list[Interpreter] | None = None
 
     @cached_property
@@ -121,10 +121,10 @@ class Interpreters:
         if not os.access(path, os.X_OK):
             return None
         key = f"python-{digest(path, path.stat().st_ctime_ns, platform.release())}"
-        if kept := self._answers.get(_Probed, key):
+        if kept := self._index_cache.get(_Probed, key):
             return Interpreter(path, kept.version)
         if found := _probe(path):
-            self._answers.put(key, _Probed(version=found.version))
+            self._index_cache.put(key, _Probed(version=found.version))
         return found
 
     def _candidates(self) -> Iterator[Path]:
@@ -168,8 +168,10 @@ def create_with_micromamba(prefix: Path, pythons: Path, python: str, *flags: str
 
 
 def _probe(path: Path) -> Interpreter | None:
+    command = [str(path), "-I", "-c", _PROBE]
+    log_command(command)
     try:
-        answer = subprocess.run([path, "-I", "-c", _PROBE], capture_output=True, timeout=20, check=True)
+        answer = subprocess.run(command, capture_output=True, timeout=20, check=True)
         implementation, machine, version = answer.stdout.decode().split()
     except (OSError, ValueError, subprocess.SubprocessError):
         return None

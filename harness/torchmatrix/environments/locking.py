@@ -7,30 +7,25 @@ import subprocess
 import threading
 from collections.abc import Mapping
 from datetime import date
-from functools import cache
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from torchmatrix.core.errors import HarnessError, Unavailable
+from torchmatrix.core.packages import comes_with_torch, package_name
 from torchmatrix.environments.dating import resolution_day
 from torchmatrix.environments.incompatibilities import Rule, rules, wheels_from_elsewhere
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.pylock import read_pylock, spell_pylock
 from torchmatrix.environments.resolutions import Resolutions
-from torchmatrix.environments.stack import Lock, Stack, comes_with_torch
+from torchmatrix.environments.stack import Lock, Stack
 from torchmatrix.environments.uv import complaint, found_no_solution
-from torchmatrix.errors import HarnessError, Unavailable
 
 # Every stack has these. Knowing that they are compiled saves uv from trying to build them.
 _ALWAYS_COMPILED = ("numpy", "pillow")
 _RELEASED_NIGHTLY = ("torchvision", "torchaudio")
 _BEYOND_ANY_MINOR = 40
-
-
-@cache
-def package_name(requirement: str) -> str:
-    return canonicalize_name(Requirement(requirement).name)
 
 
 class _BuildFailed(HarnessError):

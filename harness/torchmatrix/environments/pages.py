@@ -1,6 +1,7 @@
 """Fetches a project's page from one index, and reads what it offers this platform."""
 
 import hashlib
+import logging
 import re
 import threading
 from datetime import UTC, date
@@ -14,17 +15,19 @@ from packaging import tags
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 from pydantic import BaseModel
-from requests.adapters import HTTPAdapter, Retry
+from requests.adapters import Retry
 
-from torchmatrix.credentials import without_credentials
-from torchmatrix.environments.answers import Answers
-from torchmatrix.environments.settings import IndexSettings, IndexUrl
-from torchmatrix.errors import HarnessError
-from torchmatrix.files import digest
+from torchmatrix.core.credentials import without_credentials
+from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.files import digest
+from torchmatrix.environments.http_cache import ALWAYS_REVALIDATE, caching_adapter
+from torchmatrix.environments.index_cache import IndexCache
+from torchmatrix.environments.index_settings import IndexSettings, IndexUrl
 
 CONNECT_SECONDS = 15
 _REFUSED = (401, 403)
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01"
+logger = logging.getLogger(__name__)
 
 
 class Offer(BaseModel):
@@ -41,10 +44,10 @@ class Page(BaseModel):
 
 
 class Pages:
-    def __init__(self, settings: IndexSettings, answers: Answers) -> None:
+    def __init__(self, settings: IndexSettings, index_cache: IndexCache) -> None:
         self.down: dict[IndexUrl, OSError] = {}  # so that one which hangs costs one wait, and not one a package
         self._settings = settings
-        self._answers = answers
+        self._index_cache = index_cache
         self._session = cache(self._new_session)
         self._one_at_a_time = threading.Lock()
 
@@ -55,17 +58,17 @@ class Pages:
             content = path.read_bytes() if path.is_file() else b""
             return _read(name, content)
         key = f"project-{digest(without_credentials(index.url), name, _platforms())}"
-        kept = self._answers.get(Page, key)
+        kept = self._index_cache.get(Page, key)
         try:
             response = self._get(index, name, had_it=bool(kept and kept.offers))
             content = response.content if response.ok else b""
             if kept and kept.digest == _digest(content):
-                self._answers.confirm(key)
+                self._index_cache.confirm(key)
                 return kept
             page = _read(name, content, response)
         except (OSError, ValueError) as error:
             if kept and getattr(getattr(error, "response", None), "status_code", None) not in _REFUSED:
-                self._answers.fall_back_on(key)
+                self._index_cache.fall_back_on(key)
                 return kept
             cause = re.sub(r"<[^>]*>:? ?", "", str(error))
             raise HarnessError(
@@ -74,20 +77,19 @@ class Pages:
                     "Check the network and your index, proxy and certificate settings."
                 )
             ) from None
-        self._answers.put(key, page)
+        self._index_cache.put(key, page)
         return page
 
     def _get(self, index: IndexUrl, name: str, *, had_it: bool) -> requests.Response:
-        address, timeout = (
-            f"{index.url.rstrip('/')}/{canonicalize_name(name)}/",
-            (CONNECT_SECONDS, self._settings.read_seconds),
-        )
+        address = f"{index.url.rstrip('/')}/{canonicalize_name(name)}/"
+        timeout = (CONNECT_SECONDS, self._settings.read_seconds)
         try:
             with self._one_at_a_time:  # on one connection: making another costs more than a page
                 if index in self.down:
                     raise self.down[index]
+                logger.info("Fetching %s", without_credentials(address))
                 response = self._session(index).get(
-                    address, headers={"Accept": _ACCEPT}, auth=index.credentials, timeout=timeout
+                    address, headers={"Accept": _ACCEPT, **ALWAYS_REVALIDATE}, auth=index.credentials, timeout=timeout
                 )
         except (requests.ConnectionError, requests.Timeout) as error:
             self.down[index] = error
@@ -110,7 +112,7 @@ class Pages:
             status_forcelist=(429, 500, 502, 503, 504),
             respect_retry_after_header=False,  # it may ask for hours
         )
-        session.mount(f"{address.scheme}://", HTTPAdapter(max_retries=retry))
+        session.mount(f"{address.scheme}://", caching_adapter(self._index_cache.folder / "http", retry))
         return session
 
 

@@ -3,7 +3,7 @@
 import platform
 from dataclasses import dataclass
 
-from torchmatrix.errors import Unavailable
+from torchmatrix.core.errors import Unavailable
 
 _MANYLINUX = (17, 28, *range(31, 41))  # the glibc 2.x for which uv has a name
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from torchmatrix.credentials import without_credentials
-from torchmatrix.environments.answers import Answers
+from torchmatrix.core.credentials import without_credentials
+from torchmatrix.core.files import digest
 from torchmatrix.environments.index import Index
+from torchmatrix.environments.index_cache import IndexCache
 from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.uv import Uv, complaint, found_no_solution
-from torchmatrix.files import digest
 
 DATED_LASTS = timedelta(hours=12)  # only a yank or a removal can change the past
 _OUT_OF_REACH = re.compile(r"error sending request|timed out|timeout|server error|429 Too Many", re.I)
@@ -36,8 +36,8 @@ class Resolution(BaseModel):
 
 
 class Resolutions:
-    def __init__(self, index: Index, uv: Uv, answers: Answers) -> None:
-        self._index, self._uv, self._answers = index, uv, answers
+    def __init__(self, index: Index, uv: Uv, index_cache: IndexCache) -> None:
+        self._index, self._uv, self._index_cache = index, uv, index_cache
         settings = index.settings
         sources = settings.default, settings.extra, settings.merged, settings.find_links
         self._setting = [without_credentials(str(sources)), this_platform(), version("uv")]
@@ -54,23 +54,28 @@ class Resolutions:
     ) -> subprocess.CompletedProcess[str]:
         """`dated_but_for` says that a past date holds all packages still but these, whose pages are then watched."""
         key = f"lock-{digest(self._setting, arguments, list(files.values()), variables)}"
-        kept = self._answers.get(Resolution, key)
+        kept = self._index_cache.get(Resolution, key)
         marks = digest([self._index.project(name).marks for name in sorted(set(dated_but_for))], self._linked)
         if kept and self._index.pages.down:
-            self._answers.fall_back_on(key)
+            self._index_cache.fall_back_on(key)
             return kept.done
         settled = dated_but_for and self._watchable and not any("@" in text for text in files.values())
-        if kept and settled and kept.marks == marks and datetime.now(UTC) - self._answers.given_at(key) < DATED_LASTS:
+        if (
+            kept
+            and settled
+            and kept.marks == marks
+            and datetime.now(UTC) - self._index_cache.given_at(key) < DATED_LASTS
+        ):
             return kept.done
         done = self._ask(arguments, files, variables)
         answered = not done.returncode or found_no_solution(done)
         if answered or re.search("Failed to (download and )?build", done.stderr):
             marks = marks if answered else ""
-            self._answers.put(
+            self._index_cache.put(
                 key, Resolution(returncode=done.returncode, stdout=done.stdout, stderr=done.stderr, marks=marks)
             )
         elif kept and _OUT_OF_REACH.search(complaint(done)):
-            self._answers.fall_back_on(key)
+            self._index_cache.fall_back_on(key)
             return kept.done
         return done
 

@@ -8,15 +8,16 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from torchmatrix.core.errors import HarnessError, Unavailable
+from torchmatrix.core.packages import comes_with_torch
+from torchmatrix.core.processes import wait_for_lock
 from torchmatrix.environments.interpreters import create_with_micromamba
 from torchmatrix.environments.locking import refusal_of
 from torchmatrix.environments.platforms import Platform
 from torchmatrix.environments.pylock import read_pylock, spell_pylock
 from torchmatrix.environments.resolutions import Resolutions
-from torchmatrix.environments.stack import Lock, comes_with_torch
+from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.uv import Uv, complaint
-from torchmatrix.errors import HarnessError, Unavailable
-from torchmatrix.processes import wait_for_lock
 
 
 class Runtimes:

@@ -1,25 +1,16 @@
 """What an environment is asked to hold, and what that resolves to."""
 
-import re
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from typing import Literal
 
+from torchmatrix.core.files import digest
+from torchmatrix.core.packages import comes_with_torch
 from torchmatrix.environments.existing import Existing
 from torchmatrix.environments.platforms import Platform
-from torchmatrix.files import digest
 
 AsOf = date | Literal["era", "today"]
-_BROUGHT_BY_TORCH = re.compile(
-    r"nvidia-(cu(blas|da-|dnn|fft|file|rand|solver|sparse)|nccl|nvjitlink|nvshmem|nvtx).*"
-    r"|(pytorch-)?triton|cuda-(bindings|toolkit|pathfinder)"
-)
-
-
-def comes_with_torch(package: str) -> bool:
-    """torch pins these itself, on the platforms that need them."""
-    return bool(_BROUGHT_BY_TORCH.fullmatch(package))
 
 
 @dataclass(frozen=True)

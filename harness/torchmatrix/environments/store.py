@@ -13,6 +13,9 @@ from pathlib import Path
 
 import platformdirs
 
+from torchmatrix.core.errors import HarnessError, UsageError
+from torchmatrix.core.files import GB, try_lock, write_atomically
+from torchmatrix.core.processes import wait_for_lock
 from torchmatrix.environments.interpreters import Interpreter
 from torchmatrix.environments.site_packages import (
     CONTENTS,
@@ -24,11 +27,7 @@ from torchmatrix.environments.site_packages import (
 )
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.uv import Uv, complaint
-from torchmatrix.errors import HarnessError, UsageError
-from torchmatrix.files import try_lock, write_atomically
-from torchmatrix.processes import wait_for_lock
 
-GB = 10**9
 DEFAULT_CAP_GB = 40
 UNPACKED_PER_DOWNLOADED = 2.5  # torch 1.12 and 2.x with their CUDA libraries unpack to 2.0 to 2.4 times
 UNKNOWN_TORCH_BYTES = 3 * GB  # for an index that does not state sizes

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-from torchmatrix.environments.answers import Answers
+from torchmatrix.core.errors import UsageError
 from torchmatrix.environments.index import Index
+from torchmatrix.environments.index_cache import IndexCache
+from torchmatrix.environments.index_settings import IndexUrl, read_index_settings
 from torchmatrix.environments.interpreters import Interpreters
 from torchmatrix.environments.locking import Locker
 from torchmatrix.environments.resolutions import Resolutions
 from torchmatrix.environments.runtimes import Runtimes
-from torchmatrix.environments.settings import IndexUrl, read_index_settings
 from torchmatrix.environments.store import Store, store_cap, store_root
 from torchmatrix.environments.uv import Uv
-from torchmatrix.errors import UsageError
 
 
 class Toolbox:
@@ -25,10 +25,10 @@ class Toolbox:
                 "Point TORCHMATRIX_CACHE at a folder that you can write to."
             ) from None
         self.uv = uv = Uv(settings, root / "downloads")
-        self.answers = Answers(root / "answers", announce)
-        self.index = Index(settings, self.answers)
-        resolutions = Resolutions(self.index, uv, self.answers)
+        self.index_cache = IndexCache(root / "answers", announce)
+        self.index = Index(settings, self.index_cache)
+        resolutions = Resolutions(self.index, uv, self.index_cache)
         self.locker = Locker(self.index, resolutions)
-        self.interpreters = Interpreters(root / "pythons", uv, self.answers, announce)
+        self.interpreters = Interpreters(root / "pythons", uv, self.index_cache, announce)
         self.runtimes = Runtimes(root / "pythons" / ".for-targets", uv, resolutions, announce)
         self.store = Store(root, store_cap(), uv, announce)

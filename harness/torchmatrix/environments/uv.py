@@ -7,9 +7,9 @@ from pathlib import Path
 
 import uv
 
-from torchmatrix.credentials import without_secrets
-from torchmatrix.environments.settings import IndexSettings
-from torchmatrix.processes import run_tool
+from torchmatrix.core.credentials import without_secrets
+from torchmatrix.core.processes import run_tool
+from torchmatrix.environments.index_settings import IndexSettings
 
 # Either replaced by IndexSettings, or meant for the user's own project and not for our environments.
 _NOT_INHERITED = (

@@ -1,1 +1,1 @@
-"""Scheduling cells, supervising workers and caching results."""
+"""Runs cells, on this machine or on a Dask cluster, and caches their results."""

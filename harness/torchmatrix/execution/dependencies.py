@@ -7,13 +7,12 @@ import os
 import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
-from functools import cache
 from pathlib import Path
 
-from torchmatrix.files import digest, file_digest
-from torchmatrix.plan.backends import WORKER
+from torchmatrix.config.models import Model
+from torchmatrix.core.files import digest, file_digest
+from torchmatrix.core.run_scope import cached_for_run
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.models import Model
 from torchmatrix.worker.protocol import NOT_DATA
 
 MOST_DIGESTS = 50  # of a model, in results.json
@@ -26,7 +25,7 @@ Read = tuple[str, str]  # a kind (file, folder, pattern, variable or project) an
 def project_folders(cell: Cell, reads: Collection[Read]) -> list[Path]:
     """Where the user's code for this cell lives, and the folders outside that it names."""
     folders: list[Path] = []
-    if not cell.backend.file.is_relative_to(WORKER):
+    if not cell.backend.is_built_in:
         folders += [cell.backend.file.parent, Path.cwd()]
     if not cell.model.built_in:
         folders += map(Path, (*cell.model.source.first_paths, *cell.model.source.last_paths))
@@ -111,7 +110,7 @@ def _content(path: Path, largest: int = LARGEST_HASHED_BYTES) -> str | None:
         return error.strerror
 
 
-@cache
+@cached_for_run
 def _hashed(path: Path, stamp: tuple[int, int, int]) -> str:
     return file_digest(path)
 

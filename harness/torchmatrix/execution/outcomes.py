@@ -11,12 +11,12 @@ from torchmatrix.analysis.overrides import NoSuchOutput, Override, by_output
 from torchmatrix.analysis.signatures import clean_message, signature
 from torchmatrix.analysis.tolerance import Tolerance
 from torchmatrix.analysis.verdict import Verdict, judge
-from torchmatrix.errors import HarnessError
+from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.machine import describe_machine
+from torchmatrix.core.records import EDGE_INPUT, Finding, Outcome
 from torchmatrix.execution.evidence_files import read_evidence
-from torchmatrix.execution.machine import describe_machine
-from torchmatrix.execution.observation import Observation
-from torchmatrix.records import EDGE_INPUT, Finding, Outcome
-from torchmatrix.worker.protocol import TieSearch
+from torchmatrix.targets.observation import Observation
+from torchmatrix.worker.messages import Ran, Stop, TieSearch
 
 EDGE_REMEDY = (
     "If the model can meet such inputs, keep them away from it or try another release of the back end. "
@@ -28,27 +28,28 @@ SearchTies = Callable[[TieSearch], Mapping[str, OtherAnswers] | None]  # None if
 def outcome_of(
     seen: Observation, folder: Path, overrides: Sequence[Override], existing: str | None, search_ties: SearchTies
 ) -> Outcome:
+    ending = seen.ending
     common: dict[str, Any] = {
-        "route": seen.facts.get("route"),
-        "execution": seen.facts.get("execution"),
-        "ran_on": _ran_on(seen.facts),
-        "runtime_packages": seen.facts.get("runtime_packages", {}),
-        "findings": seen.findings,
+        **seen.facts,
+        "ran_on": _ran_on(seen),
+        "runtime_packages": seen.remote.packages if seen.remote else {},
+        "findings": [Finding(**vars(finding)) for finding in seen.findings],
         "seconds": seen.seconds,
-        "clues": seen.facts.get("clues", {}),
+        "clues": seen.clues,
     }
-    if existing and (module := seen.outcome.get("missing_module")):
-        message = f"The environment {existing} has no module `{module}`, and it is used as it is."
-        return Outcome(status="unavailable", stage=seen.outcome["stage"], message=message, **common)
-    if seen.outcome["status"] != "ran":
-        outcome = Outcome.model_validate(seen.outcome | common | {"message": clean_message(seen.outcome["message"])})
+    if isinstance(ending, Stop):
+        if existing and ending.missing_module:
+            said = f"The environment {existing} has no module `{ending.missing_module}`, and it is used as it is."
+            ending = Stop("unavailable", ending.stage, said)
+        outcome = Outcome.model_validate(vars(ending) | common | {"message": clean_message(ending.message)})
         return _signed(outcome, outcome.message or "")
+    assert isinstance(ending, Ran)
     try:
-        verdict = _verdict(seen, folder, overrides, search_ties)
+        verdict = _verdict(seen, ending, folder, overrides, search_ties)
     except NoSuchOutput as mistake:
         return Outcome(status="unavailable", stage="compare", message=str(mistake), unknown_name=True, **common)
     parts = {name: part for output, whole in verdict.tolerances.items() for name, part in whole.by_part(output).items()}
-    first, times, eager = (seen.outcome.get(key) for key in ("first_call_ms", "times_ms", "eager_times_ms"))
+    first, times, eager = ending.first_call_ms, ending.times_ms, ending.eager_times_ms
     outcome = Outcome(
         status=verdict.status,
         stage="compare" if verdict.status == "mismatch" else None,
@@ -64,8 +65,8 @@ def outcome_of(
         **common,
     )
     outcome.findings += [edge_finding(name, message) for name, message in verdict.edges.differences.items()]
-    if reason := seen.outcome.get("not_run"):
-        outcome = _only_evaluated(outcome, reason)
+    if ending.not_run:
+        outcome = _only_evaluated(outcome, ending.not_run)
     return _signed(outcome, verdict.fault)
 
 
@@ -82,9 +83,12 @@ def with_edge_inputs_as_mismatches(outcome: Outcome) -> Outcome:
     return _signed(outcome.model_copy(update=changes), " and ".join(str(finding.input) for finding in found))
 
 
-def _verdict(seen: Observation, folder: Path, overrides: Sequence[Override], search_ties: SearchTies) -> Verdict:
+def _verdict(
+    seen: Observation, ran: Ran, folder: Path, overrides: Sequence[Override], search_ties: SearchTies
+) -> Verdict:
     """Ties are searched for only where outputs differ."""
-    evidence = read_evidence(seen.facts, folder)
+    assert seen.reference
+    evidence = read_evidence(seen, ran.precision, folder)
     limits = by_output(overrides, list(evidence.eager[0]))
     verdict = judge(evidence, limits)
     asked: set[str] = set()
@@ -92,7 +96,9 @@ def _verdict(seen: Observation, folder: Path, overrides: Sequence[Override], sea
     while inputs := [name for name in (*verdict.wrong_inputs, *verdict.edges.suspects) if name not in asked]:
         asked.update(inputs)
         found = search_ties(
-            TieSearch(inputs, verdict.edges.suspects, evidence.precision, evidence.stateful, seen.facts["first_answer"])
+            TieSearch(
+                inputs, verdict.edges.suspects, evidence.precision, evidence.stateful, seen.reference.first_answer
+            )
         )
         if found is None and verdict.wrong_inputs:
             raise HarnessError(
@@ -114,11 +120,11 @@ def _signed(outcome: Outcome, fault: str) -> Outcome:
     return outcome
 
 
-def _ran_on(facts: Mapping[str, Any]) -> dict[str, str]:
-    if "runtime_packages" in facts:
-        return dict(facts["ran_on"])
-    here = {name: describe_machine()[name] for name in ("cpu", "os") if facts.get("execution")}
-    return here | dict(facts.get("ran_on", {}))
+def _ran_on(seen: Observation) -> dict[str, str]:
+    if seen.remote:
+        return seen.remote.ran_on | seen.gpu
+    here = {name: describe_machine()[name] for name in ("cpu", "os")} if "execution" in seen.facts else {}
+    return here | seen.gpu
 
 
 def _only_evaluated(outcome: Outcome, reason: str) -> Outcome:

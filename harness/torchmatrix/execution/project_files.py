@@ -4,10 +4,10 @@ import contextlib
 import os
 import stat
 from collections.abc import Collection, Iterator
-from functools import cache
 from pathlib import Path
 
-from torchmatrix.own_files import REPORT_FILES, kind_of
+from torchmatrix.core.own_files import REPORT_FILES, kind_of
+from torchmatrix.core.run_scope import cached_for_run
 
 MOST_FILES = 20_000
 # They belong to version control, editors, tools and package managers.
@@ -65,7 +65,7 @@ def _is_ours(path: Path) -> bool:
         return False
 
 
-@cache
+@cached_for_run
 def _has_our_content(path: Path, _changed_ns: int) -> bool:
     return kind_of(path) is not None
 

@@ -1,21 +1,21 @@
-"""Decides which cell a free lane runs next."""
+"""Decides which cell a free slot runs next."""
 
 import threading
 from collections import Counter, deque
 from collections.abc import Iterable
 
-from torchmatrix.execution.lane import worker_key
+from torchmatrix.execution.worker_slot import worker_key
 from torchmatrix.plan.cells import Cell
 
 WORTH_A_SECOND_WORKER = 2  # waiting cells; for fewer, importing torch again costs more than it saves
 
 
 class CellQueue:
-    """Hands a lane the next cell of its own environment, else an untouched one, else helps with a busy one."""
+    """Hands a slot the next cell of its own environment, else an untouched one, else helps with a busy one."""
 
     def __init__(self, cells: Iterable[Cell]) -> None:
         self._waiting: dict[tuple[str, str], deque[Cell]] = {}
-        self._lanes: dict[int, tuple[str, str]] = {}
+        self._slots: dict[int, tuple[str, str]] = {}
         self._lock = threading.Lock()
         for cell in cells:
             self._waiting.setdefault(worker_key(cell), deque()).append(cell)
@@ -25,8 +25,8 @@ class CellQueue:
 
     def take(self, own: tuple[str, str] | None) -> Cell | None:
         with self._lock:
-            self._lanes.pop(threading.get_ident(), None)
-            busy = Counter(self._lanes.values())
+            self._slots.pop(threading.get_ident(), None)
+            busy = Counter(self._slots.values())
             open_keys = [
                 key
                 for key, cells in self._waiting.items()
@@ -35,7 +35,7 @@ class CellQueue:
             if not open_keys:
                 return None
             key = min(open_keys, key=lambda key: (key != own, busy[key]))
-            self._lanes[threading.get_ident()] = key
+            self._slots[threading.get_ident()] = key
             return self._waiting[key].popleft()
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import select
 import signal
@@ -9,35 +10,33 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from torchmatrix.environments.store import GB
+from torchmatrix.config.backends import WORKER, built_in
+from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.files import GB
+from torchmatrix.core.processes import check_interrupted, descendants, ending_with_us, kill_all, log_command
 from torchmatrix.environments.variables import compute_variables, python_variables
-from torchmatrix.errors import HarnessError
-from torchmatrix.execution.observation import Observation, ending_of
-from torchmatrix.plan.backends import WORKER
+from torchmatrix.execution.conditions import Limits
 from torchmatrix.plan.cells import Cell
-from torchmatrix.processes import check_interrupted, descendants, ending_with_us, kill_all
+from torchmatrix.targets.observation import Observation, describe_exit
 from torchmatrix.worker import protocol
+from torchmatrix.worker.messages import Exited, Message, Started, Stop, TurnWanted, decode
 
-IMPORT_SECONDS = 600
 POLL_SECONDS = 0.02
 LIMIT_CHECK_SECONDS = 0.1
 STACK_DUMP_SECONDS = 0.2
-NEARLY_FULL_BYTES = 50_000_000
 # Apple's frameworks do not survive a fork.
 START_METHOD = "spawn" if sys.platform == "darwin" else "fork"
+logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Limits:
-    seconds: float
-    memory_bytes: int
+class _WorkerGone(Exception):
+    """Its end of the pipe has closed."""
 
 
 def import_options(cell: Cell) -> dict[str, Any]:
@@ -50,17 +49,20 @@ class Worker:
     def __init__(self, python: Path, cell: Cell, threads: int, log: Path) -> None:
         self.log = log
         backend, variables = cell.backend, python_variables(cell.existing)
-        on_gpu = cell.target.kind == "cuda" or backend.needs_gpu
+        on_gpu = cell.target.is_local_gpu or backend.needs_gpu
         variables |= compute_variables(threads, "cuda" if on_gpu else "cpu") | backend.environment
         if not cell.target.elsewhere:
             variables |= {name: os.path.expandvars(value) for name, value in cell.target.variables.items()}
         variables["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path(variables)])
-        # Its own, so that no compiled kernel comes from another environment or an earlier run.
-        variables["TORCHINDUCTOR_CACHE_DIR"] = str(log.with_name("inductor"))
+        # Of every back end, since a model may use one itself, as by calling torch.compile.
+        for owner in (*built_in().values(), backend):
+            variables |= dict.fromkeys(owner.scratch_variables, str(log.with_name(owner.name)))
         method = START_METHOD if backend.fork and not on_gpu else "spawn"
+        server = [str(WORKER / "__main__.py"), "server", str(backend.file), method, json.dumps(import_options(cell))]
+        log_command([python, *server])
         with log.open("wb") as output:
             self._process = subprocess.Popen(
-                [python, WORKER / "__main__.py", "server", backend.file, method, json.dumps(import_options(cell))],
+                [python, *server],
                 env=variables,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -94,48 +96,52 @@ class Worker:
         self,
         folder: Path,
         limits: Limits,
-        errand_seconds: float,
+        extra_step_seconds: float,
         on_stage: Callable[[str], None],
-        take_turn: Callable[[bool, bool], None],
+        grant_turn: Callable[[TurnWanted], None],
     ) -> Observation:
-        seen = Observation({"stage": "import"})
+        seen = Observation()
         for name in (protocol.EVENTS, protocol.LOG):
             (folder / name).touch()
         assert self._process.stdin
         self._process.stdin.write(json.dumps(str(folder)).encode() + b"\n")
         pid, checked, heard = None, time.monotonic(), time.monotonic()
-        clocks: defaultdict[str | None, float] = defaultdict(float)
+        seconds_in: defaultdict[str | None, float] = defaultdict(float)  # by extra step; None is the cell's own work
         try:
             with (folder / protocol.EVENTS).open("rb") as events:
                 while True:
-                    started = time.monotonic()
-                    reply = self._reply(protocol.pause_since(heard)) or {}
-                    pid, position = reply.get("pid", pid), events.tell()
+                    started, position = time.monotonic(), events.tell()
+                    reply = self._reply(protocol.pause_since(heard))
                     seen.read(events)
-                    heard = time.monotonic() if events.tell() > position else heard
-                    # A spawned cell's imports are as much off the clock as a forked one's.
-                    errand = "import" if seen.facts["stage"] == "import" else seen.facts.get("errand")
-                    # Capped, so that a suspended run or a sleeping laptop times nothing out.
-                    clocks[errand] += min(time.monotonic() - started, 1)
-                    seen.seconds = sum(clocks.values())
-                    if "gone" in reply:
-                        raise HarnessError(f"The worker itself ended. {ending_of(self._process.wait())}")
-                    if "returncode" in reply:
-                        if "outcome" not in seen.facts:
-                            seen.end("crash", ending_of(reply["returncode"]))
-                        return seen
-                    if turn := seen.facts.pop("turn", None):
-                        on_stage("waiting")
-                        take_turn(turn["alone"], turn["after_partner"])
-                        Path(turn["signal"]).touch()
+                    if events.tell() > position:
                         heard = time.monotonic()
-                        on_stage(seen.facts["stage"])
+                    # A spawned cell's imports count as little towards its timeout as a forked one's.
+                    step = "import" if seen.stage == "import" else seen.extra_step
+                    # Capped, so that a suspended run or a sleeping laptop times nothing out.
+                    seconds_in[step] += min(time.monotonic() - started, 1)
+                    seen.seconds = sum(seconds_in.values())
+                    if isinstance(reply, Started):
+                        pid = reply.pid
+                    if isinstance(reply, Exited):
+                        if not seen.ending:
+                            seen.stop("crash", describe_exit(reply.returncode))
+                        return seen
+                    if turn := seen.turn_wanted:
+                        seen.turn_wanted = None
+                        on_stage("waiting")
+                        grant_turn(turn)
+                        Path(turn.signal).touch()
+                        heard = time.monotonic()
+                        on_stage(seen.stage)
                     elif pid and started - checked > LIMIT_CHECK_SECONDS:
                         checked = started
-                        on_stage(seen.facts["stage"])
-                        allowed = {None: limits.seconds, "import": IMPORT_SECONDS}.get(errand, errand_seconds)
-                        if self._stop_if_over(pid, clocks[errand] > allowed, limits, folder, seen):
+                        on_stage(seen.stage)
+                        allowed = {None: limits.seconds, "import": protocol.IMPORT_SECONDS}
+                        late = seconds_in[step] > allowed.get(step, extra_step_seconds)
+                        if self._stop_if_over(pid, late, limits, folder, seen):
                             return seen
+        except _WorkerGone:
+            raise HarnessError(f"The worker itself ended. {describe_exit(self._process.wait())}") from None
         finally:
             if pid:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -143,38 +149,37 @@ class Worker:
             self._end_tree()
 
     def _await_imports(self) -> Observation | None:
-        seen = Observation({"stage": "import"})
-        deadline = time.monotonic() + IMPORT_SECONDS
-        with ending_with_us(self._process.pid):  # until it is ready, it does not watch for our end itself
-            while (reply := self._reply()) is None and time.monotonic() < deadline:
-                pass
+        logger.info("Waiting for worker %d to import torch and its back end", self._process.pid)
+        deadline = time.monotonic() + protocol.IMPORT_SECONDS
+        try:
+            with ending_with_us(self._process.pid):  # until it is ready, it does not watch for our end itself
+                while (reply := self._reply()) is None and time.monotonic() < deadline:
+                    pass
+        except _WorkerGone:
+            reply = Stop("crash", "import", describe_exit(self._process.wait()))
         if reply is None:
-            seen.end("timeout", f"Still importing after {IMPORT_SECONDS} s.")
-        elif "gone" in reply:
-            seen.end("crash", ending_of(self._process.wait()))
-        elif "outcome" in reply:
-            seen.facts |= reply
-        else:
-            return None
-        return seen
+            reply = Stop("timeout", "import", f"Still importing after {protocol.IMPORT_SECONDS} s.")
+        return Observation(ending=reply) if isinstance(reply, Stop) else None
 
-    def _reply(self, seconds: float = POLL_SECONDS) -> Mapping[str, Any] | None:
+    def _reply(self, seconds: float = POLL_SECONDS) -> Message | None:
         check_interrupted()
         assert self._process.stdout
         if not select.select([self._process.stdout], [], [], seconds)[0]:
             return None
-        line = self._process.stdout.readline()
-        return json.loads(line) if line else {"gone": True}
+        if not (line := self._process.stdout.readline()):
+            raise _WorkerGone
+        message: Message = decode(line)
+        return message
 
     def _stop_if_over(self, pid: int, late: bool, limits: Limits, folder: Path, seen: Observation) -> bool:
-        if "outcome" in seen.facts:  # it is about to exit
+        if seen.ending:  # it is about to exit
             return False
         if late:
-            seen.end("timeout", f"No result within {limits.seconds:g} s. The log shows where it was.")
+            seen.stop("timeout", f"No result within {limits.seconds:g} s. The log shows where it was.")
         elif _memory(descendants(self._process.pid), limits.memory_bytes) > limits.memory_bytes:
-            seen.end("crash", f"Used more than the memory limit of {limits.memory_bytes / GB:.1f} GB.")
+            seen.stop("crash", f"Used more than the memory limit of {limits.memory_bytes / GB:.1f} GB.")
         elif (folder / protocol.LOG).stat().st_size > protocol.MAX_LOG_BYTES:
-            seen.end("crash", f"Printed more than the limit of {protocol.MAX_LOG_BYTES // 10**6} MB.")
+            seen.stop("crash", f"Printed more than the limit of {protocol.MAX_LOG_BYTES // 10**6} MB.")
         else:
             return False
         with contextlib.suppress(ProcessLookupError):
@@ -182,8 +187,9 @@ class Worker:
                 os.kill(pid, signal.SIGUSR1)
                 time.sleep(STACK_DUMP_SECONDS)
             os.kill(pid, signal.SIGKILL)
-        while not self._reply():  # the exit status, which must not be taken for the next cell's
-            pass
+        with contextlib.suppress(_WorkerGone):
+            while not self._reply():  # the exit status, which must not be taken for the next cell's
+                pass
         return True
 
     def _end_tree(self) -> None:

@@ -2,8 +2,8 @@
 
 import shlex
 
-from torchmatrix.files import shown
-from torchmatrix.modelfiles.saved import SavedFile
+from torchmatrix.core.files import shown
+from torchmatrix.modelfiles.saved_file import SavedFile
 
 FACTORY = "FILE.py:FACTORY"
 

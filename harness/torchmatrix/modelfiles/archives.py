@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from torchmatrix.modelfiles.examples import exported_example, traced_example
+from torchmatrix.modelfiles.input_shapes import InputShape
 from torchmatrix.modelfiles.pickled import Reader, Tensor, named_tensors, read_member
-from torchmatrix.modelfiles.saved import SavedFile
-from torchmatrix.modelfiles.shapes import InputShape
+from torchmatrix.modelfiles.saved_file import SavedFile
 from torchmatrix.worker.pickles import Inert, children, is_module
 
 _GRAPH = re.compile(r"(?:[^/]*/)?(?:serialized_exported_program|models/model)\.json")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from torchmatrix.modelfiles.input_shapes import INTEGER_RANGES, InputShape, parse_shapes
 from torchmatrix.modelfiles.pickled import Reader, Tensor, read_member
-from torchmatrix.modelfiles.shapes import INTEGER_RANGES, InputShape, parse_shapes
 
 
 def traced_example(archive: zipfile.ZipFile, root: str) -> tuple[tuple[InputShape, ...], Any]:

@@ -6,10 +6,10 @@ import zipfile
 from pathlib import Path
 from typing import IO
 
-from torchmatrix.errors import UsageError
+from torchmatrix.core.errors import UsageError
 from torchmatrix.modelfiles.archives import describe_pickle, identify_archive
 from torchmatrix.modelfiles.pickled import LARGEST_PICKLE_BYTES, Reader
-from torchmatrix.modelfiles.saved import SavedFile
+from torchmatrix.modelfiles.saved_file import SavedFile
 
 FETCH_AGAIN = "Download or copy it again, and compare its size with the original's."
 FROM_TORCH = "torchmatrix starts from the PyTorch model, which it exports itself. Give the file that this came from."

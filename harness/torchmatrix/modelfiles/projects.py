@@ -12,8 +12,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pip_requirements_parser import InstallationError, RequirementsFile
 
-from torchmatrix.environments.stack import comes_with_torch
-from torchmatrix.files import typed_path
+from torchmatrix.core.files import typed_path
+from torchmatrix.core.packages import comes_with_torch
 from torchmatrix.modelfiles.python_files import is_local
 
 _ROOT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")

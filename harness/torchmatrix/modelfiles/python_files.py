@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from torchmatrix.errors import UsageError
+from torchmatrix.core.errors import UsageError
 
 PEP_723_BLOCK = re.compile(r"^# /// script\s*$\n((?:^#.*$\n)*?)^# ///\s*$", re.MULTILINE)
 

@@ -1,1 +1,1 @@
-"""matrix.yaml and flags become a list of cells."""
+"""Turns the selected matrix into cells, each with a locked environment."""

@@ -3,30 +3,29 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from torchmatrix.config.backends import Backend, built_in, installed_plugins
+from torchmatrix.config.models import Model
+from torchmatrix.config.selectors import Selector
+from torchmatrix.config.targets import Target
+from torchmatrix.config.values import OWN_AXES
+from torchmatrix.core.errors import HarnessError, Unavailable
+from torchmatrix.core.files import digest, shown
+from torchmatrix.core.packages import RELEASED_WITH_TORCH, package_name
+from torchmatrix.core.records import line_of
+from torchmatrix.core.versions import LATEST, NIGHTLY, VersionSpec
 from torchmatrix.environments.existing import Existing
 from torchmatrix.environments.interpreters import minor_of
-from torchmatrix.environments.locking import package_name
 from torchmatrix.environments.stack import AsOf, Lock, Stack
-from torchmatrix.environments.versions import LATEST, NIGHTLY, VersionSpec
-from torchmatrix.errors import HarnessError, Unavailable
-from torchmatrix.files import digest, shown
-from torchmatrix.plan.backends import Backend, built_in, installed_plugins
 from torchmatrix.plan.choices import Choice
-from torchmatrix.plan.models import Model
-from torchmatrix.plan.selectors import Selector
-from torchmatrix.plan.targets import Target
-from torchmatrix.plan.values import OWN_AXES
-from torchmatrix.records import line_of
-from torchmatrix.worker.protocol import Probe
-
-RELEASED_WITH_TORCH = ("torch", "torchvision", "torchaudio")
+from torchmatrix.plan.work import Check, Experiment, Work
+from torchmatrix.worker.messages import Probe
 
 
 @dataclass(eq=False)
@@ -41,11 +40,21 @@ class Cell:
     lock: Lock | None = None
     problem: Unavailable | HarnessError | None = None
     keeps_project_versions: bool = True
-    purpose: str = ""  # set for a trial, which only a diagnosis or a bisection wants
-    probe: Probe | None = None
-    only_timed: bool = False  # one round of a speed check
+    work: Work = field(default_factory=Check)
     upgraded_from: str | None = None  # a cell's id
     context_for: list["Cell"] = field(default_factory=list)
+
+    def for_work(self, work: Work) -> "Cell":
+        return replace(self, work=work)
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether it is run as evidence, and is no cell of the matrix."""
+        return not isinstance(self.work, Check)
+
+    @property
+    def probe(self) -> Probe | None:
+        return self.work.probe if isinstance(self.work, Experiment) else None
 
     @property
     def context(self) -> bool:
@@ -63,7 +72,7 @@ class Cell:
     def id(self) -> str:
         """From what was asked for, so that `latest` is the same cell from night to night."""
         readable = f"{self.model.name[:60]}-{self.backend.name}-torch-{self.requested['torch'][:20]}"
-        trial = self.purpose and [self.purpose, self.lock and self.lock.key, self.probe]
+        trial = [self.work.description, self.lock and self.lock.key, self.probe] if self.is_trial else None
         unique = digest(self.line, self.requested, *filter(None, [self.environment, self.upgraded_from, trial]))[:6]
         return re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{readable}-{unique}")
 

@@ -7,12 +7,12 @@ from datetime import date
 
 from packaging.version import Version
 
+from torchmatrix.config.backends import backend_packages
+from torchmatrix.core.errors import HarnessError, Unavailable, UsageError, suggest
+from torchmatrix.core.versions import LATEST, NIGHTLY, VersionSpec, line
 from torchmatrix.environments.index import Project
 from torchmatrix.environments.stack import AsOf
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.environments.versions import LATEST, NIGHTLY, VersionSpec, line
-from torchmatrix.errors import HarnessError, Unavailable, UsageError, suggest
-from torchmatrix.plan.backends import backend_packages
 
 
 @dataclass(frozen=True)

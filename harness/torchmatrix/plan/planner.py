@@ -7,29 +7,28 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torchmatrix.analysis.neighbours import neighbours
+from torchmatrix.config.backends import built_in
+from torchmatrix.config.matrix import Matrix
+from torchmatrix.config.models import Model
+from torchmatrix.config.settings import Settings, TorchEntry
+from torchmatrix.config.values import OWN_AXES
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.records import MatrixName, Scope, Shard
+from torchmatrix.core.versions import VersionSpec
 from torchmatrix.environments.existing import Existing, examine
 from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.variables import python_variables
-from torchmatrix.environments.versions import VersionSpec
-from torchmatrix.errors import UsageError
-from torchmatrix.plan.backends import built_in
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice, choices_for, nearest_older
-from torchmatrix.plan.config import Settings, TorchEntry
-from torchmatrix.plan.matrix import Matrix
-from torchmatrix.plan.models import Model
 from torchmatrix.plan.resolving import Resolver
-from torchmatrix.plan.values import OWN_AXES
-from torchmatrix.records import MatrixName, Scope, Shard
 
 MAX_CELLS = 50_000
 
@@ -39,13 +38,11 @@ class Plan:
     settings: Settings
     cells: list[Cell]
     notes: list[str]
-    rerun_flags: tuple[str, ...]
     machine: str = field(default_factory=this_platform)
     elsewhere: list[Cell] = field(default_factory=list)  # the cells of other shards
     shard: Shard | None = None
     matrix: MatrixName | None = None
     scope: Scope | None = None
-    matrix_file: Path | None = None
 
     @staticmethod
     def of(matrix: Matrix, cells: list[Cell], notes: list[str]) -> "Plan":
@@ -53,11 +50,9 @@ class Plan:
             matrix.settings,
             cells,
             notes,
-            matrix.rerun_flags,
             matrix.machine,
             matrix=matrix.name,
             scope=matrix.scope,
-            matrix_file=matrix.file,
         )
 
 
@@ -125,7 +120,13 @@ def _unmet(requirements: tuple[str, ...], lock: Lock) -> list[str]:
 
 
 def lock_of(existing: Existing) -> Lock:
-    python, packages = examine(existing, python_variables(existing) | built_in()["tvm"].environment)
+    variables = python_variables(existing)
+    version_from: dict[str, str] = {}
+    for backend in built_in().values():
+        if backend.version_from:
+            variables |= backend.environment
+            version_from |= backend.version_from
+    python, packages = examine(existing, variables, version_from)
     return Lock(python, packages, {}, {}, [], [], None, [], existing)
 
 

@@ -3,15 +3,15 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from torchmatrix.config.matrix import Matrix, with_defaults
+from torchmatrix.config.model_flags import listed_names
+from torchmatrix.config.selectors import Selector
+from torchmatrix.config.settings import Settings
+from torchmatrix.core.errors import UsageError
 from torchmatrix.environments.existing import Existing
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import UsageError
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.config import Settings
-from torchmatrix.plan.matrix import Matrix, with_defaults
-from torchmatrix.plan.model_flags import listed_names
 from torchmatrix.plan.planner import all_cells
-from torchmatrix.plan.selectors import Selector
 
 
 def check_required(matrix: Matrix, cells: Sequence[Cell], tools: Toolbox) -> list[str]:

@@ -4,17 +4,17 @@ import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from torchmatrix.core.errors import HarnessError, Unavailable
+from torchmatrix.core.run_scope import thread_pool
 from torchmatrix.environments.incompatibilities import rules
-from torchmatrix.environments.sharing import share_pythons
+from torchmatrix.environments.python_choice import share_pythons
 from torchmatrix.environments.stack import AsOf, Lock, Stack
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.errors import HarnessError, Unavailable
 from torchmatrix.plan.cells import Cell
 
 CONCURRENT_RESOLUTIONS = 4
@@ -23,7 +23,7 @@ Answer = TypeVar("Answer")
 
 
 def in_parallel(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
-    with ThreadPoolExecutor(CONCURRENT_RESOLUTIONS) as pool:
+    with thread_pool(CONCURRENT_RESOLUTIONS) as pool:
         return list(pool.map(function, items))
 
 

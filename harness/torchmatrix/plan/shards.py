@@ -4,11 +4,11 @@ import dataclasses
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from torchmatrix.errors import UsageError
-from torchmatrix.files import digest
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.files import digest
+from torchmatrix.core.records import Shard
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
-from torchmatrix.records import Shard
 
 MOST_SHARDS = 1000
 
@@ -57,8 +57,9 @@ def take_shard(plan: Plan, numbers: dict[str, int], number: int, count: int) -> 
     split = sorted((cell.id, numbers[cell.id], [c.version for c in cell.choices.values()]) for cell in plan.cells)
     shard = Shard(number=number, count=count, plan=digest(split, plan.machine)[:12])
     empty = f"Shard {number}/{count} has no cell, since there are only {len(used)} environments. Use fewer shards."
+    notes = [*plan.notes, empty] if used and not ours else plan.notes
     part = narrowed(plan, {cell.id for cell in plan.cells if numbers[cell.id] in ours})
-    return dataclasses.replace(part, shard=shard, notes=plan.notes + [empty] * (bool(used) and not ours))
+    return dataclasses.replace(part, shard=shard, notes=notes)
 
 
 def narrowed(plan: Plan, ids: Collection[str]) -> Plan:

@@ -9,22 +9,21 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from torchmatrix.environments.existing import Existing, examine, find_interpreter
+from torchmatrix.analysis.wording import counted, versions_label
+from torchmatrix.config.matrix import Matrix, parse_pin
+from torchmatrix.config.values import OWN_AXES
+from torchmatrix.core.errors import HarnessError, UsageError, for_flag
+from torchmatrix.core.files import typed_path
+from torchmatrix.core.versions import VersionSpec
+from torchmatrix.environments.existing import Existing, find_interpreter
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.environments.variables import python_variables
-from torchmatrix.environments.versions import VersionSpec
-from torchmatrix.errors import HarnessError, UsageError, blaming
-from torchmatrix.files import typed_path
 from torchmatrix.modelfiles.pinned import public_version, versions_in
 from torchmatrix.plan.cells import Cell, exact_text
 from torchmatrix.plan.choices import choices_for, one_release
-from torchmatrix.plan.matrix import Matrix, parse_pin
-from torchmatrix.plan.planner import Plan
+from torchmatrix.plan.planner import Plan, lock_of
 from torchmatrix.plan.required import check_required
-from torchmatrix.plan.values import OWN_AXES
 from torchmatrix.plan.variants import Variants, moved_too, plan_around
-from torchmatrix.report.wording import counted, versions_label
 
 
 @dataclass
@@ -38,7 +37,7 @@ class Sides:
 
 def parse_sides(start: Sequence[str], goal: Sequence[str], matrix: Matrix) -> Sides:
     sides, lists = Sides(), []
-    with blaming("--from"):
+    with for_flag("--from"):
         for text in start:
             path = typed_path(text, Path.cwd())
             if path.exists() or "/" in text or text.endswith((".txt", ".toml", ".lock", ".yml", ".yaml")):
@@ -46,7 +45,7 @@ def parse_sides(start: Sequence[str], goal: Sequence[str], matrix: Matrix) -> Si
                 lists.append(text)
             else:
                 _add(sides.start, text)
-    with blaming("--to"):
+    with for_flag("--to"):
         for text in goal:
             _add(sides.goal, text)
     for name in (sides.start.keys() | sides.goal.keys()) & matrix.flagged.keys():
@@ -123,7 +122,8 @@ def _listed_in(path: Path) -> dict[str, set[str]]:
     if not path.exists():
         raise ValueError(f"There is no file {path}. Name a requirements file, an interpreter, or NAME==VERSION.")
     existing = Existing(find_interpreter(str(path), Path.cwd()), path.name)
-    python, packages = examine(existing, python_variables(existing))
+    lock = lock_of(existing)
+    python, packages = lock.python, lock.packages
     found = {name: {f"=={public}"} for name, version in packages.items() if (public := public_version(version))}
     return found | {"python": {f"=={minor_of(python)}.*"}}
 

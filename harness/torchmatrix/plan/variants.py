@@ -8,18 +8,20 @@ from datetime import date
 from packaging.version import Version
 
 from torchmatrix.analysis.changes import differences
+from torchmatrix.config.matrix import Matrix
+from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
+from torchmatrix.core.packages import comes_with_torch
+from torchmatrix.core.records import CellResult, Differences
+from torchmatrix.core.versions import VersionSpec
 from torchmatrix.environments.dating import resolution_day
 from torchmatrix.environments.interpreters import minor_of
-from torchmatrix.environments.stack import AsOf, Lock, Stack, comes_with_torch
+from torchmatrix.environments.stack import AsOf, Lock, Stack
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.environments.versions import VersionSpec
-from torchmatrix.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.plan.cells import Cell, exact_text
 from torchmatrix.plan.choices import Choice
-from torchmatrix.plan.matrix import Matrix
 from torchmatrix.plan.planner import Plan, make_plan
 from torchmatrix.plan.resolving import Resolver
-from torchmatrix.records import CellResult, Differences
+from torchmatrix.plan.work import Repeat
 
 Versions = Mapping[str, str]
 
@@ -118,7 +120,7 @@ class Variants:
             raise Unavailable(f"{cell.environment} is used as it is.")
         choices = choices_of(old)
         earlier = dataclasses.replace(
-            cell, choices=choices, axes=old.axes, lock=None, problem=None, purpose="as it was"
+            cell, choices=choices, axes=old.axes, lock=None, problem=None, work=Repeat("as it was")
         )
         self.restore(earlier, old)
         return earlier

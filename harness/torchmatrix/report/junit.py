@@ -9,10 +9,10 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.signatures import headline
-from torchmatrix.errors import printable
-from torchmatrix.records import EDGE_INPUT, CellResult, Change, Decision, Results
-from torchmatrix.report import answers
-from torchmatrix.report.wording import backend_label, speed_label, stack_label, versions_of
+from torchmatrix.analysis.wording import backend_label, speed_label, stack_label, versions_of
+from torchmatrix.core.escaping import printable
+from torchmatrix.core.records import EDGE_INPUT, CellResult, Change, Decision, Results
+from torchmatrix.report import reasons
 
 Result = Error | Failure | Skipped
 
@@ -82,7 +82,7 @@ def _whole_run(results: Results, decision: Decision) -> TestCase:
     """For what no cell shows, such as a shard that never arrived."""
     case = TestCase("the run as a whole", "torchmatrix", 0)
     said = _legal(f"{decision.question} {decision.answer}")
-    case.system_out = _legal("\n".join([said, *answers.reasons(results, decision)]))
+    case.system_out = _legal("\n".join([said, *reasons.for_decision(results, decision)]))
     if decision.exit_code:
         case.result = [Failure(said) if decision.colour == "red" else Error(said)]
     elif decision.colour != "green":

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from torchmatrix.analysis import wording
 from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.signatures import shortened
-from torchmatrix.errors import printable
-from torchmatrix.records import EDGE_INPUT, CellResult, Results
-from torchmatrix.report import answers, news, wording
-from torchmatrix.report.findings import group_findings
+from torchmatrix.core.escaping import escape_markdown, printable
+from torchmatrix.core.records import EDGE_INPUT, CellResult, Results
+from torchmatrix.report import news, reasons
+from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out
 
 MOST_CHARACTERS = 60_000  # a comment on GitHub takes 65,536
@@ -22,12 +23,13 @@ def render_markdown(results: Results) -> str:
     sentences = news.sentences(results, decision)
     lines = [f"## {_TONES[decision.colour]} {_plain(decision.question)} {_plain(decision.answer)}", ""]
     lines += [f"{_plain(wording.tally(results.cells))} · {results.started:%Y-%m-%d %H:%M} UTC", ""]
-    lines += [f"- {_plain(reason)}" for reason in answers.reasons(results, decision)[:MOST_SENTENCES]]
+    lines += [f"- {_plain(reason)}" for reason in reasons.for_decision(results, decision)[:MOST_SENTENCES]]
     lines += map(_bullet, sentences[:MOST_SENTENCES])
-    lines += [f"- And {len(sentences) - MOST_SENTENCES} more in the report."] * bool(sentences[MOST_SENTENCES:])
+    if len(sentences) > MOST_SENTENCES:
+        lines.append(f"- And {len(sentences) - MOST_SENTENCES} more in the report.")
     edges = [group for group in group_findings(results.cells) if group.kind == EDGE_INPUT]
     lines += [f"- **Edge input:** {_plain(group.subject)}: {_plain(group.summary)}" for group in edges[:MOST_SENTENCES]]
-    lines += [f"- {_plain(remark)}" for remark in answers.remarks(results)[:MOST_SENTENCES]]
+    lines += [f"- {_plain(remark)}" for remark in reasons.remarks(results)[:MOST_SENTENCES]]
     text = "\n".join(lines)[:MOST_CHARACTERS]
     whole = "\n".join([text, "", *_table(results)])
     return (whole if len(whole) <= MOST_CHARACTERS else f"{text}\n\nThe table is too large to show here.") + "\n"
@@ -57,9 +59,8 @@ def _row(cells: list[str]) -> str:
 
 def _cell(cell: CellResult, change: str | None) -> str:
     marks = "".join(f" ({mark})" for mark in wording.marks(cell))
-    return f"{wording.STATUSES[cell.status][0]} {cell.status} {wording.detail(cell)}{marks}" + f" **{change}**" * bool(
-        change
-    )
+    text = f"{wording.STATUSES[cell.status][0]} {cell.status} {wording.detail(cell)}{marks}"
+    return f"{text} **{change}**" if change else text
 
 
 def _one_line(text: str) -> str:
@@ -67,13 +68,7 @@ def _one_line(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return escaped(_one_line(text))
-
-
-def escaped(line: str) -> str:
-    """No markup, and none of the mentions, references, links or emoji that GitHub finds in plain text."""
-    inert = re.sub(r"[\\`*_\[\]<>|~&$!#]", r"\\\g<0>", line)
-    return re.sub(r"(?<=[@#:])(?=[\w/])|(?<=www)(?=\.)", "\N{WORD JOINER}", inert)
+    return escape_markdown(_one_line(text))
 
 
 def _code(text: str) -> str:

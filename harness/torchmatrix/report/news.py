@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.analysis.slowdowns import is_worrying
-from torchmatrix.records import BASELINE, NO_VERDICT, CellResult, Change, Decision, Differences, Results, Trend
-from torchmatrix.report.wording import (
+from torchmatrix.analysis.wording import (
     MOST_NAMED,
     backend_label,
     day,
@@ -18,6 +17,7 @@ from torchmatrix.report.wording import (
     versions_label,
     versions_of,
 )
+from torchmatrix.core.records import BASELINE, NO_VERDICT, CellResult, Change, Decision, Differences, Results, Trend
 
 _LABELS = {
     "broke": "Broke",
@@ -152,7 +152,8 @@ def _between_versions(
     level = _level([before, after])
     old, new = (stack_label(_apart(cell, level), cell.environment) for cell in (before, after))
     others = [versions_label({n: v for n, v in shown_versions(cell).items() if n in level}) for cell in group]
-    rest = f", with {listed(others, 'setting', '; ')}" * all(others) + _ending(group, others)
+    setting = f", with {listed(others, 'setting', '; ')}" if all(others) else ""
+    rest = setting + _ending(group, others)
     if change.speed:
         return (f"from {old or 'before'} to {new}: {speed_label(change.speed)}", rest)
     return "went from ", _state(before), f" ({old or 'before'})", " to ", _state(after), f" ({new})", rest
@@ -186,7 +187,7 @@ def _moves(packages: Differences, cell: CellResult) -> str:
         packages, key=lambda name: (name not in cell.requested, cell.backend not in name, not all(packages[name]))
     )
     moves = [f"{name} {packages[name][0] or 'absent'} → {packages[name][1] or 'absent'}" for name in names[:MOST_NAMED]]
-    more = f" and {len(names) - MOST_NAMED} more" * bool(names[MOST_NAMED:])
+    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
     return ", ".join(moves) + more if moves else "no package has changed"
 
 
@@ -201,7 +202,7 @@ def _of_doubts(results: Results) -> Iterator[Sentence]:
     by_id = results.by_id
     for cell in (cell for cell in results.cells if cell.flaky):
         where, first = f"({stack_label(cell.axes, cell.environment)}) ", cell.other_attempt
-        parts: tuple[str | Quote, ...] = (where, "has a failure that comes and goes among the same packages.")
+        parts: tuple[str | Quote, ...] = (where, "has a failure that comes and goes, although no package changes.")
         if first:
             parts = (
                 where,

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 import jinja2
 
+from torchmatrix.analysis import wording
 from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.known_failures import advice_for
 from torchmatrix.analysis.signatures import headline
+from torchmatrix.core.records import CellResult, Results
 from torchmatrix.environments.store import store_root
-from torchmatrix.records import CellResult, Results
-from torchmatrix.report import answers, news, wording
+from torchmatrix.report import news, reasons
 from torchmatrix.report.compiled_templates import CompiledTemplates
-from torchmatrix.report.findings import group_findings
+from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.page_data import as_script, cause_of, page_data
 from torchmatrix.report.working import newest_working
@@ -22,9 +23,8 @@ CELLS_AT_FIRST = 600
 TextOf = Callable[[str | None], str]
 
 
-def render_page(results: Results, text_of: TextOf) -> str:
-    """`text_of` reads a log or a script."""
-    templates = jinja2.Environment(
+def page_templates() -> jinja2.Environment:
+    return jinja2.Environment(
         loader=jinja2.PackageLoader("torchmatrix.report"),
         bytecode_cache=CompiledTemplates(store_root() / "templates"),
         autoescape=True,
@@ -32,6 +32,11 @@ def render_page(results: Results, text_of: TextOf) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def render_page(results: Results, text_of: TextOf) -> str:
+    """`text_of` reads a log or a script."""
+    templates = page_templates()
     templates.globals |= {"results": results, "by_id": results.by_id, "wording": wording, "polyline": _polyline}
     templates.globals |= {"advice_for": advice_for, "headline": headline, "cause_of": cause_of}
     logs, grid = dict(_logs(results.cells, text_of)), lay_out(results.cells, across="backend")
@@ -47,7 +52,7 @@ def render_page(results: Results, text_of: TextOf) -> str:
         data=as_script(page_data(results)),
         # As text, since a browser would take seconds to build thousands of them.
         details=as_script({name: details(cell, logs.get(name)) for name, cell in results.by_id.items()}),
-        answers=answers,
+        reasons=reasons,
         news=news,
     )
 

@@ -7,10 +7,10 @@ from typing import Any
 from markupsafe import Markup
 from packaging.version import Version
 
+from torchmatrix.analysis import wording
 from torchmatrix.analysis.changes import kind_of
 from torchmatrix.analysis.signatures import headline
-from torchmatrix.records import CellResult, Results
-from torchmatrix.report import wording
+from torchmatrix.core.records import CellResult, Results
 from torchmatrix.report.working import requirements
 
 

@@ -1,48 +1,25 @@
 """One row a cell, as CSV."""
 
-import csv
-import io
-from collections import defaultdict
+from torchmatrix.core.escaping import printable
+from torchmatrix.core.records import Results
+from torchmatrix.report.cells_frame import FLAGS, cells_frame
 
-from torchmatrix.errors import printable
-from torchmatrix.records import CellResult, Results
-from torchmatrix.report.wording import versions_label
-
-_AS_THEY_ARE = ("route", "status", "stage", "message", "signature", "execution", "max_abs_error", "expected")
-_FLAGS = ("unexpected", "known", "flaky", "context", "cached")
-_LATENCIES = ("median", "p10", "p95", "first_call")
 COLUMNS = (
     *("id", "model", "backend", "options", "target", "machine", "torch", "python", "versions"),
-    *(*_AS_THEY_ARE, *(f"{name}_ms" for name in _LATENCIES), "changes", *_FLAGS),
+    *("route", "status", "stage", "message", "signature", "execution", "max_abs_error", "expected"),
+    *("median_ms", "p10_ms", "p95_ms", "first_call_ms", "changes", *FLAGS),
 )
 
 
 def render_csv(results: Results) -> str:
-    changes: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for change in results.changes:
-        changes[change.after][change.kind] = None
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(COLUMNS)
-    writer.writerows(map(_as_text, _row(cell, " ".join(changes[cell.id]))) for cell in results.cells)
-    return text.getvalue()
-
-
-def _row(cell: CellResult, changes: str) -> list[object]:
-    options = " ".join(f"{name}={value}" for name, value in cell.options.items())
-    return [
-        *(cell.id, cell.model, cell.backend, options, cell.target, cell.machine),
-        # Python in full, since a spreadsheet would read 3.10 as 3.1.
-        *(cell.axes.get("torch"), cell.python_version, versions_label(cell.axes)),
-        *(getattr(cell, name) for name in _AS_THEY_ARE),
-        *(cell.latency_ms and getattr(cell.latency_ms, name) for name in _LATENCIES),
-        changes,
-        *(str(getattr(cell, name)).lower() for name in _FLAGS),
-    ]
+    frame = cells_frame(results.cells, results.changes)[list(COLUMNS)]
+    return frame.map(_as_text).to_csv(index=False, lineterminator="\r\n")
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet would take some beginnings for a formula."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
     if not isinstance(value, str):
         return value
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+    is_read_as_a_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{printable(value)}" if is_read_as_a_formula else printable(value)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from torchmatrix.environments.stack import comes_with_torch
-from torchmatrix.records import CellResult
-from torchmatrix.report.wording import backend_label
+from torchmatrix.analysis.wording import backend_label
+from torchmatrix.core.packages import comes_with_torch
+from torchmatrix.core.records import CellResult
 
 
 @dataclass(frozen=True)

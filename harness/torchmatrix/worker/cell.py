@@ -9,51 +9,49 @@ import sys
 import tempfile
 import traceback
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
 
 from . import cuda, findings, protocol, shipping
 from .arrays import save_samples
+from .backends.hooks import Backend
 from .backends.interface import Runner, Task
 from .backends.torch_runtime import torch_runner
 from .eager_side import EagerSide, arrays_of
+from .events import Events
 from .graphs import read_model
+from .messages import Ending, Facts, Job, Ran, Shipped, Stop, decode
 from .models.loading import LoadedModel
 from .models.saved import jit
 from .models.state import Snapshot
 from .probing.probe import Probing
-from .protocol import Events, Hardware, Job, ModelSource, Probe, TieSearch
 from .reads import watching
 from .stages import Stopped, Unavailable, describe, stage
 from .timing import calls_in_turns, checked_calls, edge_calls, steady_calls, timed_call
 
-EVALUATION = "evaluation"
-
 
 class CellRun:
-    def __init__(self, backend: ModuleType, folder: Path, events: Events) -> None:
+    def __init__(self, backend: Backend, folder: Path, events: Events) -> None:
         self.backend = backend
         self.folder = folder
         self.events = events
-        self.job = Job(**json.loads((folder / protocol.JOB).read_text(encoding="utf-8")))
-        self.source = ModelSource(**self.job.model)
+        self.job: Job = decode((folder / protocol.JOB).read_text(encoding="utf-8"))
+        self.source = self.job.model
         self.name = self.job.backend
-        self._looks_for_traps = findings.ERRAND not in self.job.skipped_errands
-        self.probing = Probing(Probe(**self.job.probe), self.job, events, folder) if self.job.probe else None
+        self.probing = Probing(self.job.probe, self.job, events, folder) if self.job.probe else None
         self.eager = EagerSide(backend, self.job, folder, events, self.probing)
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Ending:
         with self.probing.reading_the_failure() if self.probing else contextlib.nullcontext():
             return self._run()
 
-    def _run(self) -> dict[str, Any]:
+    def _run(self) -> Ending:
         os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=self.folder)
         torch.set_num_threads(self.job.threads)
-        found = findings.Findings(self.events, self._looks_for_traps)
+        found = findings.Findings(self.events, enabled=protocol.FINDINGS not in self.job.skipped_steps)
         form = self.source.kind if self.source.kind in ("torchscript", "exported") else "module"
-        task = Task(self.folder, self.job.options, self.job.threads, found, form, target=Hardware(**self.job.target))
+        task = Task(self.folder, self.job.options, self.job.threads, found, form, target=self.job.target)
         if self.probing:
             task.note = self.probing.note
         self.eager.choose_route(task)
@@ -61,29 +59,29 @@ class CellRun:
         with watching(self.events, scratch, [*self.source.first_paths, *self.source.last_paths]) as watcher:
             model = self.eager.load(task)
             if self.job.tie_search:
-                return self.eager.search_ties(model, TieSearch(**self.job.tie_search))
+                return self.eager.search_ties(model, self.job.tie_search)
             self.eager.compute_reference(model, task)
             watcher.libraries_too = False  # the model's hooks still run, among converters with caches of their own
             obstacle = self.job.obstacle or self._take_gpu(model, task)
             if obstacle and self.name == "eager":
-                raise Stopped(obstacle["status"], "run", obstacle["message"])
+                raise Stopped(obstacle.status, "run", obstacle.message)
             if self.eager.stateful:
                 task.reset_state = Snapshot(model.module).restore
             if task.device == "cpu":
-                task.shared.allow_exports(model.module, self.job.exporter_packages, self.events, watcher.modules)
+                task.shared.allow_exports(model.module, self.job.versions, self.events, watcher.modules)
             ready = torch_runner(model.module, task) if self.name == "eager" else self._prepare(model, task, obstacle)
-        return ready if isinstance(ready, dict) else self._measure(ready, model, task)
+        return ready if isinstance(ready, (Ran, Shipped)) else self._measure(ready, model, task)
 
-    def _take_gpu(self, model: LoadedModel, task: Task) -> dict[str, str] | None:
+    def _take_gpu(self, model: LoadedModel, task: Task) -> Stop | None:
         """Why there is none, if one is wanted. The reference stays the CPU's."""
-        if task.target.elsewhere or not (task.target.device == "cuda" or self._is("needs_gpu")):
+        if task.target.elsewhere or not (task.target.device == "cuda" or self.backend.needs_gpu):
             return None
         try:
             cuda.start(self.events)
         except Unavailable as missing:
-            return {"status": "unavailable", "message": str(missing)}
+            return Stop("unavailable", None, str(missing))
         task.device = "cuda"
-        if self._is("runs_on_torch"):  # before export, since a trace keeps the device that it saw
+        if self.backend.runs_on_torch:  # before export, since a trace keeps the device that it saw
             if model.form == "exported":
                 raise Unavailable("An exported program is tied to the device that made it. Give the model's source.")
             with stage("run" if self.name == "eager" else "export", self.events):
@@ -92,26 +90,22 @@ class CellRun:
                 model.module.to(task.device)
         return None
 
-    def _is(self, flag: str) -> bool:
-        return bool(self.backend.BACKEND.get(flag))
-
-    def _prepare(self, model: LoadedModel, task: Task, obstacle: dict[str, str] | None) -> Runner | dict[str, Any]:
-        """Something to time here, or else the cell's outcome."""
-        if "bfloat16" in task.boundary_dtypes and not self._is("runs_on_torch"):
+    def _prepare(self, model: LoadedModel, task: Task, obstacle: Stop | None) -> Runner | Ran | Shipped:
+        """Something to time here, or else how the cell ends."""
+        if "bfloat16" in task.boundary_dtypes and not self.backend.runs_on_torch:
             message = "The model takes or returns bfloat16, which NumPy arrays cannot carry to this back end."
             raise Stopped("unavailable", "export", message)
         task.findings.look(lambda: read_model(model, task.findings))
         ours = set(self.folder.iterdir())
         with stage("export", self.events):
-            device = task.device if self._is("runs_on_torch") else "cpu"
+            device = task.device if self.backend.runs_on_torch else "cpu"
             artifact = self.backend.export(model.module, tuple(t.clone().to(device) for t in model.samples[0]), task)
         if obstacle:
-            if hasattr(self.backend, "check_ops"):
-                task.findings.look(lambda: self.backend.check_ops(artifact, task))
+            task.findings.look(lambda: self.backend.check_ops(artifact, task))
             checked = " and its ops were checked" if task.kept.get("ops_checked") else ""
-            raise Stopped(obstacle["status"], "convert", f"{obstacle['message']}\nThe model was exported{checked}.")
-        converts_there = task.target.elsewhere and self._is("needs_gpu")
-        if hasattr(self.backend, "convert") and not converts_there:
+            raise Stopped(obstacle.status, "convert", f"{obstacle.message}\nThe model was exported{checked}.")
+        converts_there = task.target.elsewhere and self.backend.needs_gpu
+        if self.backend.converts and not converts_there:
             exported = artifact
             with stage("convert", self.events):
                 artifact = self.backend.convert(exported, task)
@@ -119,28 +113,25 @@ class CellRun:
                 ours.add(exported)
         if task.target.elsewhere:
             made = {path for path in self.folder.iterdir() if not path.name.startswith("turn-")} - ours
-            return self._ship(artifact, made, model, task, converts_there and hasattr(self.backend, "convert"))
-        reason = self.backend.cannot_run() if hasattr(self.backend, "cannot_run") else None
+            convert = converts_there and self.backend.converts
+            samples, edge_inputs = arrays_of(model), self.eager.edge_inputs
+            return shipping.pack(artifact, made, task, self.job, samples, model.sizes, edge_inputs, convert)
+        reason = self.backend.cannot_run()
         if reason:
             return self._evaluate(artifact, model, task, reason)
         with stage("run", self.events):
-            runner: Runner = self.backend.load(artifact, task)
+            runner = self.backend.load(artifact, task)
         task.reset_state()  # for a back end that runs the model's own objects
         return runner
 
-    def _ship(self, artifact: Path, made: set[Path], model: LoadedModel, task: Task, convert: bool) -> dict[str, Any]:
-        facts = {"sizes": model.sizes, "findings": self._looks_for_traps, "convert": convert}
-        limits = {"seconds": self.job.timeout, "latency_seconds": self.job.latency_seconds}
-        return shipping.pack(artifact, made, task, arrays_of(model), self.eager.edge_inputs, **facts, **limits)
-
-    def _evaluate(self, artifact: Any, model: LoadedModel, task: Task, reason: str) -> dict[str, Any]:
+    def _evaluate(self, artifact: Any, model: LoadedModel, task: Task, reason: str) -> Ran:
         """Outside any stage: what goes wrong here is ours, and leaves the cell converted."""
-        if not hasattr(self.backend, "evaluate"):
+        if not self.backend.evaluates:
             raise Stopped("converted", None, reason)
-        if EVALUATION in self.job.skipped_errands:
+        if protocol.EVALUATION in self.job.skipped_steps:
             why = "that ran out of time or memory, or crashed."
             raise Stopped("converted", None, f"{reason} Not evaluated: {why}", transient=True)
-        with self.events.off_the_clock(EVALUATION):
+        with self.events.extra_step(protocol.EVALUATION):
             try:
                 evaluator = self.backend.evaluate(artifact, task)
                 outputs = list(map(evaluator, arrays_of(model)))
@@ -152,16 +143,16 @@ class CellRun:
         save_samples(self.folder / protocol.OUTPUTS, [*outputs, outputs[0]])
         if self.eager.edge_inputs:
             edge_calls(evaluator, self.eager.edge_inputs, self.folder, self.events)
-        self.events.send(execution="evaluated")
-        return {"status": "ran", "precision": task.precision, "not_run": reason}
+        self.events.send(Facts(execution="evaluated"))
+        return Ran(task.precision, not_run=reason)
 
-    def _measure(self, runner: Runner, model: LoadedModel, task: Task) -> dict[str, Any]:
+    def _measure(self, runner: Runner, model: LoadedModel, task: Task) -> Ran:
         samples = arrays_of(model)
         self.events.take_turn(alone=True)
-        self.events.send(execution="native")
+        self.events.send(Facts(execution="native"))
         calls = checked_calls(runner, samples, model.sizes, self.events)
         last_ms = calls[len(model.usual_samples) - 1][1]
-        with stage("run", self.events), self.events.off_the_clock("timing"):
+        with stage("run", self.events), self.events.extra_step("timing"):
             # Checked too: a JIT swaps in optimised code after its first calls.
             if self.job.has_partner:
                 warm_outputs, times = calls_in_turns(
@@ -174,17 +165,11 @@ class CellRun:
         if self.eager.edge_inputs:
             self.events.take_turn(alone=False)
             edge_calls(runner, self.eager.edge_inputs, self.folder, self.events)
-        return {
-            "status": "ran",
-            "precision": task.precision,
-            "first_call_ms": self.eager.first_call_ms or calls[0][1],
-            "times_ms": times,
-            "eager_times_ms": eager_times,
-        }
+        return Ran(task.precision, self.eager.first_call_ms or calls[0][1], times, eager_times)
 
     def _eager_times(self, model: LoadedModel, task: Task) -> list[float]:
         """On the same device. Only the CPU has been shown to run the eager model."""
-        if "eager" in self.job.skipped_errands:
+        if protocol.EAGER_TIMING in self.job.skipped_steps:
             return []
         path = self.folder / f"eager-times-{task.device}-{sys.implementation.cache_tag}.json"
 
@@ -194,7 +179,7 @@ class CellRun:
             path.write_text(json.dumps(times))
 
         optional = contextlib.suppress(Stopped) if task.device != "cpu" else contextlib.nullcontext()
-        with optional, stage("reference", self.events), self.events.off_the_clock("timing"):
+        with optional, stage("reference", self.events), self.events.extra_step("timing"):
             task.shared.file(path, measure)
             return list(json.loads(path.read_text()))
         return []

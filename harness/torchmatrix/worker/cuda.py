@@ -8,7 +8,8 @@ import sys
 import warnings
 from typing import Any, Iterable
 
-from .protocol import Events
+from .events import Events
+from .messages import GpuInUse
 from .stages import Stopped, Unavailable
 
 NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
@@ -21,7 +22,7 @@ def start(events: Events) -> None:
     gpu = describe_gpu()
     if "torch" in sys.modules:
         _start_torch(sys.modules["torch"], gpu)
-    events.send(ran_on=gpu)
+    events.send(GpuInUse(gpu))
 
 
 def describe_gpu() -> dict[str, str]:

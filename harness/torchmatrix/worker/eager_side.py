@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import sys
 from pathlib import Path
-from types import ModuleType
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
 import torch
 
 from . import protocol
-from .arrays import digest_of, save_samples
+from .arrays import save_samples
+from .backends.hooks import Backend
 from .backends.interface import Arrays, Task
 from .backends.torch_runtime import to_array, torch_runner
+from .events import Events
+from .messages import EdgeInputs, Facts, Job, Searched, TieSearch
 from .models.edge_inputs import edge_inputs
 from .models.layouts import axis_order, laid_out_like
 from .models.loading import LoadedModel, load_model
 from .models.resizing import odd_samples
 from .models.state import state_kept
 from .probing.probe import Probing
-from .protocol import Events, Job, ModelSource, TieSearch
 from .reference import answer_if_any, compute_reference, has_a_still_output, in_float64, on_nan
 from .stages import stage
 from .ties.search import search_ties
@@ -30,33 +32,32 @@ from .timing import timed_call
 
 
 class EagerSide:
-    def __init__(self, backend: ModuleType, job: Job, folder: Path, events: Events, probing: Probing | None) -> None:
+    def __init__(self, backend: Backend, job: Job, folder: Path, events: Events, probing: Probing | None) -> None:
         self.backend = backend
         self.job = job
         self.folder = folder
         self.events = events
         self.probing = probing
-        self.source = ModelSource(**job.model)
+        self.source = job.model
         self.first_call_ms: float | None = None
         self.edge_inputs: dict[str, Arrays] = {}
         self.stateful = False
         self._adapted_inputs: list[int] = []
 
     def choose_route(self, task: Task) -> None:
-        task.route = self.backend.route(task) if hasattr(self.backend, "route") else self.job.backend
-        self.events.send(route=task.route)
+        task.route = self.backend.route(task, default=self.job.backend)
+        self.events.send(Facts(route=task.route))
 
     def load(self, task: Task) -> LoadedModel:
         with stage("load", self.events), _no_bytecode():
             load = functools.partial(load_model, self.source, self.job, self.folder)
             model = self.probing.load(load) if self.probing else load()
-            if hasattr(self.backend, "adapt_inputs"):
-                drawn = list(model.samples[0])
-                self.backend.adapt_inputs(model.samples, task)
-                self._adapted_inputs = [at for at, tensor in enumerate(model.samples[0]) if tensor is not drawn[at]]
+            drawn = list(model.samples[0])
+            self.backend.adapt_inputs(model.samples, task)
+            self._adapted_inputs = [at for at, tensor in enumerate(model.samples[0]) if tensor is not drawn[at]]
         self._describe(model, task)
         if model.sizes:
-            self._errand(protocol.ODD_SIZES, lambda: self._add_odd_sizes(model, task))
+            self._unless_skipped(protocol.ODD_SIZES, lambda: self._add_odd_sizes(model, task))
         if self.probing:
             with _no_bytecode():
                 model = self.probing.prepare(model)
@@ -73,10 +74,10 @@ class EagerSide:
         task.input_names = [f"input_{index}" for index in range(len(task.inputs))]
         self.choose_route(task)
 
-    def _errand(self, name: str, work: Callable[[], object]) -> None:
+    def _unless_skipped(self, name: str, work: Callable[[], object]) -> None:
         """Left out if an earlier attempt died there."""
-        if name not in self.job.skipped_errands:
-            with self.events.off_the_clock(name), _no_bytecode():
+        if name not in self.job.skipped_steps:
+            with self.events.extra_step(name), _no_bytecode():
                 work()
 
     def _add_odd_sizes(self, model: LoadedModel, task: Task) -> None:
@@ -84,7 +85,7 @@ class EagerSide:
             with state_kept(model.module):
                 return bool(answer_if_any(model.module, laid_out_like(sample, model.samples[0])))
 
-        smaller_too = hasattr(self.backend, "takes_smaller_sizes") and self.backend.takes_smaller_sizes(task)
+        smaller_too = self.backend.takes_smaller_sizes(task)
         for sample in odd_samples(model.samples[0], model.resized_samples[0], model.dynamic, smaller_too, takes):
             model.add_size(sample)
 
@@ -93,7 +94,7 @@ class EagerSide:
             self._time_first_eager_call(model, task)
         with stage("reference", self.events, self._doubt_about(task)), _no_bytecode():
             reference = compute_reference(model)
-        self.stateful = reference.facts["stateful"]
+        self.stateful = reference.facts.stateful
         save_samples(self.folder / protocol.EAGER, reference.outputs)
         save_samples(self.folder / protocol.EAGER_AGAIN, [reference.again])
         if self.job.shared and not model.has_hooks:
@@ -101,19 +102,19 @@ class EagerSide:
         precise, poisoned = self.folder / protocol.EAGER_FLOAT64, self.folder / protocol.EAGER_ON_NAN
         for path in (precise, poisoned):
             save_samples(path, [])
-        self._errand(
+        self._unless_skipped(
             protocol.FLOAT64,
             lambda: task.shared.file(precise, lambda: save_samples(precise, in_float64(model.module, model.samples))),
         )
         if has_a_still_output(reference.outputs[: len(model.usual_samples)]):
-            self._errand(protocol.NAN_INPUT, lambda: save_samples(poisoned, on_nan(model)))
+            self._unless_skipped(protocol.NAN_INPUT, lambda: save_samples(poisoned, on_nan(model)))
         # A stateful artifact cannot be started afresh for each of them.
-        if self.job.backend != "eager" and not self.stateful and protocol.EDGE_CALLS not in self.job.skipped_errands:
-            self._errand(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model))
+        if self.job.backend != "eager" and not self.stateful and protocol.EDGE_CALLS not in self.job.skipped_steps:
+            self._unless_skipped(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model))
         facts = self.probing.reference(reference.facts) if self.probing else reference.facts
-        self.events.send(reference=facts, first_answer=digest_of(reference.outputs[0]))
+        self.events.send(dataclasses.replace(facts, first_answer=reference.facts.first_answer))
         task.outputs = reference.outputs[0]
-        task.boundary_dtypes = reference.facts["boundary_dtypes"]
+        task.boundary_dtypes = reference.facts.boundary_dtypes
 
     def _edge_samples(self, model: LoadedModel) -> dict[str, list[torch.Tensor]]:
         return edge_inputs(model.usual_samples, self.job.options, self._adapted_inputs)
@@ -127,11 +128,11 @@ class EagerSide:
                 answers.append(outputs)
                 self.edge_inputs[name] = [to_array(tensor) for tensor in sample]
         save_samples(self.folder / protocol.EAGER_ON_EDGES, answers)
-        self.events.send(edge_inputs=list(self.edge_inputs))
+        self.events.send(EdgeInputs(list(self.edge_inputs)))
 
-    def search_ties(self, model: LoadedModel, wanted: TieSearch) -> dict[str, Any]:
+    def search_ties(self, model: LoadedModel, wanted: TieSearch) -> Searched:
         samples = {str(number): sample for number, sample in enumerate(model.samples)}
-        with self.events.off_the_clock("ties"), _no_bytecode():
+        with self.events.extra_step("ties"), _no_bytecode():
             return search_ties(model.module, {**samples, **self._edge_samples(model)}, wanted, self.folder)
 
     def _doubt_about(self, task: Task) -> str:

@@ -10,9 +10,10 @@ import warnings
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator
 
-from .protocol import Events
+from .events import Events
+from .messages import FindingSeen
+from .protocol import FINDINGS
 
-ERRAND = "findings"
 MOST_OF_A_KIND = 40
 REMEDIES = {
     "float64-constant": (
@@ -50,17 +51,16 @@ class Findings:
         known = (source, message) in sent or (source is None and any(text == message for _, text in sent))
         if not known and len(sent) < MOST_OF_A_KIND:
             sent.add((source, message))
-            finding = {"kind": kind, "source": source, "message": message, "remedy": remedy or REMEDIES.get(kind, "")}
-            self._events.send(finding=finding)
+            self._events.send(FindingSeen(kind, source, message, remedy or REMEDIES.get(kind, "")))
 
-    def adopt(self, findings: Iterable[dict[str, Any]], op_sources: dict[str, str | None]) -> None:
+    def adopt(self, findings: Iterable[FindingSeen], op_sources: dict[str, str | None]) -> None:
         for finding in findings:
-            self.add(**finding)
+            self.add(finding.kind, finding.message, finding.source, finding.remedy)
         self.op_sources.update(op_sources)
 
     def look(self, search: Callable[[], None]) -> None:
         if self.enabled:
-            self._events.try_errand(ERRAND, search)
+            self._events.try_extra_step(FINDINGS, search)
 
     def saw_op(self, name: str, stack: str) -> None:
         if not self.op_sources.get(bare_op(name)):

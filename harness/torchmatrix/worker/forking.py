@@ -8,11 +8,12 @@ import os
 import sys
 import traceback
 from pathlib import Path
-from types import ModuleType
 from typing import IO, Any, Callable, NoReturn
 
 from . import protocol
-from .protocol import Events
+from .backends.hooks import Backend
+from .events import Events
+from .messages import Ending, Stop
 from .sources import import_file
 from .stages import Stopped, describe
 
@@ -25,11 +26,14 @@ def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return requests, replies
 
 
-def import_backend(file: Path) -> ModuleType:
+def import_backend(file: Path) -> Backend:
+    module: Any
     if file.absolute().parent == Path(__file__).absolute().with_name("backends"):
-        return importlib.import_module(f"{__package__}.backends.{file.stem}")
-    sys.path.append(str(file.parent))
-    return import_file(file, "torchmatrix_plugin")
+        module = importlib.import_module(f"{__package__}.backends.{file.stem}")
+    else:
+        sys.path.append(str(file.parent))
+        module = import_file(file, "torchmatrix_plugin")
+    return Backend(module)
 
 
 def become_cell(folder: Path) -> None:
@@ -43,22 +47,22 @@ def become_cell(folder: Path) -> None:
 
 def start_again(module: str, *arguments: str) -> NoReturn:
     """For libraries that do not survive a fork."""
-    flags = ["-S"] * sys.flags.no_site
+    flags = ["-S"] if sys.flags.no_site else []
     os.execv(sys.executable, [sys.executable, *flags, str(Path(__file__).with_name("__main__.py")), module, *arguments])
 
 
-def report(work: Callable[[Events], dict[str, Any]], events: Events) -> NoReturn:
+def report(work: Callable[[Events], Ending], events: Events) -> NoReturn:
     process = os.getpid()
     try:
         try:
-            outcome = work(events)
+            ending = work(events)
         except Stopped as stopped:
-            outcome = stopped.outcome
+            ending = stopped.stop
         except BaseException as error:
             traceback.print_exc()
-            outcome = {"status": "error", "stage": None, "message": f"The worker failed: {describe(error)}"}
+            ending = Stop("error", None, f"The worker failed: {describe(error)}")
         if os.getpid() == process:  # a model that forks returns here twice
-            events.send(outcome=outcome)
+            events.send(ending)
     except BaseException:
         traceback.print_exc()
     finally:

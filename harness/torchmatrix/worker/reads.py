@@ -13,7 +13,9 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, Callable, Iterator
 
-from .protocol import NOT_DATA, Events
+from .events import Events
+from .messages import Read
+from .protocol import NOT_DATA
 
 _INSTALLED = tuple(
     str(folder) + os.sep
@@ -58,7 +60,7 @@ class Watcher:
     def send(self, kind: str, name: str) -> None:
         if (kind, name) not in self._seen:
             self._seen.add((kind, name))
-            self._events.send(reads=[kind, name])
+            self._events.send(Read(kind, name))
 
     def path(self, kind: str, path: Any) -> None:
         if isinstance(path, (str, bytes, os.PathLike)):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import copy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
+from .arrays import digest_of
 from .backends.interface import Arrays
 from .backends.torch_runtime import to_array
+from .messages import ReferenceFacts
 from .models.loading import LoadedModel
 from .models.nesting import FlatModel
 from .models.state import Snapshot, state_kept
@@ -26,7 +27,7 @@ _CAP_ATTRIBUTES = ("detections_per_img", "max_det", "max_detections")
 class Reference:
     outputs: list[Arrays]
     again: Arrays
-    facts: dict[str, Any]
+    facts: ReferenceFacts
 
 
 def compute_reference(model: LoadedModel) -> Reference:
@@ -51,16 +52,17 @@ def compute_reference(model: LoadedModel) -> Reference:
         again = answer(model.module, example)
         start.restore()
     boundary = example + [tensor for _, tensor in named[0]]
-    facts = {
-        "names": [[name for name, _ in one] for one in named],
-        "dtypes": _dtypes([*boundary, *model.module.parameters()]),
-        "boundary_dtypes": _dtypes(boundary),
-        "sizes": model.sizes,
-        "stateful": stateful,
-        "inputs_vary": any(not torch.equal(a, b) for other in others for a, b in zip(example, other)),
-        "score_thresholds": _settings(model.module, _THRESHOLD_ATTRIBUTES),
-        "detection_caps": _settings(model.module, _CAP_ATTRIBUTES),
-    }
+    facts = ReferenceFacts(
+        names=[[name for name, _ in one] for one in named],
+        dtypes=_dtypes([*boundary, *model.module.parameters()]),
+        boundary_dtypes=_dtypes(boundary),
+        sizes=model.sizes,
+        stateful=stateful,
+        inputs_vary=any(not torch.equal(a, b) for other in others for a, b in zip(example, other)),
+        score_thresholds=_settings(model.module, _THRESHOLD_ATTRIBUTES),
+        detection_caps=_settings(model.module, _CAP_ATTRIBUTES),
+        first_answer=digest_of(outputs[0]),
+    )
     return Reference(outputs, again, facts)
 
 

@@ -1,6 +1,6 @@
 """Imports torch and one back end once, then gives each cell a process of its own.
 
-The host writes one cell folder a line to stdin. Replies are JSON lines on the original stdout.
+The host writes one cell folder a line to stdin. Replies are messages, one a line, on the original stdout.
 """
 
 from __future__ import annotations
@@ -17,11 +17,12 @@ import select
 import signal
 import sys
 from pathlib import Path
-from types import ModuleType
 from typing import IO, Any, NoReturn
 
+from .backends.hooks import Backend
+from .events import Events
 from .forking import become_cell, import_backend, report, returncode_of, start_again, take_standard_streams
-from .protocol import Events
+from .messages import Exited, Message, Ready, Started, encode
 from .stages import Stopped, stage
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -40,9 +41,9 @@ def main(backend_file: str, start_method: str, options: str, folder: str = "") -
         with stage("import"):
             backend = _import_backend(Path(backend_file), json.loads(options))
     except Stopped as stopped:
-        _reply(replies, outcome=stopped.outcome)
+        _reply(replies, stopped.stop)
         return
-    _reply(replies, ready=True)
+    _reply(replies, Ready())
     gc.freeze()  # or each fork would copy the pages that its first collection touches
     for line in requests:
         cell_folder = Path(json.loads(line))
@@ -55,27 +56,27 @@ def main(backend_file: str, start_method: str, options: str, folder: str = "") -
             if start_method == "spawn":
                 start_again("server", backend_file, "spawned", options, str(cell_folder))
             _run_cell(backend, cell_folder)
-        _reply(replies, pid=child)
-        _reply(replies, returncode=_wait(child, requests))
+        _reply(replies, Started(child))
+        _reply(replies, Exited(_wait(child, requests)))
 
 
-def _reply(replies: IO[bytes], **facts: Any) -> None:
-    replies.write(json.dumps(facts).encode() + b"\n")
+def _reply(replies: IO[bytes], message: Message) -> None:
+    replies.write(encode(message).encode() + b"\n")
     replies.flush()
 
 
-def _import_backend(file: Path, options: dict[str, Any]) -> ModuleType:
+def _import_backend(file: Path, options: dict[str, Any]) -> Backend:
     """No torch op may run here: its thread pools do not survive a fork."""
     importlib.import_module(f"{__package__}.cell")
     if importlib.util.find_spec("torchvision"):  # its ops must be there when a saved graph is loaded
         importlib.import_module("torchvision")
     backend = import_backend(file)
-    for module in backend.imports(options) if hasattr(backend, "imports") else ():
+    for module in backend.imports(options):
         importlib.import_module(module)
     return backend
 
 
-def _run_cell(backend: ModuleType, folder: Path) -> NoReturn:
+def _run_cell(backend: Backend, folder: Path) -> NoReturn:
     from .cell import CellRun
 
     report(lambda events: CellRun(backend, folder, events).run(), Events(folder))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import json
 import os
 import shutil
 from pathlib import Path
@@ -12,11 +11,13 @@ from typing import Any, Callable, Iterable
 
 import numpy as np
 
+from .events import Events
 from .findings import Findings
-from .protocol import Events
+from .messages import FindingSeen, Read, decode, encode
 from .reads import local_modules
 
 LARGEST_BYTES = 1_000_000_000
+EVERY_EXPORT_USES = ("python", "numpy", "pillow")
 
 
 class Shared:
@@ -39,36 +40,51 @@ class Shared:
         self._folder = folder / content.hexdigest()[:24]
 
     def allow_exports(
-        self, model: Any, packages: dict[str, Any], events: Events, list_reads: Callable[[], None]
+        self, model: Any, versions: dict[str, str], events: Events, list_reads: Callable[[], None]
     ) -> None:
-        self._model, self._packages, self._events, self._list_reads = model, packages, events, list_reads
+        self._model = model
+        self._versions = versions
+        self._events = events
+        self._list_reads = list_reads
 
     def file(self, path: Path, make: Callable[[], object]) -> None:
         if not self._take(path.name, path):
             make()
             self._leave(path.name, path)
 
-    def export(self, model: Any, settings: object, path: Path, findings: Findings, make: Callable[[], object]) -> None:
-        """A failed export is never shared. With a good one come its findings, and the files that it read."""
+    def export(
+        self,
+        model: Any,
+        settings: object,
+        path: Path,
+        findings: Findings,
+        make: Callable[[], object],
+        packages: Iterable[str] = (),
+    ) -> None:
+        """A failed export is never shared. With a good one come its findings, and the files that it read.
+
+        `packages` are those that the exporter uses. At another version of one, it might have failed.
+        """
         if model is not self._model:
             make()
             return
-        settings = (settings, self._packages[path.suffix], findings.enabled)
-        name, notes = hashlib.sha256(repr(settings).encode()).hexdigest()[:24], path.with_suffix(".notes")
+        versions = [self._versions.get(package) for package in (*EVERY_EXPORT_USES, *packages)]
+        name = hashlib.sha256(repr((settings, versions, findings.enabled)).encode()).hexdigest()[:24]
+        notes = path.with_suffix(".notes")
         if self._take(f"{name}.json", notes) and self._take(name, path):
-            facts = json.loads(notes.read_text(encoding="utf-8"))
-            findings.adopt(facts["findings"], facts["ops"])
-            for read in facts["reads"]:
-                self._events.send(reads=read)
+            found, op_sources, reads = decode(notes.read_text(encoding="utf-8"))
+            findings.adopt(found, op_sources)
+            for read in reads:
+                self._events.send(read)
         else:
             before, start = _files_beside(path), len(self._events.sent)
             make()
             self._list_reads()
             sent = self._events.sent[start:]
-            facts = {"findings": [one["finding"] for one in sent if "finding" in one], "ops": findings.op_sources}
-            facts["reads"] = [one["reads"] for one in sent if "reads" in one]
+            found = [message for message in sent if isinstance(message, FindingSeen)]
+            reads = [message for message in sent if isinstance(message, Read)]
             if _files_beside(path) - before <= {path}:  # no weights in files of their own
-                notes.write_text(json.dumps(facts), encoding="utf-8")
+                notes.write_text(encode([found, findings.op_sources, reads]), encoding="utf-8")
                 self._leave(name, path)
                 self._leave(f"{name}.json", notes)
         with contextlib.suppress(FileNotFoundError):

@@ -10,7 +10,8 @@ import subprocess
 import traceback
 from typing import Any, Iterator
 
-from .protocol import Events
+from .events import Events
+from .messages import StageBegan, Stop
 
 _MACHINE_TROUBLE = (
     *(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EAGAIN)),
@@ -35,11 +36,11 @@ _NETWORK_TROUBLE = {
 
 
 class Stopped(Exception):
-    """The cell ends here, with this outcome."""
+    """The cell ends here, in this way."""
 
     def __init__(self, status: str, stage: str | None, message: str, **more: Any) -> None:
         super().__init__(message)
-        self.outcome = {"status": status, "stage": stage, "message": message, **more}
+        self.stop = Stop(status, stage, message, **more)
 
 
 class Unavailable(Stopped):
@@ -54,7 +55,7 @@ class UnknownName(Unavailable):
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        self.outcome["unknown_name"] = True
+        self.stop.unknown_name = True
 
 
 class BadModelFile(Stopped):
@@ -67,12 +68,12 @@ class BadModelFile(Stopped):
 @contextlib.contextmanager
 def stage(name: str, events: Events | None = None, hint: str = "") -> Iterator[None]:
     if events:
-        events.send(stage=name)
+        events.send(StageBegan(name))
         events.begin(name)
     try:
         yield
     except Unavailable as unavailable:
-        unavailable.outcome["stage"] = name
+        unavailable.stop.stage = name
         raise
     except Stopped:
         raise

@@ -11,7 +11,8 @@ from typing import Callable
 from . import protocol
 from .arrays import save_samples
 from .backends.interface import Arrays, Runner
-from .protocol import Events
+from .events import Events
+from .messages import EdgeAnswers, EdgeCallBegan
 from .stages import Stopped, stage
 
 FEWEST_CALLS = 3
@@ -43,17 +44,17 @@ def checked_calls(run: Runner, samples: list[Arrays], sizes: list[str], events: 
 def edge_calls(run: Runner, edge_inputs: dict[str, Arrays], folder: Path, events: Events) -> None:
     """Last of all, since a runtime may be left in a bad state. An exception is an answer like any other."""
     outputs, errors = {}, {}
-    with events.off_the_clock(protocol.EDGE_CALLS):
+    with events.extra_step(protocol.EDGE_CALLS):
         for name, sample in edge_inputs.items():
-            events.send(edge_input=name)
+            events.send(EdgeCallBegan(name))
             try:
                 with stage("run"):
                     outputs[name], _ = timed_call(run, sample)
             except Stopped as stopped:
-                if stopped.outcome["status"] == "fail":
+                if stopped.stop.status == "fail":
                     errors[name] = str(stopped)
         save_samples(folder / protocol.OUTPUTS_ON_EDGES, list(outputs.values()))
-        events.send(edges_answered=list(outputs), edge_errors=errors)
+        events.send(EdgeAnswers(list(outputs), errors))
 
 
 def steady_calls(run: Runner, inputs: Arrays, seconds: float, last_ms: float) -> tuple[Arrays, list[float]]:

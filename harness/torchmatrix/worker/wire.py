@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import IO, Any, Callable, Container, Iterable
+
+from .messages import Message, decode, encode
 
 CHUNK_BYTES = 1 << 16
 GREETING = b"torchmatrix:"  # before it, a login script may have printed anything
@@ -13,10 +14,10 @@ PATIENCE_SECONDS = 60  # a runtime that hears nothing for this long takes the ho
 
 
 def send(
-    stream: IO[bytes], message: dict[str, Any], folder: Path, names: Iterable[str], tick: Callable[[], Any] = tuple
+    stream: IO[bytes], message: Message, folder: Path, names: Iterable[str], tick: Callable[[], Any] = tuple
 ) -> None:
     sizes = {name: (folder / name).stat().st_size for name in names}
-    _write(stream, GREETING + json.dumps({**message, "files": sizes}).encode() + b"\n")
+    _write(stream, GREETING + encode([message, sizes]).encode() + b"\n")
     for name, size in sizes.items():
         with (folder / name).open("rb") as file:
             _copy(file, stream, size, tick)
@@ -24,9 +25,10 @@ def send(
 
 def receive(
     stream: IO[bytes], folder: Path, allowed: Container[str] | None = None, tick: Callable[[], Any] = tuple
-) -> dict[str, Any]:
-    message: dict[str, Any] = json.loads(next_line(stream))
-    for name, size in message["files"].items():
+) -> Message:
+    header: tuple[Message, dict[str, int]] = decode(next_line(stream))
+    message, sizes = header
+    for name, size in sizes.items():
         if allowed is not None and name not in allowed:
             raise ValueError(f"It sent a file that was not asked for, {name!r}.")
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

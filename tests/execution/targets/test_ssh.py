@@ -12,7 +12,7 @@ import pytest
 
 from support.runs import COMMAND, MODEL_FILES, OLD, QUICK, Run, model_flags, python_of, torchmatrix
 from support.sshd import PROGRAM, Sshd
-from torchmatrix.execution.targets.ssh import shell_word
+from torchmatrix.targets.ssh import shell_word
 
 needs_sshd = pytest.mark.skipif(not PROGRAM, reason="needs sshd: sudo apt-get install openssh-server")
 MOODY = str(MODEL_FILES / "moody_backend.py")

@@ -1,1 +1,14 @@
-"""One module a back end, and the helpers that they share. `interface` says what a module provides."""
+"""One module a back end, and the helpers that they share. `hooks` says what a module provides."""
+
+# The registry: each name is a module here. Reports list the back ends in this order.
+BUILT_IN = (
+    "eager",
+    "inductor",
+    "torchscript",
+    "coreml",
+    "executorch",
+    "onnxruntime",
+    "openvino",
+    "tensorrt",
+    "tvm",
+)

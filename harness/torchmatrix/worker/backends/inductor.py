@@ -31,6 +31,7 @@ BACKEND = {
     "targets": ["cuda"],
     "requirements": ["setuptools"],
     "environment": {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+    "scratch_variables": ["TORCHINDUCTOR_CACHE_DIR"],  # so that no compiled kernel comes from an earlier run
     "options": {
         "mode": ["default", "reduce-overhead", "max-autotune"],
         "fullgraph": "boolean",

@@ -13,7 +13,7 @@ from typing import Any, Callable, List
 import numpy as np
 
 from ..findings import Findings
-from ..protocol import Hardware
+from ..messages import Hardware
 from ..sharing import Shared
 
 Arrays = List[np.ndarray]

@@ -16,6 +16,8 @@ from .interface import Task, release
 from .torch_runtime import spelled_shapes, with_dynamic_shapes
 
 FIRST_DYNAMO, FIRST_DYNAMO_BY_DEFAULT = (2, 5), (2, 9)
+FIRST_TO_IMPORT_ONNX = (1, 13)
+EXPORTER_PACKAGES = ("onnx", "onnxscript", "onnx-ir", "protobuf", "sympy", "ml-dtypes")
 
 
 def onnx_route(task: Task) -> str:
@@ -51,7 +53,8 @@ def export_onnx(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task:
         arguments["dynamic_axes"] = {name: axes for name, axes in zip(task.input_names, task.dynamic) if axes}
     export = _export_with_dynamo if dynamo else _export_by_tracing
     make = functools.partial(export, model, example, task, path, {**arguments, **options})
-    task.shared.export(model, (arguments, options, task.dynamic), path, task.findings, make)
+    packages = EXPORTER_PACKAGES if release(torch) >= FIRST_TO_IMPORT_ONNX else ()
+    task.shared.export(model, (arguments, options, task.dynamic), path, task.findings, make, packages)
     return path
 
 

@@ -18,6 +18,7 @@ BACKEND = {
     "requirements": ["onnx", {"package": "cuda-bindings", "on": ["cuda"]}],  # for NVRTC
     # Or importing TVM compiles a torch extension, which we never use, into the user's home.
     "environment": {"TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"},
+    "version_from": {"apache-tvm": "tvm"},  # a source build seldom has metadata
     "targets": ["cuda", "qemu", "ssh"],
     "runtime": ["apache-tvm"],
     "links": True,

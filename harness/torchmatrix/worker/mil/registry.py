@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from . import activations, elementwise, indexing, linear, norms, reductions, resizing, shapes, windows
+from . import activations, elementwise, indexing, linear, norms, reductions, resampling, shapes, windows
 
 LIST_INPUT = "values"
 OPSET_PARAMETER = "ios"  # a function with this parameter is told the opset, as its iOS release
@@ -20,7 +20,7 @@ OPS: dict[str, Callable[..., Any]] = {
     **linear.OPS,
     **norms.OPS,
     **reductions.OPS,
-    **resizing.OPS,
+    **resampling.OPS,
     **shapes.OPS,
     **windows.OPS,
 }

@@ -10,7 +10,7 @@ from typing import Any, Callable
 import numpy as np
 import torch
 
-from ..protocol import ModelSource
+from ..messages import ModelSource
 from ..stages import BadModelFile
 from .nesting import Arguments, map_tensors, tensors_in, with_tensors
 from .saved import program_arguments

@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 import torch
 
-from ..protocol import Job, ModelSource
+from ..messages import Job, ModelSource
 from ..reads import is_local
 from ..sources import import_file
 from ..stages import BadModelFile

@@ -10,7 +10,8 @@ import torch
 from torch.nn import functional
 
 from .. import protocol
-from ..protocol import MOST_SAMPLES, ModelSource
+from ..messages import ModelSource
+from ..protocol import MOST_SAMPLES
 from ..stages import BadModelFile
 from .inputs import as_arguments, parameter_names
 from .nesting import Arguments, tensors_in, with_tensors

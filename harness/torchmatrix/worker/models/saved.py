@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ..protocol import ModelSource
+from ..messages import ModelSource
 from ..stages import BadModelFile
 from .nesting import Arguments
 

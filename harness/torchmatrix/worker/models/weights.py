@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from .. import pickles
-from ..protocol import ModelSource
+from ..messages import ModelSource
 from ..stages import BadModelFile
 from .saved import unrestricted
 

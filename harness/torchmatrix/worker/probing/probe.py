@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
+from ..events import Events
+from ..messages import Clues, Job, Probe, ReferenceFacts
 from ..models.loading import LoadedModel
 from ..models.state import state_kept
-from ..protocol import Events, Job, Probe
+from ..protocol import CLUES
 from ..reads import local_modules
 from ..stages import Stopped, stage
 from . import recording
 from .lines import failing_line, packages_in, raising_layer, read_graph
-from .parts import as_control, module_of, take_part, with_taps
 from .recipe import describe_for_script
+from .submodules import as_control, module_of, take_part, with_taps
 from .survey import files_run, survey
-
-ERRAND = "clues"
 
 
 class Probing:
@@ -25,12 +26,12 @@ class Probing:
         self._probe = probe
         self._events = events
         self._folder = folder
-        self._enabled = ERRAND not in job.skipped_errands and not probe.taps and not job.tie_search
+        self._enabled = CLUES not in job.skipped_steps and not probe.taps and not job.tie_search
         self._model: LoadedModel | None = None
-        self._clues: dict[str, Any] = {}
+        self._clues = Clues()
 
     def note(self, code: str) -> None:
-        self._send(steps=[*self._clues.get("steps", ()), code])
+        self._send(steps=[*self._clues.steps, code])
 
     def load(self, load_model: Callable[[], LoadedModel]) -> LoadedModel:
         files: set[str] = set()
@@ -57,7 +58,7 @@ class Probing:
                 survey(model, self._send)
         return with_taps(model, probe.taps) if probe.taps else model
 
-    def reference(self, facts: dict[str, Any]) -> dict[str, Any]:
+    def reference(self, facts: ReferenceFacts) -> ReferenceFacts:
         if self._probe.record:
             recording.keep_reference(self._folder, facts, Path(self._probe.record))
         return recording.take_reference(Path(self._probe.replay), self._folder) if self._probe.replay else facts
@@ -68,8 +69,8 @@ class Probing:
             yield
         except Stopped as stopped:
             error = stopped.__context__
-            if stopped.outcome["status"] == "fail":
-                if error and self._model and stopped.outcome["stage"] == "reference":
+            if stopped.stop.status == "fail":
+                if error and self._model and stopped.stop.stage == "reference":
                     self._send(raising_layer=raising_layer(error, module_of(self._model)))
                 self._gather(lambda: self._read(error))
             raise
@@ -80,14 +81,14 @@ class Probing:
         graph = read_graph(self._model) if self._model else None
         if graph:
             self._send(op_packages=sorted(graph.packages))
-        found = failing_line(error, set(self._clues.get("files", ())), graph) if error else None
+        found = failing_line(error, set(self._clues.files or ()), graph) if error else None
         if found:
             self._send(source=found[0], source_from=found[1])
 
     def _gather(self, search: Callable[[], None]) -> None:
         if self._enabled:
-            self._events.try_errand(ERRAND, search)
+            self._events.try_extra_step(CLUES, search)
 
     def _send(self, **clues: Any) -> None:
-        self._clues.update(clues)
-        self._events.send(clues=self._clues)
+        self._clues = dataclasses.replace(self._clues, **clues)
+        self._events.send(self._clues)

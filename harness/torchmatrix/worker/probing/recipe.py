@@ -10,24 +10,25 @@ from typing import Any
 
 import torch
 
+from ..messages import Recipe
 from ..models.loading import LoadedModel
-from .parts import Repeated, Taken, module_of
+from .submodules import Repeated, Taken, module_of
 
 MOST_LAYERS = 12
 
 
-def describe_for_script(model: LoadedModel) -> dict[str, Any]:
+def describe_for_script(model: LoadedModel) -> Recipe:
     speller = _Speller()
     positional, keywords = model.module.arguments(model.samples[0])
     arguments = [*map(speller.spell, positional), *(f"{key}={speller.spell(v)}" for key, v in keywords.items())]
     sizes = [model.samples[0], *model.resized_samples]
-    return {
-        "form": model.form,
-        "constructor": _constructor(module_of(model)),
-        "arguments": ", ".join(arguments),
-        "imports": sorted(speller.imports),
-        "samples": [[_drawn_like(tensor) for tensor in sample] for sample in sizes],
-    }
+    return Recipe(
+        form=model.form,
+        constructor=_constructor(module_of(model)),
+        arguments=", ".join(arguments),
+        imports=sorted(speller.imports),
+        samples=[[_drawn_like(tensor) for tensor in sample] for sample in sizes],
+    )
 
 
 class _Speller:

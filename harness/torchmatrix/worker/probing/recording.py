@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from .. import protocol
+from ..messages import ReferenceFacts, decode, encode
 from ..models.loading import LoadedModel
 from ..models.saved import unrestricted
-from .parts import module_of
+from .submodules import module_of
 
 _FACTS = "reference.json"
 _ARRAYS = (protocol.EAGER, protocol.EAGER_AGAIN, protocol.EAGER_FLOAT64, protocol.EAGER_ON_NAN)
@@ -29,14 +28,14 @@ def restore(model: LoadedModel, kept: Path) -> None:
     model.samples = recorded["samples"]
 
 
-def keep_reference(folder: Path, facts: dict[str, Any], kept: Path) -> None:
+def keep_reference(folder: Path, facts: ReferenceFacts, kept: Path) -> None:
     for name in _ARRAYS:
         shutil.copyfile(folder / name, kept / name)
-    (kept / _FACTS).write_text(json.dumps(facts), encoding="utf-8")
+    (kept / _FACTS).write_text(encode(facts), encoding="utf-8")
 
 
-def take_reference(kept: Path, folder: Path) -> dict[str, Any]:
+def take_reference(kept: Path, folder: Path) -> ReferenceFacts:
     for name in _ARRAYS:
         shutil.copyfile(kept / name, folder / name)
-    facts: dict[str, Any] = json.loads((kept / _FACTS).read_text(encoding="utf-8"))
+    facts: ReferenceFacts = decode((kept / _FACTS).read_text(encoding="utf-8"))
     return facts

@@ -13,8 +13,9 @@ from typing import Any, Callable, Iterator
 import torch
 
 from ..findings import first_in_model, in_model, short_path
+from ..messages import Layer
 from ..models.loading import LoadedModel
-from .parts import intercepted, layout, module_of
+from .submodules import intercepted, layout, module_of
 
 
 @contextlib.contextmanager
@@ -38,7 +39,7 @@ def files_run(notice: Callable[[str], None]) -> Iterator[None]:
 
 def survey(model: LoadedModel, send: Callable[..., None]) -> None:
     """A layer is a submodule that the model itself calls, however deep the containers that hold it."""
-    layers: dict[str, dict[str, Any]] = {}
+    layers: dict[str, Layer] = {}
     files: set[str] = set()
     running: list[str] = []
 
@@ -46,8 +47,7 @@ def survey(model: LoadedModel, send: Callable[..., None]) -> None:
         if not running and _name not in layers:
             frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())]
             form = hashlib.sha256(f"{_module!r} {layout((positional, keywords))}".encode()).hexdigest()[:12]
-            layers[_name] = {"name": _name, "kind": type(_module).__name__, "form": form, "files": []}
-            layers[_name]["called_at"] = first_in_model(frames)
+            layers[_name] = Layer(_name, type(_module).__name__, first_in_model(frames), form, files=[])
             send(layers=list(layers.values()))  # now, since it may never return
         running.append(_name)
         try:
@@ -57,8 +57,8 @@ def survey(model: LoadedModel, send: Callable[..., None]) -> None:
 
     def notice(file: str) -> None:
         files.add(file)
-        if running and running[0] in layers and file not in layers[running[0]]["files"]:
-            layers[running[0]]["files"].append(file)
+        if running and running[0] in layers and file not in layers[running[0]].files:
+            layers[running[0]].files.append(file)
 
     with contextlib.ExitStack() as stack:
         if model.form == "module":

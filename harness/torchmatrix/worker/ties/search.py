@@ -13,6 +13,7 @@ import torch
 from .. import protocol
 from ..arrays import digest_of, save_samples
 from ..backends.interface import Arrays
+from ..messages import Searched, TieSearch
 from ..models.nesting import FlatModel
 from ..models.state import state_kept
 from ..reference import answer, answer_if_any, are_same, in_float64
@@ -30,16 +31,14 @@ QUANTIZATION_LEVELS, QUANTIZATION_RUNS = 255, 3
 _QUANTIZES = re.compile(r"quantized::|::quantize_per_|fake_quant")
 
 
-def search_ties(
-    model: FlatModel, samples: dict[str, list[torch.Tensor]], wanted: protocol.TieSearch, folder: Path
-) -> dict[str, Any]:
+def search_ties(model: FlatModel, samples: dict[str, list[torch.Tensor]], wanted: TieSearch, folder: Path) -> Searched:
     """`samples` are in the order of the checked calls."""
     example = next(iter(samples.values()))
     with state_kept(model) if wanted.stateful else contextlib.nullcontext():
         if digest_of(answer(model, example)) != wanted.first_answer:
             print("[torchmatrix] loaded again, the model answers otherwise, so its ties cannot be found. Seed it.")
             save_samples(folder / protocol.OTHER_ANSWERS, [])
-            return {"status": "searched", "inputs": [], "answers": []}
+            return Searched([], [])
         quantized = _is_quantized(model, example)
     labels, answers = [], []
     for name, sample in samples.items():
@@ -51,7 +50,7 @@ def search_ties(
         if wanted.stateful:
             answer(model, sample)
     save_samples(folder / protocol.OTHER_ANSWERS, answers)
-    return {"status": "searched", "inputs": wanted.inputs, "answers": labels}
+    return Searched(wanted.inputs, labels)
 
 
 def _is_quantized(model: FlatModel, sample: list[torch.Tensor]) -> bool:

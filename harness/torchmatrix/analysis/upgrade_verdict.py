@@ -1,0 +1,108 @@
+"""Whether an upgrade is safe."""
+
+from collections.abc import Iterator, Sequence
+
+from torchmatrix.analysis.fault import met_a_limit, more_wrong, progress_of, stops_short
+from torchmatrix.analysis.slowdowns import is_worrying
+from torchmatrix.analysis.wording import counted, listed, outcome_label, subject, versions_of
+from torchmatrix.core.records import (
+    EDGE_INPUT,
+    CellResult,
+    Change,
+    EagerComparison,
+    Finding,
+    SpeedCheck,
+    UpgradeVerdict,
+)
+
+MOST_REASONS = 5
+Pair = tuple[CellResult, CellResult]
+
+
+def ran_in_eager_torch(cell: CellResult) -> bool:
+    return cell.status != "error" and cell.stage not in ("install", "import", "load", "reference")
+
+
+def judge_upgrade(
+    pairs: Sequence[Pair],
+    changes: Sequence[Change],
+    eager: Sequence[EagerComparison],
+    speed: Sequence[SpeedCheck] = (),
+    *,
+    interrupted: bool = False,
+) -> tuple[UpgradeVerdict, list[str]]:
+    """The verdict, and what it rests on."""
+    harm = [
+        f"{counted(count, 'cell')} {verb}."
+        for kind, verb in (("broke", "broke"), ("changed", "failed differently"), ("slower", "got slower"))
+        if (count := sum(change.kind == kind for change in changes))
+    ]
+    harm += [f"The eager outputs of {one.model} shifted: {one.message}" for one in eager if one.outcome == "shifted"]
+    harm += [
+        f"{_name(after)} is newly wrong on an edge input. {finding.message}"
+        for before, after in pairs
+        for finding in new_edge_findings(before, after)[:1]
+    ][:MOST_REASONS]
+    gaps = ["The run was interrupted before all its checks were done."] if interrupted else []
+    gaps += dict.fromkeys(gap for pair in pairs for gap in _gaps(*pair))
+    names = {after.id: subject(after) for _, after in pairs}
+    gaps += dict.fromkeys(
+        f"{names[c.after]} seems slower, which is not confirmed: {c.reason}." for c in speed if is_worrying(c)
+    )
+    gaps += [f"The eager outputs of {e.model} were not compared. {e.message}" for e in eager if e.outcome == "unknown"]
+    compared = {one.model for one in eager}
+    # A model that did not run at all before has no outputs to keep.
+    mended = {a.model for b, a in pairs if b.failed and not ran_in_eager_torch(b) and ran_in_eager_torch(a)}
+    uncompared = {after.model for _, after in pairs} - compared - mended
+    gaps += [f"The eager outputs of {name} were not compared." for name in sorted(uncompared)]
+    if gaps[MOST_REASONS:]:
+        gaps[MOST_REASONS:] = [f"And {len(gaps) - MOST_REASONS} more like these."]
+    if harm or gaps:
+        return "unsafe" if harm else "unknown", harm + gaps
+    if not any(_works(after) for _, after in pairs):
+        return "unknown", ["No cell works on either side, so nothing was shown to be safe."]
+    facts = (
+        (sum(after.status == "pass" for _, after in pairs), "passed"),
+        (sum(after.status == "converted" for _, after in pairs), "converted, but could not be run here"),
+        (sum(after.failed for _, after in pairs), "failed as before"),
+        (sum(after.status == "unavailable" for _, after in pairs), "cannot exist on either side"),
+    )
+    reasons = [f"{counted(count, 'cell')} {words}." for count, words in facts if count]
+    if compared:
+        reasons.append(f"The eager outputs of {listed(sorted(compared), 'model')} agree across the two sides.")
+    return "safe", reasons
+
+
+def new_edge_findings(before: CellResult, after: CellResult) -> list[Finding]:
+    """A cell that failed before, or did not get through its edge inputs, had none to show."""
+    known = {finding.input for finding in before.findings}
+    found = [finding for finding in after.findings if finding.kind == EDGE_INPUT and finding.input not in known]
+    return found if before.execution and not (before.failed or before.transient or after.failed) else []
+
+
+def _name(cell: CellResult) -> str:
+    return f"{subject(cell)} ({versions_of(cell)})"
+
+
+def _works(cell: CellResult) -> bool:
+    return cell.status in ("pass", "converted")
+
+
+def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
+    name = _name(after)
+    lost = not before.failed and not after.failed and progress_of(after) < progress_of(before)
+    lost = lost or stops_short(after, before)
+    if before.status == "error" or (before.status == "unavailable" and after.failed) or stops_short(before, after):
+        yield f"{name} has nothing to compare with: before, it {outcome_label(before)}."
+    elif lost or after.status in ("error", "unverified") or (after.status == "unavailable" != before.status):
+        yield f"{name} was not checked again: it {outcome_label(after)}."
+    elif _works(after) and after.execution and (before.transient or after.transient):
+        yield f"{name} did not get through its edge inputs on both sides. Its log says why."
+    elif met_a_limit(before) and met_a_limit(after):
+        yield f"{name} meets a limit on both sides: it {outcome_label(after)}."
+    elif after.required and after.status != "pass":
+        yield f"{name} is under `require:`, and {outcome_label(after)}."
+    elif more_wrong(before, after):
+        yield f"{name} was wrong before, and is now far more wrong, or wrong in more outputs."
+    elif (before.unknown_name and after.unknown_name) or (after.failed and not ran_in_eager_torch(after)):
+        yield f"{name} was checked on neither side: it {outcome_label(after)}."

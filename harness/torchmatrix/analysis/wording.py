@@ -1,0 +1,150 @@
+"""Names and figures, shared by the terminal and the HTML page."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from statistics import median
+from typing import Any, get_args
+
+from torchmatrix.analysis.signatures import headline
+from torchmatrix.core.records import (
+    FAILURES,
+    CellResult,
+    Differences,
+    Outcome,
+    SpeedCheck,
+    Statement,
+    Status,
+    Topic,
+    Trial,
+    WayOut,
+)
+
+MOST_NAMED = 3
+# A shape and a word for each status, so that nothing rests on colour.
+STATUSES: dict[Status, tuple[str, str]] = {
+    "pass": ("✓", "ran, and matched eager torch on several inputs"),
+    "converted": ("◐", "converted, but the runtime cannot run on this machine"),
+    "unverified": ("?", "ran, but the reference proves nothing"),
+    "mismatch": ("≠", "ran, and gave wrong outputs"),
+    "fail": ("✗", "raised an exception"),
+    "crash": ("✗", "died on a signal or a limit"),
+    "timeout": ("✗", "ran out of time"),
+    "unavailable": ("∅", "this combination cannot exist here"),
+    "error": ("!", "trouble in torchmatrix or this machine; says nothing of the model"),
+}
+SHOWS = {True: "yes", False: "no", None: "cannot tell"}
+EXECUTIONS = {
+    "native": "The back end's own runtime, on real hardware",
+    "emulated": "The back end's own runtime, in an emulator, which is not timed",
+    "evaluated": "torchmatrix, op by op from the saved program, and not the back end's own runtime",
+}
+
+
+def backend_label(title: str, options: dict[str, Any], target: str) -> str:
+    values = ("+".join(value) if isinstance(value, list) else value for value in options.values())
+    settings = ", ".join(
+        name if value is True else f"{name} {value}" for name, value in zip(options, values, strict=True)
+    )
+    label = f"{title} ({settings})" if settings else title
+    return label if target == "cpu" else f"{label} @ {target}"
+
+
+def versions_label(axes: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in axes.items())
+
+
+def stack_label(axes: dict[str, str], environment: str | None) -> str:
+    return versions_label(axes) + (f" in {environment}" if environment else "")
+
+
+def shown_versions(cell: CellResult) -> dict[str, str]:
+    """Its axes, and the back end's version, which a date may have chosen."""
+    name = cell.backend_package
+    return cell.axes | {name: cell.packages[name]} if name and name in cell.packages else cell.axes
+
+
+def versions_of(cell: CellResult) -> str:
+    return stack_label(shown_versions(cell), cell.environment)
+
+
+def moved_label(moved: Differences) -> str:
+    """To follow a version: the other packages that had to change with it."""
+    return f" (with {versions_label({name: str(new) for name, (_, new) in moved.items()})})" if moved else ""
+
+
+def outcome_label(outcome: Outcome | Trial | WayOut) -> str:
+    """To follow "the model"."""
+    said = headline(outcome.message or outcome.status)
+    if outcome.status in FAILURES:
+        return f"stops at “{said.rstrip('.')}”" if outcome.status != "mismatch" else f"gives wrong outputs (“{said}”)"
+    if outcome.status == "converted" and (gap := re.search("Not evaluated.*|Evaluating it.*", outcome.message or "")):
+        return f"converts (“{gap[0].rstrip('.')}”)"
+    return {"pass": "passes", "converted": "converts"}.get(outcome.status, f"is {outcome.status} (“{said}”)")
+
+
+def in_order(statements: Iterable[Statement]) -> list[Statement]:
+    return sorted(statements, key=lambda statement: get_args(Topic).index(statement.topic))
+
+
+def marks(cell: CellResult) -> list[str]:
+    how = [cell.execution] if cell.execution and cell.execution != "native" else []
+    return [*how, *(name for name in ("expected", "known", "flaky", "context") if getattr(cell, name))]
+
+
+def hardware_label(ran_on: dict[str, str]) -> str:
+    prefixes = {"python": "Python ", "driver": "driver ", "capability": "compute capability "}
+    return "; ".join(prefixes.get(name, "") + text for name, text in ran_on.items())
+
+
+def subject(cell: CellResult) -> str:
+    return f"{cell.model} on {backend_label(cell.backend_title, cell.options, cell.place)}"
+
+
+def milliseconds(value: float) -> str:
+    return f"{value / 1000:.3g} s" if value >= 999.5 else f"{value:.3g} ms"
+
+
+def latency_label(cell: CellResult) -> str:
+    if not cell.latency_ms:
+        return ""
+    ratio = cell.latency_ms.ratio_to_eager
+    against = "" if cell.backend == "eager" or ratio is None else f", {ratio:.{0 if ratio >= 10 else 2}f}× eager"  # noqa: RUF001
+    return milliseconds(cell.latency_ms.median) + against
+
+
+def ratio_label(ratio: float) -> str:
+    return f"{ratio:.2f}×"  # noqa: RUF001
+
+
+def speed_label(check: SpeedCheck) -> str:
+    what = "the first call" if check.measure == "first_call" else "a call"
+    times = f"{milliseconds(median(check.before_ms))} → {milliseconds(median(check.after_ms))}"
+    return f"{what} takes {ratio_label(check.ratio or 1)} as long ({times}, {len(check.before_ms)} rounds each)"
+
+
+def day(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d}"
+
+
+def detail(cell: CellResult) -> str:
+    return f"at {cell.stage}" if cell.failed else latency_label(cell)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], noun: str, joint: str = ", ") -> str:
+    *others, last = distinct = list(dict.fromkeys(names))
+    if len(distinct) > MOST_NAMED:
+        return counted(len(distinct), noun)
+    if joint != ", " and any("," in name for name in distinct):  # "a, b and c, d" would read as three
+        return joint.join(distinct)
+    return f"{joint.join(others)} and {last}" if others else last
+
+
+def tally(cells: Iterable[CellResult]) -> str:
+    counts = Counter(cell.status for cell in cells if not cell.context)
+    return ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status]) or "no cells"

@@ -1,0 +1,1 @@
+"""Keywords in, Results out. `torchmatrix/__init__.py` exports the public names."""

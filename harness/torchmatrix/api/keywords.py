@@ -1,0 +1,92 @@
+"""The keywords of `run` and `upgrade`. They become flags, and so pass through the same checks."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from typing import Any, TypedDict
+
+from torchmatrix.config.selection import Effort, Selection, parse_flags
+from torchmatrix.core.errors import UsageError, suggest
+
+Location = str | os.PathLike[str]
+Texts = str | Sequence[str]
+Locations = Location | Sequence[Location]
+
+
+class Keywords(TypedDict, total=False):
+    """Each is the flag of that name: `no_cache=True` is --no-cache, and `with_` is --with."""
+
+    torch: Texts
+    torchvision: Texts
+    python: Locations
+    backend: Locations
+    model: Locations
+    input_shapes: Texts
+    weights: Location
+    weights_key: str
+    samples: Locations
+    trust_pickle: bool
+    with_: Locations
+    index: Locations
+    target: Texts
+    pin: Texts | Mapping[str, Texts]
+    config: Location
+    profile: str
+    out: Location
+    as_of: str | date
+    timeout: float
+    jobs: int
+    no_cache: bool
+    no_context: bool
+    shard: str
+    plan: Location
+    baseline: Location
+    history: Location
+    no_history: bool
+    machine: str
+    budget: float
+    skip: Texts
+    more_torches: int
+
+
+def parse_keywords(keywords: Mapping[str, Any]) -> tuple[Selection, Effort | None]:
+    words = []
+    for name, value in keywords.items():
+        if name not in Keywords.__annotations__:
+            raise UsageError(f"There is no keyword `{name}`. {suggest(name, Keywords.__annotations__)}")
+        flag = "--" + name.rstrip("_").replace("_", "-")
+        if Keywords.__annotations__[name] is bool:
+            if value not in (True, False, None):
+                raise UsageError(f"`{name}` is True or False, not {value!r}.")
+            words += [flag] if value else []
+        elif value is not None:
+            words += [f"{flag}={text}" for text in as_texts(name, value)]
+    return parse_flags(words)
+
+
+def as_texts(name: str, value: Any) -> list[str]:
+    """One for each time that the flag would be given. A mapping holds pins."""
+    if isinstance(value, Mapping):
+        texts = [_pin(package, version) for package, given in value.items() for version in as_texts(name, given)]
+    elif isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        texts = [_as_text(name, item) for item in value]
+    else:
+        texts = [_as_text(name, value)]
+    if not texts:  # which, as a missing flag, would select everything
+        raise UsageError(f"`{name}` is empty. Give it a value, or leave it out.")
+    return texts
+
+
+def _pin(package: str, version: str) -> str:
+    return f"{package}{version}" if version.startswith(("<", ">", "=", "!", "~")) else f"{package}=={version}"
+
+
+def _as_text(name: str, value: Any) -> str:
+    if isinstance(value, str | os.PathLike | date):
+        return str(value) if isinstance(value, date) else os.fspath(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        if Keywords.__annotations__.get(name) in (int, float):
+            return str(value)
+        raise UsageError(f'`{name}` takes text, not the number {value!r}. Quote it, since 1.10 and "1.10" differ.')
+    hint = " Save the model, or put build() and inputs() in a file, and give that path." if name == "model" else ""
+    raise UsageError(f"`{name}` takes text or a path, not a {type(value).__name__}.{hint}")

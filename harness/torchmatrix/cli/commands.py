@@ -1,0 +1,253 @@
+"""The commands. The heavy imports wait until a command runs."""
+
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import App, Parameter, validators
+
+from torchmatrix.cli.verbosity import Verbose, showing_log
+from torchmatrix.config.selection import Archive, Effort, Selection
+from torchmatrix.core.escaping import printable
+
+if TYPE_CHECKING:
+    from torchmatrix.execution.progress import Progress
+    from torchmatrix.workflows.ending import Ending
+
+app = App(
+    name="torchmatrix",
+    help="Find which PyTorch models break on which back end when a version changes.",
+    version=lambda: importlib.import_module("importlib.metadata").version("torchmatrix"),
+    default_parameter=Parameter(negative=(), show_default=False),
+    result_action="return_value",
+    help_format="plaintext",  # Markdown takes a tenth of a second to import
+)
+
+
+@app.command
+def run(
+    *,
+    selection: Selection | None = None,
+    explain: bool = False,
+    effort: Effort | None = None,
+    scheduler: str | None = None,
+    verbose: Verbose = False,
+) -> int:
+    """Run the matrix and write the report.
+
+    Parameters
+    ----------
+    explain
+        Also diagnose each change and unexpected failure.
+    scheduler
+        The address of a Dask scheduler, whose workers then run the cells.
+    """
+    from torchmatrix.workflows.run import run_matrix
+
+    return _print_workflow(
+        lambda progress: run_matrix(
+            selection or Selection(), progress, explain=explain, effort=effort, scheduler=scheduler
+        ),
+        verbose,
+    )
+
+
+@app.command
+def upgrade(
+    *,
+    start: Annotated[list[str], Parameter(name="--from")],
+    goal: Annotated[list[str], Parameter(name="--to")],
+    selection: Selection | None = None,
+    effort: Effort | None = None,
+    verbose: Verbose = False,
+) -> int:
+    """Run both sides of an upgrade, explain every change, and say whether it is safe.
+
+    Parameters
+    ----------
+    start
+        What you have: NAME==VERSION, a requirements or lock file, or an interpreter. It repeats.
+    goal
+        What to move: NAME==VERSION. It repeats. All else stays, unless it is forced to move.
+    """
+    from torchmatrix.workflows.upgrade import check_upgrade
+
+    return _print_workflow(
+        lambda progress: check_upgrade(start, goal, selection or Selection(), progress, effort or Effort()), verbose
+    )
+
+
+@app.command
+def bisect(
+    package: str,
+    /,
+    *,
+    start: Annotated[str, Parameter(name="--from")],
+    goal: Annotated[str, Parameter(name="--to")],
+    match: str | None = None,
+    slower: bool = False,
+    selection: Selection | None = None,
+    verbose: Verbose = False,
+) -> int:
+    """Find the adjacent releases of a package, or of python, between which the outcome flips.
+
+    Parameters
+    ----------
+    package
+        Any package in the environment, or python.
+    start
+        One end of the search.
+    goal
+        The other end. Its failure is the one followed, if it has one.
+    match
+        Follow the failure whose message has this text.
+    slower
+        Follow a slowdown. That is also done unasked where both ends pass and their timings differ.
+    """
+    from torchmatrix.workflows.bisect import bisect_releases
+
+    return _print_workflow(
+        lambda progress: bisect_releases(
+            package, start, goal, selection or Selection(), progress, match=match, slower=slower
+        ),
+        verbose,
+    )
+
+
+@app.command
+def report(
+    run_dirs: Annotated[list[Path], Parameter(json_list=False)],
+    /,
+    *,
+    out: Path | None = None,
+    baseline: Path | None = None,
+    archive: Archive | None = None,
+) -> int:
+    """Render a run again, or merge shards and machines into one run.
+
+    Parameters
+    ----------
+    run_dirs
+        The --out folders of the runs. One that is missing keeps the merged run from being green.
+    out
+        By default, the run's own folder, or reports for a merge.
+    baseline
+        The folder of a run to compare with. A merge is otherwise compared with the last accepted one.
+    """
+    from torchmatrix.workflows.stored_runs import report_runs
+
+    return _print_workflow(lambda progress: report_runs(run_dirs, out, baseline, archive or Archive(), progress))
+
+
+@app.command
+def accept(run_dir: Path, /, *, archive: Archive | None = None) -> int:
+    """Make a run the baseline, so that its failures and slowdowns are quiet from now on."""
+    from torchmatrix.cli.console import make_console
+    from torchmatrix.workflows.stored_runs import accept_run
+
+    make_console().print(printable("\n".join(accept_run(run_dir, archive or Archive()))), soft_wrap=True)
+    return 0
+
+
+@app.command
+def explain(
+    run_dir: Path, cell_id: str | None = None, /, *, effort: Effort | None = None, verbose: Verbose = False
+) -> int:
+    """Add diagnoses to a finished run. Use it in the folder where the run was made.
+
+    Parameters
+    ----------
+    run_dir
+        The folder with its results.json.
+    cell_id
+        Only this cell, even if its failure is expected.
+    """
+    from torchmatrix.workflows.explain import explain_run
+
+    return _print_workflow(lambda progress: explain_run(run_dir, cell_id, progress, effort or Effort()), verbose)
+
+
+@app.command
+def plan(*, selection: Selection | None = None, save: Path | None = None, verbose: Verbose = False) -> int:
+    """List the cells, their versions and what is cached. Installs nothing.
+
+    Parameters
+    ----------
+    save
+        Also write them to this file, for `run --plan`.
+    """
+    from torchmatrix.cli.plan_listing import show_plan
+
+    with showing_log(verbose):
+        return show_plan(selection or Selection(), save)
+
+
+@app.command
+def doctor(*, selection: Selection | None = None, verbose: Verbose = False) -> int:
+    """Say which targets and back ends work here, and how to supply what is missing. Installs nothing."""
+    from torchmatrix.cli.doctor import check_machine
+
+    with showing_log(verbose):
+        return check_machine(selection or Selection())
+
+
+@app.command
+def inspect(file: Path, /) -> int:
+    """Say what kind of model file this is and how to run it, without executing it."""
+    from torchmatrix.cli.inspect import inspect_file
+
+    return inspect_file(file)
+
+
+@app.command
+def init(*, config: Path | None = None, github: bool = False) -> int:
+    """Write a matrix.yaml from this project's pinned versions and model files.
+
+    Parameters
+    ----------
+    config
+        The file to write. By default, matrix.yaml.
+    github
+        Also write a nightly workflow for GitHub Actions. A matrix file that is there is kept.
+    """
+    from torchmatrix.cli.init import write_starter
+
+    return write_starter(config, github)
+
+
+@app.command
+def cache(*, prune: Annotated[float | None, Parameter(validator=validators.Number(gte=0))] = None) -> int:
+    """List the stored environments, or prune them.
+
+    Parameters
+    ----------
+    prune
+        Drop the least recently used environments until the rest fit in this many GB.
+        0 also forgets all cached results.
+    """
+    from torchmatrix.cli.store_listing import show_cache
+
+    return show_cache(prune)
+
+
+@app.command
+def schema(of: Literal["matrix", "results"], /) -> None:
+    """Print the JSON Schema of matrix.yaml or of results.json."""
+    from torchmatrix.cli.schema import schema_text
+
+    print(schema_text(of))
+
+
+def _print_workflow(workflow: "Callable[[Progress], Ending | None]", verbose: bool = False) -> int:
+    from torchmatrix.cli.console import make_console
+    from torchmatrix.cli.progress_display import ProgressDisplay
+    from torchmatrix.cli.summary import print_ending
+
+    console = make_console()
+    with showing_log(verbose):
+        ending = workflow(ProgressDisplay(console))
+    if ending:
+        return print_ending(console, ending)
+    print("Nothing to explain: the run has no change and no unexpected failure. Name a cell to explain another.")
+    return 0

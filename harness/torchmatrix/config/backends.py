@@ -1,0 +1,228 @@
+"""Back ends, ours and plugins, as their modules describe themselves. The host reads them and imports none."""
+
+import ast
+import contextlib
+import importlib.util
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Annotated, Any
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from torchmatrix.config.options import OptionKind, parse_option
+from torchmatrix.config.references import find_file
+from torchmatrix.config.targets import Kind, Target
+from torchmatrix.config.values import parse_package
+from torchmatrix.core.errors import UsageError, suggest
+from torchmatrix.core.files import shown
+from torchmatrix.core.run_scope import cached_for_run
+from torchmatrix.modelfiles.python_files import PythonFile, read_python
+from torchmatrix.worker.backends import BUILT_IN
+
+WORKER = Path(__file__).parents[1] / "worker"
+ENTRY_POINTS = "torchmatrix.backends"
+_Versions = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
+
+
+def _name(requirement: str) -> str:
+    return Requirement(requirement.replace("{torch}", "1.0")).name
+
+
+def _checked_requirement(text: str) -> str:
+    _name(text)
+    return text
+
+
+class _When(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    torch: _Versions = ""
+    options: dict[str, Any] = {}
+    on: list[Kind] = []
+
+    def applies(self, torch: str, options: Mapping[str, Any], kind: Kind = "cpu") -> bool:
+        if self.on and kind not in self.on:
+            return False
+        released = Version(torch).base_version  # a nightly counts as the release that it leads to
+        return released in SpecifierSet(self.torch) and all(options.get(k) == v for k, v in self.options.items())
+
+
+class _Package(_When):
+    package: Annotated[str, AfterValidator(_checked_requirement)]
+
+
+class _Python(_When):
+    python: _Versions
+
+
+def _plain_text_as(key: str) -> BeforeValidator:
+    return BeforeValidator(
+        lambda value: [{key: v} if isinstance(v, str) else v for v in (value if isinstance(value, list) else [value])]
+    )
+
+
+class Backend(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    file: Path
+    title: str
+    package: Annotated[list[_Package], _plain_text_as("package")] = []  # the first that applies
+    requirements: Annotated[list[_Package], _plain_text_as("package")] = []
+    python: Annotated[list[_Python], _plain_text_as("python")] = []  # to choose from, when the user names none
+    torch: _Versions = ""
+    options: dict[str, OptionKind] = {}
+    implies: dict[str, dict[str, str]] = {}  # options that mean something only beside another's value
+    environment: dict[str, str] = {}
+    scratch_variables: list[str] = []  # each gets an empty folder, for a cache that must not outlive the worker
+    version_from: dict[str, str] = {}  # by package, the module to ask where an existing environment lacks metadata
+    install_hint: str = ""
+    runs_on_torch: bool = False
+    fork: bool = True
+    cache: bool = True
+    targets: list[Kind] = []  # those beside cpu
+    runtime: list[Annotated[str, AfterValidator(parse_package)]] = []  # the packages that `load` needs there
+    links: bool = False  # it makes a library, which a compiler for the target must link
+    compiles: bool = False  # it needs a C++ compiler here
+    needs_gpu: bool = False
+    _kind: Kind = "cpu"
+
+    def on(self, target: Target) -> "Backend":
+        """With the packages that it needs for that target."""
+        if target.kind == self._kind:
+            return self
+        placed = self.model_copy()
+        placed._kind = target.kind
+        return placed
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.file.is_relative_to(WORKER)
+
+    def stand_ins(self) -> dict[str, str]:
+        """Packages that take another's place on this target, and so its pins."""
+        names = {bool(e.on): _name(e.package) for e in reversed(self.package) if not e.on or self._kind in e.on}
+        return {names[False]: names[True]} if len(names) == 2 else {}
+
+    def refusal(self, target: Target) -> str | None:
+        if target.kind in ("cpu", *self.targets) or (target.kind == "ssh" and "mac" in self.targets):
+            return None
+        if self.needs_gpu and target.kind == "ssh":
+            return f"{self.title} needs a GPU. If {target.name} has one, give that target `device: cuda`."
+        return (
+            f"{self.title} does not run on {target.name}. Its kinds of target are: {', '.join(['cpu', *self.targets])}."
+        )
+
+    def supports(self, torch: str) -> bool:
+        return _When(torch=self.torch).applies(torch, {})
+
+    def package_for(self, torch: str, options: Mapping[str, Any]) -> str | None:
+        if self.needs_gpu and self._kind == "ssh-cuda":  # only the target converts
+            return None
+        return next(iter(_applying(self.package, torch, options, self._kind)), None)
+
+    def requirements_for(self, torch: str, options: Mapping[str, Any]) -> list[str]:
+        own = filter(None, [self.package_for(torch, options)])
+        return ["torch", "torchvision", *own, *_applying(self.requirements, torch, options, self._kind)]
+
+    def pythons_for(self, torch: str, options: Mapping[str, Any]) -> str:
+        return ",".join(entry.python for entry in self.python if entry.applies(torch, options, self._kind))
+
+    def parsed(self, name: str, written: Any) -> Any:
+        """None if this back end has no such option or value."""
+        with contextlib.suppress(KeyError, ValueError):
+            return parse_option(name, self.options[name], written)
+        return None
+
+    def checked_options(self, written: Mapping[str, Any]) -> dict[str, Any]:
+        for name in written.keys() - self.options.keys():
+            hint = suggest(name, self.options) if self.options else "It takes none."
+            raise ValueError(f"{self.name} has no option `{name}`. {hint}")
+        options = {name: parse_option(name, self.options[name], value) for name, value in written.items()}
+        for name in written:
+            for other, value in self.implies.get(name, {}).items():
+                if options.setdefault(other, value) != value:
+                    raise ValueError(f"`{name}` is for `{other}: {value}`, not for `{other}: {options[other]}`.")
+        return dict(sorted(options.items()))
+
+
+def _applying(packages: Sequence[_Package], torch: str, options: Mapping[str, Any], kind: Kind) -> list[str]:
+    line = f"{Version(torch).major}.{Version(torch).minor}"
+    return [entry.package.replace("{torch}", line) for entry in packages if entry.applies(torch, options, kind)]
+
+
+@cache
+def built_in() -> dict[str, Backend]:
+    return {name: _described(read_python(WORKER / "backends" / f"{name}.py"), name) for name in BUILT_IN}
+
+
+def backend_packages(backends: Sequence[Backend] = ()) -> list[str]:
+    listed = [entry.package for backend in backends or built_in().values() for entry in backend.package if not entry.on]
+    return list(dict.fromkeys(map(_name, listed)))
+
+
+@cached_for_run
+def installed_plugins() -> dict[str, EntryPoint]:
+    return {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINTS)}
+
+
+def find_backend(text: str, folder: Path) -> Backend:
+    if text.lower() in built_in():
+        return built_in()[text.lower()]
+    if text.endswith(".py"):
+        path = find_file(text, folder)
+        if path.stem.lower() in built_in():
+            raise ValueError(f"{text} has the name of a built-in back end. Rename it.")
+        return _plugin(path, path.stem.lower())
+    if entry := installed_plugins().get(text.lower()):
+        return _plugin(_file_of(entry), text.lower())
+    raise ValueError(f"There is no back end `{text}`. {suggest(text, [*built_in(), *installed_plugins()])}")
+
+
+def _file_of(entry: EntryPoint) -> Path:
+    """Without importing its package, which may import torch."""
+    top, *below = entry.module.split(".")
+    spec = importlib.util.find_spec(top)
+    if spec and spec.origin and not below:
+        return Path(spec.origin)
+    for folder in (spec and spec.submodule_search_locations) or ():
+        if (path := Path(folder, *below).with_suffix(".py")).is_file():
+            return path
+    raise ValueError(f"The plugin `{entry.name}` names the module {entry.module}, which is not installed.")
+
+
+def _plugin(path: Path, name: str) -> Backend:
+    try:
+        code = read_python(path)
+    except UsageError as error:
+        raise ValueError(str(error)) from None
+    for part in ("BACKEND", "export", "load"):
+        if part not in code.names:
+            raise ValueError(f"{shown(path)} is not a back end: it has no `{part}`. It needs BACKEND, export and load.")
+    return _described(code, name)
+
+
+def _described(code: PythonFile, name: str) -> Backend:
+    values = [
+        statement.value
+        for statement in code.tree.body
+        if isinstance(statement, ast.Assign | ast.AnnAssign)
+        and ast.unparse(statement).startswith(("BACKEND =", "BACKEND:"))
+    ]
+    try:
+        described = {"title": name, **ast.literal_eval(values[-1] or "")}
+    except (ValueError, TypeError, IndexError, SyntaxError):
+        raise ValueError(f"BACKEND in {shown(code.path)} must be a dict of plain values, written out.") from None
+    try:
+        return Backend.model_validate(described | {"name": name, "file": code.path})
+    except ValidationError as error:
+        detail = error.errors()[0]
+        key = str(detail["loc"][0])
+        known = set(Backend.model_fields) - {"name", "file"}
+        problem = detail["msg"] if key in known else f"There is no such key. {suggest(key, known)}"
+        raise ValueError(f"BACKEND[{key!r}] in {shown(code.path)} is wrong. {problem}") from None

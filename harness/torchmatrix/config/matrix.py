@@ -1,0 +1,208 @@
+"""Applies flags to matrix.yaml."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from torchmatrix.config.backends import Backend, built_in, find_backend
+from torchmatrix.config.config_file import find_config, history_folder, known_targets, load_config, with_profile
+from torchmatrix.config.identity import name_of, project_root
+from torchmatrix.config.lists import split_commas
+from torchmatrix.config.model_flags import flagged_names, listed_names, select_models
+from torchmatrix.config.models import Model
+from torchmatrix.config.scope import flagged_keys, plain_exclusions, profile_keys
+from torchmatrix.config.selection import Selection
+from torchmatrix.config.settings import (
+    BackendEntry,
+    ExistingEntry,
+    Settings,
+    TorchEntry,
+    find_index,
+    names_an_interpreter,
+)
+from torchmatrix.config.targets import Target, TargetTypes, find_target, parse_target
+from torchmatrix.config.values import parse_as_of, parse_package, parse_python, parse_version
+from torchmatrix.core.credentials import without_credentials
+from torchmatrix.core.errors import UsageError, for_flag
+from torchmatrix.core.records import MatrixName, Scope
+from torchmatrix.core.versions import VersionSpec
+from torchmatrix.environments.existing import Existing, find_interpreter
+from torchmatrix.environments.platforms import this_platform
+from torchmatrix.modelfiles.projects import parse_needs
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Matrix:
+    settings: Settings  # as in the file, but for the flags that are not versions
+    models: list[Model]
+    name: MatrixName
+    root: Path  # of its project
+    file: Path | None
+    scope: Scope
+    profiles: dict[str | None, Settings]  # as in the file; None is its top level
+    # Versions from flags, by package. They replace the file's, which remain as context.
+    flagged: dict[str, list[VersionSpec]] = field(default_factory=dict)
+    existing: list[Existing] = field(default_factory=list)
+    builds: bool = True  # False if only existing environments are selected
+    context: bool = True
+    rerun_flags: tuple[str, ...] = ()  # what a rerun needs to find the same settings
+    known_targets: tuple[Target, ...] = ()
+    machine: str = field(default_factory=this_platform)
+
+
+def select_matrix(flags: Selection, target_types: TargetTypes) -> Matrix:
+    here = Path.cwd()
+    plugins = [name for text in flags.backend for name in split_commas(text) if name.endswith(".py")]
+    named_plugins = _parsed("--backend", plugins, lambda text: find_backend(text, here))
+    path = find_config(flags.config)
+    config = load_config(path, target_types, flagged_names(flags), named_plugins)
+    settings, known = with_profile(config, flags.profile, path), known_targets(config, target_types)
+    profiles = {name: with_profile(config, name, path) for name in (None, *config.profiles)}
+    flagged_targets = _parsed("--target", flags.target, lambda text: parse_target(text, target_types))
+    with for_flag("--target"):
+        targets = [find_target(target, known) for target in flagged_targets or settings.targets]
+    pythons = _parsed("--python", flags.python, lambda text: _python(text, settings))
+    flagged = _flagged_versions(flags, [python for python in pythons if isinstance(python, VersionSpec)])
+    existing, builds = _existing(pythons, flagged, settings)
+    with for_flag("--as-of"):
+        as_of = parse_as_of(flags.as_of) if flags.as_of is not None else settings.as_of
+    with for_flag("--with"):
+        requirements = [*settings.requirements, *(parse_needs(text, here) for text in flags.requirements)]
+    with for_flag("--index"):
+        indexes = [*(find_index(text, here) for text in flags.index), *settings.indexes]
+    settings = with_defaults(settings).model_copy(
+        update={
+            "backends": _backends(settings.backends, flags.backend),
+            "targets": list({target.name: target for target in targets}.values()),
+            "requirements": requirements,
+            "indexes": indexes,
+            "as_of": as_of,
+            "timeout": flags.timeout or settings.timeout,
+            "jobs": flags.jobs or settings.jobs,
+            "history": None if flags.no_history else history_folder(flags.history, settings, path),
+        }
+    )
+    repeated: list[tuple[str, object]] = [
+        ("--config", flags.config),
+        ("--profile", flags.profile),
+        ("--timeout", flags.timeout),
+    ]
+    repeated += [("--with", text) for text in flags.requirements] + [("--index", text) for text in flags.index]
+    models, machine = select_models(settings, flags), (flags.machine or "").strip() or this_platform()
+    scope = Scope(
+        machine=machine,
+        models=[model.name for model in models],
+        backends=[(entry.backend.name, entry.options) for entry in settings.backends],
+        targets=[target.name for target in settings.targets],
+        environments=[*(one.name for one in existing), *([None] if builds else [])],
+        exclude=plain_exclusions(settings),
+        flags=flagged_keys(flags, list(flagged)),
+        profile=flags.profile,
+        profile_keys=profile_keys(config),
+        models_in_file=sorted({name for part in profiles.values() for name in listed_names(part)}),
+        backends_in_file=sorted({e.backend.name for part in profiles.values() for e in with_defaults(part).backends}),
+    )
+    return Matrix(
+        settings=settings,
+        models=models,
+        name=name_of(path),
+        root=project_root(path),
+        file=path,
+        scope=scope,
+        profiles=profiles,
+        flagged=flagged,
+        known_targets=tuple(known.values()),
+        existing=existing,
+        builds=builds,
+        context=not flags.no_context,
+        machine=machine,
+        rerun_flags=tuple(without_credentials(str(word)) for pair in repeated if pair[1] for word in pair),
+    )
+
+
+def with_defaults(settings: Settings) -> Settings:
+    torch = settings.torch or [TorchEntry.model_validate("latest")]
+    return settings.model_copy(update={"torch": torch, "backends": _backends(settings.backends, [])})
+
+
+def _python(text: str, settings: Settings) -> VersionSpec | Existing:
+    listed = [python for python in settings.python if isinstance(python, Existing)]
+    if named := [existing for existing in listed if existing.name == text]:
+        return named[0]
+    if not names_an_interpreter(text):
+        return parse_python(text)
+    path = find_interpreter(text, Path.cwd())
+    return next((e for e in listed if e.path == path), None) or ExistingEntry.model_validate(str(path)).existing
+
+
+def _existing(
+    pythons: list[VersionSpec | Existing], flagged: dict[str, list[VersionSpec]], settings: Settings
+) -> tuple[list[Existing], bool]:
+    """The existing environments that are selected, and whether any are to be built."""
+    named = pythons or ([] if flagged else settings.python)
+    existing = [python for python in named if isinstance(python, Existing)]
+    builds = not existing or len(existing) < len(named) or bool(settings.torch and not pythons)
+    if flagged and not builds:
+        raise UsageError(
+            f"{existing[0].path} is used as it is, so its {next(iter(flagged))} cannot be chosen. "
+            "Drop that flag, or name a Python version beside it."
+        )
+    for one, other in itertools.combinations(existing, 2):
+        if one.name == other.name and one != other:
+            raise UsageError(
+                f"{one.path} and {other.path} are both called {one.name}. Give one a `name:` under `python:`."
+            )
+    return existing, builds
+
+
+def _parsed(flag: str, texts: Sequence[str], parse: Callable[[str], Value]) -> list[Value]:
+    with for_flag(flag):
+        # An empty value, as from an unset shell variable, must not select everything.
+        return [parse(part) for text in texts for part in split_commas(text) or [""]]
+
+
+def _flagged_versions(flags: Selection, pythons: list[VersionSpec]) -> dict[str, list[VersionSpec]]:
+    flagged = {
+        "torch": _parsed("--torch", flags.torch, parse_version),
+        "torchvision": _parsed("--torchvision", flags.torchvision, parse_version),
+        "python": pythons,
+    }
+    with for_flag("--pin"):
+        for package, spec in (pin for text in flags.pin for pin in parse_pin(text)):
+            flagged.setdefault(package, []).append(spec)
+    return {package: specs for package, specs in flagged.items() if specs}
+
+
+def parse_pin(text: str) -> Iterator[tuple[str, VersionSpec]]:
+    package = None
+    for part in split_commas(text) or [""]:
+        if named := re.fullmatch(r"([\w.-]+)\s*((?:==|[<>]|[!~]=).*)", part):
+            package, part = parse_package(named[1]), named[2]
+        elif package is None:
+            raise ValueError(f"{text!r} is not a pin. Write NAME==VERSION, like onnxruntime==1.16.")
+        yield package, parse_version_of(package, part)
+
+
+def parse_version_of(package: str, text: str) -> VersionSpec:
+    return (parse_python if package == "python" else parse_version)(text)
+
+
+def _backends(listed: list[BackendEntry], flagged: Sequence[str]) -> list[BackendEntry]:
+    by_name = {entry.backend.name: entry.backend for entry in listed}
+    named: list[Backend] = _parsed(
+        "--backend", flagged, lambda t: by_name.get(t.lower()) or find_backend(t, Path.cwd())
+    )
+    entries = [
+        entry
+        for backend in named or ([] if listed else built_in().values())
+        for entry in [e for e in listed if e.backend == backend] or [BackendEntry.model_construct(backend=backend)]
+    ] or listed
+    for one, other in itertools.combinations({entry.backend.file: entry.backend for entry in entries}.values(), 2):
+        if one.name == other.name:
+            raise UsageError(f"{one.file} and {other.file} would both be the back end {one.name}. Rename one.")
+    return entries

@@ -1,0 +1,70 @@
+"""How a model is named: a zoo name, torchvision:NAME, a file, or FILE.py:FACTORY."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from torchmatrix.core.errors import suggest
+from torchmatrix.core.files import typed_path
+
+TORCHVISION = "torchvision:"
+
+
+@dataclass(frozen=True)
+class Reference:
+    path: Path
+    factory: str | None = None
+    torchvision: str | None = None
+
+    @property
+    def name(self) -> str:
+        return TORCHVISION + self.torchvision if self.torchvision else self.path.stem
+
+    @property
+    def built_in(self) -> bool:
+        return self.path.parent == _zoo_folder()
+
+
+@cache
+def _zoo_folder() -> Path:
+    package = Path(__file__).resolve().parents[1]
+    # A wheel carries the zoo inside the package; a checkout has it at the top.
+    return package / "zoo" if (package / "zoo").is_dir() else package.parents[1] / "models"
+
+
+@cache
+def zoo() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_zoo_folder().glob("[!_]*.py"))}
+
+
+def find_file(text: str, folder: Path) -> Path:
+    """A link keeps its own name, since a hub's cache links each file to a blob named by its hash."""
+    path = typed_path(text, folder)
+    return path.parent.resolve() / path.name if path.name not in ("", "..") else path.resolve()
+
+
+def find_model(text: str, folder: Path) -> Reference:
+    if text in zoo():
+        return Reference(zoo()[text])
+    if text.startswith(TORCHVISION):
+        if not (named := re.fullmatch(r"\s*([A-Za-z]\w*)", text.removeprefix(TORCHVISION))):
+            raise ValueError(f"`{text}` names no torchvision model. Write it like torchvision:resnet50.")
+        return Reference(_zoo_folder() / "_torchvision.py", torchvision=named[1].lower())
+    factory = None
+    if (parts := re.fullmatch(r"(.+\.py)::?(\w+)(?:\(\))?", text)) and not find_file(text, folder).exists():
+        text, factory = parts[1], parts[2]
+    path = find_file(text, folder)
+    if path.is_file():
+        # A linked source file belongs among its own neighbours.
+        return Reference(path.resolve() if path.resolve().suffix == ".py" else path, factory)
+    if path.is_dir():
+        raise ValueError(f"{text} is a folder. Name the model files in it.")
+    siblings = path.parent.glob(f"*{path.suffix if re.fullmatch(r'[.A-Za-z0-9]+', path.suffix) else '.py'}")
+    nearby = [str(Path(text).with_name(file.name)) for file in siblings]
+    if ":" in text:
+        raise ValueError(f"There is no model `{text}`. Write FILE.py:FACTORY or torchvision:NAME.")
+    if path.suffix or "/" in text:
+        hint = f" {suggest(text, nearby)}" if nearby else ""
+        raise ValueError(f"There is no model file {text} (looked for {path}).{hint}")
+    raise ValueError(f"There is no model `{text}` in the zoo. {suggest(text, [*zoo(), *nearby])}")

@@ -1,0 +1,119 @@
+"""The flags that select cells, the same on every command."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, CycloptsError, Parameter, validators
+
+from torchmatrix.core.errors import UsageError
+
+_POSITIVE = Parameter(validator=validators.Number(gt=0))
+_SEVERAL_WORDS = Parameter(consume_multiple=1, json_list=False)
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Selection:
+    torch: list[str] = field(default_factory=list)
+    """torch versions: 1.12, 1.12.0, latest or '>=2.5'. Like each axis flag, it repeats and takes commas."""
+    torchvision: list[str] = field(default_factory=list)
+    """torchvision versions. By default, the one that goes with torch."""
+    python: list[str] = field(default_factory=list)
+    """Python versions, or the paths of interpreters to use as they are. By default, the newest that suits."""
+    backend: list[str] = field(default_factory=list)
+    """eager, torchscript, inductor, onnxruntime, openvino, executorch, coreml, tvm, tensorrt, or a plugin."""
+    model: list[str] = field(default_factory=list)
+    """Zoo names, torchvision:NAME, saved files, FILE.py:FACTORY, or Python files with build() and inputs()."""
+    input_shapes: Annotated[list[str], _SEVERAL_WORDS] = field(default_factory=list)
+    """Like 1,3,224,224 or 'ids:[1,128]:int64:0..999', for the models that have no inputs of their own."""
+    weights: str | None = None
+    """A state_dict, checkpoint or safetensors file for the model."""
+    weights_key: str | None = None
+    """Which entry of a checkpoint to take, if several fit."""
+    samples: Annotated[list[str], _SEVERAL_WORDS] = field(default_factory=list)
+    """Real inputs: images, .npy or .npz files, or a folder of them."""
+    trust_pickle: bool = False
+    """Load modules from torch.save, which runs the code that they name."""
+    requirements: Annotated[list[str], Parameter(name="--with")] = field(default_factory=list)
+    """A package, requirements file or project folder that the models need."""
+    index: list[str] = field(default_factory=list)
+    """An extra package index, such as one with CPU wheels or nightlies."""
+    target: list[str] = field(default_factory=list)
+    """Where artifacts run: cpu, cuda, qemu-aarch64, ssh://USER@HOST, or a target of the matrix file."""
+    pin: list[str] = field(default_factory=list)
+    """NAME==VERSION. Several pins of one package form an axis."""
+    config: Path | None = None
+    """The matrix file. By default, matrix.yaml in this folder, if there is one."""
+    profile: str | None = None
+    """A set of overrides under `profiles:` in the matrix file."""
+    out: Path = Path("reports")
+    """The folder for results.json, index.html and logs. By default, reports."""
+    as_of: str | None = None
+    """The date for whatever is not pinned: era (the default), today or YYYY-MM-DD."""
+    timeout: Annotated[float | None, _POSITIVE] = None
+    """Seconds for each cell, installs excluded. By default, 600."""
+    jobs: Annotated[int | None, _POSITIVE] = None
+    """Cells to prepare at once. Each is timed alone."""
+    no_cache: bool = False
+    """Run cells even if their result is cached. Environments are still reused."""
+    no_context: bool = False
+    """Do not also run failing cells on the older version in the matrix file."""
+    shard: str | None = None
+    """I/N: only the I-th of N parts, split by environment. `report` merges them."""
+    plan: Path | None = None
+    """A file from `plan --save`, whose versions are used instead of resolving them again."""
+    baseline: Path | None = None
+    """The folder of a run to compare with. By default, the last accepted one."""
+    history: Path | None = None
+    """The folder for past runs and the baseline. By default, .torchmatrix beside the matrix file."""
+    no_history: bool = False
+    """Neither keep this run nor compare it with the accepted one."""
+    machine: str | None = None
+    """A name for this machine in baselines and merged reports. By default, its platform."""
+
+    def refuse_nightly_flags(self, command: str) -> None:
+        for flag in ("baseline", "shard", "plan"):
+            if getattr(self, flag) is not None:
+                raise UsageError(
+                    f"`{command}` compares --from with --to on one machine, so it takes no --{flag}. Drop it."
+                )
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Archive:
+    """Where past runs are, for the commands that run no cell."""
+
+    history: Path | None = None
+    """The folder for past runs and the baseline. By default, .torchmatrix beside the matrix file."""
+    config: Path | None = None
+    """The matrix file, which may name that folder."""
+    profile: str | None = None
+    """A profile in it."""
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Effort:
+    budget: Annotated[float, _POSITIVE] = 600
+    """Seconds for all diagnoses together. What is found by then is kept. By default, 600."""
+    skip: list[Literal["locate", "blame", "repro", "way-out"]] = field(default_factory=list)
+    """Steps of a diagnosis to leave out."""
+    more_torches: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 4
+    """How many other torch releases the search for a way out may install, at 2 to 6 GB each. By default, 4."""
+
+
+def parse_flags(words: Sequence[str]) -> tuple[Selection, Effort | None]:
+    """As the command line would. For a stored `rerun` command, and for the keywords of the Python API."""
+
+    def collect(*, selection: Selection | None = None, effort: Effort | None = None) -> tuple[Selection, Effort | None]:
+        return selection or Selection(), effort
+
+    parser = App(default_command=collect, default_parameter=Parameter(negative=()), help_flags=(), version_flags=())
+    try:
+        _, bound, _ = parser.parse_args(list(words), exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        raise UsageError(str(error)) from None
+    return collect(**bound.kwargs)

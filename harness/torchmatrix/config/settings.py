@@ -1,0 +1,216 @@
+"""The keys of matrix.yaml."""
+
+import glob
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PlainValidator,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
+
+from torchmatrix.config.backends import Backend, find_backend
+from torchmatrix.config.references import Reference, find_file, find_model
+from torchmatrix.config.selectors import Expected, Selector, ToleranceOverride
+from torchmatrix.config.targets import CPU, TargetEntry
+from torchmatrix.config.values import AsOfValue, Listed, Many, Mapped, Pins, Some, Spec, Strict, parse_python
+from torchmatrix.core.files import typed_path
+from torchmatrix.core.versions import VersionSpec
+from torchmatrix.environments.existing import Existing, default_name, find_interpreter
+from torchmatrix.environments.index_settings import IndexUrl
+from torchmatrix.modelfiles.input_shapes import InputShape, parse_shapes
+from torchmatrix.modelfiles.projects import Needs, parse_needs
+from torchmatrix.modelfiles.sample_files import find_samples
+
+IMAGENET = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
+
+
+def _located(find: Any, expected: str) -> PlainValidator:
+    """For text that may hold a path, which is relative to the matrix file."""
+
+    def validate(value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str) or not value:
+            raise ValueError(f"Expected {expected}.")
+        return find(value, _folder(info))
+
+    return PlainValidator(validate, json_schema_input_type=str)
+
+
+def find_weights(text: str, folder: Path) -> Path | str:
+    path = find_file(text, folder)
+    if path.is_file():
+        return path
+    if re.fullmatch(r"[A-Z][A-Z\d_]*", text):  # as torchvision names them
+        return text
+    raise ValueError(f"There is no weights file {text} (looked for {path}).")
+
+
+def find_index(text: str, folder: Path) -> IndexUrl:
+    name, address = re.fullmatch(r"([\w.-]+=)?(.*)", text, re.DOTALL).groups("")  # type: ignore[union-attr]
+    if not re.fullmatch(r"(https?|file)://\S+", address) and not (address := find_file(address, folder)).is_dir():
+        raise ValueError("An index is an address that starts with https://, or a folder in the simple-index layout.")
+    return IndexUrl.parse(f"{name}{address}")
+
+
+class Normalize(Strict):
+    """The long form of `normalize`, for the schema."""
+
+    mean: Many[float]
+    std: Many[float]
+
+
+def parse_normalize(value: Any) -> list[list[float]]:
+    if isinstance(value, str) and value.lower() == "imagenet":
+        return IMAGENET
+    try:
+        mean, deviation = (
+            [float(n) for n in ([v] if isinstance(v, str) else v)] for v in (value["mean"], value["std"])
+        )
+        if len(value) == 2 and {len(mean), len(deviation)} <= {1, 3} and min(deviation) > 0:
+            return [mean, deviation]
+    except (LookupError, TypeError, ValueError):
+        pass
+    raise ValueError("`normalize` is imagenet, or like {mean: 0.5, std: 0.5}, with one number or three for each.")
+
+
+def _existing_pattern(pattern: str, info: ValidationInfo) -> str:
+    """A typo here would quietly let stale results through."""
+    absolute = str(Path(glob.escape(str(_folder(info).absolute())), pattern))
+    if not glob.glob(absolute, recursive=True):  # noqa: PTH207  # the pattern is absolute
+        raise ValueError(f"`{pattern}` matches no file. Paths are relative to this file's folder.")
+    return absolute
+
+
+def _folder(info: ValidationInfo) -> Path:
+    return info.context["folder"] if info.context else Path.cwd()
+
+
+class Entry(Strict):
+    """Written as a plain value, or as keys of which that value is the main one."""
+
+    MAIN_KEY: ClassVar[str]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_plain_value(cls, value: Any) -> Any:
+        return {cls.MAIN_KEY: value} if isinstance(value, str) else value
+
+
+class TorchEntry(Entry):
+    MAIN_KEY = "version"
+    version: Spec
+    pins: Pins = {}
+
+
+class BackendEntry(Entry):
+    MAIN_KEY = "name"
+    model_config = ConfigDict(extra="allow")
+    backend: Annotated[Backend, _located(find_backend, "a back end's name, or a plugin's file"), Field(alias="name")]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.backend.checked_options(self.model_extra or {})
+
+    @model_validator(mode="after")
+    def _has_valid_options(self) -> Self:
+        _ = self.options
+        return self
+
+
+Requirements = Listed[Annotated[Needs, _located(parse_needs, "a requirement, a requirements file or a folder")]]
+
+
+class ModelEntry(Entry):
+    MAIN_KEY = "file"
+    file: Annotated[Reference, _located(find_model, "a zoo name or the path of a model file")]
+    name: Annotated[str, Field(min_length=1)] | None = None
+    input_shapes: Annotated[tuple[InputShape, ...], PlainValidator(parse_shapes)] = ()
+    weights: Annotated[Path | str | None, _located(find_weights, "the path of a weights file")] = None
+    weights_key: str | None = None
+    samples: Listed[Annotated[list[Path], _located(find_samples, "a file, a folder or a glob")]] = []
+    normalize: Annotated[
+        list[list[float]] | None, PlainValidator(parse_normalize, json_schema_input_type=str | Normalize)
+    ] = None
+    requirements: Requirements = []
+    trust_pickle: bool = False
+    depends_on: Many[Annotated[str, AfterValidator(_existing_pattern)]] = []
+
+    @property
+    def called(self) -> str:
+        return self.name or self.file.name
+
+    def contradiction(self) -> str | None:
+        if isinstance(self.weights, str) and not self.file.torchvision:
+            return f"There is no weights file {self.weights}. Such names are for torchvision:NAME models."
+        return "`normalize` is for `samples`, and there are none." if self.normalize and not self.samples else None
+
+
+class ExistingEntry(Entry):
+    MAIN_KEY = "path"
+    path: Annotated[Path, _located(find_interpreter, "the path of an interpreter")]
+    name: str | None = None
+    variables: Mapped[str] = {}
+
+    @property
+    def existing(self) -> Existing:
+        return Existing(self.path, self.name or default_name(self.path), self.variables)
+
+
+def names_an_interpreter(text: str) -> bool:
+    return "/" in text or text.startswith((".", "~")) or (not text[:1].isdigit() and Path(text).is_dir() and bool(text))
+
+
+def _python(value: Any, info: ValidationInfo) -> VersionSpec | Existing:
+    if isinstance(value, dict) or (isinstance(value, str) and names_an_interpreter(value)):
+        return ExistingEntry.model_validate(value, context=info.context).existing
+    return parse_python(value)
+
+
+class Slowdowns(Strict):
+    """A slowdown must reach both the percentage and the milliseconds."""
+
+    percent: PositiveFloat = 10
+    ms: NonNegativeFloat = 0.1
+    first_call_percent: PositiveFloat = 30
+    first_call_ms: NonNegativeFloat = 50
+    budget: NonNegativeFloat = 600
+
+
+class Settings(Strict):
+    """An empty list of torch versions, back ends or models stands for the default."""
+
+    torch: Some[TorchEntry] = []
+    torchvision: Many[Spec] = []
+    python: Many[Annotated[VersionSpec | Existing, PlainValidator(_python, json_schema_input_type=ExistingEntry)]] = []
+    backends: Some[BackendEntry] = []
+    pins: Pins = {}
+    models: Some[ModelEntry] = []
+    requirements: Requirements = []
+    indexes: Listed[Annotated[IndexUrl, _located(find_index, "the address of an index")]] = []
+    targets: Some[TargetEntry] = [CPU]
+    exclude: Many[Selector] = []
+    expected: Many[Expected] = []
+    require: Many[Selector] = []
+    tolerances: Many[ToleranceOverride] = []
+    edge_inputs: Literal["report", "mismatch", "off"] = "report"
+    as_of: AsOfValue = "era"
+    timeout: PositiveFloat = 600
+    memory_gb: PositiveFloat | None = None
+    threads: PositiveInt = 1
+    latency_seconds: PositiveFloat = 1.5
+    jobs: PositiveInt | None = None
+    slowdowns: Slowdowns = Slowdowns()
+    history: Annotated[Path | None, _located(typed_path, "the path of a folder")] = None
+    history_days: Annotated[int, Field(gt=0, le=36_500)] = 400
+
+
+class Config(Settings):
+    profiles: Mapped[Settings] = {}

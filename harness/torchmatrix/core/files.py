@@ -1,0 +1,69 @@
+"""Writes that a kill cannot tear, digests, and locks that die with their process."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import time
+import uuid
+from pathlib import Path
+from typing import IO
+
+GB = 10**9
+TORN_AFTER_SECONDS = 600
+
+
+def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
+    """`durable` is for what cannot be made again, and must outlast a power cut too."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            file.write(text)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_torn_writes(folder: Path) -> None:
+    """What `write_atomically` left when it was killed. Another run's write in progress is younger."""
+    for path in folder.glob(f".*.{'[0-9a-f]' * 32}.partial"):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > TORN_AFTER_SECONDS:
+                path.unlink()
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def try_lock(path: Path, *, shared: bool = False) -> IO[bytes] | None:
+    """The open file that holds the lock until it is closed, or None if someone else has it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("ab")
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    return file
+
+
+def shown(path: Path) -> str:
+    """As the user would type it from the current folder."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def typed_path(text: str, folder: Path) -> Path:
+    if not text.strip():  # as from an unset shell variable
+        raise ValueError("The path is empty.")
+    return folder / os.path.expanduser(text)  # noqa: PTH111  # pathlib raises on an unknown user

@@ -1,0 +1,135 @@
+"""Diagnoses each failure once, for as long as the budget lasts."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from torchmatrix.analysis.fault import Fault
+from torchmatrix.analysis.known_failures import advice_for
+from torchmatrix.analysis.wording import outcome_label, subject
+from torchmatrix.core.errors import HarnessError, UsageError
+from torchmatrix.core.processes import OutOfTime, check_interrupted, time_limit
+from torchmatrix.core.records import BASELINE, CellResult, Diagnosis, Results, Statement
+from torchmatrix.diagnosis.blame import blame
+from torchmatrix.diagnosis.locate import locate
+from torchmatrix.diagnosis.reproduce import reproduce, write_report_for_upstream
+from torchmatrix.diagnosis.trials import Case, TrialRunner, experiment_on
+from torchmatrix.diagnosis.way_out import way_out_by_back_end, way_out_by_blamed_package
+from torchmatrix.plan.cells import Cell
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """A failure to explain."""
+
+    failing: CellResult
+    other: CellResult | None
+    diagnosis: Diagnosis
+
+
+def questions_about(results: Results, only: str | None = None) -> list[Question]:
+    """One for each cause: changes for the worse, then other unexpected failures, then fixes."""
+    by_id = results.by_id
+    # Where the baseline had the same packages, it is the model that changed, and no swap can show that.
+    changes = [c for c in results.changes if (only or not c.accepted) and (c.packages or c.axis != BASELINE)]
+    worse = [(c.kind, by_id[c.after], by_id[c.before]) for c in changes if c.kind in ("broke", "changed")]
+    fixed = [(c.kind, by_id[c.before], by_id[c.after]) for c in changes if c.kind == "fixed" and c.axis != BASELINE]
+    alone = [cell for cell in results.cells if cell.failed and (only or (cell.unexpected and not results.upgrade))]
+    groups: dict[object, list[tuple[str, CellResult, CellResult | None]]] = {}
+    for kind, cell, other in (*worse, *(("fails", cell, None) for cell in alone), *fixed):
+        if only in (None, cell.id):
+            # Only an exception says enough to be the same fault in another model, or on another target.
+            cause = (cell.signature, cell.backend, cell.status != "fail" and (cell.model, cell.target))
+            groups.setdefault(cause, []).append((kind, cell, other))
+    only_edited = {c.after: c.edited for c in results.changes if c.axis == BASELINE and c.edited and not c.packages}
+    questions = []
+    for group in groups.values():
+        # Where the fault is also seen to end, that side serves for comparison. Then the quickest.
+        kind, cell, other = min(group, key=lambda e: (not e[2], e[0] == "fixed", bool(e[1].environment), e[1].seconds))
+        diagnosis = Diagnosis.model_validate(
+            {
+                "cell": cell.id,
+                "cells": list(dict.fromkeys(member.id for _, member, _ in group)),
+                "other_side": other and other.id,
+                "kind": kind,
+                "subject": subject(cell),
+                "message": cell.message or cell.status,
+            }
+        )
+        if not other and (files := only_edited.get(cell.id)):
+            said = (
+                f"An edit to {', '.join(files)}. The baseline ran on the same packages and did not have this failure."
+            )
+            diagnosis.statements.append(Statement(topic="Cause", text=said))
+        questions.append(Question(cell, other, diagnosis))
+    return questions
+
+
+def open_case(runner: TrialRunner, question: Question, cells: Mapping[str, Cell]) -> Case:
+    failing, other = question.failing, question.other
+    case = Case(
+        runner, cells[failing.id], cells[other.id] if other else None, Fault(failing, other), question.diagnosis
+    )
+    for advice in advice_for(failing):
+        case.say("Advice", advice)
+    return case
+
+
+def run_again(case: Case) -> None:
+    (again,) = case.attempt_all([experiment_on(case.cell, "the same cell again")], fresh=True)
+    case.whole = case.smallest = again
+    if not again.shows:
+        case.closed = True
+        case.diagnosis.flaky = again.result.status not in ("error", "unavailable")
+        case.diagnosis.statements = [said for said in case.diagnosis.statements if said.topic != "Cause"]
+        why = " Either the failure comes and goes, or the model has been edited." if case.diagnosis.flaky else ""
+        case.say("Cause", f"Not confirmed: when run again, the model {outcome_label(again.result)}.{why}")
+
+
+# Each step is done for all failures before the next, so that a short budget goes to what matters most.
+STEPS: list[tuple[str, Callable[[Case], None]]] = [
+    ("rerun", run_again),
+    ("locate", locate),
+    ("blame", blame),
+    ("repro", reproduce),
+    ("way-out", way_out_by_back_end),
+    ("way-out", way_out_by_blamed_package),
+]
+
+
+def diagnose(cases: Sequence[Case], seconds: float, skipped: Collection[str], save: Callable[[], None]) -> None:
+    """Fills in each case's diagnosis. Ctrl-C passes through, once what was found is kept."""
+    work = [(name, step, case) for name, step in STEPS for case in cases if name not in skipped and _suits(name, case)]
+    reason = "it was interrupted"
+    try:
+        with time_limit(seconds):
+            while work:
+                check_interrupted()
+                _take(*work[0])
+                del work[0]
+                save()
+    except OutOfTime:
+        reason = f"the budget of {seconds:g} s ran out. Run it again with a larger --budget; finished trials are cached"
+    finally:
+        for case in cases:
+            if left := dict.fromkeys(name for name, _, waiting in work if waiting is case and not case.closed):
+                case.say("Not done", f"{', '.join(left)}: {reason}.")
+            write_report_for_upstream(case)
+
+
+def _suits(step: str, case: Case) -> bool:
+    """A fix needs no way out, and shifted outputs have no second environment inside a script."""
+    if case.diagnosis.kind == "shifted":
+        return step in ("rerun", "blame")
+    if case.diagnosis.kind == "fixed":
+        return step in ("rerun", "blame", "locate")
+    return True
+
+
+def _take(name: str, step: Callable[[Case], None], case: Case) -> None:
+    try:
+        if not case.closed:
+            step(case)
+    except (HarnessError, UsageError, OSError) as error:
+        case.say("Not done", f"{name}: {error}")
+        if step is run_again:
+            case.closed = True

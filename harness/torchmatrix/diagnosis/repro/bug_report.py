@@ -1,0 +1,42 @@
+"""Writes the Markdown that goes with a script."""
+
+import re
+
+from torchmatrix.analysis import wording
+from torchmatrix.analysis.signatures import headline
+from torchmatrix.core.escaping import escape_markdown
+from torchmatrix.core.machine import describe_machine
+from torchmatrix.core.packages import package_name
+from torchmatrix.core.records import CellResult, Diagnosis
+from torchmatrix.diagnosis.repro import TEMPLATES
+from torchmatrix.diagnosis.repro.script import command_for
+from torchmatrix.plan.cells import Cell
+
+LONGEST_TITLE = 120
+
+
+def write_bug_report(cell: Cell, result: CellResult, diagnosis: Diagnosis, script: str) -> str:
+    named = [*map(package_name, cell.requirements), "numpy", diagnosis.blame]
+    templates = TEMPLATES.overlay()
+    templates.filters |= {"text": as_text, "block": as_block}
+    return templates.get_template("report.md.j2").render(
+        title=headline(diagnosis.message)[:LONGEST_TITLE],
+        diagnosis=diagnosis,
+        result=result,
+        script=script,
+        command=command_for(cell, (diagnosis.repro or "").rpartition("/")[2]),
+        machine=describe_machine(),
+        versions=wording.versions_label({name: result.packages[name] for name in named if name in result.packages}),
+        wording=wording,
+    )
+
+
+def as_text(text: str) -> str:
+    """On one line, with no markup but the names that we put between backticks."""
+    parts = re.split(r"(`[\w.]+`)", " ".join(text.split()))
+    return "".join(part if at % 2 else escape_markdown(part) for at, part in enumerate(parts))
+
+
+def as_block(text: str, language: str = "text") -> str:
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

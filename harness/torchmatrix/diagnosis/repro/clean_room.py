@@ -1,0 +1,74 @@
+"""Runs a script as a stranger would: in a new environment, made from its header alone."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchmatrix.analysis.signatures import clean_message, is_same_exception
+from torchmatrix.config.backends import WORKER
+from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.processes import OutOfTime, check_interrupted, run_tool, time_limit
+from torchmatrix.core.records import Outcome, Trial
+from torchmatrix.core.timing_lock import timing_lock
+from torchmatrix.diagnosis.repro.script import WRONG, variables_for
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.environments.uv import complaint
+from torchmatrix.plan.cells import Cell
+from torchmatrix.targets.observation import describe_exit
+
+
+class CleanRoom:
+    def __init__(self, tools: Toolbox, folder: Path, cell: Cell, seconds: float) -> None:
+        self._tools = tools
+        self._folder = folder
+        self._cell = cell
+        self._seconds = seconds
+        self._python = folder / "environment" / "bin" / "python"
+
+    def run(self, what: str, script: str, data: Sequence[Path], like: Outcome, instead: Cell | None = None) -> Trial:
+        """Whether it fails like that outcome. `instead` has the environment to use in place of the header's."""
+        place = Path(tempfile.mkdtemp(dir=self._folder))
+        (place / "repro.py").write_text(script, encoding="utf-8")
+        for file in data:
+            shutil.copyfile(file, place / file.name)
+        with timing_lock(self._tools.store.root):
+            if instead and instead.lock:
+                interpreter = self._tools.interpreters.obtain(instead.lock.python)
+                with self._tools.store.use(instead.lock, interpreter, trial=True) as python:
+                    return self._judge(what, python, place, like)
+            if not self._python.exists():
+                self._install(place / "repro.py")
+            return self._judge(what, self._python, place, like)
+
+    def _install(self, script: Path) -> None:
+        interpreter = self._tools.interpreters.obtain(self._cell.versions["python"])
+        for arguments in (
+            ("venv", "--python", interpreter.path, self._python.parents[1]),
+            ("pip", "install", "--python", self._python, "--exclude-newer", "false", "--requirements", script),
+        ):
+            if (done := self._tools.uv.run(*arguments)).returncode:
+                raise HarnessError(f"Its pins do not install: {complaint(done)}")
+
+    def _judge(self, what: str, python: Path, place: Path, like: Outcome) -> Trial:
+        # Of our usual variables, it gets only those that its own command names.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        own = {"TMPDIR": str(place), "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()])}
+        command: list[str | Path] = [python, WORKER / "__main__.py", "script_runner", "repro.py", place / "exception"]
+        try:
+            with time_limit(self._seconds):
+                done = run_tool(command, inherited | own | variables_for(self._cell), cwd=place)
+        except OutOfTime:
+            check_interrupted()  # it may have been the budget that ran out
+            return Trial(what=what, shows=None, status="timeout")
+        if not done.returncode:
+            return Trial(what=what, shows=False, status="pass")
+        if not (place / "exception").exists():
+            ending = describe_exit(done.returncode)
+            return Trial(what=what, shows=ending == like.message or None, status="crash", message=ending)
+        message = clean_message((place / "exception").read_text(encoding="utf-8"))
+        if message.startswith("AssertionError") and WRONG in message:
+            return Trial(what=what, shows=like.status == "mismatch" or None, status="mismatch", message=message)
+        shows = like.status == "fail" and is_same_exception(like.message or "", message)
+        return Trial(what=what, shows=shows or None, status="fail", message=message)

@@ -1,0 +1,129 @@
+"""Writes the script."""
+
+import json
+import re
+import shlex
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from torchmatrix.analysis.signatures import headline
+from torchmatrix.core.credentials import without_credentials, without_secrets
+from torchmatrix.core.records import CellResult
+from torchmatrix.diagnosis.repro import TEMPLATES
+from torchmatrix.diagnosis.repro.model_sources import Sources
+from torchmatrix.environments.index_settings import IndexUrl
+from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.variables import EXECUTABLE_STACK
+from torchmatrix.plan.cells import Cell
+
+WRONG = "differs from eager torch"
+SAMPLES = 4
+PINS_A_ROW = 4
+_LOADERS = {
+    "torchscript": 'torch.jit._serialization.load(data, map_location="cpu").eval()',
+    "exported": 'torch.export.load(open(data, "rb")).module()',
+    "module": 'torch.load(open(data, "rb"), map_location="cpu", pickle_module=__import__("pickle"))',
+}
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One way to write the script."""
+
+    plain: bool  # builds torch's own layers, and none of the user's code
+    data: str | None = None  # a file beside the script: the saved model, or recorded weights and inputs
+
+
+def variables_for(cell: Cell) -> dict[str, str]:
+    old = {"GLIBC_TUNABLES": EXECUTABLE_STACK} if Version(cell.torch).release < (1, 13) else {}
+    return old | cell.backend.environment
+
+
+def command_for(cell: Cell, script: str) -> str:
+    variables = [f"{name}={shlex.quote(value)}" for name, value in variables_for(cell).items()]
+    return " ".join([*variables, "uv run", shlex.quote(script)])
+
+
+def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft, indexes: Sequence[IndexUrl]) -> str:
+    """`cell` and `result` are those of the smallest part that shows the failure."""
+    assert cell.lock
+    clues, steps = result.clues, "\n".join(result.clues.steps) or "run = model"
+    building, names = _building(cell, result, sources, draft, takes_options="options[" in steps)
+    imports = clues.recipe.imports if clues.recipe else []
+    pins = [f"{json.dumps(without_credentials(line))}," for line in cell.lock.exact.values()]
+    script = TEMPLATES.get_template("script.py.j2").render(
+        python=minor_of(cell.lock.python),
+        requirements=[" ".join(pins[start : start + PINS_A_ROW]) for start in range(0, len(pins), PINS_A_ROW)],
+        indexes=[json.dumps(without_credentials(index.url)) for index in indexes],
+        comment=[
+            " ".join(command_for(cell, "THIS_FILE").split()),
+            *textwrap.wrap(f"It ends in: {headline(result.message or '')}", 110),
+        ],
+        source="\n".join(imports) if draft.plain else sources.as_text(names, imports),
+        needs_torchvision="torchvision" in (clues.op_packages or ()),
+        recipe=clues.recipe,
+        data=draft.data and repr(draft.data),
+        building=building,
+        steps=steps,
+        runs=re.search(r"^(run =|def run)", steps, re.MULTILINE),
+        tolerance=result.status == "mismatch" and _tolerance(result),
+        wrong=WRONG,
+    )
+    return without_secrets(script)
+
+
+def _tolerance(result: CellResult) -> dict[str, float]:
+    """Well above rounding noise, which other weights and inputs may have more of."""
+    error = result.max_abs_error or 0
+    # Those of outputs or parts on a larger scale, such as boxes beside wrong scores, would hide the error.
+    limits = [
+        limit
+        for limit in (result.tolerances | result.part_tolerances).values()
+        if limit["atol"] < error / 2 or not error
+    ]
+    limits.append({"atol": error / 100, "rtol": 0})
+    return {key: max(limit[key] for limit in limits) for key in ("atol", "rtol")}
+
+
+def _building(
+    cell: Cell, result: CellResult, sources: Sources, draft: Draft, takes_options: bool
+) -> tuple[list[str], list[str]]:
+    """The lines that make `module` and `samples`, and the names that they take from the model's file."""
+    source, recipe, part = cell.model.source, result.clues.recipe, cell.probe.part if cell.probe else ""
+    arguments = ", ".join(map(repr, source.arguments))
+    lines, names = [], []
+    if draft.plain and recipe:
+        lines.append(f"module = {recipe.constructor}.eval()")
+    elif source.kind == "python":
+        names = [source.factory, *(["setup"] if has_setup(cell, sources) else [])]
+        lines += [f"setup({cell.backend.name!r})"] * ("setup" in names)
+        called = f"{source.factory}({arguments})"
+        lines.append(f"module = {called}" + (".module()" if recipe and recipe.form == "exported" else ".eval()"))
+    else:
+        lines.append(f"module = {_LOADERS[source.kind]}" + f"[{source.weights_key!r}]" * bool(source.weights_key))
+        lines += ["module.eval()"] * (source.kind == "module")
+    if part and not draft.plain:
+        lines.append(f"module = dict(module.named_modules())[{part!r}]")
+    if takes_options:
+        names.append("convert_options")
+        lines.append(f"options = convert_options({cell.backend.name!r})")
+    if not recipe:
+        return lines, names
+    own_inputs = not (part or draft.plain or source.shapes or source.samples or recipe.samples[1:])
+    if draft.data and (draft.plain or source.kind == "python"):
+        lines += ["recorded = torch.load(data)", 'module.load_state_dict(recorded["weights"])']
+        lines.append('samples = [tuple(sample) for sample in recorded["samples"]]')
+    elif own_inputs and sources.defines("inputs"):
+        names.append("inputs")
+        lines.append(f"samples = [tuple(flatten(inputs({arguments}))) for _ in range({SAMPLES})]")
+    else:
+        usual, *resized = (f"({', '.join(sample)},)" for sample in recipe.samples)
+        lines += [f"samples = [{usual} for _ in range({SAMPLES})]", *(f"samples.append({one})" for one in resized)]
+    return lines, names
+
+
+def has_setup(cell: Cell, sources: Sources) -> bool:
+    return cell.model.source.factory == "build" and sources.defines("setup")

@@ -1,0 +1,89 @@
+"""Runs trials, and keeps them as evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchmatrix.analysis.fault import Fault
+from torchmatrix.config.settings import Settings
+from torchmatrix.core.records import CellResult, Diagnosis, Statement, Topic, Trial
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.execution.executor import Executor
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.variants import Variants
+from torchmatrix.plan.work import Experiment
+from torchmatrix.worker.messages import Probe
+
+
+@dataclass
+class TrialRunner:
+    """What a diagnosis or a bisection runs its trials with."""
+
+    executor: Executor
+    tools: Toolbox
+    settings: Settings
+    out: Path
+    scratch: Path
+    spare_torches: int = 0  # how many more torch releases a search for a way out may install
+    torches: set[str] = field(default_factory=set)  # those that are paid for
+
+    @property
+    def variants(self) -> Variants:
+        return Variants(self.tools, "era")  # a later release needs the dependencies of its own day
+
+    def affords(self, cell: Cell) -> bool:
+        if cell.lock and cell.torch not in self.torches:
+            if not self.spare_torches:
+                return False
+            self.spare_torches -= 1
+            self.torches.add(cell.torch)
+        return True
+
+
+@dataclass(frozen=True)
+class Tried:
+    cell: Cell
+    result: CellResult
+    shows: bool | None
+
+
+@dataclass
+class Case:
+    """One failure under diagnosis."""
+
+    runner: TrialRunner
+    cell: Cell  # which has it
+    other: Cell | None  # across the change
+    fault: Fault
+    diagnosis: Diagnosis
+    closed: bool = False  # nothing more can be learned
+    searched: set[str] = field(default_factory=set)  # packages, for a way out
+    whole: Tried = field(init=False)  # the cell again, with clues
+    smallest: Tried = field(init=False)  # the smallest part that is known to show it
+
+    @property
+    def part(self) -> str:
+        return self.smallest.cell.probe.part if self.smallest.cell.probe else ""
+
+    def say(self, topic: Topic, text: str) -> None:
+        self.diagnosis.statements.append(Statement(topic=topic, text=text))
+
+    def attempt(self, cell: Cell, description: str, probe: Probe | None = None) -> Tried:
+        return self.attempt_all([experiment_on(cell, description, probe)])[0]
+
+    def attempt_all(self, cells: Sequence[Cell], *, fresh: bool = False) -> list[Tried]:
+        tried = []
+        for cell, result in zip(cells, self.runner.executor.run(cells, fresh=fresh), strict=True):
+            shows = self.fault.shown_by(result, renamed=bool(cell.probe and (cell.probe.part or cell.probe.taps)))
+            self.diagnosis.evidence.append(as_evidence(cell.work.description, result, shows))
+            tried.append(Tried(cell, result, shows))
+        return tried
+
+
+def experiment_on(cell: Cell, description: str, probe: Probe | None = None) -> Cell:
+    return cell.for_work(Experiment(description, probe or cell.probe or Probe()))
+
+
+def as_evidence(what: str, result: CellResult, shows: bool | None) -> Trial:
+    facts = result.model_dump(include={"status", "stage", "message", "python", "packages", "log", "cached"})
+    return Trial(what=what, shows=shows, **facts)

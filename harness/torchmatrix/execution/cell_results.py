@@ -1,0 +1,58 @@
+"""Makes a cell's entry in results.json from what running it showed."""
+
+import contextlib
+from pathlib import Path
+
+from torchmatrix.config.matrix import Matrix
+from torchmatrix.core.credentials import without_secrets
+from torchmatrix.core.files import write_atomically
+from torchmatrix.core.machine import hardware_of
+from torchmatrix.core.packages import package_name
+from torchmatrix.core.records import CellResult, Outcome
+from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.plan.cells import Cell
+
+
+def result_of(cell: Cell, outcome: Outcome, matrix: Matrix, log: str | None = None, cached: bool = False) -> CellResult:
+    settings, lock = matrix.settings, cell.lock
+    packages = dict(cell.versions)
+    python = packages.pop("python", None)
+    own = cell.backend.package_for(cell.torch, cell.options)
+    listed = {number: entry for number, entry in enumerate(settings.expected, 1) if cell.is_in(entry)}
+    return CellResult(
+        **dict(outcome),
+        id=cell.id,
+        model=cell.model.name,
+        backend=cell.backend.name,
+        backend_title=cell.backend.title,
+        backend_package=package_name(own) if own else None,
+        options=cell.options,
+        target=cell.target.name,
+        machine=matrix.machine,
+        hardware=hardware_of(outcome, settings.threads),
+        environment=cell.environment,
+        python=python and minor_of(python),
+        python_version=python,
+        packages=packages if lock else {},
+        requested=cell.requested,
+        axes=cell.axes,
+        as_of=str(lock.day) if lock and lock.day else None,
+        notes=list(map(without_secrets, lock.notes)) if lock else [],
+        rerun=without_secrets(cell.rerun_command(matrix.rerun_flags)),
+        log=log,
+        expected=next((entry.reason for entry in listed.values() if entry.describes(outcome)), None),
+        listed_under=[f"{number} ({e.reason.rstrip('.')})" for number, e in listed.items() if e.tried_by(outcome)],
+        required=any(map(cell.may_be_in, settings.require)),
+        cached=cached,
+        context=cell.context,
+    )
+
+
+def save_log(log: str, out: Path, cell: Cell) -> str | None:
+    """Returns its path within `out`."""
+    name = f"logs/{cell.id}.log"
+    with contextlib.suppress(OSError):  # a full disk must not cost the verdict too
+        if log:
+            write_atomically(out / name, log)
+            return name
+    return None

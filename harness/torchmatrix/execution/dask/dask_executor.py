@@ -1,0 +1,158 @@
+"""Runs cells on the workers of a Dask cluster, one task for each environment."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from torchmatrix.analysis.slowdowns import Suspect
+from torchmatrix.config.selection import Selection
+from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.machine import describe_machine, describe_together
+from torchmatrix.core.records import CellResult, Outcome
+from torchmatrix.execution.cell_results import result_of, save_log
+from torchmatrix.execution.dask.cluster import Task, connected
+from torchmatrix.execution.dask.orders import Action, ConfirmSpeed, ForgetCells, Order, Reply, RunCells
+from torchmatrix.execution.dask.project_archive import left_behind, pack_project
+from torchmatrix.execution.dask.task import Project, code_here
+from torchmatrix.execution.executor import Setup
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.planner import Plan
+from torchmatrix.plan.saved_plan import SavedPlan
+from torchmatrix.plan.shards import environment_numbers
+from torchmatrix.plan.work import Check
+
+
+class DaskExecutor:
+    """It runs whole cells only. The experiments of a diagnosis need one machine."""
+
+    def __init__(self, setup: Setup) -> None:
+        assert setup.scheduler is not None
+        self.results: dict[Cell, CellResult] = {}
+        self._setup = setup
+        self._saved_plan = SavedPlan.read(setup.selection.plan) if setup.selection.plan else None
+        self._worker_of: dict[str, str | None] = {}  # by cell id: the one that has its environment and cached result
+        self._machines: list[dict[str, str]] = []
+        self._notes: dict[str, None] = {}
+        files = pack_project(setup.matrix, setup.selection)
+        project = Project(code_here(), files, str(Path.cwd()), _for_workers(setup.selection))
+        self._held = contextlib.ExitStack()
+        self._cluster = self._held.enter_context(connected(setup.scheduler, project))
+
+    def close(self) -> None:
+        self._held.close()
+
+    def run(self, cells: Sequence[Cell], *, fresh: bool = False) -> list[CellResult]:
+        self._setup.progress.add(cells)
+        environments = self._environment_numbers(cells)
+        groups: dict[object, list[Cell]] = {}
+        for cell in cells:
+            groups.setdefault((environments[_planned_id(cell)], self._cluster.resource_for(cell)), []).append(cell)
+        tasks = {}
+        for group in groups.values():
+            repeats = {_planned_id(cell): cell.work.description for cell in group if cell.is_trial}
+            tasks[self._task(group, RunCells(fresh=fresh, repeats=repeats))] = group
+        for task, reply in self._replies(list(tasks)):
+            for cell in tasks[task]:
+                self.results[cell] = self._result_in(reply, cell)
+                self._setup.progress.finished(cell, self.results[cell])
+        return [self.results[cell] for cell in cells]
+
+    def forget(self, cell: Cell) -> None:
+        list(self._replies([self._task([cell], ForgetCells())]))
+
+    def confirm_speed(
+        self, suspects: Sequence[Suspect], cells: Mapping[str, Cell], *, share: float = 1, fresh: bool = False
+    ) -> None:
+        """The two sides mostly ran on different workers. Both are timed on the one that ran the newer."""
+        groups: dict[object, list[Suspect]] = {}
+        for suspect in suspects:
+            suspect.check.reason = "the run was interrupted"  # until a reply comes
+            newer = cells[suspect.after.id]
+            groups.setdefault((self._worker_of.get(newer.id), self._cluster.resource_for(newer)), []).append(suspect)
+        tasks = {}
+        for group in groups.values():
+            names = dict.fromkeys(side.id for suspect in group for side in (suspect.after, suspect.before))
+            unanswered = [dataclasses.replace(s, check=s.check.model_copy(update={"reason": None})) for s in group]
+            action = ConfirmSpeed(suspects=unanswered, share=share * len(group) / len(suspects), fresh=fresh)
+            tasks[self._task([cells[name] for name in names if name in cells], action)] = group
+        if tasks:
+            self._setup.progress.announce("Timing the cells that differ in speed again, each pair on one worker")
+        for task, reply in self._replies(list(tasks)):
+            _take_checks(tasks[task], reply)
+
+    def machine_for(self, cell: Cell) -> str:
+        if cell in self.results:
+            return self.results[cell].machine
+        named = (self._setup.selection.machine or "").strip()
+        return named or self._cluster.platform_for(self._cluster.resource_for(cell))
+
+    def describe_machines(self) -> dict[str, str]:
+        return describe_together(self._machines or [describe_machine()])
+
+    def notes(self) -> list[str]:
+        return list(self._notes)
+
+    def _environment_numbers(self, cells: Sequence[Cell]) -> dict[str, int]:
+        if self._saved_plan:
+            return {cell.id: cell.environment for cell in self._saved_plan.cells}
+        return environment_numbers([cell.for_work(Check()) for cell in cells])
+
+    def _task(self, cells: Sequence[Cell], action: Action) -> Task:
+        """It goes to the worker that ran the first of these cells, if one did."""
+        matrix, planned = self._setup.matrix, [cell.for_work(Check()) for cell in cells]
+        plan = self._saved_plan or SavedPlan.of(Plan.of(matrix, planned, []), matrix)
+        order = Order(plan=plan, cells=[cell.id for cell in planned], action=action)
+        return Task(order, self._cluster.resource_for(cells[0]), self._worker_of.get(planned[0].id))
+
+    def _replies(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Reply | HarnessError]]:
+        for task, reply in self._cluster.run(tasks):
+            if isinstance(reply, Reply):
+                self._machines.append(reply.machine)
+                self._notes |= dict.fromkeys(reply.notes)
+                for name in reply.results:
+                    self._worker_of.setdefault(name, reply.worker)
+            yield task, reply
+
+    def _result_in(self, reply: Reply | HarnessError, cell: Cell) -> CellResult:
+        if isinstance(reply, HarnessError):
+            matrix = dataclasses.replace(self._setup.matrix, machine=self.machine_for(cell))
+            return result_of(cell, Outcome.of_problem(reply, None), matrix)
+        result = reply.results[_planned_id(cell)]
+        result.log = save_log(reply.logs.get(_planned_id(cell), ""), self._setup.selection.out, cell)
+        if file := left_behind(result):
+            said = f"{file} was not sent to the worker. List it under the model's `depends_on:`."
+            ours = Outcome(status="error", stage=result.stage, message=said)
+            return result.model_copy(update={**dict(ours), "expected": None})
+        return result
+
+
+def _planned_id(cell: Cell) -> str:
+    """A repeat has an id of its own, which no plan holds."""
+    return cell.for_work(Check()).id
+
+
+def _take_checks(suspects: Sequence[Suspect], reply: Reply | HarnessError) -> None:
+    if isinstance(reply, HarnessError):
+        for suspect in suspects:
+            suspect.check.reason = str(reply).rstrip(".")
+        return
+    for suspect, timed in zip(suspects, reply.suspects, strict=True):
+        suspect.take_check(timed.check)
+        suspect.before.flaky |= timed.before.flaky
+        suspect.after.flaky |= timed.after.flaky
+
+
+def _for_workers(selection: Selection) -> Selection:
+    """A worker's ~ is another folder, and it keeps no history."""
+    return dataclasses.replace(
+        selection,
+        model=list(map(os.path.expanduser, selection.model)),
+        samples=list(map(os.path.expanduser, selection.samples)),
+        backend=list(map(os.path.expanduser, selection.backend)),
+        plan=None,
+        baseline=None,
+        history=None,
+        no_history=True,
+    )

@@ -1,0 +1,70 @@
+"""The process that carries out one order on a Dask worker, with a local executor. It ends when its input closes."""
+
+import contextlib
+import os
+import sys
+import threading
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from torchmatrix.config.selection import Selection
+from torchmatrix.core.credentials import without_secrets
+from torchmatrix.core.errors import TorchmatrixError
+from torchmatrix.core.run_scope import run_scope
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.execution.dask.orders import ORDER, REPLY, SELECTION, ConfirmSpeed, ForgetCells, Order, Reply, RunCells
+from torchmatrix.execution.executor import Setup
+from torchmatrix.execution.local_executor import LocalExecutor
+from torchmatrix.execution.progress import Silent
+from torchmatrix.execution.scratch import scratch_folder
+from torchmatrix.plan.shards import narrowed
+from torchmatrix.plan.work import Repeat
+from torchmatrix.targets.transports import read_matrix
+
+
+def carry_out(order: Order, selection: Selection) -> Reply:
+    matrix, progress = read_matrix(selection), Silent()
+    tools = Toolbox(progress.announce, matrix.settings.indexes)
+    plan = narrowed(order.plan.unlocked(matrix, selection), order.cells)
+    order.plan.lock(plan, tools, obtain_pythons=True)
+    cells = {cell.id: cell for cell in plan.cells}
+    with (
+        scratch_folder(tools.store.root) as scratch,
+        contextlib.closing(LocalExecutor(Setup(matrix, selection, tools, progress, scratch))) as executor,
+    ):
+        reply = Reply(machine=executor.describe_machines(), notes=[])
+        match order.action:
+            case RunCells(fresh=fresh, repeats=repeats):
+                cells |= {name: cells[name].for_work(Repeat(description)) for name, description in repeats.items()}
+                reply.results = dict(zip(cells, executor.run(list(cells.values()), fresh=fresh), strict=True))
+                logs = {name: selection.out / result.log for name, result in reply.results.items() if result.log}
+                reply.logs = {name: path.read_text(encoding="utf-8") for name, path in logs.items()}
+            case ForgetCells():
+                for cell in plan.cells:
+                    executor.forget(cell)
+            case ConfirmSpeed(suspects=suspects, share=share, fresh=fresh):
+                executor.confirm_speed(suspects, cells, share=share, fresh=fresh)
+                reply.suspects = suspects
+        reply.notes = [*tools.index_cache.notes, *executor.notes()]
+    return reply
+
+
+def main(home: Path) -> None:
+    with run_scope() as scope:
+
+        def stop_with_the_worker() -> None:
+            os.read(0, 1)
+            scope.cancelled.set()
+
+        threading.Thread(target=stop_with_the_worker, daemon=True).start()
+        selection = TypeAdapter(Selection).validate_json((home / SELECTION).read_bytes())
+        try:
+            reply = carry_out(Order.model_validate_json((home / ORDER).read_bytes()), selection)
+        except (TorchmatrixError, OSError) as error:
+            sys.exit(without_secrets(str(error)))
+        (home / REPLY).write_text(reply.model_dump_json(), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,49 @@
+"""What the host asks of a Dask worker, and what it gets back."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from torchmatrix.analysis.slowdowns import Suspect
+from torchmatrix.core.records import CellResult
+from torchmatrix.plan.saved_plan import SavedPlan
+
+# Files in the folder of a task.
+SELECTION = "selection.json"
+ORDER = "order.json"
+REPLY = "reply.json"
+
+
+class RunCells(BaseModel):
+    kind: Literal["run"] = "run"
+    fresh: bool
+    repeats: dict[str, str]  # by id, the description of each cell that is run as a repeat
+
+
+class ForgetCells(BaseModel):
+    kind: Literal["forget"] = "forget"
+
+
+class ConfirmSpeed(BaseModel):
+    kind: Literal["speed"] = "speed"
+    suspects: list[Suspect]
+    share: float
+    fresh: bool
+
+
+Action = RunCells | ForgetCells | ConfirmSpeed
+
+
+class Order(BaseModel):
+    plan: SavedPlan
+    cells: list[str]  # ids in that plan
+    action: Annotated[Action, Field(discriminator="kind")]
+
+
+class Reply(BaseModel):
+    machine: dict[str, str]
+    notes: list[str]
+    results: dict[str, CellResult] = {}  # by the ids of the order
+    logs: dict[str, str] = {}  # likewise
+    suspects: list[Suspect] = []
+    worker: str | None = None  # its address

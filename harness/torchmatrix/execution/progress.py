@@ -1,0 +1,43 @@
+"""How a run says what it is doing."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from torchmatrix.core.records import CellResult
+from torchmatrix.plan.cells import Cell
+
+
+class Progress(Protocol):
+    """Between `start` and `stop`, it is called from several threads."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def announce(self, text: str) -> None: ...
+
+    def add(self, cells: Sequence[Cell]) -> None: ...
+
+    def at_stage(self, cell: Cell, stage: str) -> None: ...
+
+    def finished(self, cell: Cell, result: CellResult) -> None: ...
+
+
+class Silent:
+    def start(self) -> None:
+        pass
+
+    def stop(self) -> None:
+        pass
+
+    def announce(self, text: str) -> None:
+        pass
+
+    def add(self, cells: Sequence[Cell]) -> None:
+        pass
+
+    def at_stage(self, cell: Cell, stage: str) -> None:
+        pass
+
+    def finished(self, cell: Cell, result: CellResult) -> None:
+        pass

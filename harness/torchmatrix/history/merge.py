@@ -1,0 +1,117 @@
+"""Makes one run of several shards or machines."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from torchmatrix.analysis.baseline import no_longer_failing
+from torchmatrix.analysis.changes import find_changes, worst_first
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.files import digest
+from torchmatrix.core.machine import describe_together
+from torchmatrix.core.records import BASELINE, Baseline, Change, Results, Shard, SpeedCheck
+from torchmatrix.history.run_folder import files_of, renamed_files
+
+
+def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Results, dict[str, Path]]:
+    """The merged run, and where each of its logs and scripts is now. The parts are changed to fit together."""
+    for folder, part in parts.items():
+        if part.upgrade or part.bisections:
+            raise UsageError(f"{folder} holds an upgrade or a bisection, which cannot be merged. Name it alone.")
+    runs, notes = list(parts.values()), list(_set_apart(parts))
+    files = _make_ids_unique(parts)
+    cells = [cell for run in runs for cell in run.cells]
+    several = len({cell.machine for cell in cells}) > 1
+    baselines = [run.baseline for run in runs if run.baseline]
+    earlier = list({old.id: old for baseline in baselines for old in baseline.cells}.values())
+    for cell in (*cells, *earlier):
+        cell.beside_other_machines = several
+    missing = [*absent, *(gap for run in runs for gap in run.missing)]
+    shards = [shard for run in runs for shard in run.shards]
+    notes += _disagreements(shards, baselines)
+    carried = [change for run in runs for change in run.changes if change.speed or change.axis == BASELINE]
+    merged = Results(
+        id=digest(sorted(run.id for run in runs))[:12],
+        torchmatrix=runs[0].torchmatrix,
+        started=min(run.started for run in runs),
+        seconds=max(run.seconds for run in runs),
+        machine=describe_together([run.machine for run in runs]),
+        threads=runs[0].threads,
+        interrupted=any(run.interrupted for run in runs),
+        not_run=[name for run in runs for name in run.not_run],
+        notes=list(dict.fromkeys([*(note for run in runs for note in run.notes), *notes])),
+        cells=cells,
+        changes=worst_first([*carried, *find_changes(cells)]),
+        diagnoses=[diagnosis for run in runs for diagnosis in run.diagnoses],
+        baseline=baselines[0].model_copy(update={"cells": earlier, **_joint_coverage(baselines)})
+        if baselines
+        else None,
+        speed_checks=[check for run in runs for check in run.speed_checks],
+        merged=[name for run in runs for name in run.merged or [run.id]],
+        shards=shards,
+        matrix=next((run.matrix for run in runs if run.matrix), None),
+        scopes=list({scope.model_dump_json(): scope for run in runs for scope in run.scopes}.values()),
+        missing=list(dict.fromkeys([*(gap for gap in missing if not gap.startswith("shard ")), *_missing(shards)])),
+    )
+    merged.no_longer_failing = [] if merged.missing or merged.interrupted else no_longer_failing(cells)
+    return merged, files
+
+
+def _set_apart(parts: Mapping[Path, Results]) -> Iterator[str]:
+    """Two results for one cell are both kept, so that neither hides the other."""
+    seen: set[str] = set()
+    for folder, part in parts.items():
+        if seen & {cell.identity for cell in part.cells if not cell.context}:
+            yield f"{folder} repeats cells of another run, so it counts as a machine of its own. --machine names one."
+            for cell in part.cells:
+                cell.machine = f"{cell.machine} ({folder})"
+        seen |= {cell.identity for cell in part.cells if not cell.context}
+
+
+def _make_ids_unique(parts: Mapping[Path, Results]) -> dict[str, Path]:
+    taken: set[str] = set()
+    files: dict[str, Path] = {}
+    for number, (folder, part) in enumerate(parts.items(), 1):
+        new = {cell.id: f"{cell.id}-{number}" for cell in part.cells if cell.id in taken}
+        clashes = {
+            name: f"{Path(name).with_suffix('')}-{number}{Path(name).suffix}" for name in files_of(part) & files.keys()
+        }
+        files |= {clashes.get(name, name): folder / name for name in files_of(part)}
+        renamed_files(part, clashes)
+        for cell in part.cells:
+            cell.id = new.get(cell.id, cell.id)
+        links: list[Change | SpeedCheck] = [*part.changes, *part.speed_checks]
+        for link in links + [change.speed for change in part.changes if change.speed]:
+            link.before, link.after = new.get(link.before, link.before), new.get(link.after, link.after)
+        for diagnosis in part.diagnoses:
+            diagnosis.cell, diagnosis.cells = (
+                new.get(diagnosis.cell, diagnosis.cell),
+                [new.get(c, c) for c in diagnosis.cells],
+            )
+            diagnosis.other_side = diagnosis.other_side and new.get(diagnosis.other_side, diagnosis.other_side)
+        taken |= {cell.id for cell in part.cells}
+    return files
+
+
+def _joint_coverage(baselines: Sequence[Baseline]) -> dict[str, object]:
+    """As the parts saw it. It is worked out again for the whole wherever the baseline is at hand."""
+    dropped = [name for baseline in baselines for name in baseline.dropped]
+    return {"dropped": list(dict.fromkeys(dropped)), "overlaps": any(one.overlaps for one in baselines)}
+
+
+def _missing(shards: Sequence[Shard]) -> Iterator[str]:
+    arrived: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+    for shard in shards:
+        arrived[shard.plan, shard.count].add(shard.number)
+    for (_, count), numbers in arrived.items():
+        yield from (f"shard {number}/{count}" for number in range(1, count + 1) if number not in numbers)
+
+
+def _disagreements(shards: Sequence[Shard], baselines: Sequence[Baseline]) -> Iterator[str]:
+    if len({shard.plan for shard in shards}) > 1 and any(_missing(shards)):
+        yield (
+            "These shards did not all split the same cells at the same versions, so they do not add up. "
+            "Resolve once with `plan --save`, and give each shard that file with --plan."
+        )
+    if len({baseline.run for baseline in baselines}) > 1:
+        yield "These runs were compared with different baselines."

@@ -1,0 +1,96 @@
+"""The files in a run's folder."""
+
+import contextlib
+import itertools
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.files import remove_torn_writes
+from torchmatrix.core.own_files import REPORT_FILES, check_replaceable
+from torchmatrix.core.records import Diagnosis, Results
+from torchmatrix.core.stored import read_record
+
+RESULTS = "results.json"
+
+
+def check_out(out: Path) -> None:
+    """Refuses a folder in which a report would replace someone else's file."""
+    with contextlib.suppress(PermissionError):  # writing will say so
+        for name, kind in REPORT_FILES.items():
+            check_replaceable(out / name, kind, "Name another --out, or move that file.")
+
+
+def clear_report(out: Path) -> None:
+    """So that a run which dies early cannot leave an earlier report to be taken for its own."""
+    check_out(out)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        remove_torn_writes(out)
+        with contextlib.suppress(OSError, UsageError):
+            _remove(out, files_of(read_results(out)))
+        for name in REPORT_FILES:
+            (out / name).write_bytes(b"")  # learn now, not in an hour, that it cannot be written
+            (out / name).unlink()
+    except OSError as error:
+        raise UsageError(f"Cannot write the report to {out}: {error.strerror}. Name another --out.") from None
+
+
+def folder_of(named: Path) -> Path:
+    return named.parent if named.name in (RESULTS, "index.html") else named
+
+
+def read_results(named: Path) -> Results:
+    """From a run's folder, or from a copy of its results.json under any name."""
+    path = named if named.is_file() and named.suffix == ".json" else folder_of(named) / RESULTS
+    return read_record(Results, path, "Name the --out folder of a run.")
+
+
+def files_of(results: Results) -> set[str]:
+    """Its logs and scripts, within its folder."""
+    return {name for record, key in _links(results) if is_own_file(name := getattr(record, key))}
+
+
+def renamed_files(results: Results, names: Mapping[str, str]) -> None:
+    for record, key in _links(results):
+        setattr(record, key, names.get(getattr(record, key), getattr(record, key)))
+
+
+def copy_files(files: Mapping[str, Path], out: Path) -> None:
+    """Into a report that is about to be written, in place of the one that is there."""
+    moving = {name: source for name, source in files.items() if source.resolve() != (out / name).resolve()}
+    if moving:
+        clear_report(out)
+    for name, source in moving.items():
+        if source.is_file() and not source.is_symlink():
+            (out / name).parent.mkdir(exist_ok=True)
+            (out / name).unlink(missing_ok=True)  # or a link there would be written through
+            shutil.copyfile(source, out / name)
+
+
+def forget_diagnoses(results: Results, diagnoses: Sequence[Diagnosis], out: Path) -> None:
+    before = files_of(results)
+    results.diagnoses = [kept for kept in results.diagnoses if not any(kept is old for old in diagnoses)]
+    _remove(out, before - files_of(results))
+
+
+def _links(results: Results) -> Iterator[tuple[BaseModel, str]]:
+    evidence = [one.evidence for one in results.diagnoses] + [one.evidence for one in results.bisections]
+    evidence += [one.evidence for one in results.upgrade.eager_outputs] if results.upgrade else []
+    attempts = (cell.other_attempt for cell in results.cells if cell.other_attempt)
+    yield from ((run, "log") for run in (*results.cells, *attempts, *itertools.chain(*evidence)))
+    yield from ((diagnosis, key) for diagnosis in results.diagnoses for key in ("repro", "bug_report", "repro_data"))
+
+
+def _remove(out: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (out / name).unlink(missing_ok=True)
+
+
+def is_own_file(name: str | None) -> bool:
+    """A results.json from elsewhere must not lead us out of its folder."""
+    return bool(name and re.fullmatch(r"(logs|repro)/[\w.-]+\.\w+", name))

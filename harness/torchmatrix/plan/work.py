@@ -1,0 +1,38 @@
+"""Why a cell is run. That decides how much of it runs, and whether its result counts towards the verdict."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torchmatrix.worker.messages import Probe
+
+
+@dataclass(frozen=True)
+class Check:
+    """A cell of the matrix."""
+
+    description: ClassVar[str] = ""
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """The whole cell, run as evidence: a retry, or one release of a bisection."""
+
+    description: str
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A step of a diagnosis. It may run a part of the model, it reports clues, and it is not timed."""
+
+    description: str
+    probe: Probe
+
+
+@dataclass(frozen=True)
+class TimingRound:
+    """One side of one round of a speed check."""
+
+    description: ClassVar[str] = "timing"
+
+
+Work = Check | Repeat | Experiment | TimingRound

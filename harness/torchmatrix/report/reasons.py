@@ -1,0 +1,39 @@
+"""The sentences that go with a run's answer."""
+
+from torchmatrix.analysis.wording import MOST_NAMED, counted, outcome_label
+from torchmatrix.core.records import FAILURES, Decision, Diagnosis, Results
+
+
+def for_decision(results: Results, decision: Decision) -> list[str]:
+    """The decision's own, and for an upgrade also what else moves and what the diagnoses found."""
+    if not results.upgrade:
+        return decision.reasons
+    known = [diagnosis for diagnosis in results.diagnoses if diagnosis.confirmed and diagnosis.kind != "fixed"]
+    moved = ", ".join(f"{name} to {' or '.join(versions)}" for name, versions in results.upgrade.moved.items())
+    also = [f"This upgrade also changes {moved}."] if moved else []
+    return [*also, *decision.reasons, *map(_cause_and_ways_out, known[:MOST_NAMED])]
+
+
+def remarks(results: Results) -> list[str]:
+    """What else a reader should know, none of which makes a run red."""
+    unrun = {entry for cell in results.cells if cell.status == "converted" for entry in cell.listed_under}
+    said = []
+    for entry in results.no_longer_failing:
+        caveat = " Its cells only converted here, so it may still fail where they run." if entry in unrun else ""
+        said.append(f"Entry {entry} under `expected:` no longer fails in this run.{caveat}")
+    if results.baseline and (count := results.baseline.not_selected) and not results.missing:
+        said.append(f"This run does not select {counted(count, 'cell')} of the baseline.")
+    if results.is_a_shard:
+        said.append(f"This is only shard {results.shards[0].number}/{results.shards[0].count}.")
+    return said + results.notes
+
+
+def _cause_and_ways_out(diagnosis: Diagnosis) -> str:
+    place = f", at {diagnosis.source}" if diagnosis.source else ""
+    sentences = [f"{diagnosis.subject}: the cause is {diagnosis.blame}{place}."]
+    for way in diagnosis.ways_out:
+        release = f"{way.package} {way.version}"
+        verb = "fixes" if diagnosis.fixed_in.get(way.package) == way.version else "does not have"
+        then = f", but the model then {outcome_label(way)}" if way.status in FAILURES else ""
+        sentences.append(f"{release} {verb} this failure{then}.")
+    return " ".join(sentences)

@@ -1,0 +1,30 @@
+"""Writes a run's report, in every format."""
+
+from pathlib import Path
+
+from torchmatrix.analysis.gate import VERDICTS, decide
+from torchmatrix.core.files import write_atomically
+from torchmatrix.core.records import Results
+from torchmatrix.history.run_folder import RESULTS, check_out, is_own_file
+from torchmatrix.report.junit import render_junit
+from torchmatrix.report.markdown import render_markdown
+from torchmatrix.report.page import render_page
+from torchmatrix.report.spreadsheet import render_csv
+
+_RENDERED = {"junit.xml": render_junit, "results.csv": render_csv, "summary.md": render_markdown}
+
+
+def write_report(results: Results, out: Path) -> None:
+    check_out(out)
+    results.decision = decision = decide(results)
+    if results.upgrade:
+        results.verdict, results.upgrade.reasons = VERDICTS[decision.colour], decision.reasons
+    write_atomically(out / RESULTS, results.model_dump_json(indent=1))
+    write_atomically(out / "index.html", render_page(results, lambda name: _text_of(out, name)))
+    for name, render in _RENDERED.items():
+        write_atomically(out / name, render(results))
+
+
+def _text_of(out: Path, name: str | None) -> str:
+    there = name and is_own_file(name) and (out / name).is_file()
+    return (out / str(name)).read_text(encoding="utf-8", errors="replace") if there else ""

@@ -1,0 +1,1 @@
+"""Where an artifact runs: on this machine, under QEMU, or over SSH."""

@@ -1,0 +1,60 @@
+"""A model that is known to be good goes to each target first, so that a target's faults are never a model's."""
+
+import dataclasses
+import threading
+from collections.abc import Callable
+
+from torchmatrix.analysis.signatures import headline
+from torchmatrix.config.models import Model, read_model
+from torchmatrix.config.settings import ModelEntry
+from torchmatrix.core.records import Outcome
+from torchmatrix.core.run_scope import cached_for_run
+from torchmatrix.modelfiles.projects import Needs
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.work import Repeat
+from torchmatrix.worker.messages import Stop
+
+CANARY = "digits_cnn"
+
+
+@cached_for_run
+def canary_model() -> Model:
+    return read_model(ModelEntry.model_validate(CANARY), Needs(), ())
+
+
+class Canaries:
+    """One for each environment, setting of a back end, and target."""
+
+    def __init__(self) -> None:
+        self._answers: dict[str, tuple[Stop | None, str]] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def obstacle(self, cell: Cell, run: Callable[[Cell], tuple[Outcome, str]]) -> tuple[Stop | None, str]:
+        """What keeps cells like this one from its target, and the canary's log if anything does."""
+        assert cell.lock
+        options = {name: value for name, value in cell.options.items() if name != "dynamic"}
+        key = str((cell.lock.key, cell.backend.name, options, cell.target.name))
+        with self._locks.setdefault(key, threading.Lock()):
+            if key in self._answers:
+                return self._answers[key]
+            work = Repeat(cell.work.description) if cell.probe else cell.work
+            outcome, log = run(dataclasses.replace(cell, model=canary_model(), options=options, work=work))
+            obstacle = _obstacle(outcome, cell)
+            answer = obstacle, f"[torchmatrix] the canary, {CANARY}:\n{log}\n" if obstacle else ""
+            if not outcome.transient:
+                self._answers[key] = answer
+            return answer
+
+
+def _obstacle(outcome: Outcome, cell: Cell) -> Stop | None:
+    if outcome.status in ("pass", "unverified") and outcome.execution:
+        return None
+    if outcome.status in ("unavailable", "error"):
+        return Stop(outcome.status, None, (outcome.message or "").partition("\nThe model was")[0])
+    where = f" at {outcome.stage}" if outcome.stage else ""
+    return Stop(
+        "error",
+        None,
+        f"{cell.backend.title} on {cell.target.name} fails{where} with a model that is known to be good: "
+        f"{headline(outcome.message or outcome.status)}",
+    )

@@ -1,0 +1,89 @@
+"""All that a cell's process reported, and how it ended."""
+
+import os
+import signal
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from torchmatrix.core.errors import HarnessError
+from torchmatrix.worker import messages
+
+
+@dataclass(frozen=True)
+class RemoteRun:
+    """The other target that ran the artifact."""
+
+    ran_on: dict[str, str]
+    packages: dict[str, str]
+
+
+@dataclass
+class Observation:
+    stage: str = "import"
+    extra_step: str | None = None
+    ending: messages.Ending | None = None
+    turn_wanted: messages.TurnWanted | None = None
+    facts: dict[str, Any] = field(default_factory=dict)  # the fields of Facts that were set
+    reads: list[tuple[str, str]] = field(default_factory=list)
+    findings: list[messages.FindingSeen] = field(default_factory=list)
+    reference: messages.ReferenceFacts | None = None
+    edge_inputs: list[str] = field(default_factory=list)
+    last_edge_call: str = ""
+    edge_answers: messages.EdgeAnswers | None = None
+    clues: messages.Clues = field(default_factory=messages.Clues)
+    gpu: dict[str, str] = field(default_factory=dict)
+    remote: RemoteRun | None = None
+    seconds: float = 0
+
+    @property
+    def ran(self) -> bool:
+        return isinstance(self.ending, messages.Ran)
+
+    def stop(self, status: str, message: str) -> None:
+        self.ending = messages.Stop(status, self.stage, message)
+
+    def read(self, events: IO[bytes]) -> None:
+        while (line := events.readline()).endswith(b"\n"):
+            self.record(messages.decode(line))
+        events.seek(-len(line), os.SEEK_CUR)  # half a line: the rest is on its way
+
+    def record(self, message: messages.Message) -> None:
+        match message:
+            case messages.Stop() | messages.Ran() | messages.Shipped() | messages.Searched():
+                self.ending = message
+            case messages.Facts():
+                self.facts |= {name: value for name, value in vars(message).items() if value is not None}
+            case messages.StageBegan():
+                self.stage = message.stage
+            case messages.ExtraStep():
+                self.extra_step = message.name
+            case messages.TurnWanted():
+                self.turn_wanted = message
+            case messages.Read():
+                self.reads.append((message.kind, message.name))
+            case messages.FindingSeen():
+                self.findings.append(message)
+            case messages.GpuInUse():
+                self.gpu = message.description
+            case messages.ReferenceFacts():
+                self.reference = message
+            case messages.EdgeInputs():
+                self.edge_inputs = message.names
+            case messages.EdgeCallBegan():
+                self.last_edge_call = message.name
+            case messages.EdgeAnswers():
+                self.edge_answers = message
+            case messages.Clues():
+                self.clues = message
+            case _:
+                raise HarnessError(f"A cell sent {type(message).__name__}, which the host does not expect from one.")
+
+
+def describe_exit(returncode: int, signal_name: str | None = None) -> str:
+    """Another system names the signal itself, since it may number them otherwise."""
+    if returncode >= 0:
+        return f"The process exited with code {returncode} before it finished."
+    names = {number.value: number.name for number in signal.Signals}
+    name = signal_name or names.get(-returncode, f"signal {-returncode}")
+    hint = "\nThe system may have run out of memory." if name == "SIGKILL" else ""
+    return f"Killed by {name}.{hint}"

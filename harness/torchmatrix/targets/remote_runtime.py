@@ -1,0 +1,185 @@
+"""One runtime on one target, started once and given cell after cell."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from packaging.version import InvalidVersion, Version
+
+from torchmatrix.core.errors import ConnectionLost, HarnessError, Unavailable
+from torchmatrix.core.packages import RELEASED_WITH_TORCH
+from torchmatrix.core.timing_lock import SetHold
+from torchmatrix.plan.cells import Cell
+from torchmatrix.targets.connection import SLOWEST_BYTES_PER_SECOND, Connection
+from torchmatrix.targets.observation import Observation, RemoteRun, describe_exit
+from torchmatrix.targets.remote_target import RemoteTarget
+from torchmatrix.worker import protocol
+from torchmatrix.worker.messages import Job, Message, RemoteExited, RemoteReady, Shipped, Stop
+
+Answer = TypeVar("Answer")
+
+
+class Launcher(Protocol):
+    """The part of RemoteTransport that a runtime uses."""
+
+    def describe(self) -> dict[str, str]: ...
+
+    def start(self, cell: Cell, threads: int, folder: Path, held: contextlib.ExitStack) -> Connection: ...
+
+    def with_retries(self, attempt: Callable[[], Answer]) -> Answer: ...
+
+    def reserve(self, set_hold: SetHold) -> contextlib.AbstractContextManager[object]: ...
+
+    def own_failure(self, log: str) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class _Server:
+    connection: Connection
+    greeting: RemoteReady
+
+
+class RemoteRuntime:
+    def __init__(self, launcher: Launcher, target: RemoteTarget, cell: Cell, threads: int, scratch: Path) -> None:
+        self._launcher = launcher
+        self._target = target
+        self._first_cell = cell
+        self._threads = threads
+        self._scratch = scratch
+        self._held = contextlib.ExitStack()
+        self._server: _Server | None = None
+        self._starts = 0
+
+    def close(self) -> None:
+        self._server = None
+        self._held.close()
+
+    def run(
+        self, cell: Cell, job: Job, folder: Path, seen: Observation, on_stage: Callable[[str], None], set_hold: SetHold
+    ) -> None:
+        """Carries the shipment over, and adds what happened there to what was seen here."""
+        on_stage(f"starting the runtime on {self._target.name}")
+        self._check_pins(cell, self._launcher.with_retries(self._running_server).greeting)
+        on_stage("waiting")
+        with self._launcher.reserve(set_hold):
+            on_stage(f"on {self._target.name}")
+            began, starts = time.monotonic(), self._starts
+            exited = self._launcher.with_retries(lambda: self._request(job, folder, seen))
+            seen.seconds += time.monotonic() - began
+        greeting = self._running_server().greeting
+        seen.ending = None
+        log = self._take_files(folder, seen, greeting, restarts=self._starts - starts)
+        ran_on = self._launcher.describe() | {"python": greeting.python}
+        seen.remote = RemoteRun(ran_on, self._runtime_packages(greeting))
+        if not seen.ending:
+            self._explain_exit(exited, seen, log, job.timeout)
+        if not seen.ran and exited.free_bytes < protocol.NEARLY_FULL_BYTES:
+            seen.stop("error", f"The disk of {self._target.name} is full. Free some space, or name another `folder`.")
+
+    def _request(self, job: Job, folder: Path, seen: Observation) -> RemoteExited:
+        assert isinstance(seen.ending, Shipped)
+        assert seen.reference
+        files = seen.ending.files
+        size = sum((folder / name).stat().st_size for name in files)
+        timeouts = 2 + len(seen.edge_inputs)  # each of these steps gets the whole timeout there
+        if self._target.emulated:
+            timeouts += len(seen.reference.names)
+        running = timeouts * (job.timeout + job.latency_seconds)
+        patience = protocol.IMPORT_SECONDS + running + size / SLOWEST_BYTES_PER_SECOND
+        connection = self._running_server().connection
+        try:
+            reply = connection.talk(lambda: connection.request(folder, files), patience)
+        except BaseException:
+            self.close()
+            raise
+        assert isinstance(reply, RemoteExited)
+        return reply
+
+    def _running_server(self) -> _Server:
+        if not self._server:
+            self._starts += 1
+            try:
+                self._server = self._start_server()
+            except BaseException:
+                self.close()
+                raise
+            self._server.connection.keep_alive()
+        return self._server
+
+    def _start_server(self) -> _Server:
+        folder = Path(self._held.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
+        connection = self._launcher.start(self._first_cell, self._threads, folder, self._held)
+        self._held.callback(connection.close)
+        try:
+            greeting = connection.talk(lambda: connection.reply(folder), protocol.IMPORT_SECONDS)
+        except ConnectionLost as dropped:
+            if connection.lost_connection:
+                raise
+            raise HarnessError(f"The runtime did not start on {self._target.name}: {dropped}") from None
+        return _Server(connection, self._checked(greeting))
+
+    def _checked(self, greeting: Message) -> RemoteReady:
+        if isinstance(greeting, RemoteReady):
+            return greeting
+        assert isinstance(greeting, Stop)
+        target = self._target
+        if target.python and greeting.missing_module:
+            raise Unavailable(f"{target.python} on {target.name} has no module `{greeting.missing_module}`.")
+        raise HarnessError(f"The runtime does not import on {target.name}: {greeting.message}")
+
+    def _runtime_packages(self, greeting: RemoteReady) -> dict[str, str]:
+        packages = dict(sorted(greeting.packages.items()))
+        if not self._target.python:
+            return packages
+        # By prefix, since onnxruntime-gpu and tensorrt-cu12 are the runtime too.
+        prefixes = (*self._first_cell.backend.runtime, "numpy")
+        return {name: version for name, version in packages.items() if name.startswith(prefixes)}
+
+    def _check_pins(self, cell: Cell, greeting: RemoteReady) -> None:
+        """Or a column would bear a version that did not run."""
+        target, there = self._target, self._runtime_packages(greeting)
+        for name in set(cell.choices).intersection(cell.backend.runtime).difference(RELEASED_WITH_TORCH):
+            version = there.get(name) or there.get(f"{name}-gpu")
+            with contextlib.suppress(InvalidVersion):
+                if Version(Version(version or "").public) == Version(Version(cell.versions[name]).public):
+                    continue
+            raise Unavailable(
+                f"{name} is pinned to {cell.versions[name]}, and {target.python} on {target.name} is used as it is, "
+                f"with {version or 'a version that it does not list'}."
+            )
+
+    def _take_files(self, folder: Path, seen: Observation, greeting: RemoteReady, restarts: int) -> str:
+        there = folder / protocol.FROM_TARGET
+        there.mkdir(exist_ok=True)
+        for name in (protocol.LOG, protocol.EVENTS):
+            (there / name).touch()
+        log = (there / protocol.LOG).read_text(encoding="utf-8", errors="replace")
+        again = f", after {restarts} more connection(s)" if restarts else ""
+        with (folder / protocol.LOG).open("a", encoding="utf-8") as file:
+            file.write(f"[torchmatrix] on {self._target.name}{again}, in runtime {greeting.pid}\n{log}")
+        seen.stage = "import"
+        with (there / protocol.EVENTS).open("rb") as events:
+            seen.read(events)
+        for name in (protocol.OUTPUTS, protocol.OUTPUTS_ON_EDGES):
+            if (there / name).exists():
+                (there / name).replace(folder / name)
+        return log
+
+    def _explain_exit(self, exited: RemoteExited, seen: Observation, log: str, seconds: float) -> None:
+        """For a process that ended without saying how."""
+        timed_out = exited.signal == "SIGALRM"
+        if exited.printed_too_much:
+            seen.stop("crash", f"Printed more than the limit of {protocol.MAX_LOG_BYTES // 10**6} MB.")
+        elif timed_out and self._target.emulated:  # which says nothing of the time that real hardware would take
+            seen.stop("error", f"A call in the emulator did not finish within {seconds:g} s. Raise --timeout.")
+        elif timed_out:
+            seen.stop("timeout", f"No result within {seconds:g} s. The log shows where it was.")
+        elif failure := self._launcher.own_failure(log):
+            seen.stop("error", failure)
+        else:
+            status = "error" if seen.stage == "import" else "crash"
+            seen.stop(status, describe_exit(exited.returncode, exited.signal))

@@ -1,0 +1,85 @@
+"""The functions that a back end's module provides, in the order in which they are called."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Callable
+
+from .interface import Runner, Task
+
+if TYPE_CHECKING:
+    from typing import Protocol
+else:
+    Protocol = object  # Python 3.7 has none
+
+
+class BackendModule(Protocol):
+    """What every back end must have. `Backend` lists what else it may have."""
+
+    BACKEND: dict[str, Any]
+
+    def export(self, model: Any, example: tuple[Any, ...], task: Task) -> Any: ...
+
+    def load(self, artifact: Any, task: Task) -> Runner: ...
+
+
+class Backend:
+    """A back end's module, with a default for each function that it leaves out."""
+
+    def __init__(self, module: BackendModule) -> None:
+        self._module = module
+        self.runs_on_torch = bool(module.BACKEND.get("runs_on_torch"))
+        self.needs_gpu = bool(module.BACKEND.get("needs_gpu"))
+        self.converts = self._optional("convert") is not None
+        self.evaluates = self._optional("evaluate") is not None
+
+    def _optional(self, name: str) -> Callable[..., Any] | None:
+        return getattr(self._module, name, None)
+
+    def _call(self, name: str, *arguments: Any, default: Any = None) -> Any:
+        function = self._optional(name)
+        return function(*arguments) if function else default
+
+    def imports(self, options: dict[str, Any]) -> list[str]:
+        """Once for each worker, before any cell. `options` has only `route` and `elsewhere`."""
+        return list(self._call("imports", options, default=()))
+
+    def route(self, task: Task, default: str) -> str:
+        """First before the model is loaded, so that a cell which fails to load has a route too.
+
+        `task` has no inputs then. It is called again once they are known, and that answer stands.
+        """
+        return str(self._call("route", task, default=default))
+
+    def adapt_inputs(self, samples: list[list[Any]], task: Task) -> None:
+        """After the model is loaded, and before eager torch sees the samples. It may replace their tensors."""
+        self._call("adapt_inputs", samples, task)
+
+    def takes_smaller_sizes(self, task: Task) -> bool:
+        """Only where a dimension varies, when the sizes to check are chosen."""
+        return bool(self._call("takes_smaller_sizes", task))
+
+    def export(self, model: Any, example: tuple[Any, ...], task: Task) -> Any:
+        """After eager torch has given its answers. The model takes and returns flat tuples of tensors."""
+        return self._module.export(model, example, task)
+
+    def check_ops(self, exported: Any, task: Task) -> None:
+        """In place of all that follows, if the target is missing. It may add findings."""
+        self._call("check_ops", exported, task)
+
+    def convert(self, exported: Any, task: Task) -> Any:
+        """On what `export` returned. A back end that needs a GPU converts on the machine that has it."""
+        return self._call("convert", exported, task, default=exported)
+
+    def cannot_run(self) -> str | None:
+        """Before `load`, on this machine only. A reason makes the cell `converted`."""
+        reason: str | None = self._call("cannot_run")
+        return reason
+
+    def evaluate(self, artifact: Any, task: Task) -> Runner:
+        """In place of `load`, if `cannot_run` gave a reason."""
+        runner: Runner = self._call("evaluate", artifact, task)
+        return runner
+
+    def load(self, artifact: Any, task: Task) -> Runner:
+        """Where the artifact runs. On another target, only the back end's `runtime` and NumPy are there."""
+        return self._module.load(artifact, task)

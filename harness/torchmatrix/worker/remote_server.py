@@ -1,0 +1,116 @@
+"""Runs on an emulated or remote target: imports one runtime once, then gives each shipment a process of its own.
+
+It ends, and leaves nothing behind, when its input closes or falls silent.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import importlib
+import importlib.util
+import os
+import platform
+import re
+import select
+import shutil
+import signal
+import sys
+from pathlib import Path
+from typing import IO, NoReturn
+
+from . import protocol, wire
+from .backends.hooks import Backend
+from .events import Events
+from .forking import become_cell, import_backend, report, returncode_of, start_again, take_standard_streams
+from .messages import Heartbeat, RemoteExited, RemoteReady
+from .stages import Stopped, stage
+
+POLL_SECONDS = 0.02
+KEPT_LOG_BYTES = 1_000_000
+_ENDING = (signal.SIGALRM, signal.SIGHUP, signal.SIGTERM)
+
+
+def main(backend_file: str, start_method: str, folder_name: str) -> None:
+    faulthandler.enable()
+    folder = Path(folder_name).absolute()
+    if start_method == "spawned":
+        _run(_import_runtime(Path(backend_file)), folder)
+    requests, replies = take_standard_streams()
+    for number in _ENDING:
+        signal.signal(number, lambda *_: sys.exit(1))
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        try:
+            with stage("import"):
+                backend = _import_runtime(Path(backend_file))
+        except Stopped as stopped:
+            wire.send(replies, stopped.stop, folder, ())
+            return
+        greeting = RemoteReady(os.getpid(), platform.python_version(), _packages())
+        wire.send(replies, greeting, folder, ())
+        while True:
+            _be_patient()
+            if isinstance(wire.receive(requests, folder, tick=_be_patient), Heartbeat):
+                continue
+            child = os.fork()
+            if not child:
+                requests.close()
+                replies.close()
+                become_cell(folder)
+                if start_method == "spawn":
+                    start_again("remote_server", backend_file, "spawned", str(folder))
+                _run(backend, folder)
+            ending = _wait(child, requests, folder)
+            names = [name for name in protocol.BROUGHT_BACK if (folder / name).exists()]
+            wire.send(replies, ending, folder, names, _be_patient)
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _be_patient() -> None:
+    signal.alarm(wire.PATIENCE_SECONDS)
+
+
+def _import_runtime(file: Path) -> Backend:
+    importlib.import_module(f"{__package__}.shipping")
+    backend = import_backend(file)
+    if "torch" in sys.modules and importlib.util.find_spec("torchvision"):  # a saved graph may call its ops
+        importlib.import_module("torchvision")
+    return backend
+
+
+def _packages() -> dict[str, str]:
+    """From folder names, since Python 3.7 has no importlib.metadata."""
+    names = [path.name for folder in reversed(sys.path) for path in Path(folder).glob("*-info")]
+    found = (re.match(r"([\w.]+)-(\d[^-]*?)(-py.*)?\.(dist|egg)-info", name) for name in names)
+    return {match[1].lower().replace("_", "-"): match[2] for match in found if match}
+
+
+def _run(backend: Backend, folder: Path) -> NoReturn:
+    from .shipping import run_shipment
+
+    for number in _ENDING:
+        signal.signal(number, signal.SIG_DFL)  # so that they end native code too, and raise nothing in the model
+    report(lambda events: run_shipment(backend, folder, events), Events(folder, supervised=False))
+
+
+def _wait(child: int, requests: IO[bytes], folder: Path) -> RemoteExited:
+    log = folder / protocol.LOG
+    try:
+        while True:
+            ended, status = os.waitpid(child, os.WNOHANG)
+            if ended:
+                code = returncode_of(status)
+                name = {number.value: number.name for number in signal.Signals}.get(-code)
+                return RemoteExited(code, name, printed_too_much=False, free_bytes=shutil.disk_usage(folder).free)
+            if log.exists() and log.stat().st_size > protocol.MAX_LOG_BYTES:
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
+                os.truncate(log, KEPT_LOG_BYTES)
+                free_bytes = shutil.disk_usage(folder).free
+                return RemoteExited(-signal.SIGKILL, "SIGKILL", printed_too_much=True, free_bytes=free_bytes)
+            if select.select([requests], [], [], POLL_SECONDS)[0]:
+                wire.next_line(requests)
+                _be_patient()
+    finally:
+        with contextlib.suppress(OSError):
+            os.killpg(child, signal.SIGKILL)

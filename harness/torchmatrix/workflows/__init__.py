@@ -1,0 +1,1 @@
+"""What each command does, as a short list of steps. Nothing here prints."""

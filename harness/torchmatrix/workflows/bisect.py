@@ -1,0 +1,107 @@
+"""`torchmatrix bisect`."""
+
+from collections.abc import Sequence
+
+from packaging.version import Version
+
+from torchmatrix.analysis.changes import find_changes
+from torchmatrix.analysis.slowdowns import Suspect, speed_changes
+from torchmatrix.config.matrix import Matrix, parse_version_of
+from torchmatrix.config.selection import Selection
+from torchmatrix.config.values import parse_package
+from torchmatrix.core.errors import UsageError, for_flag
+from torchmatrix.core.records import Results
+from torchmatrix.core.versions import VersionSpec
+from torchmatrix.diagnosis.bisection import Bisector, releases_between
+from torchmatrix.diagnosis.slowdown_bisection import SlowdownBisector
+from torchmatrix.execution.progress import Progress
+from torchmatrix.history.run_folder import clear_report
+from torchmatrix.plan.choices import one_release
+from torchmatrix.plan.planner import Plan
+from torchmatrix.plan.variants import Variants, plan_around
+from torchmatrix.targets.transports import read_matrix
+from torchmatrix.workflows.context import Context, open_context
+from torchmatrix.workflows.ending import Ending
+
+
+def bisect_releases(
+    name: str, start: str, goal: str, selection: Selection, progress: Progress, *, match: str | None, slower: bool
+) -> Ending:
+    selection.refuse_nightly_flags("bisect")
+    package, ends = _parse_arguments(name, start, goal, match, slower)
+    matrix = read_matrix(selection)
+    if package in matrix.flagged:
+        raise UsageError(f"{package} is being bisected, so no other flag can choose it. Drop that flag.")
+    with open_context(matrix, selection, progress) as context:
+        plan, searches = _plan_searches(context, matrix, package, ends, match)
+        clear_report(context.out)
+        suspects = _run_searches(context, searches, slower)
+    return context.finish(_results(context, plan, package, searches, suspects))
+
+
+def _parse_arguments(
+    name: str, start: str, goal: str, match: str | None, slower: bool
+) -> tuple[str, list[VersionSpec]]:
+    with for_flag("bisect"):
+        package = parse_package(name)
+    with for_flag("--from"):
+        first = parse_version_of(package, start)
+    with for_flag("--to"):
+        last = parse_version_of(package, goal)
+    if match is not None and not match.strip():
+        raise UsageError("--match is empty. Give some words of the failure's message, or leave it out.")
+    if match and slower:
+        raise UsageError("--match follows a failure, and --slower a slowdown. Drop one.")
+    return package, [first, last]
+
+
+def _plan_searches(
+    context: Context, matrix: Matrix, package: str, ends: Sequence[VersionSpec], match: str | None
+) -> tuple[Plan, list[Bisector]]:
+    """One search for each selected cell that has the package."""
+    tools = context.tools
+    start, goal = (one_release(package, spec, matrix.settings.as_of, tools) for spec in ends)
+    if Version(start) == Version(goal):
+        raise UsageError(f"--from and --to are both {package} {start}. For its first patch, write it in full.")
+    older, newer = sorted((start, goal), key=Version)
+    releases, unusable = releases_between(package, older, newer, tools)
+    plan = plan_around(matrix, {package: older}, tools)
+    bases = [cell for cell in plan.cells if package in cell.choices]
+    if not bases:
+        raise UsageError(f"No selected environment contains {package}. Select a back end or model that needs it.")
+    variants = Variants(tools, matrix.settings.as_of, firm=matrix.flagged)
+    variants.lock_to_suit(bases, {package: newer})
+    return plan, [
+        Bisector(context.trials, variants, base, package, releases, unusable, match, towards_older=goal == older)
+        for base in bases
+    ]
+
+
+def _run_searches(context: Context, searches: Sequence[Bisector], slower: bool) -> list[Suspect]:
+    """Returns the pairs that were timed."""
+    slowdown_searches = list(map(SlowdownBisector, searches))
+    unfinished = list(searches)
+    with context.until_interrupted():
+        for search, slowdown_search in zip(searches, slowdown_searches, strict=True):
+            if slower:
+                search.try_ends()
+            else:
+                search.run()
+            if slower or not (search.match or search.bisection.after):
+                slowdown_search.run(asked=slower)
+            del unfinished[0]
+    for search in unfinished:
+        search.note_interruption()
+    return [suspect for slowdown_search in slowdown_searches for suspect in slowdown_search.suspects]
+
+
+def _results(
+    context: Context, plan: Plan, package: str, searches: Sequence[Bisector], suspects: Sequence[Suspect]
+) -> Results:
+    cells = [result for search in searches for result in search.results.values()]
+    not_run = [cell.id for search in searches for cell in search.not_run] if context.interrupted else []
+    results = context.results(plan, cells, find_changes(cells) + speed_changes(suspects), not_run)
+    results.speed_checks = [suspect.check for suspect in suspects]
+    results.bisections = [search.bisection for search in searches]
+    results.notes = [note for note in results.notes if note not in plan.notes or package not in note]
+    return results

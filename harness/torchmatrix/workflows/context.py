@@ -1,0 +1,98 @@
+"""What every workflow that runs cells shares: its tools, its executor, its answer to Ctrl-C, and its ending."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from torchmatrix.analysis.gate import INTERRUPTED, decide
+from torchmatrix.config.matrix import Matrix
+from torchmatrix.config.selection import Selection
+from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.records import CellResult, Change, Results
+from torchmatrix.core.run_scope import current_scope
+from torchmatrix.diagnosis.trials import TrialRunner
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.execution.executor import Executor, Setup
+from torchmatrix.execution.executors import make_executor
+from torchmatrix.execution.progress import Progress
+from torchmatrix.execution.scratch import scratch_folder
+from torchmatrix.history.run_folder import check_out
+from torchmatrix.plan.planner import Plan
+from torchmatrix.report.writing import write_report
+from torchmatrix.workflows.ending import Ending
+
+
+class Context:
+    def __init__(self, setup: Setup, executor: Executor) -> None:
+        self.tools = setup.tools
+        self.progress = setup.progress
+        self.out = setup.selection.out
+        self.executor = executor
+        self.trials = TrialRunner(executor, setup.tools, setup.matrix.settings, self.out, setup.scratch)
+        self.interrupted = False
+        self._started, self._clock = datetime.now(UTC), time.monotonic()
+
+    @contextlib.contextmanager
+    def until_interrupted(self) -> Iterator[None]:
+        """Ctrl-C ends the block, and the workflow goes on to report what it has."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            current_scope().cancelled.set()
+            self.interrupted = True
+
+    def results(self, plan: Plan, cells: list[CellResult], changes: list[Change], not_run: Sequence[str]) -> Results:
+        # The workers of a cluster may be of other platforms than this machine.
+        machines = list(dict.fromkeys(cell.machine for cell in cells)) or [plan.machine]
+        for cell in cells:
+            cell.beside_other_machines = len(machines) > 1
+        return Results(
+            torchmatrix=version("torchmatrix"),
+            started=self._started,
+            seconds=0,
+            machine=self.executor.describe_machines(),
+            threads=plan.settings.threads,
+            interrupted=self.interrupted or bool(not_run),
+            not_run=list(not_run),
+            notes=list(dict.fromkeys([*self.tools.index_cache.notes, *plan.notes, *self.executor.notes()])),
+            cells=cells,
+            changes=changes,
+            shards=[plan.shard] if plan.shard else [],
+            matrix=plan.matrix,
+            scopes=[plan.scope.model_copy(update={"machine": name}) for name in machines] if plan.scope else [],
+        )
+
+    def save(self, results: Results) -> None:
+        now = time.monotonic()
+        results.seconds += now - self._clock
+        self._clock = now
+        write_report(results, self.out)
+
+    def finish(self, results: Results) -> Ending:
+        try:
+            self.save(results)
+        except OSError as error:
+            problem = HarnessError(
+                f"The report could not be written to {self.out}: {error.strerror}. "
+                "Free some space or name another --out, and run again: finished cells come from the cache."
+            )
+            return Ending(results, self.out, decide(results).exit_code, problem)
+        # Ctrl-C during a diagnosis ends the command, and takes nothing from the run's answer.
+        return Ending(results, self.out, INTERRUPTED if self.interrupted else decide(results).exit_code)
+
+
+@contextlib.contextmanager
+def open_context(
+    matrix: Matrix, selection: Selection, progress: Progress, scheduler: str | None = None
+) -> Iterator[Context]:
+    check_out(selection.out)
+    tools = Toolbox(progress.announce, matrix.settings.indexes)
+    with contextlib.ExitStack() as held:
+        scratch = held.enter_context(scratch_folder(tools.store.root))
+        setup = Setup(matrix, selection, tools, progress, scratch, scheduler)
+        executor = held.enter_context(contextlib.closing(make_executor(setup)))
+        progress.start()
+        held.callback(progress.stop)
+        yield Context(setup, executor)

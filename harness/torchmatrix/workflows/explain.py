@@ -1,0 +1,106 @@
+"""`torchmatrix explain`."""
+
+import itertools
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from torchmatrix.config.matrix import Matrix
+from torchmatrix.config.selection import Effort, Selection, parse_flags
+from torchmatrix.core.errors import HarnessError, Unavailable, UsageError, suggest
+from torchmatrix.core.records import CellResult, Diagnosis, Results, Statement
+from torchmatrix.diagnosis.diagnose import Question, open_case, questions_about
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.execution.progress import Progress
+from torchmatrix.history.run_folder import forget_diagnoses, read_results
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.planner import lock_of
+from torchmatrix.plan.variants import Variants, choices_of
+from torchmatrix.targets.transports import read_matrix
+from torchmatrix.workflows.context import open_context
+from torchmatrix.workflows.diagnosing import diagnose_cases
+from torchmatrix.workflows.ending import Ending
+
+
+def explain_run(out: Path, cell_id: str | None, progress: Progress, effort: Effort) -> Ending | None:
+    """None if the run has nothing to explain."""
+    out = out.parent if out.is_file() else out
+    results = read_results(out)
+    questions = questions_about(results, _checked_id(cell_id, results))
+    if not questions:
+        return None
+    answerable = _answerable(questions, _matrix_of)
+    matrices = {name: matrix for found in answerable.values() for name, matrix in found.items()}
+    with open_context(next(iter(matrices.values())), Selection(out=out), progress) as context:
+        answerable = _answerable(answerable, lambda result: _restored(result, matrices[result.id], context.tools))
+        results.diagnoses += [question.diagnosis for question in questions if question not in answerable]
+        cases = [open_case(context.trials, question, cells) for question, cells in answerable.items()]
+        diagnose_cases(context, results, cases, effort)
+    _keep_the_fuller(results, [question.diagnosis for question in questions], out)
+    return context.finish(results)
+
+
+def _answerable(questions: Iterable[Question], find: Callable[[CellResult], Any]) -> dict[Question, dict[str, Any]]:
+    """Each with what was found for its cells. One that is lost costs only its own diagnosis."""
+    found, errors = {}, []
+    for question in questions:
+        try:
+            found[question] = {cell.id: find(cell) for cell in (question.failing, question.other) if cell}
+        except (UsageError, HarnessError) as error:
+            question.diagnosis.statements.append(Statement(topic="Not done", text=str(error)))
+            errors.append(error)
+    if not found:
+        raise errors[0]
+    return found
+
+
+def _keep_the_fuller(results: Results, made: Sequence[Diagnosis], out: Path) -> None:
+    """A shorter diagnosis than last time's does not replace it."""
+
+    def topics(diagnosis: Diagnosis) -> set[str]:
+        said = {statement.topic for statement in diagnosis.statements}
+        return said ^ {"Not done"}  # so that being complete counts as one
+
+    for new in made:
+        for old in [old for old in results.diagnoses if old is not new and new.cell in old.cells]:
+            fuller, other = (new, old) if topics(new) >= topics(old) or new.flaky else (old, new)
+            fuller.cells = list(dict.fromkeys([*fuller.cells, *other.cells]))
+            forget_diagnoses(results, [other], out)
+
+
+def _checked_id(cell_id: str | None, results: Results) -> str | None:
+    failing = [cell.id for cell in results.cells if cell.failed]
+    if cell_id is not None and cell_id not in failing:
+        hint = suggest(cell_id, failing) if failing else "None of its cells failed."
+        raise UsageError(f"The run has no failing cell `{cell_id}`. {hint}")
+    return cell_id
+
+
+def _matrix_of(result: CellResult) -> Matrix:
+    """From the command that runs it again."""
+    words = itertools.dropwhile(lambda word: not word.startswith("--") or word == "--", shlex.split(result.rerun))
+    try:
+        return read_matrix(parse_flags(list(words))[0])
+    except UsageError as error:
+        raise UsageError(f"{error}\nUse `explain` in the folder where the run was made.") from None
+
+
+def _restored(result: CellResult, matrix: Matrix, tools: Toolbox) -> Cell:
+    entry = next((entry for entry in matrix.settings.backends if entry.options == result.options), None)
+    model = next((model for model in matrix.models if model.name == result.model), matrix.models[0])
+    if not entry:
+        raise UsageError(
+            f"The matrix file here does not list {result.backend} with the options that {result.id} had. "
+            "Use `explain` in the folder where the run was made."
+        )
+    target = matrix.settings.targets[0]
+    cell = Cell(model, entry.backend.on(target), entry.options, target, choices_of(result), axes=result.axes)
+    if matrix.existing:
+        cell.existing, cell.lock = matrix.existing[0], lock_of(matrix.existing[0])
+        return cell
+    try:
+        Variants(tools, matrix.settings.as_of).restore(cell, result)
+    except Unavailable as problem:
+        raise HarnessError(f"The environment of {result.id} can no longer be made. {problem}") from None
+    return cell

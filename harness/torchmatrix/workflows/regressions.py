@@ -1,0 +1,100 @@
+"""What follows the cells of a run: retrying new failures, checking speed, and comparing with the baseline."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from torchmatrix.analysis.baseline import Asked, Comparison, no_longer_failing
+from torchmatrix.analysis.changes import edited_files, worst_first
+from torchmatrix.analysis.slowdowns import Suspect, comparable, nominate, speed_changes
+from torchmatrix.analysis.wording import counted
+from torchmatrix.core.records import BASELINE, NO_VERDICT, CellResult, Results
+from torchmatrix.diagnosis.trials import as_evidence
+from torchmatrix.history.comparing import compare_with_baseline, suspects_among_neighbours
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.planner import Plan
+from torchmatrix.plan.variants import Variants
+from torchmatrix.plan.work import Repeat
+from torchmatrix.workflows.context import Context
+
+
+class Regressions:
+    def __init__(self, context: Context, plan: Plan, baseline: Results | None) -> None:
+        self._context = context
+        self._executor = context.executor
+        self._plan = plan
+        self._baseline = baseline
+        self._cells = {cell.id: cell for cell in plan.cells}
+        self._suspects: list[Suspect] = []
+
+    def retry_new_failures(self) -> None:
+        comparison = self._comparison
+        for cell, first in list(self._executor.results.items()):
+            if comparison and first.failed and not (first.context or first.expected or comparison.is_known(first)):
+                self._retry(cell, first)
+
+    def check_speed(self, results: Results, *, fresh: bool) -> None:
+        plan, limits = self._plan, self._plan.settings.slowdowns
+        if limits.budget:
+            self._suspects = [
+                *self._suspects_since_baseline(results),
+                *suspects_among_neighbours(results, self._comparison, limits),
+            ]
+            share = len(plan.cells) / max(len(plan.cells) + len(plan.elsewhere), 1)
+            self._executor.confirm_speed(self._suspects, self._cells, share=share, fresh=fresh)
+
+    def conclude(self, results: Results) -> None:
+        if self._context.interrupted:
+            results.interrupted = True
+        results.speed_checks = [suspect.check for suspect in self._suspects]
+        results.changes = worst_first([*results.changes, *speed_changes(self._suspects)])
+        compare_with_baseline(results, self._comparison)
+        if not self._plan.elsewhere and not results.interrupted:
+            results.no_longer_failing = no_longer_failing(results.cells)
+
+    def cell_of(self, result: CellResult, today: CellResult) -> Cell:
+        """`result` is of this run, or is the baseline's counterpart of `today`."""
+        if result.id in self._cells:
+            return self._cells[result.id]
+        return Variants(self._context.tools, self._plan.settings.as_of).as_it_was(self._cells[today.id], result)
+
+    @cached_property
+    def _comparison(self) -> Comparison | None:
+        """Made once the cells have run, since only then is it certain which machine took each."""
+        if not self._baseline:
+            return None
+        asked = (
+            Asked(cell.id, cell.line, self._executor.machine_for(cell), cell.environment, cell.requested, cell.axes)
+            for cell in (*self._plan.cells, *self._plan.elsewhere)
+            if not cell.context
+        )
+        return Comparison(self._baseline, asked)
+
+    def _retry(self, cell: Cell, first: CellResult) -> None:
+        (second,) = self._executor.run([cell.for_work(Repeat("again"))], fresh=True)
+        if second.status in NO_VERDICT or second.signature == first.signature:
+            return
+        kept = second.model_copy(update={"id": first.id, "flaky": True})
+        kept.other_attempt = as_evidence("the first attempt", first, True)
+        self._executor.results[cell] = kept
+        self._executor.forget(cell)  # or tomorrow's run would take one of the two for certain
+
+    def _suspects_since_baseline(self, results: Results) -> Iterator[Suspect]:
+        counterparts = self._comparison.counterparts if self._comparison else {}
+        incomparable = only_edited = 0
+        for cell in results.cells:
+            old = counterparts.get(cell.id)
+            if not old or not old.latency_ms or not cell.latency_ms:
+                continue
+            # Timing one environment against itself could only raise a false alarm.
+            if (old.packages, old.python_version) == (cell.packages, cell.python_version):
+                if edited_files(old, cell):
+                    only_edited += 1
+            elif comparable(old, cell):
+                yield from nominate(old, cell, BASELINE, self._plan.settings.slowdowns)
+            else:
+                incomparable += 1
+        for count, why in ((incomparable, "hardware or route differ"), (only_edited, "only the model has changed")):
+            if count:
+                results.notes.append(
+                    f"The speed of {counted(count, 'cell')} was not compared with the baseline: {why}."
+                )

@@ -1,0 +1,103 @@
+"""`torchmatrix run`."""
+
+from importlib.util import find_spec
+
+from torchmatrix.analysis.changes import find_changes
+from torchmatrix.config.matrix import Matrix
+from torchmatrix.config.selection import Effort, Selection
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.records import Results
+from torchmatrix.execution.executor import Executor
+from torchmatrix.execution.progress import Progress
+from torchmatrix.history.baseline_file import find_baseline, note_on_others
+from torchmatrix.history.ownership import own_folder
+from torchmatrix.history.past_runs import History
+from torchmatrix.history.run_folder import check_out, clear_report
+from torchmatrix.history.trends import add_history
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.planner import Plan
+from torchmatrix.plan.selected_plan import plan_part
+from torchmatrix.targets.transports import read_matrix
+from torchmatrix.workflows.context import Context, open_context
+from torchmatrix.workflows.diagnosing import diagnose_cases, open_cases
+from torchmatrix.workflows.ending import Ending
+from torchmatrix.workflows.regressions import Regressions
+
+
+def run_matrix(
+    selection: Selection,
+    progress: Progress,
+    *,
+    explain: bool = False,
+    effort: Effort | None = None,
+    scheduler: str | None = None,
+) -> Ending:
+    _check_flags(selection, explain, effort, scheduler)
+    matrix = read_matrix(selection)
+    check_out(selection.out)
+    baseline, history, notes = _open_history(matrix, selection)
+    with open_context(matrix, selection, progress, scheduler) as context:
+        plan = plan_part(matrix, selection, context.tools, obtain_pythons=True)
+        clear_report(context.out)
+        regressions = Regressions(context, plan, baseline)
+        with context.until_interrupted():
+            _run_cells(plan, context.executor)
+            regressions.retry_new_failures()
+        results = _results_so_far(plan, context)
+        results.notes += notes
+        with context.until_interrupted():
+            regressions.check_speed(results, fresh=selection.no_cache)
+        regressions.conclude(results)
+        if history:
+            add_history(results, history, [results])
+        if explain:
+            diagnose_cases(context, results, open_cases(context, results, regressions.cell_of), effort or Effort())
+    return context.finish(results)
+
+
+def _check_flags(selection: Selection, explain: bool, effort: Effort | None, scheduler: str | None) -> None:
+    if effort and not explain:
+        raise UsageError("--budget, --skip and --more-torches are for a diagnosis. Add --explain.")
+    if scheduler is None:
+        return
+    if not find_spec("distributed"):
+        raise UsageError(
+            "--scheduler needs Dask. Install torchmatrix with its `dask` extra, or `pip install distributed`."
+        )
+    if explain:
+        raise UsageError("A diagnosis runs on one machine. Drop --explain, and use `torchmatrix explain` afterwards.")
+    if selection.shard is not None:
+        raise UsageError("The scheduler splits the work itself. Drop --shard.")
+
+
+def _run_cells(plan: Plan, executor: Executor) -> None:
+    while cells := _still_to_run(plan, executor):
+        executor.run(cells)
+
+
+def _still_to_run(plan: Plan, executor: Executor) -> list[Cell]:
+    """Of the selected cells, and of the older versions of those that have failed so far."""
+    failed = {cell for cell, result in executor.results.items() if result.failed}
+    wanted = (cell for cell in plan.cells if not cell.context or failed.intersection(cell.context_for))
+    return [cell for cell in wanted if cell not in executor.results]
+
+
+def _results_so_far(plan: Plan, context: Context) -> Results:
+    finished = context.executor.results
+    cells = [finished[cell] for cell in plan.cells if cell in finished]
+    not_run = [cell.id for cell in _still_to_run(plan, context.executor)]
+    return context.results(plan, cells, find_changes(cells), not_run)
+
+
+def _open_history(matrix: Matrix, selection: Selection) -> tuple[Results | None, History | None, list[str]]:
+    """Before anything runs, since --out may be the baseline's folder, and a mistake should not cost a night."""
+    if selection.no_history and selection.history:
+        raise UsageError("--history and --no-history contradict each other. Drop one.")
+    named = selection.baseline and own_folder(selection.baseline, matrix.name, matrix.root, claim=False)
+    if not (shared := matrix.settings.history):
+        return find_baseline(named, None), None, []
+    folder = own_folder(shared, matrix.name, matrix.root)
+    history = History(folder, matrix.settings.history_days)
+    history.check_writable()
+    baseline = find_baseline(named, folder)
+    return baseline, history, [] if baseline else note_on_others(shared, folder)

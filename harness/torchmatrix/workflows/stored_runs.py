@@ -1,0 +1,142 @@
+"""`torchmatrix report`, `torchmatrix accept` and reading the history. None of them runs a cell."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchmatrix.analysis.baseline import comparison_of
+from torchmatrix.analysis.gate import decide
+from torchmatrix.analysis.slowdowns import is_worrying
+from torchmatrix.analysis.wording import counted, stack_label, subject, tally
+from torchmatrix.config.config_file import find_config, history_folder, load_config, with_profile
+from torchmatrix.config.identity import name_of, project_root
+from torchmatrix.config.selection import Archive
+from torchmatrix.config.settings import Settings
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.escaping import printable
+from torchmatrix.core.records import MatrixName, Results
+from torchmatrix.execution.progress import Progress
+from torchmatrix.history.baseline_file import NAME, accept, find_baseline
+from torchmatrix.history.comparing import compare_with_baseline, suspects_among_neighbours
+from torchmatrix.history.merge import merge
+from torchmatrix.history.ownership import own_folder
+from torchmatrix.history.past_runs import History, PastRun
+from torchmatrix.history.run_folder import check_out, copy_files, files_of, folder_of, read_results
+from torchmatrix.history.trends import add_history
+from torchmatrix.report.writing import write_report
+from torchmatrix.targets.transports import target_types
+from torchmatrix.workflows.ending import Ending
+
+logger = logging.getLogger(__name__)
+
+
+def report_runs(
+    folders: Sequence[Path], out: Path | None, baseline: Path | None, archive: Archive, progress: Progress
+) -> Ending:
+    parts, absent = _read_parts(list(map(folder_of, folders)), progress)
+    (folder, results), *others = parts.items()
+    if others or absent or results.is_a_shard:
+        out = out or Path("reports")
+        if any(out.resolve() == folder.resolve() for folder in parts):
+            raise UsageError(f"{out} is one of the runs to merge, and would be overwritten. Name another --out.")
+        check_out(out)
+        results, files = _merged(parts, absent, baseline, archive)
+    else:
+        out, files = out or folder, {name: folder / name for name in files_of(results)}
+        if baseline and (results.upgrade or results.bisections):
+            raise UsageError("An upgrade or a bisection is not compared with a baseline. Drop --baseline.")
+        compare_with_baseline(results, comparison_of(results, find_baseline(_named(baseline, results, archive), None)))
+    copy_files(files, out)
+    write_report(results, out)
+    return Ending(results, out, decide(results).exit_code)
+
+
+def accept_run(folder: Path, archive: Archive) -> list[str]:
+    """Returns the lines that say what accepting it did."""
+    run = read_results(folder)
+    history = _history_of(run, archive)[1]
+    baseline, dropped = accept(run, history)
+    lines = [f"The run of {run.started:%Y-%m-%d %H:%M} UTC is now the baseline: {tally(baseline.cells)}."]
+    for cell in sorted((cell for cell in run.cells if cell.unexpected), key=lambda cell: cell.required):
+        fate = "Still red, under `require:`" if cell.required else "Now quiet"
+        lines += [f"  {fate}: {subject(cell)} ({stack_label(cell.axes, cell.environment)}), {cell.status}"]
+    if errors := sum(cell.status == "error" and not cell.context for cell in run.cells):
+        lines += [f"For {counted(errors, 'cell')} in error, it keeps whatever the old baseline had."]
+    if dropped:
+        lines += [
+            f"It no longer watches {counted(dropped, 'cell')} of the old baseline, which that run did not select."
+        ]
+    return [*lines, f"Kept in {history / NAME}."]
+
+
+def _read_parts(folders: Sequence[Path], progress: Progress) -> tuple[dict[Path, Results], list[str]]:
+    """A part that did not arrive must not keep the others from being seen."""
+    parts: dict[str, tuple[Path, Results]] = {}
+    problems = {}
+    for folder in folders:
+        try:
+            results = read_results(folder)
+            parts.setdefault(results.id, (folder, results))
+        except UsageError as problem:
+            problems[str(folder)] = problem
+    if not parts:
+        raise next(iter(problems.values()))
+    within = {name for _, results in parts.values() for name in results.merged if name != results.id}
+    for said in map(str, problems.values()):
+        progress.announce(printable(said))
+    return dict(part for name, part in parts.items() if name not in within), list(problems)
+
+
+def _merged(
+    parts: dict[Path, Results], absent: list[str], named: Path | None, archive: Archive
+) -> tuple[Results, dict[str, Path]]:
+    results, files = merge(parts, absent)
+    settings, folder = _history_of(results, archive)
+    comparison = comparison_of(results, find_baseline(_named(named, results, archive), folder))
+    compare_with_baseline(results, comparison)
+    home = {cell.id: place for place, part in parts.items() for cell in part.cells}
+    for suspect in suspects_among_neighbours(results, comparison, settings.slowdowns):
+        if (
+            settings.slowdowns.budget
+            and home[suspect.before.id] != home[suspect.after.id]
+            and is_worrying(suspect.check)
+        ):
+            suspect.check.reason = (
+                "the two ran in different shards. Run both versions in one command to time them in turns"
+            )
+            results.speed_checks.append(suspect.check)
+    add_history(results, History(folder, settings.history_days), [part for part in parts.values() if not part.merged])
+    return results, files
+
+
+def _history_of(run: Results, archive: Archive) -> tuple[Settings, Path]:
+    """The folder of the matrix that the run was made from."""
+    path = find_config(archive.config)
+    settings = with_profile(load_config(path, target_types()), archive.profile, path)
+    shared = history_folder(archive.history, settings, path)
+    return settings, own_folder(shared, *_matrix_of(run, path))
+
+
+def _named(baseline: Path | None, run: Results, archive: Archive) -> Path | None:
+    """--baseline may name a history folder that several matrices share."""
+    return baseline and own_folder(baseline, *_matrix_of(run, find_config(archive.config)), claim=False)
+
+
+def _matrix_of(run: Results, config: Path | None) -> tuple[MatrixName, Path | None]:
+    """Its name, and its project's root if that is here. A run of format 1 names none, so it is the one here."""
+    here = name_of(config)
+    return (run.matrix, None) if run.matrix and run.matrix != here else (here, project_root(config))
+
+
+def past_runs(archive: Archive) -> list[PastRun]:
+    """Those of the matrix here, oldest first."""
+    path = find_config(archive.config)
+    settings = with_profile(load_config(path, target_types()), archive.profile, path)
+    shared = history_folder(archive.history, settings, path)
+    folder = own_folder(shared, name_of(path), project_root(path), claim=False)
+    if not folder.is_dir():
+        raise UsageError(f"There is no history in {folder}. Run the matrix first, or name its folder with `history`.")
+    runs, problems = History(folder, settings.history_days).read()
+    for problem in problems:
+        logger.warning("%s", problem)
+    return runs
