@@ -59,7 +59,7 @@ def test_an_interrupted_run_is_never_green():
         ),
         (results(cell("1.0", "converted")), "unknown", "Unknown: 1 cell was not checked (1 converted)."),
         (results(cell("1.0"), cell("2.0", "unavailable", "x")), "unknown", "Does it work? In part"),
-        (results(cell("1.0"), cell("2.0", "fail", "x", expected="known")), "unknown", "Not without a look"),
+        (results(cell("1.0"), cell("2.0", "fail", "x", expected="known")), "unknown", "Check first"),
         (results(cell("1.0"), cell("2.0", "error", "x")), "unknown", "Unknown"),
         (results(cell("1.0"), not_run=["x"]), "unknown", "Unknown: the run stopped early, with 1 cell to go."),
         (results(cell("1.0", "fail", "x"), not_run=["x"]), "red", "did not pass. The run stopped early"),

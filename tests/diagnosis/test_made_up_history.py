@@ -131,7 +131,7 @@ def test_an_upgrade_is_safe_on_the_same_weights_and_unsafe_if_eager_outputs_shif
 def test_an_upgrade_that_cannot_be_installed_is_unknown(command):
     run = command("pass", "upgrade", "--from", f"{KIT}==1.1", "--to", f"{KIT}==1.2")
     assert (run.exit_code, run.results["verdict"]) == (3, "unknown")
-    assert "was not checked again" in run.results["upgrade"]["reasons"][0]
+    assert "was not checked after the upgrade" in run.results["upgrade"]["reasons"][0]
 
 
 def test_a_script_takes_the_weights_only_if_seeded_ones_do_not_do(tmp_path):

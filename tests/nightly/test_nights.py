@@ -51,8 +51,8 @@ def test_green_then_red_until_it_is_accepted(project):
 def test_an_edited_pin_lost_coverage_and_a_stale_expectation(project):
     project.release("1.0", "1.1")
     project.model("blind", "x = x * (kit < '1.1')")
-    project.model("mended", "assert kit > '1.0', 'not yet'")
-    expected = "expected: [{model: mended, reason: upstream knows}]"
+    project.model("fixed", "assert kit > '1.0', 'not yet'")
+    expected = "expected: [{model: fixed, reason: upstream knows}]"
     project.configure("1.0", expected)
     assert project("run", "--out", "before").exit_code == 0
     project.configure("1.1", expected)

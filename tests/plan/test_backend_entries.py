@@ -2,7 +2,6 @@ import pytest
 
 from support.index_server import IndexServer
 from support.runs import write_files
-from torchmatrix.config.backends import installed_plugins
 from torchmatrix.core.errors import Unavailable, UsageError
 
 PLUGIN = "BACKEND = {'options': {'level': 'integer'}}\ndef export(): ...\ndef load(): ...\n"
@@ -69,9 +68,7 @@ def test_a_plugin_by_entry_point_is_found_without_importing_its_package(select, 
     }
     write_files(tmp_path, files)
     monkeypatch.syspath_prepend(tmp_path / "site")
-    try:
-        (entry,) = select("backends: [{name: npu, level: 2}]\nrequire: [{backend: npu}]").settings.backends
-    finally:
+    (entry,) = select("backends: [{name: npu, level: 2}]\nrequire: [{backend: npu}]").settings.backends
     assert (entry.backend.file, entry.options) == (tmp_path / "site/acme/matrix_plugin.py", {"level": 2})
 
 

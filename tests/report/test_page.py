@@ -15,8 +15,8 @@ def sentences(run):
 def test_sentences_come_worst_first():
     found = sentences(
         results(
-            cell("1.0", "fail", "old fault", model="mended"),
-            cell("2.0", model="mended"),
+            cell("1.0", "fail", "old fault", model="fixed"),
+            cell("2.0", model="fixed"),
             cell("1.0", "fail", "one way", model="shifted"),
             cell("2.0", "fail", "another way", model="shifted"),
             cell("1.0", model="broken"),

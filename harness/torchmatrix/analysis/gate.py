@@ -82,7 +82,7 @@ def _of_bisections(bisections: Sequence[Bisection]) -> Decision:
     return _decision(
         f"Which release of {bisections[0].package}?",
         "green" if certain else "unknown",
-        f"{'; '.join(spans) or 'No flip was found'}.",
+        f"{'; '.join(spans) or 'None was found'}.",
         [bisection.summary for bisection in sorted(bisections, key=lambda one: not one.after)],
     )
 
@@ -127,7 +127,7 @@ def _why_no_answer(results: Results, cells: Sequence[CellResult]) -> str | None:
 
 def _what_is_wrong(results: Results, pairs: Sequence[tuple[CellResult, CellResult]]) -> str:
     if worse := _worse_on_newer_versions(results):
-        return f"Not without a look: on newer versions, {worse}"
+        return f"Check first: on newer versions, {worse}"
     unexpected = [cell for cell in results.cells if cell.unexpected]
     count = counted(len(unexpected), "cell")
     if pairs and all(cell.failed and _works_later(cell, pairs) for cell in unexpected):
@@ -187,11 +187,11 @@ def _nothing_wrong(
     if worse := _worse_on_newer_versions(results):
         why = ", which `expected:` allows" if any(cell.expected for cell in cells) else ""
         also = f". Also, {unchecked}" if unchecked else ""
-        return "unknown", f"Not without a look: on newer versions, {worse}{why}{also}"
+        return "unknown", f"Check first: on newer versions, {worse}{why}{also}"
     if edges := {newer.id for older, newer in pairs if new_edge_findings(older, newer)}:
         return (
             "unknown",
-            f"Not without a look: on newer versions, {counted(len(edges), 'cell')} got an edge input wrong",
+            f"Check first: on newer versions, {counted(len(edges), 'cell')} got an edge input wrong",
         )
     passed, failed = sum(cell.status == "pass" for cell in cells), sum(cell.failed for cell in cells)
     facts = " and ".join(filter(None, [_some((passed, "passed"), (failed, "failed as expected"), *doubts), unchecked]))

@@ -37,7 +37,7 @@ def judge_upgrade(
         for kind, verb in (("broke", "broke"), ("changed", "failed differently"), ("slower", "got slower"))
         if (count := sum(change.kind == kind for change in changes))
     ]
-    harm += [f"The eager outputs of {one.model} shifted: {one.message}" for one in eager if one.outcome == "shifted"]
+    harm += [f"The eager outputs of {one.model} changed: {one.message}" for one in eager if one.outcome == "shifted"]
     harm += [
         f"{_name(after)} is newly wrong on an edge input. {finding.message}"
         for before, after in pairs
@@ -52,10 +52,10 @@ def judge_upgrade(
     gaps += [f"The eager outputs of {e.model} were not compared. {e.message}" for e in eager if e.outcome == "unknown"]
     compared = {one.model for one in eager}
     # A model that did not run at all before has no outputs to keep.
-    mended = {a.model for b, a in pairs if b.failed and not ran_in_eager_torch(b) and ran_in_eager_torch(a)}
-    uncompared = {after.model for _, after in pairs} - compared - mended
+    fixed = {a.model for b, a in pairs if b.failed and not ran_in_eager_torch(b) and ran_in_eager_torch(a)}
+    uncompared = {after.model for _, after in pairs} - compared - fixed
     gaps += [f"The eager outputs of {name} were not compared." for name in sorted(uncompared)]
-    if gaps[MOST_REASONS:]:
+    if len(gaps) > MOST_REASONS:
         gaps[MOST_REASONS:] = [f"And {len(gaps) - MOST_REASONS} more like these."]
     if harm or gaps:
         return "unsafe" if harm else "unknown", harm + gaps
@@ -69,7 +69,7 @@ def judge_upgrade(
     )
     reasons = [f"{counted(count, 'cell')} {words}." for count, words in facts if count]
     if compared:
-        reasons.append(f"The eager outputs of {listed(sorted(compared), 'model')} agree across the two sides.")
+        reasons.append(f"The eager outputs of {listed(sorted(compared), 'model')} are the same before and after.")
     return "safe", reasons
 
 
@@ -95,11 +95,11 @@ def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
     if before.status == "error" or (before.status == "unavailable" and after.failed) or stops_short(before, after):
         yield f"{name} has nothing to compare with: before, it {outcome_label(before)}."
     elif lost or after.status in ("error", "unverified") or (after.status == "unavailable" != before.status):
-        yield f"{name} was not checked again: it {outcome_label(after)}."
+        yield f"{name} was not checked after the upgrade: it {outcome_label(after)}."
     elif _works(after) and after.execution and (before.transient or after.transient):
         yield f"{name} did not get through its edge inputs on both sides. Its log says why."
     elif met_a_limit(before) and met_a_limit(after):
-        yield f"{name} meets a limit on both sides: it {outcome_label(after)}."
+        yield f"{name} hits the time or memory limit on both sides: it {outcome_label(after)}."
     elif after.required and after.status != "pass":
         yield f"{name} is under `require:`, and {outcome_label(after)}."
     elif more_wrong(before, after):

@@ -90,7 +90,7 @@ def bisect(
     selection: Selection | None = None,
     verbose: Verbose = False,
 ) -> int:
-    """Find the adjacent releases of a package, or of python, between which the outcome flips.
+    """Find the adjacent releases of a package, or of python, between which the outcome changes.
 
     Parameters
     ----------
@@ -142,7 +142,7 @@ def report(
 
 @app.command
 def accept(run_dir: Path, /, *, archive: Archive | None = None) -> int:
-    """Make a run the baseline, so that its failures and slowdowns are quiet from now on."""
+    """Make a run the baseline, so that its failures and slowdowns no longer fail later runs."""
     from torchmatrix.cli.console import make_console
     from torchmatrix.workflows.stored_runs import accept_run
 

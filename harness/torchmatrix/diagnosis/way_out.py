@@ -39,7 +39,7 @@ def way_out_by_blamed_package(case: Case) -> None:
 
 
 def _back_ends_packages(case: Case) -> list[str]:
-    """Those that had a hand in the failure. An exporter's error is not for the runtime to mend."""
+    """Those that had a hand in the failure. An exporter's error is not for the runtime to fix."""
     cell, result = case.cell, case.smallest.result
     named = [*map(package_name, cell.backend.requirements_for(cell.torch, cell.options))]
     raised = [name for name in map(canonicalize_name, result.clues.raised_in) if name in cell.versions]

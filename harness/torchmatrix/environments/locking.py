@@ -102,7 +102,8 @@ class Locker:
             and name not in pins
             and (same_torch or not comes_with_torch(name))
         ]
-        for group in [moved] * bool(moved[1:]) + [[one] for one in moved]:
+        one_by_one = [[one] for one in moved]
+        for group in [moved, *one_by_one] if len(moved) > 1 else one_by_one:
             if any(lock.packages.get(name, version) != version for name, version in group):
                 firmer = dataclasses.replace(stack, insisted=(*stack.insisted, *group))
                 with contextlib.suppress(Unavailable):

@@ -30,7 +30,9 @@ class Platform:
     def triple(self) -> str:
         if self.system == "Darwin":
             return f"{self.machine.replace('aarch64', 'arm64')}-apple-darwin"
-        return f"{self.machine}-linux-{'gnu' if self.release else 'musl'}{'eabihf' * self.machine.startswith('arm')}"
+        library = "gnu" if self.release else "musl"
+        abi = "eabihf" if self.machine.startswith("arm") else ""
+        return f"{self.machine}-linux-{library}{abi}"
 
     @property
     def for_wheels(self) -> str:
@@ -49,4 +51,5 @@ class Platform:
 
     def __str__(self) -> str:
         detail = f"macOS {self.release}" if self.system == "Darwin" else self.system
-        return f"{detail} {self.machine}" + f", glibc {self.release}" * bool(self.system == "Linux" and self.release)
+        glibc = f", glibc {self.release}" if self.system == "Linux" and self.release else ""
+        return f"{detail} {self.machine}{glibc}"

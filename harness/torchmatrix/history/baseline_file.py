@@ -67,7 +67,7 @@ def _refusal(run: Results) -> str | None:
     if run.upgrade or run.bisections:
         return "it is an upgrade or a bisection. Accept the folder of a `run`."
     if run.misused:
-        return f"{run.misused[0].model} is wrongly named or written. Mend that, and run again."
+        return f"{run.misused[0].model} is wrongly named or written. Fix that, and run again."
     if not any(cell.status not in ("error", "unavailable") for cell in run.cells):
         return "none of its cells ran."
     return None

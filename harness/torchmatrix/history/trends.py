@@ -120,7 +120,7 @@ def _start_of_current_outcome(series: "DataFrame") -> tuple[dict[Any, Any], dict
 
 
 def _coming_and_going(series: "DataFrame") -> set[int]:
-    """With the same packages and model, a failure went and came back. One that came and went may have been mended."""
+    """With the same packages and model, a failure went and came back. One that came and went may have been fixed."""
     recent = series.groupby("cell").tail(RUNS_FOR_FLAKINESS)
     alike = recent[_as_now(recent, "stack", "model_digest") & ~recent["status"].isin(NO_VERDICT)]
     onsets = alike[_differs_from_previous(alike, "signature") & (alike["signature"] != "")]

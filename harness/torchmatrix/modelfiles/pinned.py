@@ -57,7 +57,8 @@ def _mentioned_in(path: Path) -> Iterator[tuple[str, str]]:
     if path.suffix in (".yml", ".yaml"):
         for line in _conda_dependencies(path):
             if parts := re.match(r"(?:[\w-]+::)?([\w.-]+)\s*(?:(==?)\s*(\d+(?:\.\d+)*))?", line):
-                specifier = f"=={parts[3]}{'.*' * (parts[2] == '=')}" if parts[3] else ""
+                any_patch = ".*" if parts[2] == "=" else ""
+                specifier = f"=={parts[3]}{any_patch}" if parts[3] else ""
                 yield _CONDA_NAMES.get(parts[1], parts[1]), specifier
     elif path.suffix == ".lock" or path.name.startswith("pylock."):
         table = read_toml(path)

@@ -91,9 +91,9 @@ def sentences(results: Results, decision: Decision) -> list[Sentence]:
 
 def old_failures(results: Results) -> list[Sentence]:
     """One for each cause among the failures that leave the run green."""
-    quiet = [cell for cell in results.cells if cell.failed and not cell.unexpected and not cell.context]
-    expected = _by_cause("same", "Expected", [cell for cell in quiet if cell.expected])
-    return expected + _by_cause("same", "Known", [cell for cell in quiet if not cell.expected])
+    excused = [cell for cell in results.cells if cell.failed and not cell.unexpected and not cell.context]
+    expected = _by_cause("same", "Expected", [cell for cell in excused if cell.expected])
+    return expected + _by_cause("same", "Known", [cell for cell in excused if not cell.expected])
 
 
 def _topic(change: Change) -> object:

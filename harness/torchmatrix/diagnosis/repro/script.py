@@ -99,12 +99,15 @@ def _building(
         lines.append(f"module = {recipe.constructor}.eval()")
     elif source.kind == "python":
         names = [source.factory, *(["setup"] if has_setup(cell, sources) else [])]
-        lines += [f"setup({cell.backend.name!r})"] * ("setup" in names)
+        if "setup" in names:
+            lines.append(f"setup({cell.backend.name!r})")
         called = f"{source.factory}({arguments})"
         lines.append(f"module = {called}" + (".module()" if recipe and recipe.form == "exported" else ".eval()"))
     else:
-        lines.append(f"module = {_LOADERS[source.kind]}" + f"[{source.weights_key!r}]" * bool(source.weights_key))
-        lines += ["module.eval()"] * (source.kind == "module")
+        entry = f"[{source.weights_key!r}]" if source.weights_key else ""
+        lines.append(f"module = {_LOADERS[source.kind]}{entry}")
+        if source.kind == "module":
+            lines.append("module.eval()")
     if part and not draft.plain:
         lines.append(f"module = dict(module.named_modules())[{part!r}]")
     if takes_options:

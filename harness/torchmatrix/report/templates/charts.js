@@ -19,13 +19,13 @@ function chart(model, timed, open) {
   });
   const scale = [element("span"), track(...ticks.map((ms) => at("span", ms, duration(ms)))), element("span")];
   return element("details", { open }, element("summary", {}, model), element("div", { className: "chart" }, ...bars, ...scale),
-    timed.length > MOST_BARS ? quiet(`These are the first ${MOST_BARS}. Filter to see others.`) : "");
+    timed.length > MOST_BARS ? muted(`These are the first ${MOST_BARS}. Filter to see others.`) : "");
 }
 
 function showCharts(matching) {
   const models = [...groupBy([...matching].filter((cell) => cell.ms), (cell) => cell.model)];
   byId("charts").replaceChildren(
-    quiet(models.length ? "The median call, and from the 10th to the 95th percentile, on a logarithmic scale." : "No cell that matches the filters was timed."),
+    muted(models.length ? "The median call, and from the 10th to the 95th percentile, on a logarithmic scale." : "No cell that matches the filters was timed."),
     ...models.slice(0, MOST_CHARTS).map(([model, timed], place) => chart(model, timed, !place)),
-    models.length > MOST_CHARTS ? quiet(`These are the first ${MOST_CHARTS} of ${models.length} models. Filter to see others.`) : "");
+    models.length > MOST_CHARTS ? muted(`These are the first ${MOST_CHARTS} of ${models.length} models. Filter to see others.`) : "");
 }

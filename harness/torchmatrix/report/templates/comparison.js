@@ -44,7 +44,7 @@ function comparisonRow({ before, after, outcome }, axis) {
   const level = Object.entries(any.versions).flatMap(([name, version]) => (name === axis ? [] : [version]));
   const side = (cell) => cell
     ? element("td", { className: cell.status }, linkTo(cell, element("span", { className: "status" }, `${symbols[cell.status]} ${cell.status}`)), cell.ms ? ` ${duration(cell.ms[1])}` : "")
-    : element("td", { className: "quiet" }, "not run");
+    : element("td", { className: "muted" }, "not run");
   return element("tr", {},
     element("th", { scope: "row" }, [`${any.model} on ${any.backend}`, ...level].join(", ")),
     element("td", { className: outcome }, element("span", { className: "status" }, OUTCOMES[outcome])),
@@ -56,7 +56,7 @@ function comparisonRow({ before, after, outcome }, axis) {
 function showComparison(all, matching) {
   const axis = axisOf(fromVersion.value), order = Object.keys(OUTCOMES);
   byId("versions").hidden = !axis;
-  if (!axis) return byId("comparison").replaceChildren(quiet("This run has only one version of each package."));
+  if (!axis) return byId("comparison").replaceChildren(muted("This run has only one version of each package."));
   const rows = [...groupBy(all, (cell) => cell.line).values()]
     .flatMap((line) => pairsOf(line, axis))
     .filter((pair) => pair.some((cell) => matching.has(cell)))
@@ -67,7 +67,7 @@ function showComparison(all, matching) {
   const table = (some) => element("div", { className: "scroll" }, element("table", { className: "listing" },
     element("thead", {}, element("tr", {}, ...headings.map((heading) => heading.cloneNode(true)))),
     element("tbody", {}, ...some.slice(0, MOST_COMPARED).map((row) => comparisonRow(row, axis)))),
-    some.length > MOST_COMPARED ? quiet(`These are the first ${MOST_COMPARED}. Filter to see others.`) : "");
+    some.length > MOST_COMPARED ? muted(`These are the first ${MOST_COMPARED}. Filter to see others.`) : "");
   const [same, differing] = [true, false].map((wanted) => rows.filter((row) => (row.outcome === "same") === wanted));
   const folded = element("details", {}, element("summary", {}, `The ${counted(same.length, "pair")} with the same outcome`));
   folded.addEventListener("toggle", () => folded.append(table(same)), { once: true });

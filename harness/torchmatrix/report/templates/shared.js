@@ -9,7 +9,7 @@ function element(tag, properties, ...children) {
   made.append(...children);
   return made;
 }
-const quiet = (text) => element("p", { className: "quiet" }, text);
+const muted = (text) => element("p", { className: "muted" }, text);
 const linkTo = (cell, ...children) => element("a", { href: "#" + cell.id }, ...children);
 const versionsOf = (cell) => Object.values(cell.versions).join(", ");
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;

@@ -52,7 +52,9 @@ class _Speller:
             items = ", ".join(map(self.spell, value))
             if hasattr(value, "_fields"):
                 return f"{self._named(type(value))}({items})"
-            return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+            if isinstance(value, list):
+                return f"[{items}]"
+            return f"({items},)" if len(value) == 1 else f"({items})"
         return f"torch.device({str(value)!r})" if isinstance(value, torch.device) else repr(value)
 
     def _named(self, kind: type) -> str:
@@ -95,7 +97,8 @@ def _spelled_layer(layer: torch.nn.Module) -> str:
         # Some leave an argument out, and some print text without its quotes.
         unusual = name in parameters and parameters[name].default not in (inspect.Parameter.empty, value)
         if unusual and f"{name}=" not in arguments and not isinstance(value, tuple):
-            arguments += f"{', ' * bool(arguments)}{name}={value!r}"
+            separator = ", " if arguments else ""
+            arguments += f"{separator}{name}={value!r}"
         elif isinstance(value, str):
             arguments = arguments.replace(f"{name}={value}", f"{name}={value!r}")
     return f"torch.nn.{type(layer).__name__}({arguments})"
