@@ -18,6 +18,7 @@ from torchmatrix.config.listing import combinations  # noqa: E402
 nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+IN_PARALLEL = ("--numprocesses=2", "--dist=worksteal")
 
 
 def install(session: nox.Session, *packages: str) -> None:
@@ -56,10 +57,24 @@ def stack(session: nox.Session, name: str, flags: list[str]) -> None:
 
 
 @nox.session(default=False)
+def unit(session: nox.Session) -> None:
+    """Run the tests that need no torch and start no process."""
+    install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "unit"))
+    session.run("pytest", *IN_PARALLEL, "tests/unit", *session.posargs)
+
+
+@nox.session(default=False)
 def tests(session: nox.Session) -> None:
-    """Run the tests. `-- -m "not installs"` leaves out those that install torch."""
+    """Run the unit tests, and those on real installs."""
     install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "tests"))
-    session.run("pytest", "--numprocesses=2", "--dist=worksteal", *session.posargs)
+    session.run("pytest", *IN_PARALLEL, "-m", "not acceptance", *session.posargs)
+
+
+@nox.session(default=False)
+def acceptance(session: nox.Session) -> None:
+    """Run the wide sweeps, which install many more versions."""
+    install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "tests"))
+    session.run("pytest", *IN_PARALLEL, "-m", "acceptance", *session.posargs)
 
 
 @nox.session(default=False)
@@ -93,10 +108,11 @@ def architectures(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def lint(session: nox.Session) -> None:
-    """Check all code with ruff."""
+    """Check all code with ruff, and the layers of packages with import-linter."""
     install(session, *nox.project.dependency_groups(PROJECT, "lint"))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", "--no-cache", env={"PYTHONPATH": str(ROOT / "harness")})
 
 
 @nox.session(default=False)

@@ -35,6 +35,8 @@ class IndexServer:
         self.projects = {}
         self.files = {}
         self.dated = True
+        self.cache_headers = {}
+        self.answered = []
         self.password = None
         self.broken_paths = None
         self.stalled_paths = None
@@ -47,7 +49,13 @@ class IndexServer:
 
             def do_HEAD(self):
                 status, kind, body = index._answer(self.path, self.headers.get("Authorization"))
+                etag = f'"{hashlib.sha256(body).hexdigest()}"'
+                if status == 200 and self.headers.get("If-None-Match") == etag:
+                    status, body = 304, b""
+                index.answered.append((self.path, status))
                 self.send_response(status)
+                for name, value in index.cache_headers.items():
+                    self.send_header(name, value.format(etag=etag))
                 self.send_header("Content-Type", kind)
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()

@@ -23,8 +23,9 @@ def no_processes(monkeypatch):
 
 
 @pytest.fixture
-def world(no_settings, monkeypatch, tmp_path):
+def world(no_settings, monkeypatch, tmp_path, tmp_path_factory):
     """A project with two models in the current folder, a made-up index and a fake executor."""
+    monkeypatch.setattr("torchmatrix.report.page.store_root", tmp_path_factory.getbasetemp)  # compile templates once
     write_files(tmp_path / "project", {"net.py": MODEL, "other.py": MODEL, "matrix.yaml": MATRIX})
     monkeypatch.chdir(tmp_path / "project")
     world = World()

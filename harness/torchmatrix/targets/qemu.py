@@ -97,11 +97,11 @@ class QemuTransport(RemoteTransport[QemuTarget]):
 
     def start(self, cell: Cell, threads: int, folder: Path, held: contextlib.ExitStack) -> Connection:
         variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        variables |= self._variables(cell, threads) | {"HOME": str(folder), "TMPDIR": str(folder)}
+        variables |= self.runtime_variables(cell, threads) | {"HOME": str(folder), "TMPDIR": str(folder)}
         if self.target.python:
             python = [self.target.python, "-B"]
         else:
-            runtime, interpreter = self._provide(cell, held, self._python)
+            runtime, interpreter = self.provide_runtime(cell, held, self._python)
             python, variables["PYTHONPATH"] = [str(interpreter), "-S"], str(runtime)
         variables |= {name: os.path.expandvars(value) for name, value in self.target.variables.items()}
         # These are for the guest's loader, and would break the emulator's own.

@@ -90,7 +90,9 @@ class RemoteTransport(abc.ABC, Generic[TargetType]):
         pythons = [own, *self._pythons(own)] if "python" in cell.choices else list(self._pythons(own))
         return self._tools.runtimes.locks(cell.lock, cell.backend.runtime, self.platform(), pythons)
 
-    def _provide(self, cell: Cell, held: contextlib.ExitStack, obtain: Callable[[str], Answer]) -> tuple[Path, Answer]:
+    def provide_runtime(
+        self, cell: Cell, held: contextlib.ExitStack, obtain: Callable[[str], Answer]
+    ) -> tuple[Path, Answer]:
         """The runtime's packages, for the first Python that can be obtained, and that Python."""
         failures = []
         for lock in self._runtime_locks(cell):
@@ -105,7 +107,7 @@ class RemoteTransport(abc.ABC, Generic[TargetType]):
     def _pythons(self, own: str) -> Sequence[str]:
         return [own, *self._tools.interpreters.known]
 
-    def _variables(self, cell: Cell, threads: int) -> dict[str, str]:
+    def runtime_variables(self, cell: Cell, threads: int) -> dict[str, str]:
         return FIXED_VARIABLES | compute_variables(threads, self.target.device) | cell.backend.environment
 
     def _linker(self) -> list[str]:

@@ -142,12 +142,12 @@ class SshTransport(RemoteTransport[SshTarget]):
         own = cell.backend.is_built_in
         backend = f"worker/backends/{cell.backend.file.name}" if own else f"plugin/{cell.backend.file.name}"
         parts = {"worker": WORKER} | {f"plugin/{p.name}": p for p in cell.backend.file.parent.glob("*.py") if not own}
-        variables = {name: shlex.quote(value) for name, value in self._variables(cell, threads).items()}
+        variables = {name: shlex.quote(value) for name, value in self.runtime_variables(cell, threads).items()}
         variables |= dict.fromkeys(("TMPDIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH"), '"$d"')
         if self.target.python:
             python = shell_word(self.target.python)
         else:
-            parts["runtime"], found = self._provide(cell, held, self._python)
+            parts["runtime"], found = self.provide_runtime(cell, held, self._python)
             variables |= {"PYTHONPATH": '"$d/runtime"', "HOME": '"$d"'}
             if isinstance(found, Path):
                 parts["python"] = found

@@ -60,14 +60,14 @@ def _check_flags(selection: Selection, explain: bool, effort: Effort | None, sch
         raise UsageError("--budget, --skip and --more-torches are for a diagnosis. Add --explain.")
     if scheduler is None:
         return
-    if not find_spec("distributed"):
-        raise UsageError(
-            "--scheduler needs Dask. Install torchmatrix with its `dask` extra, or `pip install distributed`."
-        )
     if explain:
         raise UsageError("A diagnosis runs on one machine. Drop --explain, and use `torchmatrix explain` afterwards.")
     if selection.shard is not None:
         raise UsageError("The scheduler splits the work itself. Drop --shard.")
+    if not find_spec("distributed"):
+        raise UsageError(
+            "--scheduler needs Dask. Install torchmatrix with its `dask` extra, or `pip install distributed`."
+        )
 
 
 def _run_cells(plan: Plan, executor: Executor) -> None:
