@@ -41,6 +41,7 @@ def test_each_link_leads_somewhere(page):
 
 
 @pytest.mark.installs
+@pytest.mark.acceptance
 def test_the_tutorial_does_what_it_says(tmp_path):
     page = ROOT / "docs" / "tutorial.md"
     (tmp_path / "mlp.py").write_text(blocks(page, "python")[0])

@@ -62,7 +62,8 @@ def test_a_failure_that_format_1_accepted_or_expected_still_is(tmp_path):
     shutil.copy(model_flags("gelu")[1], tmp_path)
     expected = f"expected: [{{message: {json.dumps(old['message'])}, stage: {old['stage']}}}]"
     config = f"{(stored / 'matrix.yaml').read_text()}\n{expected}"
-    run = torchmatrix(tmp_path, "run", "--machine", old["machine"], config=config)
+    flags = ("--torch", "1.12", "--python", "3.7", "--no-context", "--machine", old["machine"])
+    run = torchmatrix(tmp_path, "run", *flags, config=config)
     new = run.cell(old["model"], old["backend"], torch=old["packages"]["torch"])
     assert (new["signature"], new["message"], new["known"]) == (old["signature"], old["message"], True)
     assert (new["expected"], run.exit_code) == ("listed under expected", 0)

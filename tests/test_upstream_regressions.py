@@ -33,6 +33,7 @@ def test_one_version_is_enough_to_see_stride_width(tmp_path):
     assert all(trial["what"] in html.unescape(first_screen) for trial in diagnosis["evidence"])
 
 
+@pytest.mark.acceptance
 def test_gelus_second_argument_breaks_coremltools_5_and_is_not_the_failure_expected(tmp_path):
     flags = ("--torch", "1.11,1.12", "--backend", "coreml", "--pin", "coremltools==5.2.0", *model_flags("gelu"))
     run = torchmatrix(tmp_path, "run", *flags, config="expected: [{backend: coreml, message: roi_align}]")
@@ -47,6 +48,7 @@ def test_gelus_second_argument_breaks_coremltools_5_and_is_not_the_failure_expec
     assert ("torch.nn.GELU(" in script, "def build" in script, '"torch==1.12.1"' in script) == (True, False, True)
 
 
+@pytest.mark.acceptance
 def test_onnxscript_0_5_6_gives_wrong_numbers_without_a_word(tmp_path):
     flags = ("--torch", "2.9.1", "--backend", "onnxruntime", "--pin", "onnxscript==0.5.6,0.5.7")
     run = torchmatrix(tmp_path, "run", *flags, "--as-of", "2025-12-25", *model_flags("two_norms"), "--explain")

@@ -111,11 +111,13 @@ def test_a_stored_timing_alone_raises_no_alarm(project, tmp_path):
     busy = tmp_path / "busy"
     project.release("1.0", "1.1")
     project.model("net", f"time.sleep(0.02 if kit > '1.0' and not os.system('test -e {busy}') else 0)")
-    project.configure("[1.0, 1.1]")
+    cached = "[{file: net.py, depends_on: net.py}]"  # although it starts a process
+    project.configure("[1.0, 1.1]", models=cached)
     busy.touch()
     project("run")
     busy.unlink()
-    project.configure("[1.0, 1.1]", slowdowns="{ms: 12, first_call_ms: 5000}")
+    project.configure("[1.0, 1.1]", slowdowns="{ms: 12, first_call_ms: 5000}", models=cached)
     run = project("run")
+    assert all(cell["cached"] for cell in run.results["cells"])
     assert (run.exit_code, changes(run)) == (0, [])
     assert [check["outcome"] for check in run.results["speed_checks"]] == ["same"]

@@ -37,8 +37,8 @@ class Project:
     def model(self, name, body="pass"):
         write_files(self.folder, {f"{name}.py": _MODEL.replace("BODY", body.replace("\n", "\n        "))})
 
-    def configure(self, kit, more="", slowdowns="{budget: 0}"):
-        models = sorted(path.name for path in self.folder.glob("*.py"))
+    def configure(self, kit, more="", slowdowns="{budget: 0}", models=None):
+        models = models or sorted(path.name for path in self.folder.glob("*.py"))
         lines = [f"torch: {OLD[1]}", f"python: {OLD[3]}", "backends: eager", f"models: {models}"]
         lines += [f"indexes: [{self.index.url}]", f"pins: {{{KIT}: {kit}}}", f"slowdowns: {slowdowns}"]
         write_files(self.folder, {"matrix.yaml": "\n".join([*lines, "latency_seconds: 0.1", more])})

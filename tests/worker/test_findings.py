@@ -26,6 +26,7 @@ def test_traps_have_their_lines_in_cells_that_pass_and_all_missing_ops_in_those_
     assert "gamma.py:10" in (run.out / "index.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.acceptance
 def test_tensorrt_does_all_that_it_can_without_a_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     flags = ("--torch", "1.13", "--backend", "tensorrt", "--model", "inception_v3", *model_flags("gamma"))

@@ -99,6 +99,7 @@ def test_torchvision_models_of_each_family(tmp_path):
     assert "Did you mean resnet18?" in run.cell("torchvision:resnet81")["message"]
 
 
+@pytest.mark.acceptance
 def test_timm_and_transformers_with_trained_weights(tmp_path):
     header = '# /// script\n# dependencies = ["timm", "transformers"]\n# ///\nimport torch\n'
     files = {

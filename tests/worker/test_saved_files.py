@@ -111,12 +111,23 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
     (folder / "net.py").write_text(NET)
     run_python(OLD, folder, SAVE_OLD)
-    run_python(MIDDLE, folder, SAVE_NEW)
     as_if_from_a_gpu(folder / "traced.pth", folder / "gpu_traced.pt")
-    as_if_from_a_gpu(folder / "gpu_program.pt2", folder / "gpu_program.pt2")
-    for name in ("legacy.pth", "traced.pth", "program.pt2"):
-        (folder / f"cut_{name}").write_bytes((folder / name).read_bytes()[:-30])
+    for name in ("legacy.pth", "traced.pth"):
+        cut_short(folder / name)
     return folder
+
+
+@pytest.fixture(scope="module")
+def newer_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    run_python(MIDDLE, folder, SAVE_NEW)
+    as_if_from_a_gpu(folder / "gpu_program.pt2", folder / "gpu_program.pt2")
+    cut_short(folder / "program.pt2")
+    return folder
+
+
+def cut_short(path):
+    path.with_name(f"cut_{path.name}").write_bytes(path.read_bytes()[:-30])
 
 
 def test_the_kind_comes_from_the_content(files):
@@ -124,10 +135,19 @@ def test_the_kind_comes_from_the_content(files):
         "weights": ["state.bin", "legacy.pth", "checkpoint.ckpt", "twice.pt", "gpu_state.pt"],
         "safetensors": ["half.safetensors"],
         "module": ["module.pt", "yolo_style.pt", "from_script.pt", "gpu_module.pt"],
-        "torchscript": ["traced.pth", "with_example.pt", "gpu_traced.pt"],
-        "exported": ["program.pt2", "gpu_program.pt2"],
-        "other": ["cut_legacy.pth", "cut_traced.pth", "cut_program.pt2"],
+        "torchscript": ["traced.pth", "gpu_traced.pt"],
+        "other": ["cut_legacy.pth", "cut_traced.pth"],
     }
+    assert_kinds(files, kinds)
+
+
+@pytest.mark.acceptance
+def test_so_does_that_of_a_newer_torchs_files(newer_files):
+    exported = ["program.pt2", "gpu_program.pt2"]
+    assert_kinds(newer_files, {"torchscript": ["with_example.pt"], "exported": exported, "other": ["cut_program.pt2"]})
+
+
+def assert_kinds(files, kinds):
     for kind, names in kinds.items():
         for name in names:
             found = identify(files / name)
@@ -135,9 +155,10 @@ def test_the_kind_comes_from_the_content(files):
             assert ("truncated" in found.description) == name.startswith("cut_")
 
 
-def test_stored_examples_give_the_shapes(files):
-    assert spell(identify(files / "program.pt2").shapes) == "[3,4] [3,4]:0..1 [3]:int64:5..49"
-    assert spell(identify(files / "with_example.pt").shapes) == "[3,4] [3,4]"
+@pytest.mark.acceptance
+def test_stored_examples_give_the_shapes(newer_files):
+    assert spell(identify(newer_files / "program.pt2").shapes) == "[3,4] [3,4]:0..1 [3]:int64:5..49"
+    assert spell(identify(newer_files / "with_example.pt").shapes) == "[3,4] [3,4]"
 
 
 @pytest.mark.parametrize(
@@ -187,12 +208,15 @@ def test_whole_files_run_on_a_cpu_and_their_rerun_command_works(files):
     assert torchmatrix(files, *shlex.split(run.cell("module")["rerun"])[1:]).exit_code == 0
 
 
-def test_a_file_that_one_torch_cannot_load_is_a_result(files):
+@pytest.mark.acceptance
+def test_a_file_that_one_torch_cannot_load_is_a_result(newer_files):
     only = "exclude: [{torch: 1.12, python: 3.13}, {torch: '>=2', python: 3.10}]"
-    (files / "load.yaml").write_text(
+    (newer_files / "load.yaml").write_text(
         f"{QUICK}torch: [1.12, 2.9.1, 2.16]\npython: [3.10, 3.13]\nbackends: eager\n{only}"
     )
-    run = torchmatrix(files, "run", "--config", "load.yaml", "--model", "with_example.pt,program.pt2,gpu_program.pt2")
+    run = torchmatrix(
+        newer_files, "run", "--config", "load.yaml", "--model", "with_example.pt,program.pt2,gpu_program.pt2"
+    )
     found = {(cell["model"], cell["axes"]["torch"]): cell["stage"] or cell["status"] for cell in run.results["cells"]}
     assert [found["program", torch] for torch in ("1.12.1", "2.9.1")] == ["load", "pass"]
     assert [found["with_example", torch] for torch in ("2.9.1", "2.16.0")] == ["pass", "load"]
@@ -200,10 +224,11 @@ def test_a_file_that_one_torch_cannot_load_is_a_result(files):
     assert run.exit_code == 1
 
 
-def test_each_form_takes_a_route_that_accepts_it(files):
+@pytest.mark.acceptance
+def test_each_form_takes_a_route_that_accepts_it(newer_files):
     flags = ("--backend", "onnxruntime,inductor", "--model", "with_example.pt,program.pt2")
-    (files / "routes.yaml").write_text(QUICK + "exclude: [{model: program, backend: inductor}]")
-    run = torchmatrix(files, "run", *MIDDLE, *flags, "--config", "routes.yaml")
+    (newer_files / "routes.yaml").write_text(QUICK + "exclude: [{model: program, backend: inductor}]")
+    run = torchmatrix(newer_files, "run", *MIDDLE, *flags, "--config", "routes.yaml")
     assert [(cell["route"], cell["status"]) for cell in run.results["cells"]] == [
         ("onnx", "pass"),
         ("inductor", "unavailable"),  # torch.compile would run it uncompiled, and pass

@@ -102,6 +102,7 @@ def test_a_pixel_may_round_either_way_only_at_a_half(tmp_path):
     assert 0 < int(re.match(r"Forgave (\d+) value", tied["message"])[1]) < 200
 
 
+@pytest.mark.acceptance
 def test_a_quantized_model_is_allowed_its_step(tmp_path):
     sound, broken = run_touchy(
         tmp_path, MIDDLE, "{name: onnxruntime, exporter: torchscript}, " + spoiling("halve"), "Quantized"
