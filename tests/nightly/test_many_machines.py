@@ -109,3 +109,22 @@ def test_a_file_that_was_not_sent_is_our_trouble(project, cluster):
     run = project("run", "--scheduler", address)
     assert (run.exit_code, run.cell()["status"]) == (3, "error")
     assert "depends_on" in run.cell()["message"]
+
+
+def test_a_cluster_retries_and_times_again_as_one_machine_does(project, cluster, tmp_path):
+    address, add_worker = cluster
+    add_worker()
+    project.release("1.0", "1.1")
+    once = tmp_path / "failed-once"
+    project.model("flaky", f"if kit == '1.1' and not os.path.exists('{once}'):\n    os.mkdir('{once}')\n    1 / 0")
+    project.model("slower", "time.sleep(0.02 if kit == '1.1' else 0)")
+    project.configure("1.0")
+    project("run")
+    project("accept", "reports")
+    project.configure("1.1", slowdowns="{ms: 5, first_call_ms: 5000}")
+    run = project("run", "--scheduler", address)
+    flaky = run.cell("flaky")
+    assert (flaky["status"], flaky["flaky"], flaky["other_attempt"]["status"]) == ("pass", True, "fail")
+    assert "ZeroDivisionError" in run.log(flaky["other_attempt"]) and "ZeroDivisionError" not in run.log(flaky)
+    changes = [(change["kind"], change["axis"], change["after"]) for change in run.results["changes"]]
+    assert (run.exit_code, changes) == (1, [("slower", "baseline", run.cell("slower")["id"])])

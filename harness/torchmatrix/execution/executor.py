@@ -39,6 +39,9 @@ class Executor(Protocol):
         Trouble with a cell becomes its status, and does not raise.
         """
 
+    def retry(self, cells: Sequence[Cell]) -> list[CellResult]:
+        """Runs each of these finished cells again, with no other beside it. Their `results` stay as they are."""
+
     def forget(self, cell: Cell) -> None:
         """Drops its cached result. Called when a cell has ended in two different ways."""
 

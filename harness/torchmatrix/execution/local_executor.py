@@ -27,7 +27,7 @@ from torchmatrix.execution.shared_work import SharedWork
 from torchmatrix.execution.speed_check import SpeedChecker
 from torchmatrix.execution.worker_slot import Finished, SharedBySlots, WorkerSlot
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.work import TimingRound
+from torchmatrix.plan.work import RETRY, TimingRound
 from torchmatrix.targets.transports import Transports
 
 
@@ -68,6 +68,9 @@ class LocalExecutor:
                 to_run.append(cell)
         self._run_side_by_side(to_run)
         return [self.results[cell] for cell in cells]
+
+    def retry(self, cells: Sequence[Cell]) -> list[CellResult]:
+        return [self.run([cell.for_work(RETRY)], fresh=True)[0] for cell in cells]
 
     def forget(self, cell: Cell) -> None:
         self._cache.forget(cell)

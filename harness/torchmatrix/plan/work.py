@@ -36,3 +36,4 @@ class TimingRound:
 
 
 Work = Check | Repeat | Experiment | TimingRound
+RETRY = Repeat("again")

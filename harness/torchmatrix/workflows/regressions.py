@@ -13,7 +13,6 @@ from torchmatrix.history.comparing import compare_with_baseline, suspects_among_
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.variants import Variants
-from torchmatrix.plan.work import Repeat
 from torchmatrix.workflows.context import Context
 
 
@@ -27,10 +26,16 @@ class Regressions:
         self._suspects: list[Suspect] = []
 
     def retry_new_failures(self) -> None:
-        comparison = self._comparison
-        for cell, first in list(self._executor.results.items()):
-            if comparison and first.failed and not (first.context or first.expected or comparison.is_known(first)):
-                self._retry(cell, first)
+        if not (comparison := self._comparison):
+            return
+        new_failures = {
+            cell: first
+            for cell, first in self._executor.results.items()
+            if first.failed and not (first.context or first.expected or comparison.is_known(first))
+        }
+        for (cell, first), second in zip(new_failures.items(), self._executor.retry(list(new_failures)), strict=True):
+            if second.status not in NO_VERDICT and second.signature != first.signature:
+                self._mark_flaky(cell, first, second)
 
     def check_speed(self, results: Results, *, fresh: bool) -> None:
         plan, limits = self._plan, self._plan.settings.slowdowns
@@ -69,10 +74,7 @@ class Regressions:
         )
         return Comparison(self._baseline, asked)
 
-    def _retry(self, cell: Cell, first: CellResult) -> None:
-        (second,) = self._executor.run([cell.for_work(Repeat("again"))], fresh=True)
-        if second.status in NO_VERDICT or second.signature == first.signature:
-            return
+    def _mark_flaky(self, cell: Cell, first: CellResult, second: CellResult) -> None:
         kept = second.model_copy(update={"id": first.id, "flaky": True})
         kept.other_attempt = as_evidence("the first attempt", first, True)
         self._executor.results[cell] = kept

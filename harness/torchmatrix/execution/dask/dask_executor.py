@@ -13,7 +13,7 @@ from torchmatrix.core.machine import describe_machine, describe_together
 from torchmatrix.core.records import CellResult, Outcome
 from torchmatrix.execution.cell_results import result_of, save_log
 from torchmatrix.execution.dask.cluster import Task, connected
-from torchmatrix.execution.dask.orders import Action, ConfirmSpeed, ForgetCells, Order, Reply, RunCells
+from torchmatrix.execution.dask.orders import Action, ConfirmSpeed, ForgetCells, Order, Reply, RetryCells, RunCells
 from torchmatrix.execution.dask.project_archive import left_behind, pack_project
 from torchmatrix.execution.dask.task import Project, code_here
 from torchmatrix.execution.executor import Setup
@@ -21,7 +21,7 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.saved_plan import SavedPlan
 from torchmatrix.plan.shards import environment_numbers
-from torchmatrix.plan.work import Check
+from torchmatrix.plan.work import RETRY
 
 
 class DaskExecutor:
@@ -44,20 +44,20 @@ class DaskExecutor:
         self._held.close()
 
     def run(self, cells: Sequence[Cell], *, fresh: bool = False) -> list[CellResult]:
+        assert not any(cell.is_trial for cell in cells)
         self._setup.progress.add(cells)
-        environments = self._environment_numbers(cells)
-        groups: dict[object, list[Cell]] = {}
-        for cell in cells:
-            groups.setdefault((environments[_planned_id(cell)], self._cluster.resource_for(cell)), []).append(cell)
-        tasks = {}
-        for group in groups.values():
-            repeats = {_planned_id(cell): cell.work.description for cell in group if cell.is_trial}
-            tasks[self._task(group, RunCells(fresh=fresh, repeats=repeats))] = group
-        for task, reply in self._replies(list(tasks)):
-            for cell in tasks[task]:
-                self.results[cell] = self._result_in(reply, cell)
-                self._setup.progress.finished(cell, self.results[cell])
+        for cell, reply in self._by_environment(cells, RunCells(fresh=fresh)):
+            self.results[cell] = self._result_in(reply, cell, cell)
+            self._setup.progress.finished(cell, self.results[cell])
         return [self.results[cell] for cell in cells]
+
+    def retry(self, cells: Sequence[Cell]) -> list[CellResult]:
+        second = {}
+        for cell, reply in self._by_environment(cells, RetryCells()):
+            retried = cell.for_work(RETRY)
+            second[cell] = self._result_in(reply, cell, retried)
+            self._setup.progress.finished(retried, second[cell])
+        return [second[cell] for cell in cells]
 
     def forget(self, cell: Cell) -> None:
         list(self._replies([self._task([cell], ForgetCells())]))
@@ -94,19 +94,27 @@ class DaskExecutor:
     def notes(self) -> list[str]:
         return list(self._notes)
 
-    def _environment_numbers(self, cells: Sequence[Cell]) -> dict[str, int]:
-        if self._saved_plan:
-            return {cell.id: cell.environment for cell in self._saved_plan.cells}
-        return environment_numbers([cell.for_work(Check()) for cell in cells])
+    def _by_environment(self, cells: Sequence[Cell], action: Action) -> Iterator[tuple[Cell, Reply | HarnessError]]:
+        """One task for each environment and kind of worker. Yields each cell as its task ends."""
+        saved = self._saved_plan
+        numbers = {cell.id: cell.environment for cell in saved.cells} if saved else environment_numbers(cells)
+        groups: dict[object, list[Cell]] = {}
+        for cell in cells:
+            groups.setdefault((numbers[cell.id], self._cluster.resource_for(cell)), []).append(cell)
+        tasks = {self._task(group, action): group for group in groups.values()}
+        for task, reply in self._replies(list(tasks)):
+            yield from ((cell, reply) for cell in tasks[task])
 
     def _task(self, cells: Sequence[Cell], action: Action) -> Task:
         """It goes to the worker that ran the first of these cells, if one did."""
-        matrix, planned = self._setup.matrix, [cell.for_work(Check()) for cell in cells]
-        plan = self._saved_plan or SavedPlan.of(Plan.of(matrix, planned, []), matrix)
-        order = Order(plan=plan, cells=[cell.id for cell in planned], action=action)
-        return Task(order, self._cluster.resource_for(cells[0]), self._worker_of.get(planned[0].id))
+        matrix = self._setup.matrix
+        plan = self._saved_plan or SavedPlan.of(Plan.of(matrix, list(cells), []), matrix)
+        order = Order(plan=plan, cells=[cell.id for cell in cells], action=action)
+        return Task(order, self._cluster.resource_for(cells[0]), self._worker_of.get(cells[0].id))
 
     def _replies(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Reply | HarnessError]]:
+        if not tasks:
+            return
         for task, reply in self._cluster.run(tasks):
             if isinstance(reply, Reply):
                 self._machines.append(reply.machine)
@@ -115,22 +123,18 @@ class DaskExecutor:
                     self._worker_of.setdefault(name, reply.worker)
             yield task, reply
 
-    def _result_in(self, reply: Reply | HarnessError, cell: Cell) -> CellResult:
+    def _result_in(self, reply: Reply | HarnessError, planned: Cell, cell: Cell) -> CellResult:
+        """`cell` is the planned one, or its retry."""
         if isinstance(reply, HarnessError):
-            matrix = dataclasses.replace(self._setup.matrix, machine=self.machine_for(cell))
+            matrix = dataclasses.replace(self._setup.matrix, machine=self.machine_for(planned))
             return result_of(cell, Outcome.of_problem(reply, None), matrix)
-        result = reply.results[_planned_id(cell)]
-        result.log = save_log(reply.logs.get(_planned_id(cell), ""), self._setup.selection.out, cell)
+        result = reply.results[planned.id]
+        result.log = save_log(reply.logs.get(planned.id, ""), self._setup.selection.out, cell)
         if file := left_behind(result):
             said = f"{file} was not sent to the worker. List it under the model's `depends_on:`."
             ours = Outcome(status="error", stage=result.stage, message=said)
             return result.model_copy(update={**dict(ours), "expected": None})
         return result
-
-
-def _planned_id(cell: Cell) -> str:
-    """A repeat has an id of its own, which no plan holds."""
-    return cell.for_work(Check()).id
 
 
 def _take_checks(suspects: Sequence[Suspect], reply: Reply | HarnessError) -> None:

@@ -13,13 +13,22 @@ from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import TorchmatrixError
 from torchmatrix.core.run_scope import run_scope
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.execution.dask.orders import ORDER, REPLY, SELECTION, ConfirmSpeed, ForgetCells, Order, Reply, RunCells
+from torchmatrix.execution.dask.orders import (
+    ORDER,
+    REPLY,
+    SELECTION,
+    ConfirmSpeed,
+    ForgetCells,
+    Order,
+    Reply,
+    RetryCells,
+    RunCells,
+)
 from torchmatrix.execution.executor import Setup
 from torchmatrix.execution.local_executor import LocalExecutor
 from torchmatrix.execution.progress import Silent
 from torchmatrix.execution.scratch import scratch_folder
 from torchmatrix.plan.shards import narrowed
-from torchmatrix.plan.work import Repeat
 from torchmatrix.targets.transports import read_matrix
 
 
@@ -35,17 +44,18 @@ def carry_out(order: Order, selection: Selection) -> Reply:
     ):
         reply = Reply(machine=executor.describe_machines(), notes=[])
         match order.action:
-            case RunCells(fresh=fresh, repeats=repeats):
-                cells |= {name: cells[name].for_work(Repeat(description)) for name, description in repeats.items()}
-                reply.results = dict(zip(cells, executor.run(list(cells.values()), fresh=fresh), strict=True))
-                logs = {name: selection.out / result.log for name, result in reply.results.items() if result.log}
-                reply.logs = {name: path.read_text(encoding="utf-8") for name, path in logs.items()}
+            case RunCells(fresh=fresh):
+                reply.results = dict(zip(cells, executor.run(plan.cells, fresh=fresh), strict=True))
+            case RetryCells():
+                reply.results = dict(zip(cells, executor.retry(plan.cells), strict=True))
             case ForgetCells():
                 for cell in plan.cells:
                     executor.forget(cell)
             case ConfirmSpeed(suspects=suspects, share=share, fresh=fresh):
                 executor.confirm_speed(suspects, cells, share=share, fresh=fresh)
                 reply.suspects = suspects
+        logs = {name: selection.out / result.log for name, result in reply.results.items() if result.log}
+        reply.logs = {name: path.read_text(encoding="utf-8") for name, path in logs.items()}
         reply.notes = [*tools.index_cache.notes, *executor.notes()]
     return reply
 

@@ -17,7 +17,10 @@ REPLY = "reply.json"
 class RunCells(BaseModel):
     kind: Literal["run"] = "run"
     fresh: bool
-    repeats: dict[str, str]  # by id, the description of each cell that is run as a repeat
+
+
+class RetryCells(BaseModel):
+    kind: Literal["retry"] = "retry"
 
 
 class ForgetCells(BaseModel):
@@ -31,7 +34,7 @@ class ConfirmSpeed(BaseModel):
     fresh: bool
 
 
-Action = RunCells | ForgetCells | ConfirmSpeed
+Action = RunCells | RetryCells | ForgetCells | ConfirmSpeed
 
 
 class Order(BaseModel):
