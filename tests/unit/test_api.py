@@ -3,6 +3,7 @@ import json
 import os
 import signal
 import threading
+import warnings
 from datetime import date
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from support.runs import ROOT
 from torchmatrix.api.keywords import Keywords
 from torchmatrix.config.selection import Effort, Selection
 from torchmatrix.core.processes import pause
+from torchmatrix.environments.variables import python_variables
 
 
 def net_fails(cell):
@@ -104,6 +106,8 @@ def test_keywords_reach_the_run(world):
         ({"model": ""}, "--model"),
         ({"model": object()}, "Save the model"),
         ({"no_cache": "false"}, "True or False"),
+        ({"explain": "no"}, "True or False"),
+        ({"input_shapes": [1, 3, 8, 8]}, "1,3,224,224"),
         ({"timeout": -1}, "timeout"),
         ({"out": ["a", "b"]}, "out"),
         ({"budget": 5}, "--explain"),
@@ -126,7 +130,7 @@ def test_trouble_with_the_machine_raises_a_harness_error(world, monkeypatch):
 
 
 def test_loading_what_is_not_there_is_a_usage_error(world):
-    for load in (lambda: torchmatrix.load("nowhere"), torchmatrix.load_history):
+    for load in (lambda: torchmatrix.load("~nobody-here/x"), lambda: torchmatrix.load(None), torchmatrix.load_history):
         with pytest.raises(torchmatrix.UsageError):
             load()
 
@@ -174,3 +178,30 @@ def test_a_run_and_a_history_of_format_1_load(no_settings):
     results = torchmatrix.load(stored / "run")
     assert (results.exit_code, results.decision.colour, len(results.to_dataframe())) == (1, "red", len(results.cells))
     assert torchmatrix.load_history(stored / "history")["run"].nunique() == 2
+
+
+def test_a_tilde_is_the_home_folder(world, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert torchmatrix.run(out="~/runs").id == torchmatrix.load("~/runs").id == torchmatrix.load(tmp_path / "runs").id
+
+
+def test_the_callers_warning_filters_are_left_as_they_were(world):
+    names = [f"net_{number}.py" for number in range(4)]
+    for name in names:
+        Path(name).write_text(Path("net.py").read_text() + "x = [1, 2, 3]\n" * 1500)
+    torchmatrix.run()  # imports add filters of their own
+    before = list(warnings.filters)
+    torchmatrix.run(model=names, jobs=4)
+    assert warnings.filters == before
+
+
+def test_a_notebooks_plotting_back_end_does_not_reach_a_model(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "module://matplotlib_inline.backend_inline")
+    assert python_variables(None)["MPLBACKEND"] == "Agg"
+
+
+def test_a_process_that_outlives_an_upgrade_shares_no_result_with_the_new_version(world, monkeypatch):
+    with monkeypatch.context() as old_process:
+        old_process.setattr("torchmatrix.execution.result_cache._SOURCES_WHEN_IMPORTED", "an older version")
+        torchmatrix.run()
+    assert not any(cell.cached for cell in torchmatrix.run().cells)

@@ -3,13 +3,12 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from rich.console import Console
 
 from torchmatrix.analysis.gate import INTERRUPTED
-from torchmatrix.api.keywords import Keywords, Location, Locations, as_texts, parse_keywords
+from torchmatrix.api.keywords import Keywords, Location, Locations, as_path, as_switch, as_texts, parse_keywords
 from torchmatrix.api.run_results import Results
 from torchmatrix.cli.progress_display import ProgressDisplay
 from torchmatrix.cli.summary import print_ending
@@ -17,6 +16,7 @@ from torchmatrix.config.selection import Archive, Effort
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, UsageError
 from torchmatrix.core.run_scope import run_scope
+from torchmatrix.execution import local_executor  # noqa: F401  # now, so that all of the host is one version
 from torchmatrix.execution.progress import Progress, Silent
 from torchmatrix.history.history_frame import history_frame
 from torchmatrix.history.run_folder import read_results
@@ -42,6 +42,7 @@ def run(
     """
     with _one_call():
         selection, effort = parse_keywords(keywords)
+        explain = as_switch("explain", explain)
         return _results_of(
             lambda progress: run_matrix(selection, progress, explain=explain, effort=effort, scheduler=scheduler),
             verbose,
@@ -51,7 +52,7 @@ def run(
 def upgrade(from_: Side, to: Side, *, verbose: bool = False, **keywords: Unpack[Keywords]) -> Results:
     """Run both sides of an upgrade, as `torchmatrix upgrade` does. `verdict` is safe, unsafe or unknown.
 
-    It takes the keywords of `run`, and raises the same exceptions.
+    It takes the keywords that the command has flags for, and raises the same exceptions as `run`.
     """
     with _one_call():
         start, goal = as_texts("from_", from_), as_texts("to", to)
@@ -64,7 +65,7 @@ def upgrade(from_: Side, to: Side, *, verbose: bool = False, **keywords: Unpack[
 def load(folder: Location) -> Results:
     """Read a finished run from its folder, or from its results.json. Raises UsageError if there is none."""
     with _one_call():
-        return Results.of(read_results(Path(folder).expanduser()))
+        return Results.of(read_results(as_path("folder", folder)))
 
 
 def load_history(
@@ -75,7 +76,8 @@ def load_history(
     Raises UsageError if there is no such history.
     """
     with _one_call():
-        folder, file = (Path(path).expanduser() if path else None for path in (history, config))
+        folder = None if history is None else as_path("history", history)
+        file = None if config is None else as_path("config", config)
         return history_frame(past_runs(Archive(history=folder, config=file, profile=profile)))
 
 
@@ -92,7 +94,7 @@ def _one_call() -> Iterator[None]:
 
 
 def _results_of(workflow: Callable[[Progress], Ending], verbose: bool) -> Results:
-    if verbose:
+    if as_switch("verbose", verbose):
         console = Console(markup=False, highlight=False, emoji=False)
         ending = workflow(ProgressDisplay(console))
         print_ending(console, ending)

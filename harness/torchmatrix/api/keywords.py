@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
+from numbers import Real
+from pathlib import Path
 from typing import Any, TypedDict
 
 from torchmatrix.config.selection import Effort, Selection, parse_flags
@@ -52,13 +54,14 @@ class Keywords(TypedDict, total=False):
 def parse_keywords(keywords: Mapping[str, Any]) -> tuple[Selection, Effort | None]:
     words = []
     for name, value in keywords.items():
+        if name in ("explain", "scheduler"):
+            raise UsageError(f"`{name}` is for run(). An upgrade is always explained, and runs on this machine.")
         if name not in Keywords.__annotations__:
             raise UsageError(f"There is no keyword `{name}`. {suggest(name, Keywords.__annotations__)}")
         flag = "--" + name.rstrip("_").replace("_", "-")
         if Keywords.__annotations__[name] is bool:
-            if value not in (True, False, None):
-                raise UsageError(f"`{name}` is True or False, not {value!r}.")
-            words += [flag] if value else []
+            if as_switch(name, value):
+                words.append(flag)
         elif value is not None:
             words += [f"{flag}={text}" for text in as_texts(name, value)]
     return parse_flags(words)
@@ -82,11 +85,24 @@ def _pin(package: str, version: str) -> str:
 
 
 def _as_text(name: str, value: Any) -> str:
-    if isinstance(value, str | os.PathLike | date):
-        return str(value) if isinstance(value, date) else os.fspath(value)
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if isinstance(value, str | os.PathLike):
+        return os.path.expanduser(os.fspath(value))  # noqa: PTH111  # as a shell would; it need not be a path
+    if isinstance(value, date):
+        return str(value)
+    if isinstance(value, Real) and not isinstance(value, bool):
         if Keywords.__annotations__.get(name) in (int, float):
             return str(value)
-        raise UsageError(f'`{name}` takes text, not the number {value!r}. Quote it, since 1.10 and "1.10" differ.')
+        hint = 'Write it like "1,3,224,224".' if name == "input_shapes" else "Quote it: as a number, 1.10 is 1.1."
+        raise UsageError(f"`{name}` takes text, not the number {value!r}. {hint}")
     hint = " Save the model, or put build() and inputs() in a file, and give that path." if name == "model" else ""
     raise UsageError(f"`{name}` takes text or a path, not a {type(value).__name__}.{hint}")
+
+
+def as_path(name: str, value: Any) -> Path:
+    return Path(_as_text(name, value))
+
+
+def as_switch(name: str, value: Any) -> bool:
+    if value not in (True, False, None):
+        raise UsageError(f"`{name}` is True or False, not {value!r}.")
+    return bool(value)

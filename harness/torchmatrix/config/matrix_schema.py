@@ -69,7 +69,7 @@ class _AsEditorsRead(GenerateJsonSchema):
 
 
 def _or_as_text(number: JsonSchemaValue) -> JsonSchemaValue:
-    return number | {"type": ["number", "string"], "pattern": r"^[\d.]"}
+    return number | {"type": ["number", "string"], "pattern": r"^[-+\d.]"}
 
 
 def _one_or_many(item: JsonSchemaValue) -> JsonSchemaValue:

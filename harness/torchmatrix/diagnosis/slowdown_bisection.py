@@ -68,12 +68,9 @@ class SlowdownBisector:
         return next((s for s in self.suspects if (s.check.before, s.check.after, s.check.measure) == wanted), None)
 
     def _conclude(self, whole: Suspect) -> None:
-        search, found, results, ends = (
-            self._search,
-            self._search.bisection,
-            self._search.results,
-            boundary(self._answers),
-        )
+        search = self._search
+        found, results = search.bisection, search.results
+        ends = boundary(self._answers)
         assert ends
         low, high = ends
         step = self._between(low, high, whole)

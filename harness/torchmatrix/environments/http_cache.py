@@ -3,6 +3,7 @@
 import contextlib
 from datetime import datetime
 from pathlib import Path
+from typing import IO
 
 from cachecontrol import CacheControlAdapter
 from cachecontrol.caches import FileCache
@@ -16,21 +17,31 @@ ALWAYS_REVALIDATE = {"Cache-Control": "max-age=0"}
 
 
 def caching_adapter(folder: Path, retry: Retry) -> CacheControlAdapter:
-    return CacheControlAdapter(_OptionalCache(folder), serializer=_WithoutPasswords(), max_retries=retry)
+    return CacheControlAdapter(_OptionalCache(folder), serializer=_CarefulSerializer(), max_retries=retry)
 
 
 class _OptionalCache(FileCache):
-    """A full disk must not look like an index that is down."""
+    """Trouble with the disk must not look like an index that is down."""
+
+    def get(self, key: str) -> bytes | None:
+        with contextlib.suppress(OSError):
+            return super().get(key)
+        return None
 
     def set(self, key: str, value: bytes, expires: int | datetime | None = None) -> None:
         with contextlib.suppress(OSError):
             super().set(key, value, expires)
 
 
-class _WithoutPasswords(Serializer):
-    """It would store each request header that a response names in Vary."""
-
+class _CarefulSerializer(Serializer):
     def dumps(self, request: PreparedRequest, response: HTTPResponse, body: bytes | None = None) -> bytes:
+        """Stores no password and no cookie. A request's header would be stored if the response named it in Vary."""
+        response.headers.pop("Set-Cookie", None)
         anonymous = request.copy()
         anonymous.headers.pop("Authorization", None)
         return super().dumps(anonymous, response, body)
+
+    def loads(self, request: PreparedRequest, data: bytes, body_file: IO[bytes] | None = None) -> HTTPResponse | None:
+        with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):  # a damaged entry is none
+            return super().loads(request, data, body_file)
+        return None

@@ -94,6 +94,8 @@ class Pages:
         except (requests.ConnectionError, requests.Timeout) as error:
             self.down[index] = error
             raise
+        if response.status_code == 304:  # its empty body would read as "no releases"
+            raise OSError("its stored page was removed meanwhile. Run again.")
         # 403 is how indexes on object stores, PyTorch's among them, say "not here".
         if response.status_code != 404 and (response.status_code != 403 or had_it or index == self._settings.default):
             response.raise_for_status()

@@ -5,12 +5,12 @@ import contextlib
 import glob
 import os
 import re
-import warnings
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from torchmatrix.config.models import Model
 from torchmatrix.core.files import digest, file_digest
+from torchmatrix.core.muted_warnings import muted_warnings
 from torchmatrix.core.run_scope import cached_for_run
 from torchmatrix.plan.cells import Cell
 from torchmatrix.worker.protocol import NOT_DATA
@@ -116,7 +116,7 @@ def _hashed(path: Path, stamp: tuple[int, int, int]) -> str:
 
 
 def _nodes_of(source: Path) -> list[ast.AST]:
-    with contextlib.suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+    with contextlib.suppress(OSError, SyntaxError, ValueError), muted_warnings():
         return list(ast.walk(ast.parse(source.read_bytes())))
     return []
 

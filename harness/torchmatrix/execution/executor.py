@@ -1,6 +1,6 @@
 """What a workflow needs from whatever runs its cells."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -39,8 +39,11 @@ class Executor(Protocol):
         Trouble with a cell becomes its status, and does not raise.
         """
 
-    def retry(self, cells: Sequence[Cell]) -> list[CellResult]:
-        """Runs each of these finished cells again, with no other beside it. Their `results` stay as they are."""
+    def retry(self, cells: Sequence[Cell]) -> Iterator[tuple[Cell, CellResult]]:
+        """Runs each of these finished cells again, with no other beside it, and yields it as it ends.
+
+        Their entries in `results` and in the cache stay as they are.
+        """
 
     def forget(self, cell: Cell) -> None:
         """Drops its cached result. Called when a cell has ended in two different ways."""

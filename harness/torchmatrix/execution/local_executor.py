@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
@@ -69,8 +69,10 @@ class LocalExecutor:
         self._run_side_by_side(to_run)
         return [self.results[cell] for cell in cells]
 
-    def retry(self, cells: Sequence[Cell]) -> list[CellResult]:
-        return [self.run([cell.for_work(RETRY)], fresh=True)[0] for cell in cells]
+    def retry(self, cells: Sequence[Cell]) -> Iterator[tuple[Cell, CellResult]]:
+        for cell in cells:
+            (result,) = self.run([cell.for_work(RETRY)], fresh=True)
+            yield cell, result
 
     def forget(self, cell: Cell) -> None:
         self._cache.forget(cell)
@@ -136,7 +138,8 @@ class LocalExecutor:
         on_stage = functools.partial(self._setup.progress.at_stage, cell)
         finished = _bug_as_error(slot, lambda: slot.run(cell, conditions, on_stage))
         outcome = finished.outcome.model_copy(update={"model_files": digests_of(cell.model, finished.reads)})
-        self._cache.put(key, cell, outcome, finished.log, finished.reads, began)
+        if cell.work != RETRY:  # or a flaky pass could be taken for certain
+            self._cache.put(key, cell, outcome, finished.log, finished.reads, began)
         return dataclasses.replace(finished, outcome=outcome)
 
     def _record(self, cell: Cell, outcome: Outcome, log: str = "", cached: bool = False) -> None:

@@ -149,9 +149,18 @@ def _may_keep(cell: Cell, outcome: Outcome) -> bool:
     return not (cell.probe and (cell.probe.record or cell.probe.replay))  # their files last for one command
 
 
-@cached_for_run
-def own_code() -> str:
-    """All of it, since almost any part can change what a cell is given. The zoo's files count as any model's do."""
+def _digest_of_sources() -> str:
+    """All of them, since almost any part can change what a cell is given. The zoo's files count as any model's do."""
     package = Path(__file__).parents[1]
     sources = (path for suffix in ("py", "toml", "sh") for path in package.rglob(f"*.{suffix}"))
     return digest([file_digest(path) for path in sorted(sources) if not path.is_relative_to(package / "zoo")])
+
+
+_SOURCES_WHEN_IMPORTED = _digest_of_sources()
+
+
+@cached_for_run
+def own_code() -> str:
+    """A notebook can outlive an upgrade of torchmatrix. Then its host is the old code, and its workers the new."""
+    on_disk = _digest_of_sources()
+    return on_disk if on_disk == _SOURCES_WHEN_IMPORTED else digest(_SOURCES_WHEN_IMPORTED, on_disk)

@@ -4,7 +4,6 @@ import ast
 import re
 import symtable
 import tomllib
-import warnings
 from dataclasses import dataclass
 from importlib.util import decode_source
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from torchmatrix.core.errors import UsageError
+from torchmatrix.core.muted_warnings import muted_warnings
 
 PEP_723_BLOCK = re.compile(r"^# /// script\s*$\n((?:^#.*$\n)*?)^# ///\s*$", re.MULTILINE)
 
@@ -61,7 +61,7 @@ def is_local(requirement: Requirement) -> bool:
 def read_python(path: Path) -> PythonFile:
     try:
         source = decode_source(path.read_bytes())
-        with warnings.catch_warnings(action="ignore"):
+        with muted_warnings():
             table = symtable.symtable(source, str(path), "exec")
             tree = ast.parse(source)
     except OSError as error:

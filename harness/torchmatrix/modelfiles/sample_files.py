@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import warnings
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +12,7 @@ from PIL import Image, ImageOps
 
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import shown, typed_path
+from torchmatrix.core.muted_warnings import muted_warnings
 from torchmatrix.modelfiles.identify import identify
 from torchmatrix.worker import protocol
 
@@ -82,7 +82,7 @@ def _as_torch_takes_it(array: Any) -> Any:
 
 
 def _pixels(path: Path) -> Any:
-    with warnings.catch_warnings(action="ignore"), Image.open(path) as stored:
+    with muted_warnings(), Image.open(path) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode == "F":
             raise ValueError("its pixels are floats, of no known range. Save them as .npy.")

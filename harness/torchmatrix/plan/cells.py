@@ -49,7 +49,7 @@ class Cell:
 
     @property
     def is_trial(self) -> bool:
-        """Whether it is run as evidence, and is no cell of the matrix."""
+        """A trial is any work but a Check. It is evidence, and no cell of the matrix."""
         return not isinstance(self.work, Check)
 
     @property

@@ -100,7 +100,7 @@ class SshTransport(RemoteTransport[SshTarget]):
 
     def __init__(self, target: SshTarget, tools: Toolbox, scratch: Path) -> None:
         super().__init__(target, tools, scratch)
-        self._said: dict[str, list[str]] = {}
+        self._probed: dict[str, list[str]] = {}
         self._probing = threading.Lock()
         self._trouble: tuple[float, HarnessError] | None = None
 
@@ -202,8 +202,8 @@ class SshTransport(RemoteTransport[SshTarget]):
 
     def _facts(self, name: str) -> list[str]:
         with self._probing:
-            self._said = self._said or self.with_retries(self._probe)
-        return self._said.get(name, [])
+            self._probed = self._probed or self.with_retries(self._probe)
+        return self._probed.get(name, [])
 
     def _probe(self) -> dict[str, list[str]]:
         def ask() -> dict[str, list[str]]:

@@ -195,7 +195,7 @@ class Clues(Message):
     built_by: list[str] = field(default_factory=list)  # the packages whose code runs while the model is loaded
     op_packages: list[str] | None = None  # whose compiled ops it calls
     raised_in: list[str] = field(default_factory=list)  # the installed packages in the traceback, innermost first
-    raising_layer: tuple[str, str] | None = None  # the name and class of the innermost one in eager's traceback
+    raising_layer: list[str] | None = None  # the name and class of the innermost one in eager's traceback
     source: str | None = None
     source_from: str | None = None
     local_modules: dict[str, str] = field(default_factory=dict)

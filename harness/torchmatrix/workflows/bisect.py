@@ -103,5 +103,6 @@ def _results(
     results = context.results(plan, cells, find_changes(cells) + speed_changes(suspects), not_run)
     results.speed_checks = [suspect.check for suspect in suspects]
     results.bisections = [search.bisection for search in searches]
-    results.notes = [note for note in results.notes if note not in plan.notes or package not in note]
+    about_our_own_pin = {note for note in plan.notes if package in note}
+    results.notes = [note for note in results.notes if note not in about_our_own_pin]
     return results

@@ -30,19 +30,19 @@ def explain_run(out: Path, cell_id: str | None, progress: Progress, effort: Effo
     questions = questions_about(results, _checked_id(cell_id, results))
     if not questions:
         return None
-    answerable = _answerable(questions, _matrix_of)
-    matrices = {name: matrix for found in answerable.values() for name, matrix in found.items()}
+    with_matrices = _look_up_cells(questions, _matrix_of)
+    matrices = {name: matrix for found in with_matrices.values() for name, matrix in found.items()}
     with open_context(next(iter(matrices.values())), Selection(out=out), progress) as context:
-        answerable = _answerable(answerable, lambda result: _restored(result, matrices[result.id], context.tools))
+        answerable = _look_up_cells(with_matrices, lambda result: _restored(result, matrices[result.id], context.tools))
         results.diagnoses += [question.diagnosis for question in questions if question not in answerable]
         cases = [open_case(context.trials, question, cells) for question, cells in answerable.items()]
         diagnose_cases(context, results, cases, effort)
-    _keep_the_fuller(results, [question.diagnosis for question in questions], out)
+    _keep_the_more_complete(results, [question.diagnosis for question in questions], out)
     return context.finish(results)
 
 
-def _answerable(questions: Iterable[Question], find: Callable[[CellResult], Any]) -> dict[Question, dict[str, Any]]:
-    """Each with what was found for its cells. One that is lost costs only its own diagnosis."""
+def _look_up_cells(questions: Iterable[Question], find: Callable[[CellResult], Any]) -> dict[Question, dict[str, Any]]:
+    """Calls `find` on the cells of each question. Where that fails, only that question is dropped."""
     found, errors = {}, []
     for question in questions:
         try:
@@ -55,17 +55,17 @@ def _answerable(questions: Iterable[Question], find: Callable[[CellResult], Any]
     return found
 
 
-def _keep_the_fuller(results: Results, made: Sequence[Diagnosis], out: Path) -> None:
+def _keep_the_more_complete(results: Results, made: Sequence[Diagnosis], out: Path) -> None:
     """A shorter diagnosis than last time's does not replace it."""
 
     def topics(diagnosis: Diagnosis) -> set[str]:
         said = {statement.topic for statement in diagnosis.statements}
-        return said ^ {"Not done"}  # so that being complete counts as one
+        return said - {"Not done"} if "Not done" in said else said | {"Complete"}
 
     for new in made:
         for old in [old for old in results.diagnoses if old is not new and new.cell in old.cells]:
-            fuller, other = (new, old) if topics(new) >= topics(old) or new.flaky else (old, new)
-            fuller.cells = list(dict.fromkeys([*fuller.cells, *other.cells]))
+            kept, other = (new, old) if topics(new) >= topics(old) or new.flaky else (old, new)
+            kept.cells = list(dict.fromkeys([*kept.cells, *other.cells]))
             forget_diagnoses(results, [other], out)
 
 

@@ -33,7 +33,8 @@ class Regressions:
             for cell, first in self._executor.results.items()
             if first.failed and not (first.context or first.expected or comparison.is_known(first))
         }
-        for (cell, first), second in zip(new_failures.items(), self._executor.retry(list(new_failures)), strict=True):
+        for cell, second in self._executor.retry(list(new_failures)):
+            first = new_failures[cell]
             if second.status not in NO_VERDICT and second.signature != first.signature:
                 self._mark_flaky(cell, first, second)
 

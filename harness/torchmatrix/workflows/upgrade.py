@@ -49,7 +49,7 @@ class _BothSides:
     pairs: list[tuple[Cell, Cell]]  # before the upgrade, and after it
     axis: str
     eager_outputs: list[EagerComparison] = field(default_factory=list)
-    shifted: list[Case] = field(default_factory=list)
+    changed_output_cases: list[Case] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
 
     @property
@@ -57,7 +57,7 @@ class _BothSides:
         return {cell.id: cell for cell in self.plan.cells}
 
     def compare_eager_outputs(self) -> None:
-        self.eager_outputs, self.shifted = compare_eager_outputs(self.context.trials, self.pairs)
+        self.eager_outputs, self.changed_output_cases = compare_eager_outputs(self.context.trials, self.pairs)
 
     def check_speed(self, *, fresh: bool) -> None:
         executor, limits = self.context.executor, self.plan.settings.slowdowns
@@ -81,4 +81,4 @@ class _BothSides:
     def diagnose(self, results: Results, effort: Effort) -> None:
         cells = self.cells
         cases = open_cases(self.context, results, lambda side, _: cells[side.id])
-        diagnose_cases(self.context, results, [*self.shifted, *cases], effort)
+        diagnose_cases(self.context, results, [*self.changed_output_cases, *cases], effort)

@@ -25,7 +25,9 @@ def test_an_unchanged_page_is_not_fetched_again_and_a_new_release_is_seen_at_onc
     assert [status for _, status in index.answered] == [200, 304, 200]
 
 
-@pytest.mark.parametrize("damage", [lambda content: b"", lambda content: content[: len(content) // 2]])
+@pytest.mark.parametrize(
+    "damage", [lambda content: b"", lambda content: content[: len(content) // 2], lambda content: b"cc=4,\x80"]
+)
 def test_a_damaged_page_is_fetched_whole(index, tmp_path, damage):
     releases()
     for path in (tmp_path / "store" / "answers" / "http").rglob("*"):
@@ -42,6 +44,7 @@ def test_a_cache_that_cannot_be_written_costs_nothing(index, tmp_path):
 
 def test_no_password_is_stored(index, tmp_path, monkeypatch):
     index.password, index.cache_headers["Vary"] = "hunter2", "Authorization"
+    index.cache_headers["Set-Cookie"] = "session=hunter2"
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://me:hunter2@{index.host}/simple")
     assert releases() == releases() == ["1.0"]
     stored = b"".join(path.read_bytes() for path in (tmp_path / "store").rglob("*") if path.is_file())

@@ -2,8 +2,20 @@ import io
 
 import pytest
 
+from torchmatrix.core.records import Outcome
 from torchmatrix.targets.observation import Observation
-from torchmatrix.worker.messages import Facts, Hardware, Job, ModelSource, Probe, StageBegan, Stop, decode, encode
+from torchmatrix.worker.messages import (
+    Clues,
+    Facts,
+    Hardware,
+    Job,
+    ModelSource,
+    Probe,
+    StageBegan,
+    Stop,
+    decode,
+    encode,
+)
 
 
 def test_a_message_comes_back_with_its_types():
@@ -20,6 +32,12 @@ def test_a_message_comes_back_with_its_types():
         Probe("x"),
     )
     assert "\n" not in encode(job) and decode(encode(job)) == job
+
+
+@pytest.mark.filterwarnings("error")
+def test_clues_can_be_cached_as_they_arrive():
+    outcome = Outcome(status="fail", clues=decode(encode(Clues(raising_layer=("head", "Gate")))))
+    assert Outcome.model_validate_json(outcome.model_dump_json()) == outcome
 
 
 def test_nothing_else_is_sent():

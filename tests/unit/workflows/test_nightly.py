@@ -106,3 +106,18 @@ def test_the_history_gives_each_cell_its_trend(command, world):
     trend = run.results["history"][run.cell("net")["id"]]
     assert [(span["status"], span["runs"]) for span in trend["spans"]] == [("pass", 2), ("fail", 1)]
     assert (trend["first_bad"], trend["medians_ms"]) == (run.results["started"], [1, 1])
+
+
+def test_ctrl_c_between_retries_leaves_no_flaky_pass_unmarked_or_cached(command, world):
+    def outcome_of(cell):
+        if cell.is_trial and cell.model.name == "other":
+            raise KeyboardInterrupt
+        return passes() if cell.is_trial else fails("OSError: now and then")
+
+    command("run")
+    command("accept", "reports")
+    world.outcome_of = outcome_of
+    run = command("run", "--no-cache", "--jobs", "1")
+    assert (run.exit_code, run.cell("net")["flaky"], run.cell("other")["status"]) == (130, True, "fail")
+    world.outcome_of = lambda _: fails("OSError: now and then")
+    assert command("run", "--model", "net.py").exit_code == 1

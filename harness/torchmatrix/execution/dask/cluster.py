@@ -4,9 +4,8 @@ import contextlib
 import logging
 import pickle
 import time
-import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from distributed import Client, Future, KilledWorker
 
 from torchmatrix.core.credentials import without_credentials
 from torchmatrix.core.errors import HarnessError, UsageError
+from torchmatrix.core.muted_warnings import muted_warnings
 from torchmatrix.core.processes import pause
 from torchmatrix.environments.platforms import this_platform
 from torchmatrix.execution.dask.orders import Order, Reply
@@ -81,16 +81,16 @@ class Cluster:
         if others := {code for _, code in facts.values()} - {code_here()}:
             raise HarnessError(f"A worker has torchmatrix {min(others)}, and this is {code_here()}. Install the same.")
         self._offered = {name for worker in workers.values() for name in worker["resources"]}
-        self._platforms: dict[str | None, str] = {None: _usual([platform for platform, _ in facts.values()])}
+        self._platforms: dict[str | None, str] = {None: _default_platform([platform for platform, _ in facts.values()])}
         for address, (platform, _) in facts.items():
             self._platforms |= dict.fromkeys(workers[address]["resources"], platform)
         # A cell must meet the same platform each night. By host, since a restarted worker has a new address.
         hosts = {
             workers[address]["host"] for address, (platform, _) in facts.items() if platform == self._platforms[None]
         }
-        self._usual_hosts = sorted(hosts) if len({platform for platform, _ in facts.values()}) > 1 else None
+        self._default_hosts = sorted(hosts) if len({platform for platform, _ in facts.values()}) > 1 else None
         # As a task and not as scattered data, so that it outlives any worker.
-        with warnings.catch_warnings(action="ignore"):  # about the size, which is that of the user's models
+        with muted_warnings():  # about the size, which is that of the user's models
             self._project = client.submit(pickle.loads, pickle.dumps(project), pure=False)
 
     def resource_for(self, cell: Cell) -> str | None:
@@ -108,39 +108,39 @@ class Cluster:
         """As they end. Each gives its reply, or why there is none."""
         logger.info("Waiting for the cluster to do %d tasks", len(tasks))
         alive = self._workers()
-        waiting = {self._submit(task, alive): task for task in tasks}
         pinned = {task for task in tasks if task.worker in alive}
-        last_possible = dict.fromkeys(waiting, time.monotonic())
+        waiting = {self._submit(task, pin=task in pinned): task for task in tasks}
+        last_had_a_worker = dict.fromkeys(waiting, time.monotonic())
         while waiting:
             pause(POLL_SECONDS)
             workers = self._workers()
             for future, task in list(waiting.items()):
                 if any(self._suits(worker, task) for worker in workers.values()):
-                    last_possible[future] = time.monotonic()
+                    last_had_a_worker[future] = time.monotonic()
                 if task in pinned and task.worker not in workers and not future.done():
                     future.cancel()  # it would wait for ever for the worker that died
                     del waiting[future]
-                    again = self._submit(task, ())
-                    waiting[again], last_possible[again] = task, time.monotonic()
+                    again = self._submit(task, pin=False)
+                    waiting[again], last_had_a_worker[again] = task, time.monotonic()
                     pinned.discard(task)
                 elif future.done():
                     yield waiting.pop(future), _result(future)
-                elif time.monotonic() - last_possible[future] > PATIENCE_SECONDS:
+                elif time.monotonic() - last_had_a_worker[future] > PATIENCE_SECONDS:
                     yield (
                         waiting.pop(future),
                         HarnessError(f"For {PATIENCE_SECONDS} s, the cluster had no worker for it."),
                     )
 
-    def _submit(self, task: Task, alive: Collection[str]) -> "Future[tuple[str, bytes]]":
-        where: dict[str, Any] = {"resources": {task.resource: 1}} if task.resource else {"workers": self._usual_hosts}
-        if task.worker in alive:
+    def _submit(self, task: Task, *, pin: bool) -> "Future[tuple[str, bytes]]":
+        where: dict[str, Any] = {"resources": {task.resource: 1}} if task.resource else {"workers": self._default_hosts}
+        if pin:
             where["workers"] = [task.worker]
         return self._client.submit(run_order, self._project, task.order.model_dump_json(), pure=False, **where)
 
     def _suits(self, worker: dict[str, Any], task: Task) -> bool:
         if task.resource:
             return task.resource in worker["resources"]
-        return not self._usual_hosts or worker["host"] in self._usual_hosts
+        return not self._default_hosts or worker["host"] in self._default_hosts
 
     def _workers(self) -> dict[str, dict[str, Any]]:
         with contextlib.suppress(Exception):  # a scheduler that is gone has none
@@ -158,7 +158,7 @@ class Cluster:
         return workers
 
 
-def _usual(platforms: list[str]) -> str:
+def _default_platform(platforms: list[str]) -> str:
     return this_platform() if this_platform() in platforms else Counter(sorted(platforms)).most_common(1)[0][0]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from torchmatrix.analysis.slowdowns import Suspect
 from torchmatrix.config.selection import Selection
+from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.machine import describe_machine, describe_together
 from torchmatrix.core.records import CellResult, Outcome
@@ -51,13 +52,12 @@ class DaskExecutor:
             self._setup.progress.finished(cell, self.results[cell])
         return [self.results[cell] for cell in cells]
 
-    def retry(self, cells: Sequence[Cell]) -> list[CellResult]:
-        second = {}
+    def retry(self, cells: Sequence[Cell]) -> Iterator[tuple[Cell, CellResult]]:
         for cell, reply in self._by_environment(cells, RetryCells()):
             retried = cell.for_work(RETRY)
-            second[cell] = self._result_in(reply, cell, retried)
-            self._setup.progress.finished(retried, second[cell])
-        return [second[cell] for cell in cells]
+            result = self._result_in(reply, cell, retried)
+            self._setup.progress.finished(retried, result)
+            yield cell, result
 
     def forget(self, cell: Cell) -> None:
         list(self._replies([self._task([cell], ForgetCells())]))
@@ -68,19 +68,22 @@ class DaskExecutor:
         """The two sides mostly ran on different workers. Both are timed on the one that ran the newer."""
         groups: dict[object, list[Suspect]] = {}
         for suspect in suspects:
-            suspect.check.reason = "the run was interrupted"  # until a reply comes
             newer = cells[suspect.after.id]
             groups.setdefault((self._worker_of.get(newer.id), self._cluster.resource_for(newer)), []).append(suspect)
         tasks = {}
         for group in groups.values():
             names = dict.fromkeys(side.id for suspect in group for side in (suspect.after, suspect.before))
-            unanswered = [dataclasses.replace(s, check=s.check.model_copy(update={"reason": None})) for s in group]
-            action = ConfirmSpeed(suspects=unanswered, share=share * len(group) / len(suspects), fresh=fresh)
+            action = ConfirmSpeed(suspects=group, share=share * len(group) / len(suspects), fresh=fresh)
             tasks[self._task([cells[name] for name in names if name in cells], action)] = group
         if tasks:
             self._setup.progress.announce("Timing the cells that differ in speed again, each pair on one worker")
-        for task, reply in self._replies(list(tasks)):
-            _take_checks(tasks[task], reply)
+        try:
+            for task, reply in self._replies(list(tasks)):
+                _take_checks(tasks.pop(task), reply)
+        finally:
+            for group in tasks.values():
+                for suspect in group:
+                    suspect.check.reason = "the run was interrupted"
 
     def machine_for(self, cell: Cell) -> str:
         if cell in self.results:
@@ -125,6 +128,8 @@ class DaskExecutor:
 
     def _result_in(self, reply: Reply | HarnessError, planned: Cell, cell: Cell) -> CellResult:
         """`cell` is the planned one, or its retry."""
+        if isinstance(reply, Reply) and planned.id not in reply.results:
+            reply = HarnessError("The worker read the matrix differently, and did not find this cell in it.")
         if isinstance(reply, HarnessError):
             matrix = dataclasses.replace(self._setup.matrix, machine=self.machine_for(planned))
             return result_of(cell, Outcome.of_problem(reply, None), matrix)
@@ -140,7 +145,7 @@ class DaskExecutor:
 def _take_checks(suspects: Sequence[Suspect], reply: Reply | HarnessError) -> None:
     if isinstance(reply, HarnessError):
         for suspect in suspects:
-            suspect.check.reason = str(reply).rstrip(".")
+            suspect.check.reason = without_secrets(str(reply)).rstrip(".")
         return
     for suspect, timed in zip(suspects, reply.suspects, strict=True):
         suspect.take_check(timed.check)

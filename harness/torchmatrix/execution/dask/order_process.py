@@ -47,7 +47,7 @@ def carry_out(order: Order, selection: Selection) -> Reply:
             case RunCells(fresh=fresh):
                 reply.results = dict(zip(cells, executor.run(plan.cells, fresh=fresh), strict=True))
             case RetryCells():
-                reply.results = dict(zip(cells, executor.retry(plan.cells), strict=True))
+                reply.results = {cell.id: result for cell, result in executor.retry(plan.cells)}
             case ForgetCells():
                 for cell in plan.cells:
                     executor.forget(cell)
@@ -55,7 +55,7 @@ def carry_out(order: Order, selection: Selection) -> Reply:
                 executor.confirm_speed(suspects, cells, share=share, fresh=fresh)
                 reply.suspects = suspects
         logs = {name: selection.out / result.log for name, result in reply.results.items() if result.log}
-        reply.logs = {name: path.read_text(encoding="utf-8") for name, path in logs.items()}
+        reply.logs = {name: path.read_bytes().decode() for name, path in logs.items()}
         reply.notes = [*tools.index_cache.notes, *executor.notes()]
     return reply
 

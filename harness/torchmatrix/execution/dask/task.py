@@ -21,7 +21,8 @@ from torchmatrix.environments.platforms import this_platform
 from torchmatrix.execution.dask.orders import ORDER, REPLY, SELECTION
 from torchmatrix.execution.result_cache import own_code
 
-_MAY_HOLD_PATHS = ("model", "backend", "samples", "requirements")
+# At the start, after a comma, or after pip's -e or -r.
+_BEFORE_AN_ABSOLUTE_PATH = re.compile(r"(?:^|(?<=,)|(?<=^-[er] ))(?=/)")
 
 
 @dataclass(frozen=True)
@@ -61,15 +62,20 @@ def run_order(project: Project, order: str) -> tuple[str, bytes]:
 
 
 def _below(root: Path, selection: Selection) -> Selection:
-    def moved(text: str) -> str:
-        return re.sub(r"(?:^|(?<=,)|(?<=^-[er] ))(?=/)", lambda _: str(root), text)
+    """The same flags, with each absolute path moved to where the project was unpacked."""
 
-    lists = {name: list(map(moved, getattr(selection, name))) for name in _MAY_HOLD_PATHS}
-    config, weights = (
-        selection.config and Path(moved(str(selection.config))),
-        selection.weights and moved(selection.weights),
+    def moved(text: str) -> str:
+        return _BEFORE_AN_ABSOLUTE_PATH.sub(lambda _: str(root), text)
+
+    return dataclasses.replace(
+        selection,
+        model=list(map(moved, selection.model)),
+        backend=list(map(moved, selection.backend)),
+        samples=list(map(moved, selection.samples)),
+        requirements=list(map(moved, selection.requirements)),
+        config=Path(moved(str(selection.config))) if selection.config else None,
+        weights=moved(selection.weights) if selection.weights else None,
     )
-    return dataclasses.replace(selection, **lists, config=config, weights=weights)  # type: ignore[arg-type]
 
 
 def _run_to_its_end(home: Path, folder: Path) -> None:

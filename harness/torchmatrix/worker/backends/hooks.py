@@ -48,7 +48,8 @@ class Backend:
 
         `task` has no inputs then. It is called again once they are known, and that answer stands.
         """
-        return str(self._call("route", task, default=default))
+        route: str = self._call("route", task, default=default)
+        return route
 
     def adapt_inputs(self, samples: list[list[Any]], task: Task) -> None:
         """After the model is loaded, and before eager torch sees the samples. It may replace their tensors."""
