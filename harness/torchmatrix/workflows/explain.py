@@ -59,7 +59,7 @@ def _keep_the_more_complete(results: Results, made: Sequence[Diagnosis], out: Pa
     """A shorter diagnosis than last time's does not replace it."""
 
     def topics(diagnosis: Diagnosis) -> set[str]:
-        said = {statement.topic for statement in diagnosis.statements}
+        said: set[str] = {statement.topic for statement in diagnosis.statements}
         return said - {"Not done"} if "Not done" in said else said | {"Complete"}
 
     for new in made:
