@@ -21,6 +21,13 @@ def scope():
         yield scope
 
 
+@pytest.fixture(autouse=True)
+def own_timing_lock(request, monkeypatch, worker_id):
+    """No test needs a quiet machine, so pytest's workers need not wait for each other."""
+    if request.node.get_closest_marker("installs"):
+        monkeypatch.setattr("torchmatrix.core.timing_lock.LOCK_NAME", f"tests-{worker_id}")
+
+
 @pytest.fixture
 def no_settings(monkeypatch, tmp_path):
     """An empty folder, an empty store, and none of this machine's index settings."""

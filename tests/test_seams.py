@@ -55,14 +55,21 @@ def test_verbose_shows_each_command_and_wait(tmp_path):
 
 def test_a_failure_that_format_1_accepted_or_expected_still_is(tmp_path):
     stored = ROOT / "tests" / "format-1"
-    (old,) = [
-        cell for cell in json.loads((stored / "history" / "baseline.json").read_bytes())["cells"] if cell["signature"]
-    ]
-    shutil.copytree(stored / "history", tmp_path / ".torchmatrix")
+    (old,) = [cell for cell in json.loads((stored / "run" / "results.json").read_bytes())["cells"] if cell["signature"]]
     shutil.copy(model_flags("gelu")[1], tmp_path)
     expected = f"expected: [{{message: {json.dumps(old['message'])}, stage: {old['stage']}}}]"
     config = f"{(stored / 'matrix.yaml').read_text()}\n{expected}"
-    flags = ("--torch", "1.12", "--python", "3.7", "--no-context", "--machine", old["machine"])
+    flags = (
+        "--torch",
+        "1.12",
+        "--python",
+        "3.7",
+        "--no-context",
+        "--baseline",
+        stored / "run",
+        "--machine",
+        old["machine"],
+    )
     run = torchmatrix(tmp_path, "run", *flags, config=config)
     new = run.cell(old["model"], old["backend"], torch=old["packages"]["torch"])
     assert (new["signature"], new["message"], new["known"]) == (old["signature"], old["message"], True)

@@ -10,6 +10,7 @@ from support.runs import ROOT, model_flags, torchmatrix
 pytestmark = pytest.mark.installs
 
 
+@pytest.mark.acceptance
 def test_one_version_is_enough_to_see_stride_width(tmp_path):
     shutil.copy(ROOT / "matrix.yaml", tmp_path)
     flags = ("--torch", "1.12", "--backend", "coreml", "--model", "fasterrcnn_mobilenet_v3_large_fpn")

@@ -154,6 +154,7 @@ class Peak(nn.Linear):
     assert "Seeded values did not show the failure" in run.printed
 
 
+@pytest.mark.acceptance
 def test_torch_is_not_blamed_for_what_torchvision_did_while_the_model_was_built(tmp_path):
     model = """import torch, torchvision
 def build():
@@ -195,7 +196,7 @@ def load(path, task):
     run = torchmatrix(tmp_path, "run", *flags, "--backend", "too_new.py", config=QUICK)
     (diagnosis,) = run.results["diagnoses"]
     assert (diagnosis["module"], diagnosis["layer"], diagnosis["source"]) == (None, None, None)
-    assert "Where: In no layer" in run.printed
+    assert "Where: The failure does not depend on your model" in run.printed
     assert "IR version: 10, max supported IR version: 8”" in run.printed
     assert f"python 3.10, onnxruntime {run.cell()['packages']['onnxruntime']})" in run.printed
 

@@ -11,7 +11,7 @@ import pytest
 
 from support.kit import KIT
 from support.processes import eventually, has_ended
-from support.runs import COMMAND, OLD, QUICK, model_flags, torchmatrix
+from support.runs import COMMAND, OLD, QUICK, in_acceptance, model_flags, torchmatrix
 from torchmatrix.environments.store import store_root
 
 pytestmark = pytest.mark.installs
@@ -61,7 +61,9 @@ def test_a_kill_during_an_install_leaves_no_process_and_the_next_run_recovers(pr
     assert statuses(project("run")) == [("pass", False)]
 
 
-@pytest.mark.parametrize("written", ["store/results/", ".torchmatrix/runs/2", "results.json", "index.html"])
+@pytest.mark.parametrize(
+    "written", ["store/results/", *map(in_acceptance, [".torchmatrix/runs/2", "results.json", "index.html"])]
+)
 def test_a_kill_during_a_write_tears_nothing(own_results, tmp_path, written):
     killed = subprocess.run([sys.executable, "-c", KILLED_AT_RENAME, written, *HEALTHY], cwd=tmp_path)
     assert killed.returncode == -9

@@ -54,6 +54,7 @@ def cluster(tmp_path):
         process.wait()
 
 
+@pytest.mark.acceptance
 def test_one_machine_three_shards_and_dask_agree(project, cluster):
     address, add_worker = cluster
     add_worker(), add_worker()

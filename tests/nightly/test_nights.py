@@ -90,6 +90,7 @@ def test_a_failure_that_goes_when_retried_is_flaky_and_not_cached(project, tmp_p
     assert not project("run").cell()["cached"]
 
 
+@pytest.mark.acceptance
 def test_a_slowdown_is_timed_again_stays_red_and_can_be_bisected(project):
     project.release("1.0")
     project.model("net", "time.sleep(0.02 if kit >= '1.2' else 0.004)")

@@ -66,7 +66,7 @@ def test_filters_and_search_are_kept_in_the_address(show):
 def test_a_cause_leads_to_its_cells(show):
     run = results(cell("1.0", model="a"), *(cell("1.0", "fail", "no", model=name) for name in "bc"))
     page = show(run)
-    page.get_by_role("link", name="All cells that fail so").click()
+    page.get_by_role("link", name="All cells with this failure").click()
     expect(page.locator("#matching")).to_contain_text("2 of 3 cells")
     assert shown(page) == ["b-1.0", "c-1.0"]
 

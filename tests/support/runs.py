@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import pytest
+
 from torchmatrix.cli.app import run_command
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.run_scope import run_scope
@@ -99,3 +101,8 @@ def write_files(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
+
+
+def in_acceptance(*values):
+    """A parameter that only `nox -s acceptance` runs."""
+    return pytest.param(*values, marks=pytest.mark.acceptance)

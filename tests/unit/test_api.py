@@ -58,7 +58,10 @@ def test_it_works_outside_the_main_thread_and_sets_no_signal_handler(world):
     assert (exit_codes, torchmatrix.run().exit_code, signal.getsignal(signal.SIGINT)) == ([0], 0, handler)
 
 
-def test_ctrl_c_writes_the_partial_report_and_is_raised_again(world):
+def test_ctrl_c_writes_the_partial_report_and_is_raised_again(world, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def interrupt_the_second(cell):
         if cell.model.name == "other":
             os.kill(os.getpid(), signal.SIGINT)

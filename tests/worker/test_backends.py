@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support.runs import NEW, OLD, QUICK, model_flags, torchmatrix
+from support.runs import NEW, OLD, QUICK, in_acceptance, model_flags, torchmatrix
 from torchmatrix.config.references import zoo
 
 pytestmark = pytest.mark.installs
@@ -32,12 +32,13 @@ ROUTES = {
 
 
 @pytest.mark.parametrize(("stack", "api"), [(OLD, "public"), (NEW, "private")], ids=["old", "new"])
-def test_each_back_end_takes_its_route(tmp_path, stack, api):
-    models = ("--model", "digits_cnn", *model_flags("nested"))
+@pytest.mark.parametrize("more", [(), in_acceptance(("--model", "digits_cnn"))], ids=["nested", "zoo"])
+def test_each_back_end_takes_its_route(tmp_path, stack, api, more):
+    models = (*more, *model_flags("nested"))
     backends = ", ".join(ROUTES[stack]).replace("torchscript", f"{{name: torchscript, api: {api}}}")
     run = torchmatrix(tmp_path, "run", *stack, *models, "--no-cache", config=f"{QUICK}backends: [{backends}]")
     assert run.exit_code == 0
-    assert len(run.results["cells"]) == 2 * len(ROUTES[stack])
+    assert len(run.results["cells"]) == (2 if more else 1) * len(ROUTES[stack])
     for cell in run.results["cells"]:
         assert cell["route"] == ROUTES[stack][cell["backend"]]
         if cell["backend"] == "coreml" and os.uname().sysname != "Darwin":
@@ -63,6 +64,7 @@ def test_every_zoo_model_gives_a_reference_worth_comparing_with(tmp_path, stack)
     assert {cell["model"]: cell["status"] for cell in run.results["cells"]} == dict.fromkeys(zoo(), "pass")
 
 
+@pytest.mark.acceptance
 def test_detections_survive_onnx_runtime(tmp_path):
     flags = ("--backend", "onnxruntime", "--model", "fasterrcnn_mobilenet_v3_large_fpn", "--no-cache")
     cell = torchmatrix(tmp_path, "run", *OLD, *flags, config=QUICK).cell()
@@ -70,6 +72,7 @@ def test_detections_survive_onnx_runtime(tmp_path):
     assert 0 < cell["max_abs_error"] < 0.05  # pixels
 
 
+@pytest.mark.acceptance
 def test_tvm_needs_no_c_compiler(tmp_path):
     flags = (*OLD, "--backend", "tvm", *model_flags("healthy"), "--no-cache")
     torchmatrix(tmp_path, "run", *flags, config=QUICK)  # finds or obtains its Python with the usual PATH
@@ -94,6 +97,7 @@ def test_options_and_hooks_reach_the_back_end(tmp_path):
     assert "onnx::Resize" in run.log(enough)
 
 
+@pytest.mark.acceptance
 def test_a_scripted_model_with_scalar_integer_and_boolean_outputs(tmp_path):
     flags = ("--backend", "torchscript,onnxruntime,tvm", *model_flags("scripted"), "--no-cache")
     run = torchmatrix(tmp_path, "run", *OLD, *flags, config=QUICK)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.runs import OLD_TORCH, QUICK, model_flags, torchmatrix
+from support.runs import OLD, OLD_TORCH, QUICK, model_flags, torchmatrix
 
 pytestmark = pytest.mark.installs
 
@@ -78,3 +78,11 @@ def test_a_back_end_that_cannot_be_imported_fails_each_of_its_cells_there(tmp_pa
     run = torchmatrix(tmp_path, "run", *flags, *model_flags("healthy", "gelu"))
     assert [(cell["status"], cell["stage"]) for cell in run.results["cells"]] == [("fail", "import")] * 2
     assert "Descriptors cannot" in run.cell("gelu")["message"]
+
+
+def test_a_plugin_whose_route_needs_inputs_is_named(tmp_path):
+    plugin = "BACKEND = {}\ndef route(task): return task.inputs[0]\ndef export(*_): ...\ndef load(*_): ...\n"
+    (tmp_path / "hasty.py").write_text(plugin)
+    cell = torchmatrix(tmp_path, "run", *OLD, "--backend", "hasty.py", *model_flags("healthy")).cell()
+    assert cell["status"] == "error"
+    assert "route() of the back end hasty raised IndexError" in cell["message"] and "has no inputs" in cell["message"]

@@ -102,6 +102,7 @@ def test_inductor_is_no_pass_if_nothing_was_compiled(tmp_path, monkeypatch):
     assert (run.cell()["status"], "captured no graph" in run.cell()["message"]) == ("unverified", True)
 
 
+@pytest.mark.acceptance
 def test_a_column_is_exported_at_its_own_opset_or_fails(tmp_path):
     (tmp_path / "warp.py").write_text(
         "import torch\n"

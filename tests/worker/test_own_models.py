@@ -90,6 +90,7 @@ def test_samples_fill_the_inputs(tmp_path):
     assert "5 cells: 0 cached" in torchmatrix(tmp_path, "plan", *OLD).printed
 
 
+@pytest.mark.acceptance
 def test_torchvision_models_of_each_family(tmp_path):
     names = ["squeezenet1_1", "ssdlite320_mobilenet_v3_large", "lraspp_mobilenet_v3_large", "resnet81"]
     models = ",".join(f"torchvision:{name}" for name in names)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support.runs import MIDDLE, MODEL_FILES, NEW, OLD, QUICK, torchmatrix, write_files
+from support.runs import MIDDLE, MODEL_FILES, NEW, OLD, QUICK, in_acceptance, torchmatrix, write_files
 
 pytestmark = pytest.mark.installs
 
@@ -78,7 +78,7 @@ def test_a_stateful_model_is_followed_from_a_fresh_start(tmp_path):
     assert "export may have frozen that state" in run.cell("Remembers", "onnxruntime")["message"]
 
 
-@pytest.mark.parametrize("stack", [OLD, NEW], ids=["old", "new"])
+@pytest.mark.parametrize("stack", [OLD, in_acceptance(NEW)], ids=["old", "new"])
 def test_only_tied_values_are_forgiven(tmp_path, stack):
     peaks = run_touchy(tmp_path, stack, "onnxruntime", "Peaks").cell()
     assert peaks["status"] == "pass"
@@ -111,6 +111,7 @@ def test_a_quantized_model_is_allowed_its_step(tmp_path):
     assert sound["max_abs_error"] > 1e-3 and "The model is quantized" in sound["message"]
 
 
+@pytest.mark.acceptance
 def test_complex_outputs_and_channels_last_inputs(tmp_path):
     files = {
         "spectrum.py": "class Net(torch.nn.Module):\n"

@@ -119,7 +119,7 @@ def _why_no_answer(results: Results, cells: Sequence[CellResult]) -> str | None:
     if all(cell.status in NO_VERDICT for cell in cells):
         return "no cell could be run"
     if errors := sum(cell.status == "error" for cell in cells):
-        return f"{counted(errors, 'cell')} could not be checked. Nothing else newly failed"
+        return f"{counted(errors, 'cell')} ended in an error of torchmatrix or this machine. Nothing else newly failed"
     if results.baseline and not results.baseline.overlaps:
         return "the baseline has none of the selected cells. To run them without it, add --no-history"
     return None
@@ -127,7 +127,7 @@ def _why_no_answer(results: Results, cells: Sequence[CellResult]) -> str | None:
 
 def _what_is_wrong(results: Results, pairs: Sequence[tuple[CellResult, CellResult]]) -> str:
     if worse := _worse_on_newer_versions(results):
-        return f"Check first: on newer versions, {worse}"
+        return f"No: on newer versions, {worse}"
     unexpected = [cell for cell in results.cells if cell.unexpected]
     count = counted(len(unexpected), "cell")
     if pairs and all(cell.failed and _works_later(cell, pairs) for cell in unexpected):
@@ -199,7 +199,7 @@ def _nothing_wrong(
         return "unknown", f"{'In part' if passed else 'Unknown'}: {facts}"
     if failed or _some(*doubts):
         return "green", f"Nothing unexpected: {facts}"
-    return "green", "Yes, to these versions: every cell passed" if pairs else "Yes: every cell passed"
+    return "green", "Yes: every cell passed on every version" if pairs else "Yes: every cell passed"
 
 
 def _nothing_new(results: Results, cells: Sequence[CellResult]) -> tuple[Colour, str]:

@@ -97,7 +97,7 @@ def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
     elif lost or after.status in ("error", "unverified") or (after.status == "unavailable" != before.status):
         yield f"{name} was not checked after the upgrade: it {outcome_label(after)}."
     elif _works(after) and after.execution and (before.transient or after.transient):
-        yield f"{name} did not get through its edge inputs on both sides. Its log says why."
+        yield f"{name} did not finish its edge inputs on one side, or on both. Its log says why."
     elif met_a_limit(before) and met_a_limit(after):
         yield f"{name} hits the time or memory limit on both sides: it {outcome_label(after)}."
     elif after.required and after.status != "pass":

@@ -26,7 +26,7 @@ MOST_NAMED = 3
 STATUSES: dict[Status, tuple[str, str]] = {
     "pass": ("✓", "ran, and matched eager torch on several inputs"),
     "converted": ("◐", "converted, but the runtime cannot run on this machine"),
-    "unverified": ("?", "ran, but the reference proves nothing"),
+    "unverified": ("?", "ran, but these outputs could not reveal a wrong result"),
     "mismatch": ("≠", "ran, and gave wrong outputs"),
     "fail": ("✗", "raised an exception"),
     "crash": ("✗", "died on a signal or a limit"),

@@ -48,7 +48,7 @@ def _saved_facts(file: SavedFile) -> Iterator[tuple[str, str | None]]:
     if file.kind in ("module", "weights"):
         yield "Note", "torch.jit.load says `constants.pkl not found` for it on every torch, as it is not TorchScript."
     if file.kind == "torchscript":
-        yield "Note", "torch.jit.load is gone from torch 2.16, so add an older --torch."
+        yield "Note", "torch.jit.load is gone from torch 2.16, so add an older torch to the command, like --torch 2.15."
     yield "Next", advice.why_not_alone(file)
     yield "Run it", advice.command_for(file)
 

@@ -60,4 +60,4 @@ def _cell_text(cell: CellResult | None) -> Text:
         return Text("")
     marks = "".join(f" ({name})" for name in wording.marks(cell))
     badge = f"{wording.STATUSES[cell.status][0]} {cell.status}"
-    return Text.assemble((badge, STYLES[cell.status]), f" {wording.detail(cell)}{marks}")
+    return Text.assemble((badge, STYLES[cell.status]), f" {wording.detail(cell)}".rstrip() + marks)

@@ -42,14 +42,15 @@ def pause(seconds: float) -> None:
     check_interrupted()
 
 
-def wait_for_lock(path: Path, *, shared: bool = False) -> IO[bytes]:
+def wait_for_lock(path: Path, waiting_for: str, *, shared: bool = False) -> IO[bytes]:
+    """`waiting_for` is for the log."""
     if held := try_lock(path, shared=shared):
         return held
-    logger.info("Waiting for the lock %s", path)
+    logger.info("Waiting for %s", waiting_for)
     began = time.monotonic()
     while (held := try_lock(path, shared=shared)) is None:
         pause(pause_since(began))
-    logger.info("Got the lock %s after %.1f s", path, time.monotonic() - began)
+    logger.info("Waited %.1f s for %s", time.monotonic() - began, waiting_for)
     return held
 
 

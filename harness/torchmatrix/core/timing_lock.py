@@ -9,6 +9,8 @@ from pathlib import Path
 
 from torchmatrix.core.processes import POLL_SECONDS, check_interrupted, wait_for_lock
 
+LOCK_NAME = "machine"
+
 
 class Hold(enum.Enum):
     SHARED = enum.auto()  # for ordinary work
@@ -22,7 +24,7 @@ SetHold = Callable[[Hold], None]
 @contextlib.contextmanager
 def timing_lock(store_root: Path, first: Hold = Hold.SHARED) -> Iterator[SetHold]:
     """Yields a function that gives the lock up and waits to hold it in another way."""
-    lock, queue = store_root / "locks" / "machine", store_root / "locks" / "machine-door"
+    lock, queue = store_root / "locks" / LOCK_NAME, store_root / "locks" / f"{LOCK_NAME}-door"
     with contextlib.ExitStack() as held:
 
         def set_hold(hold: Hold) -> None:
@@ -30,8 +32,11 @@ def timing_lock(store_root: Path, first: Hold = Hold.SHARED) -> Iterator[SetHold
             if hold is Hold.RELEASED:
                 return
             # Whoever waits to time something blocks the queue, so that no new work slips in first.
-            with wait_for_lock(queue):
-                held.enter_context(wait_for_lock(lock, shared=hold is Hold.SHARED))
+            with wait_for_lock(queue, "a cell that is next to be timed"):
+                if hold is Hold.SHARED:
+                    held.enter_context(wait_for_lock(lock, "a cell that is being timed", shared=True))
+                else:
+                    held.enter_context(wait_for_lock(lock, "other work to pause, so that a cell can be timed"))
 
         set_hold(first)
         yield set_hold

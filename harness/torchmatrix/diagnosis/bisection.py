@@ -186,7 +186,7 @@ class Bisector:
             found.kind = "broke" if answers[high] else "fixed"
         found.hidden = self.hidden_between(low, high)
         found.confirmed = not self._doubt
-        verb = {"changed": "fails differently from", "broke": "broke in", "fixed": "was fixed in"}[found.kind]
+        verb = {"changed": "fails differently since", "broke": "broke in", "fixed": "was fixed in"}[found.kind]
         found.summary = (
             f"{found.subject} {verb} {self.package} {self.place}. On {found.before} it {outcome_label(results[low])}. "
             f"On {found.after}{moved_label(found.moved)} it {outcome_label(results[high])}. "

@@ -18,7 +18,7 @@ def locate(case: Case) -> None:
     if layer := case.whole.result.clues.raising_layer:
         _from_the_traceback(case, *layer)
     elif _any_model_shows_it(case):
-        case.say("Where", "In no layer of yours. A model of one linear layer fails the same way, so any model would.")
+        case.say("Where", "The failure does not depend on your model. One linear layer fails the same way.")
     else:
         _by_reduction(case)
 
@@ -97,7 +97,10 @@ def _first_divergence(case: Case) -> tuple[str, str | None]:
 
 def _reduction(case: Case, kind: str) -> str:
     if case.part:
-        return f"`{case.part}` ({kind}) fails the same way when it runs alone, on the inputs that it gets in the model."
+        return (
+            f"Submodule `{case.part}` ({kind}) fails the same way when it runs alone, "
+            "on the inputs that it gets in the model."
+        )
     if case.whole.result.clues.layers:
         return "No submodule fails this way when it runs alone."
     return "No submodule could be tried alone."

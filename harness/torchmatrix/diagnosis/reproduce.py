@@ -78,7 +78,7 @@ def _obstacle(case: Case) -> str | None:
     if result.stage != "load" and not result.clues.recipe:
         return "the model's inputs could not be read. The log says why."
     if result.stage not in ("load", "reference") and not result.clues.steps and case.cell.backend.name != "eager":
-        return "this back end does not note its calls."
+        return "this back end does not support repro scripts."
     return None
 
 

@@ -26,7 +26,7 @@ class SlowdownBisector:
         if not comparable(results[0], results[last]):
             if asked:
                 ends = " ".join(f"On {search.releases[at]} it {outcome_label(results[at])}." for at in (0, last))
-                found.summary = f"{found.subject}: both ends must pass, be timed and take one route. {ends}"
+                found.summary = f"{found.subject}: both ends must pass, be timed and use the same route. {ends}"
             return
         nominated = nominate(results[0], results[last], search.package, search.runner.settings.slowdowns)
         measures: list[Measure] = [one.check.measure for one in nominated if one.check.stored_ratio >= 1]

@@ -153,7 +153,7 @@ class _Search:
         then = "but the model then" if found.result.failed else "and the model"
         text = f"{self._label(high)}{moved_label(moved)} {verb} this failure, {then} {outcome_label(found.result)}."
         if any(position not in self._answers for position in between):
-            return f"{text} {self.releases[low]} has the failure. Not every release between the two was tried."
+            return f"{text} The releases between it and {self.releases[low]} were not all tried."
         if self.later:
             case.diagnosis.fixed_in[self.package] = version
         elif not between:
@@ -170,7 +170,7 @@ class _Search:
         among = f"{counted(len(self.releases) - 1, 'release')} for {python}"
         why = " A larger --more-torches would try more." if self._refused else ""
         if not self._tried:
-            return f"No {which} {self.package} was tried. It has {among}.{why}"
+            return f"No {which} {self.package} was tried, out of {among}.{why}"
         said = [f"No {which} {self.package} was found without this failure, among {among}."]
         for answer, label in ((True, "Fails the same way"), (None, "Gave no answer")):
             if named := [str(self.releases[at]) for at in sorted(self._tried) if self._answers[at] is answer]:

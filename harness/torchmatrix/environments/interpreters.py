@@ -78,7 +78,7 @@ class Interpreters:
                 raise self._failures[python]
             if found := self.find(python):
                 return found
-            with wait_for_lock(self._folder / "install.lock"):
+            with wait_for_lock(self._folder / "install.lock", "another install of Python"):
                 self._found = None  # another run may have obtained it
                 return self.find(python) or self._install(python)
 

@@ -78,7 +78,7 @@ class Runtimes:
         """The prefix of a Python for that platform, which runs from any folder."""
         home = self._pythons / f"{platform.system}-{platform.machine}-{minor}".lower()
         ready = home / ".ready"  # a link to the prefix, made last
-        with wait_for_lock(self._pythons / "install.lock"):
+        with wait_for_lock(self._pythons / "install.lock", "another install of Python"):
             if not (ready / "bin" / "python3").exists():
                 if home not in self._failures:
                     self._install(platform, minor, home)

@@ -117,9 +117,9 @@ class Store:
     @contextlib.contextmanager
     def _leased(self, lock: Lock, fill: Callable[[Lock, Path], None], trial: bool) -> Iterator[Path]:
         folder = self._folder / lock.key
-        with wait_for_lock(self._lease(folder), shared=True):
+        with wait_for_lock(self._lease(folder), "an environment that is being removed", shared=True):
             if not self._is_sound(folder):
-                with wait_for_lock(self.root / "locks" / "build"):
+                with wait_for_lock(self.root / "locks" / "build", "another install into the store"):
                     if not self._is_sound(folder):
                         self._build(self._with_sound_downloads(lock, folder), fill, folder)
                         self._sound.add(folder)
@@ -168,7 +168,7 @@ class Store:
                         shutil.rmtree(environment.folder / name, ignore_errors=True)
 
     def prune(self, keep_bytes: int) -> None:
-        with wait_for_lock(self.root / "locks" / "build"):
+        with wait_for_lock(self.root / "locks" / "build", "another install into the store"):
             if self.size() > keep_bytes:
                 self._drop_until(lambda: self.size() <= keep_bytes)
             if self._uv.owns_cache and self.size() > keep_bytes:

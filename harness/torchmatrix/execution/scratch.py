@@ -20,7 +20,7 @@ def scratch_folder(store_root: Path) -> Iterator[Path]:
                 shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
                 lock.unlink(missing_ok=True)
     folder = parent / uuid.uuid4().hex[:8]
-    with wait_for_lock(folder.with_suffix(".lock")):
+    with wait_for_lock(folder.with_suffix(".lock"), "a scratch folder"):
         folder.mkdir()
         try:
             yield folder

@@ -22,7 +22,7 @@ from torchmatrix.core.records import BASELINE, NO_VERDICT, CellResult, Change, D
 _LABELS = {
     "broke": "Broke",
     "changed": "Fails differently",
-    "lost": "Lost",
+    "lost": "No longer checked",
     "slower": "Slower",
     "fixed": "Fixed",
     "faster": "Faster",
@@ -75,7 +75,9 @@ def sentences(results: Results, decision: Decision) -> list[Sentence]:
     rest = [cell for cell in results.cells if (cell.status in NO_VERDICT or not cell.context) and cell.id not in told]
     found = [sentence for sentence in changes if sentence.kind not in _GOOD]
     found += _by_cause("broke", "Fails", [cell for cell in rest if cell.unexpected and cell.failed])
-    found += _by_cause("broke", "Required", [cell for cell in rest if cell.unexpected and not cell.failed])
+    found += _by_cause(
+        "broke", "Required, did not pass", [cell for cell in rest if cell.unexpected and not cell.failed]
+    )
     red = set(decision.red_cells)
     found = [replace(one, excused=decision.colour != "red" or red.isdisjoint(one.cells)) for one in found]
     for status in ("error", "unverified", "unavailable"):

@@ -122,7 +122,7 @@ class SshTransport(RemoteTransport[SshTarget]):
         host = self._fact("host")
         # Work on this machine does not disturb another.
         set_hold(Hold.EXCLUSIVE if host == os.uname().nodename else Hold.RELEASED)
-        return wait_for_lock(self._tools.store.root / "locks" / f"host-{digest(host)}")
+        return wait_for_lock(self._tools.store.root / "locks" / f"host-{digest(host)}", f"another cell on {host}")
 
     def platform(self) -> Platform:
         self._refuse_if_down()

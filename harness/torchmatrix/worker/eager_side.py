@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 import sys
+import traceback
 from pathlib import Path
 from typing import Callable, Iterator
 
@@ -26,7 +27,7 @@ from .models.resizing import odd_samples
 from .models.state import state_kept
 from .probing.probe import Probing
 from .reference import answer_if_any, compute_reference, has_a_still_output, in_float64, on_nan
-from .stages import stage
+from .stages import Stopped, describe, stage
 from .ties.search import search_ties
 from .timing import timed_call
 
@@ -45,7 +46,15 @@ class EagerSide:
         self._adapted_inputs: list[int] = []
 
     def choose_route(self, task: Task) -> None:
-        task.route = self.backend.route(task, default=self.job.backend)
+        try:
+            task.route = self.backend.route(task, default=self.job.backend)
+        except Stopped:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            said = f"route() of the back end {self.job.backend} raised {describe(error)}"
+            hint = "" if task.inputs else "\nIts first call comes before the model is loaded, and has no inputs."
+            raise Stopped("error", None, said + hint) from None
         self.events.send(Facts(route=task.route))
 
     def load(self, task: Task) -> LoadedModel:

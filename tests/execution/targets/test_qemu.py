@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from support.runs import OLD, QUICK, model_flags, torchmatrix
+from support.runs import OLD, QUICK, in_acceptance, model_flags, torchmatrix
 
 pytestmark = pytest.mark.installs
 needs_qemu = pytest.mark.skipif(
@@ -17,27 +17,29 @@ needs_qemu = pytest.mark.skipif(
 
 
 @needs_qemu
-def test_exported_here_and_run_on_arm(tmp_path):
-    flags = (*OLD, "--backend", "onnxruntime,tvm,eager", "--target", "qemu-aarch64")
+@pytest.mark.parametrize("backend", ["onnxruntime", in_acceptance("tvm")])
+def test_exported_here_and_run_on_arm(tmp_path, backend):
+    flags = (*OLD, "--backend", f"{backend},eager", "--target", "qemu-aarch64")
     flags += tuple(model_flags("nested", "frozen_scale"))
     run = torchmatrix(tmp_path, "run", *flags, "--no-cache", config=QUICK)
-    for backend in ("onnxruntime", "tvm"):
-        right, wrong = run.cell("nested", backend), run.cell("frozen_scale", backend)
-        assert (right["status"], right["execution"], right["latency_ms"]) == ("pass", "emulated", None)
-        assert (wrong["status"], wrong["execution"]) == ("mismatch", "emulated")
-        assert right["ran_on"]["emulator"].startswith("qemu-aarch64 ")
-        assert right["runtime_packages"].items() <= right["packages"].items()
-        assert len({re.search(r"in runtime (\d+)", run.log(cell))[1] for cell in (right, wrong)}) == 1
-    assert "aarch64-linux-gnu" in run.log(run.cell("nested", "tvm"))
+    right, wrong = run.cell("nested", backend), run.cell("frozen_scale", backend)
+    assert (right["status"], right["execution"], right["latency_ms"]) == ("pass", "emulated", None)
+    assert (wrong["status"], wrong["execution"]) == ("mismatch", "emulated")
+    assert right["ran_on"]["emulator"].startswith("qemu-aarch64 ")
+    assert right["runtime_packages"].items() <= right["packages"].items()
+    assert len({re.search(r"in runtime (\d+)", run.log(cell))[1] for cell in (right, wrong)}) == 1
+    if backend == "tvm":
+        assert "aarch64-linux-gnu" in run.log(right)
     assert run.cell("nested", "eager")["status"] == "unavailable"
     page = (run.out / "index.html").read_text(encoding="utf-8")
-    assert "ONNX Runtime @ qemu-aarch64" in page
+    assert f"{right['backend_title']} @ qemu-aarch64" in page
     assert right["ran_on"]["emulator"] in page
-    assert torchmatrix(tmp_path, "run", *flags).cell("nested", "tvm")["cached"]
+    assert torchmatrix(tmp_path, "run", *flags).cell("nested", backend)["cached"]
 
 
 @needs_qemu
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 C library")
+@pytest.mark.acceptance
 def test_an_older_cpu_is_a_target_and_code_that_it_lacks_is_no_models_fault(tmp_path):
     targets = "{name: old, qemu: x86_64, cpu: Haswell}, {name: wrong, qemu: x86_64, cpu: Haswell, mcpu: skylake-avx512}"
     flags = (*OLD, "--backend", "tvm", *model_flags("healthy"), "--no-cache")

@@ -10,7 +10,7 @@ import time
 import numpy as np
 import pytest
 
-from support.runs import COMMAND, MODEL_FILES, OLD, QUICK, Run, model_flags, python_of, torchmatrix
+from support.runs import COMMAND, MODEL_FILES, OLD, QUICK, Run, in_acceptance, model_flags, python_of, torchmatrix
 from support.sshd import PROGRAM, Sshd
 from torchmatrix.targets.ssh import shell_word
 
@@ -68,10 +68,11 @@ def finished(process, folder):
 
 
 @real
-def test_a_runtime_is_brought_along_and_started_once(tmp_path, sshd):
-    flags = (*OLD, "--backend", "onnxruntime,tvm,coreml", *model_flags("nested", "frozen_scale"))
+@pytest.mark.parametrize("backends", [["onnxruntime"], in_acceptance(["onnxruntime", "tvm"])], ids="+".join)
+def test_a_runtime_is_brought_along_and_started_once(tmp_path, sshd, backends):
+    flags = (*OLD, "--backend", ",".join([*backends, "coreml"]), *model_flags("nested", "frozen_scale"))
     run = torchmatrix(tmp_path, "run", *flags, config=config(sshd.target()))
-    for backend in ("onnxruntime", "tvm"):
+    for backend in backends:
         cell = run.cell("nested", backend)
         assert (cell["status"], cell["execution"], cell["target"]) == ("pass", "native", "board")
         assert 0 < cell["latency_ms"]["median"] <= cell["latency_ms"]["p95"]
@@ -82,7 +83,7 @@ def test_a_runtime_is_brought_along_and_started_once(tmp_path, sshd):
         assert run.cell("frozen_scale", backend)["status"] == "mismatch"
     if os.uname().sysname != "Darwin":
         assert "only on macOS" in run.cell("nested", "coreml")["message"]
-        assert sshd.logins == 3  # to look, and then for each runtime
+        assert sshd.logins == 1 + len(backends)  # to look, and then for each runtime
     assert sshd.leftovers() == []
 
 
@@ -121,6 +122,7 @@ def test_a_dropped_connection_is_tried_again(tmp_path, sshd):
 
 
 @real
+@pytest.mark.acceptance
 def test_killing_sshd_mid_cell_is_an_error_and_leaves_nothing(tmp_path, sshd):
     process = until_mid_cell(tmp_path, moody(tmp_path, sshd, "fine", "wait", "raise"))
     sshd.kill()
@@ -131,7 +133,7 @@ def test_killing_sshd_mid_cell_is_an_error_and_leaves_nothing(tmp_path, sshd):
 
 
 @real
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.parametrize("number", [signal.SIGINT, in_acceptance(signal.SIGKILL)], ids=lambda number: number.name)
 def test_ending_the_host_leaves_nothing_there(tmp_path, sshd, number):
     process = until_mid_cell(tmp_path, moody(tmp_path, sshd, "wait"))
     assert list(sshd.work.iterdir())

@@ -43,7 +43,7 @@ def test_an_interrupted_run_is_never_green():
 @pytest.mark.parametrize(
     ("run", "colour", "headline"),
     [
-        (results(cell("1.0"), cell("2.0")), "green", "Can I upgrade? Yes, to these versions: every cell passed."),
+        (results(cell("1.0"), cell("2.0")), "green", "Can I upgrade? Yes: every cell passed on every version."),
         (results(cell("2.0")), "green", "Does it work on torch 2.0? Yes: every cell passed."),
         (results(cell("2.0", "fail", "x")), "red", "Does it work on torch 2.0? No: 1 cell unexpectedly did not pass."),
         (results(cell("1.0", "fail", "x"), cell("2.0", "fail", "x")), "red", "Can I upgrade? Not yet: 2 cells"),

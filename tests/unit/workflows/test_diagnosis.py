@@ -49,7 +49,7 @@ def test_an_unsafe_upgrade_names_the_package_the_layer_and_both_ways_out(command
         "onnxruntime 1.16.0 → 1.19.0. Confirmed. "
         "Upgrading only onnxruntime brings the failure. Downgrading only onnxruntime removes it."
     ]
-    assert said(run, "Where")[0].startswith("`head` (Gate) fails the same way when it runs alone")
+    assert said(run, "Where")[0].startswith("Submodule `head` (Gate) fails the same way when it runs alone")
     assert said(run, "Way out") == [
         "onnxruntime 1.17.0 does not have this failure, and the model passes. The failure came with 1.18.0.",
         "onnxruntime 1.21.0 fixes this failure, and the model passes.",

@@ -15,7 +15,7 @@ def net_gives(outcome):
 def test_an_accepted_failure_is_known_until_it_changes(command, world):
     world.outcome_of = net_gives(fails("ValueError: no gate"))
     assert command("run").exit_code == 1
-    assert "No longer fails a run: net on ONNX Runtime" in command("accept", "reports").printed
+    assert "Accepted failure: net on ONNX Runtime" in command("accept", "reports").printed
     known = command("run", "--no-cache")
     assert (known.exit_code, known.cell("net")["known"]) == (0, True)
     world.outcome_of = net_gives(fails("KeyError: 'door'"))
