@@ -60,7 +60,7 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft,
         indexes=[json.dumps(without_credentials(index.url)) for index in indexes],
         comment=[
             " ".join(command_for(cell, "THIS_FILE").split()),
-            *textwrap.wrap(f"It ends in: {headline(result.message or '')}", 110),
+            *textwrap.wrap(f"The failure that it shows: {headline(result.message or '')}", 110),
         ],
         source="\n".join(imports) if draft.plain else sources.as_text(names, imports),
         needs_torchvision="torchvision" in (clues.op_packages or ()),
