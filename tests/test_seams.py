@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support.runs import OLD, QUICK, ROOT, model_flags, torchmatrix
+from support.runs import OLD, OLDEST_PYTHON, QUICK, ROOT, model_flags, torchmatrix
 from torchmatrix.targets import transports
 
 pytestmark = pytest.mark.installs
@@ -26,7 +26,7 @@ def test_the_pytest_example_of_the_manual_passes_and_can_fail(tmp_path):
 
 
 def test_the_worker_runs_and_is_probed_on_python_3_7(tmp_path):
-    flags = ("--torch", "1.12", "--python", "3.7", "--backend", "onnxruntime", "--model", "digits_cnn")
+    flags = (*OLDEST_PYTHON, "--backend", "onnxruntime", "--model", "digits_cnn")
     explain = ("--explain", "--skip", "way-out", "--skip", "repro")
     run = torchmatrix(tmp_path, "run", *flags, *model_flags("frozen_scale"), *explain, config=QUICK)
     assert [(cell["python"], cell["status"]) for cell in run.results["cells"]] == [("3.7", "pass"), ("3.7", "mismatch")]

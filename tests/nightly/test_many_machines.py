@@ -112,6 +112,7 @@ def test_a_file_that_was_not_sent_is_our_trouble(project, cluster):
     assert "depends_on" in run.cell()["message"]
 
 
+@pytest.mark.acceptance
 def test_a_cluster_retries_and_times_again_as_one_machine_does(project, cluster, tmp_path):
     address, add_worker = cluster
     add_worker()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.runs import OLD, OLD_TORCH, QUICK, model_flags, torchmatrix
+from support.runs import OLD, OLD_TORCH, OLDEST_PYTHON, QUICK, model_flags, torchmatrix
 
 pytestmark = pytest.mark.installs
 
@@ -74,7 +74,7 @@ def test_a_users_weights_are_never_altered(tmp_path):
 
 
 def test_a_back_end_that_cannot_be_imported_fails_each_of_its_cells_there(tmp_path):
-    flags = ("--torch", OLD_TORCH, "--backend", "coreml", "--pin", "coremltools==5.2.0", "--pin", "protobuf==4.21")
+    flags = (*OLDEST_PYTHON, "--backend", "coreml", "--pin", "coremltools==5.2.0", "--pin", "protobuf==4.21")
     run = torchmatrix(tmp_path, "run", *flags, *model_flags("healthy", "gelu"))
     assert [(cell["status"], cell["stage"]) for cell in run.results["cells"]] == [("fail", "import")] * 2
     assert "Descriptors cannot" in run.cell("gelu")["message"]
