@@ -8,7 +8,7 @@ import pytest
 from support.runs import ROOT, torchmatrix
 from torchmatrix.cli.commands import app
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
