@@ -52,7 +52,11 @@ def test_the_host_never_imports_torch_or_a_back_end():
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
     shared = {name for name in loaded if name.startswith("torchmatrix.worker.")}
     assert shared == {
-        f"torchmatrix.worker.{name}" for name in ("arrays", "backends", "messages", "pickles", "protocol", "wire")
+        f"torchmatrix.worker.{name}"
+        for name in (
+            *("arrays", "artifacts", "artifacts.contents", "artifacts.recordings", "backends", "events", "fitting"),
+            *("messages", "pickles", "protocol", "stages", "wire"),
+        )
     }
 
 

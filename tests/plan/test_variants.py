@@ -9,7 +9,9 @@ from support.index_server import IndexServer, wheel_bytes
 from support.records import cell
 from torchmatrix.core.errors import Unavailable, UsageError
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.plan.upgrade_sides import parse_sides, plan_upgrade
+from torchmatrix.plan.rerun import rerun_command
+from torchmatrix.plan.upgrade_pairs import plan_upgrade
+from torchmatrix.plan.upgrade_sides import parse_sides
 from torchmatrix.plan.variants import Variants, moved_too
 
 RUNTIME = {"backend": ["onnxruntime"], "model": ["digits_cnn"]}
@@ -25,7 +27,8 @@ def any_python(monkeypatch):
 def upgrade(index, select):
     def make(start, goal, config=None, **flags):
         matrix = select(config, **RUNTIME | flags)
-        return plan_upgrade(parse_sides(start, goal, matrix), matrix, Toolbox(print))
+        planned = plan_upgrade(parse_sides(start, goal, matrix), matrix, Toolbox(print))
+        return planned.plan, planned.pairs, planned.title
 
     return make
 
@@ -52,7 +55,7 @@ def test_a_folder_of_wheels_does_not_loosen_the_hold(upgrade, tmp_path, monkeypa
 
 def test_the_command_that_runs_a_held_cell_again_gives_its_packages(upgrade, plan):
     _, ((_, after),), _ = upgrade(["torch==1.11"], ["torch==1.12"])
-    words, flags = shlex.split(after.rerun_command(())), {}
+    words, flags = shlex.split(rerun_command(after, ())), {}
     for flag, value in itertools.pairwise(words):
         if flag in ("--torch", "--torchvision", "--python", "--pin", "--backend"):
             flags.setdefault(flag[2:], []).append(value)
@@ -86,8 +89,8 @@ def test_a_files_ranges_and_markers_count_and_beat_the_matrix_file(upgrade, tmp_
     (tmp_path / "mine.txt").write_text("\n".join(lines))
     _, ((before, _),), _ = upgrade(["mine.txt"], ["torch==1.13"], config="pins: {onnxruntime: 1.13}")
     assert [before.versions[name] for name in ("torch", "onnxruntime", "protobuf")] == ["1.12.1", "1.11.0", "3.20.0"]
-    (tmp_path / "mine.txt").write_text("torch==1.12.1\nprotobuf==3.20; python_version<'3.9'\nprotobuf==4.21")
-    with pytest.raises(UsageError, match="Say which you use, with --from protobuf=="):
+    (tmp_path / "mine.txt").write_text("torch==1.12.1\nprotobuf==3.20; python_version>='3.9'\nprotobuf==4.21")
+    with pytest.raises(UsageError, match="Say which you use, with --pin protobuf=="):
         upgrade(["mine.txt"], ["torch==1.13"])
 
 

@@ -195,7 +195,7 @@ def _is_checked_less(old: CellResult, cell: CellResult) -> bool:
     """Our own trouble has an exit code of its own, and a failure is a check like any other."""
     if old.status in NO_VERDICT or cell.status == "error" or cell.failed:
         return False
-    if cell.status == "unavailable":
+    if cell.status == "unavailable" or (not old.failed and set(cell.outputs_left_out) - set(old.outputs_left_out)):
         return True
     return stops_short(cell, old) if old.failed else progress_of(cell) < progress_of(old)
 

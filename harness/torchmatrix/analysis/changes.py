@@ -5,6 +5,7 @@ from typing import get_args
 
 from torchmatrix.analysis.fault import stops_short
 from torchmatrix.analysis.neighbours import neighbours
+from torchmatrix.core.packages import is_runtime_axis, runtime_axis
 from torchmatrix.core.records import NO_VERDICT, CellResult, Change, ChangeKind, Differences
 
 
@@ -28,6 +29,9 @@ def changes_between(pairs: Iterable[tuple[CellResult, CellResult, str]]) -> list
 
 def change_of(kind: ChangeKind, before: CellResult, after: CellResult, axis: str) -> Change:
     packages = differences(stack_of(before), stack_of(after))
+    if any(map(is_runtime_axis, {*before.axes, *after.axes})):
+        runtime = differences(before.runtime_packages, after.runtime_packages)
+        packages |= {runtime_axis(name) if name in packages else name: pair for name, pair in runtime.items()}
     if before.python == after.python and before.python_version != after.python_version:
         packages["python"] = before.python_version, after.python_version
     return Change(

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 from packaging.version import InvalidVersion, Version
 
+from torchmatrix.core.packages import is_runtime_axis
 from torchmatrix.core.records import CellResult, Scope
 from torchmatrix.core.versions import VersionSpec
 
@@ -40,6 +41,8 @@ class Coverage:
         versions = set(narrowed)
         if {"torch", "pins"} & keys:  # an entry under `torch:` brings its pins
             versions |= old.requested.keys() - {"torch", "torchvision", "python"}
+        if "runtimes" in keys:
+            versions |= old.requested.keys() - {"torch", "torchvision", "python"}
         if "as_of" in narrowed:  # a date decides which lines a range has
             versions |= old.requested.keys()
         return (
@@ -49,6 +52,7 @@ class Coverage:
             or ("targets" in narrowed and old.target not in scope.targets)
             or ("python" in narrowed and old.environment not in scope.environments)
             or ("environments" in flags and old.environment not in scope.environments)
+            or any(is_runtime_axis(name) and name not in old.requested for name in flags & self._versions.keys())
             or any(self._lacks(old, package) for package in versions & old.requested.keys())
             or ("exclude" in keys and any(_selects(selector, old) for selector in scope.exclude))
         )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from torchmatrix.analysis.changes import judged_neighbours
 from torchmatrix.analysis.fault import stops_short
 from torchmatrix.analysis.slowdowns import is_worrying
+from torchmatrix.analysis.supported_range import describe_support
 from torchmatrix.analysis.upgrade_verdict import judge_upgrade, new_edge_findings
 from torchmatrix.analysis.wording import backend_label, counted, day, listed, stack_label
 from torchmatrix.core.records import (
@@ -30,6 +31,8 @@ def decide(results: Results) -> Decision:
         decision = _of_upgrade(results)
     elif results.bisections:
         decision = _of_bisections(results.bisections)
+    elif results.support:
+        decision = _of_support(results)
     else:
         decision = _of_run(results)
     if misused := results.misused:
@@ -60,14 +63,23 @@ def _of_upgrade(results: Results) -> Decision:
     assert results.upgrade
     upgrade, by_id = results.upgrade, results.by_id
     pairs = [(by_id[before], by_id[after]) for before, after in upgrade.pairs]
+    question = f"Can I upgrade {upgrade.title}?"
+    if upgrade.unchanged and not results.cells and not results.interrupted:
+        said = "No selected cell gets another package or file, so none was run."
+        return _decision(question, "green", "Safe: nothing that the models use changes.", [said])
     verdict, reasons = judge_upgrade(
-        pairs, results.changes, upgrade.eager_outputs, results.speed_checks, interrupted=results.interrupted
+        pairs,
+        results.changes,
+        upgrade.eager_outputs,
+        results.speed_checks,
+        interrupted=results.interrupted,
+        new_models=upgrade.new_models,
     )
     colour = next(colour for colour, word in VERDICTS.items() if word == verdict)
     answer = f"{verdict.title()}."
     if colour == "green" and (unchecked := _not_checked([after for _, after in pairs])):
         answer = f"Safe, but {unchecked}."
-    decision = _decision(f"Can I upgrade {upgrade.title}?", colour, answer, reasons)
+    decision = _decision(question, colour, answer, reasons)
     worse = [change.after for change in results.changes if change.kind in ("broke", "changed", "slower")]
     decision.red_cells = list(dict.fromkeys([*worse, *(b.id for a, b in pairs if new_edge_findings(a, b))]))
     return decision
@@ -85,6 +97,42 @@ def _of_bisections(bisections: Sequence[Bisection]) -> Decision:
         f"{'; '.join(spans) or 'None was found'}.",
         [bisection.summary for bisection in sorted(bisections, key=lambda one: not one.after)],
     )
+
+
+def _of_support(results: Results) -> Decision:
+    reasons = [sentence for one in results.support for sentence in describe_support(one)]
+    errors = sum(cell.status == "error" for cell in results.cells)
+    trouble = f"Unknown: {counted(errors, 'cell')} ended in an error of torchmatrix or this machine."
+    colour: Colour
+    if results.support[0].declared:
+        question = "Are the declared bounds true?"
+        untrue = [f"{one.package}{one.declared}" for one in results.support if one.fails]
+        unproven = [f"{one.package}{one.declared}" for one in results.support if one.no_answer]
+        if untrue:
+            colour, answer = "red", f"No: {' and '.join(untrue)} allows a release that fails."
+        elif unproven or errors:
+            colour, answer = (
+                "unknown",
+                trouble if errors else f"Unknown: a bound of {' and '.join(unproven)} did not run.",
+            )
+        else:
+            colour, answer = "green", "Yes."
+    else:
+        (found,) = results.support
+        question = f"Which releases of {found.package} work?"
+        if errors:
+            colour, answer = "unknown", trouble
+        elif found.specifier:
+            colour, answer = "green", f"{found.package}{found.specifier}"
+        else:
+            colour, answer = (
+                ("red", "None of those tried.") if found.fails else ("unknown", "Unknown: none gave an answer.")
+            )
+    if converted := sum(cell.status == "converted" for cell in results.cells):
+        reasons.append(f"{counted(converted, 'cell')} only converted, since the runtime cannot run on this machine.")
+    decision = _decision(question, colour, answer, reasons)
+    decision.red_cells = [cell.id for cell in results.cells if cell.unexpected] if colour == "red" else []
+    return decision
 
 
 def _of_run(results: Results) -> Decision:

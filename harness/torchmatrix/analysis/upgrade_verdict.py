@@ -20,7 +20,13 @@ Pair = tuple[CellResult, CellResult]
 
 
 def ran_in_eager_torch(cell: CellResult) -> bool:
-    return cell.status != "error" and cell.stage not in ("install", "import", "load", "reference")
+    stopped_before = cell.stage in ("install", "import", "load", "reference")
+    return cell.status != "error" and not stopped_before and not is_artifact_alone(cell)
+
+
+def is_artifact_alone(cell: CellResult) -> bool:
+    """No model was loaded beside it."""
+    return cell.reference is not None
 
 
 def judge_upgrade(
@@ -30,6 +36,7 @@ def judge_upgrade(
     speed: Sequence[SpeedCheck] = (),
     *,
     interrupted: bool = False,
+    new_models: Sequence[str] = (),
 ) -> tuple[UpgradeVerdict, list[str]]:
     """The verdict, and what it rests on."""
     harm = [
@@ -45,6 +52,7 @@ def judge_upgrade(
     ][:MOST_REASONS]
     gaps = ["The run was interrupted before all its checks were done."] if interrupted else []
     gaps += dict.fromkeys(gap for pair in pairs for gap in _gaps(*pair))
+    gaps += [f"{_name(a)} is new, and {outcome_label(a)}." for _, a in pairs if a.model in new_models and a.failed]
     names = {after.id: subject(after) for _, after in pairs}
     gaps += dict.fromkeys(
         f"{names[c.after]} seems slower, which is not confirmed: {c.reason}." for c in speed if is_worrying(c)
@@ -53,7 +61,7 @@ def judge_upgrade(
     compared = {one.model for one in eager}
     # A model that did not run at all before has no outputs to keep.
     fixed = {a.model for b, a in pairs if b.failed and not ran_in_eager_torch(b) and ran_in_eager_torch(a)}
-    uncompared = {after.model for _, after in pairs} - compared - fixed
+    uncompared = {after.model for _, after in pairs if not is_artifact_alone(after)} - compared - fixed
     gaps += [f"The eager outputs of {name} were not compared." for name in sorted(uncompared)]
     if len(gaps) > MOST_REASONS:
         gaps[MOST_REASONS:] = [f"And {len(gaps) - MOST_REASONS} more like these."]
@@ -84,6 +92,10 @@ def _name(cell: CellResult) -> str:
     return f"{subject(cell)} ({versions_of(cell)})"
 
 
+def _got_to_its_back_end(cell: CellResult) -> bool:
+    return ran_in_eager_torch(cell) or is_artifact_alone(cell)
+
+
 def _works(cell: CellResult) -> bool:
     return cell.status in ("pass", "converted")
 
@@ -102,7 +114,9 @@ def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
         yield f"{name} hits the time or memory limit on both sides: it {outcome_label(after)}."
     elif after.required and after.status != "pass":
         yield f"{name} is under `require:`, and {outcome_label(after)}."
+    elif gone := [one for one in after.outputs_left_out if one not in before.outputs_left_out and _works(before)]:
+        yield f"{name} no longer returns {', '.join(gone)} from its artifact."
     elif more_wrong(before, after):
         yield f"{name} was wrong before, and is now far more wrong, or wrong in more outputs."
-    elif (before.unknown_name and after.unknown_name) or (after.failed and not ran_in_eager_torch(after)):
+    elif (before.unknown_name and after.unknown_name) or (after.failed and not _got_to_its_back_end(after)):
         yield f"{name} was checked on neither side: it {outcome_label(after)}."

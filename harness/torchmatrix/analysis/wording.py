@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any, get_args
 
 from torchmatrix.analysis.signatures import headline
+from torchmatrix.core.packages import runtime_axis
 from torchmatrix.core.records import (
     FAILURES,
     CellResult,
@@ -24,7 +25,7 @@ from torchmatrix.core.records import (
 MOST_NAMED = 3
 # A shape and a word for each status, so that nothing rests on colour.
 STATUSES: dict[Status, tuple[str, str]] = {
-    "pass": ("✓", "ran, and matched eager torch on several inputs"),
+    "pass": ("✓", "ran, and matched eager torch, or its other reference, on several inputs"),
     "converted": ("◐", "converted, but the runtime cannot run on this machine"),
     "unverified": ("?", "ran, but these outputs could not reveal a wrong result"),
     "mismatch": ("≠", "ran, and gave wrong outputs"),
@@ -62,11 +63,12 @@ def stack_label(axes: dict[str, str], environment: str | None) -> str:
 def shown_versions(cell: CellResult) -> dict[str, str]:
     """Its axes, and the back end's version, which a date may have chosen."""
     name = cell.backend_package
-    return cell.axes | {name: cell.packages[name]} if name and name in cell.packages else cell.axes
+    is_shown = name and name in cell.packages and runtime_axis(name) not in cell.axes
+    return cell.axes | {name: cell.packages[name]} if name and is_shown else cell.axes
 
 
 def versions_of(cell: CellResult) -> str:
-    return stack_label(shown_versions(cell), cell.environment)
+    return stack_label(shown_versions(cell), cell.origin)
 
 
 def moved_label(moved: Differences) -> str:

@@ -23,6 +23,7 @@ class Keywords(TypedDict, total=False):
     python: Locations
     backend: Locations
     model: Locations
+    reference: Location
     input_shapes: Texts
     weights: Location
     weights_key: str
@@ -32,6 +33,8 @@ class Keywords(TypedDict, total=False):
     index: Locations
     target: Texts
     pin: Texts | Mapping[str, Texts]
+    runtime: Texts | Mapping[str, Texts]
+    ref: str
     config: Location
     profile: str
     out: Location
@@ -39,6 +42,7 @@ class Keywords(TypedDict, total=False):
     timeout: float
     jobs: int
     no_cache: bool
+    keep_artifacts: bool
     no_context: bool
     shard: str
     plan: Location

@@ -67,9 +67,9 @@ def upgrade(
     Parameters
     ----------
     start
-        What you have: NAME==VERSION, a requirements or lock file, or an interpreter. It repeats.
+        What you have: NAME==VERSION, a lock or requirements file, an interpreter, or git:REF. It repeats.
     goal
-        What to move: NAME==VERSION. It repeats. All else stays, unless it is forced to move.
+        What to move to, in the same forms. With only NAME==VERSION, all else stays unless it is forced to move.
     """
     from torchmatrix.workflows.upgrade import check_upgrade
 
@@ -95,7 +95,7 @@ def bisect(
     Parameters
     ----------
     package
-        Any package in the environment, or python.
+        Any package in the environment, python, or runtime:NAME for the runtime alone.
     start
         One end of the search.
     goal
@@ -113,6 +113,36 @@ def bisect(
         ),
         verbose,
     )
+
+
+@app.command
+def support(
+    package: str | None = None,
+    /,
+    *,
+    start: Annotated[str | None, Parameter(name="--from")] = None,
+    goal: Annotated[str | None, Parameter(name="--to")] = None,
+    check: bool = False,
+    selection: Selection | None = None,
+    verbose: Verbose = False,
+) -> int:
+    """Find the releases of a package that the models work with, as a specifier for pyproject.toml.
+
+    Parameters
+    ----------
+    package
+        Any package in the environment, python, or runtime:NAME for the runtime alone.
+    start
+        The oldest release to try.
+    goal
+        The newest release to try. By default, the latest.
+    check
+        Instead, run the oldest and newest release that pyproject.toml allows, of that package or of each.
+    """
+    from torchmatrix.workflows.support import check_support, find_support
+
+    workflow = check_support if check else find_support
+    return _print_workflow(lambda progress: workflow(package, start, goal, selection or Selection(), progress), verbose)
 
 
 @app.command
@@ -209,7 +239,7 @@ def init(*, config: Path | None = None, github: bool = False) -> int:
     config
         The file to write. By default, matrix.yaml.
     github
-        Also write a nightly workflow for GitHub Actions. A matrix file that is there is kept.
+        Also write a nightly workflow and a pull-request check for GitHub Actions. A matrix file that is there is kept.
     """
     from torchmatrix.cli.init import write_starter
 

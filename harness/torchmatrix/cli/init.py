@@ -1,10 +1,18 @@
 """`torchmatrix init`."""
 
+import shlex
 from pathlib import Path
 
 from torchmatrix.cli.console import make_console
 from torchmatrix.config.config_file import DEFAULT_NAMES, find_config, load_config
-from torchmatrix.config.github_workflow import PLACE, repository_of, workflow_for
+from torchmatrix.config.github_workflow import (
+    PLACE,
+    PULL_REQUEST_PLACE,
+    pull_request_check_for,
+    repository_of,
+    workflow_for,
+)
+from torchmatrix.config.lists import flag_words
 from torchmatrix.config.starter import starter_matrix
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import shown, write_atomically
@@ -13,8 +21,8 @@ from torchmatrix.targets.transports import target_types
 
 def write_starter(config: Path | None, github: bool = False) -> int:
     path = find_config(config) or Path(DEFAULT_NAMES[0])
-    workflow = repository_of(path) / PLACE
-    if github and workflow.exists():
+    workflow, check = (repository_of(path) / place for place in (PLACE, PULL_REQUEST_PLACE))
+    if github and workflow.exists() and check.exists():
         raise UsageError(f"{shown(workflow)} already exists, and is left as it is. Remove it to write a new one.")
     if path.exists() and not github:
         raise UsageError(f"{path} already exists, and is left as it is. Name another file with --config.")
@@ -22,15 +30,20 @@ def write_starter(config: Path | None, github: bool = False) -> int:
     if not path.exists():
         text = starter_matrix(path.absolute().parent)
         write_atomically(path, text)
-        command = "torchmatrix run" + (f" --config {path}" if config else "")
+        command = shlex.join(["torchmatrix", "run", *(flag_words("--config", str(path)) if config else ())])
         console.print(f"{text}\nWrote {path}. Look it over, then: {command}", soft_wrap=True)
     if github:
         backends = [entry.backend.name for entry in load_config(path, target_types()).backends]
         within = path.resolve().relative_to(repository_of(path)).as_posix()
-        write_atomically(workflow, workflow_for(within, core_ml=not backends or "coreml" in backends))
+        nightly = workflow_for(within, core_ml=not backends or "coreml" in backends)
+        texts = {workflow: nightly, check: pull_request_check_for(within)}
+        missing = [place for place in texts if not place.exists()]
+        for place in missing:
+            write_atomically(place, texts[place])
         console.print(
-            f"Wrote {shown(workflow)}. Set the repository variable TORCHMATRIX_SOURCE to what pip should install "
-            "torchmatrix from. To publish the report on GitHub Pages, also set TORCHMATRIX_PAGES to true.",
+            f"Wrote {' and '.join(map(shown, missing))}. Set the repository variable TORCHMATRIX_SOURCE to what pip "
+            "should install torchmatrix from. To publish the nightly report on GitHub Pages, also set "
+            "TORCHMATRIX_PAGES to true.",
             soft_wrap=True,
         )
     return 0

@@ -8,9 +8,9 @@ from torchmatrix.analysis.wording import counted
 from torchmatrix.cli.console import make_console
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.escaping import printable
-from torchmatrix.core.files import shown
+from torchmatrix.core.files import as_argument, shown
 from torchmatrix.modelfiles import advice
-from torchmatrix.modelfiles.identify import identify
+from torchmatrix.modelfiles.identify import identify, is_core_ml_package
 from torchmatrix.modelfiles.input_shapes import spell
 from torchmatrix.modelfiles.python_files import read_python
 from torchmatrix.modelfiles.saved_file import SavedFile
@@ -19,7 +19,7 @@ MOST_NAMES = 6
 
 
 def inspect_file(path: Path) -> int:
-    if path.is_dir():
+    if path.is_dir() and not is_core_ml_package(path):
         raise UsageError(f"{path} is a folder. Name a model file in it.")
     file, console = identify(path), make_console()
     console.print(printable(f"{shown(path)} is {file.description}."), style="bold", soft_wrap=True)
@@ -37,7 +37,12 @@ def _saved_facts(file: SavedFile) -> Iterator[tuple[str, str | None]]:
         values, (name, shape) = sum(math.prod(shape) for _, shape in file.weights), file.weights[0]
         yield "Weights", f"{counted(len(file.weights), 'tensor')}, {values:,} values; the first is {name} {list(shape)}"
     yield "Takes", file.arguments
-    if file.kind != "other":
+    if file.kind == "artifact":
+        yield (
+            "Note",
+            "--reference also takes an .npz of recorded inputs and outputs. Without it, give several --runtime.",
+        )
+    elif file.kind != "other":
         yield "Inputs", f"{spell(file.shapes)}, from its stored example" if file.shapes else "no shapes are stored"
     if advice.needs_trust(file):
         own = sorted(file.code, key=lambda name: name.startswith("torch."))
@@ -59,4 +64,4 @@ def _python_facts(file: SavedFile) -> Iterator[tuple[str, str | None]]:
     yield "Needs", ", ".join(code.requirements)
     factory = "" if code.may_define("build") else ":FACTORY"
     shapes = [] if code.may_define("inputs") else ["--input-shapes", "SHAPES"]
-    yield "Run it", advice.run_command(["--model", shown(file.path) + factory, *shapes])
+    yield "Run it", advice.run_command(["--model", as_argument(file.path) + factory, *shapes])

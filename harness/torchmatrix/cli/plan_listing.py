@@ -18,7 +18,7 @@ def show_plan(selection: Selection, save: Path | None = None) -> int:
     plan, tools, cached = preview.plan, preview.tools, preview.cached
     environments: dict[object, list[Cell]] = {}
     for cell in plan.cells:
-        key = cell.lock.key if cell.lock else (str(cell.problem), versions_label(cell.axes))
+        key = cell.lock_keys if cell.lock else (str(cell.problem), versions_label(cell.axes))
         environments.setdefault(key, []).append(cell)
     for cells in environments.values():
         console.print(_heading(cells[0], tools), style="bold", soft_wrap=True)
@@ -33,7 +33,7 @@ def show_plan(selection: Selection, save: Path | None = None) -> int:
         console.print(table, "")
 
     selected = [cell for cell in plan.cells if not cell.context]
-    locks = {cell.lock.key: cell.lock for cell in selected if cell.lock}
+    locks = {lock.key: lock for cell in selected if cell.lock for lock in (cell.lock, cell.runtime_lock) if lock}
     summary = (
         f"{counted(len(selected), 'cell')}: {len(cached.intersection(selected))} cached, "
         f"{sum(not cell.lock for cell in selected)} cannot run. {counted(len(locks), 'environment')}: "
@@ -49,7 +49,9 @@ def _heading(cell: Cell, tools: Toolbox) -> str:
         status = "error" if isinstance(cell.problem, HarnessError) else "unavailable"
         return f"{versions_label(cell.axes)}: {status}. {cell.problem}"
     shown = dict.fromkeys([*map(package_name, cell.requirements), *cell.choices, "numpy"])
-    packages = versions_label({name: lock.packages[name] for name in shown if name in lock.packages})
+    packages = versions_label(
+        {name: cell.versions[name] for name in shown if name in cell.versions and name != "python"}
+    )
     if lock.existing:
         return f"{packages}; Python {lock.python}; {lock.existing.path}, used as it is"
     python = f"Python {lock.python}" + ("" if tools.interpreters.find(lock.python) else " (to obtain)")

@@ -1,11 +1,13 @@
 """`torchmatrix cache`."""
 
+import shutil
 from datetime import datetime
 
 from torchmatrix.analysis.wording import counted, versions_label
 from torchmatrix.cli.console import make_console, make_table
 from torchmatrix.config.backends import backend_packages
 from torchmatrix.core.files import GB
+from torchmatrix.environments.store import CHECKOUTS
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.result_cache import stored_results
 
@@ -19,6 +21,7 @@ def show_cache(prune_to_gb: float | None) -> int:
     if prune_to_gb == 0:
         stored_results(store.root).clear()
         tools.index_cache.clear()
+        shutil.rmtree(store.root / CHECKOUTS, ignore_errors=True)
     shown = ["torch", *backend_packages()]
     environments = store.environments()
     table = make_table(console, "Last used", "Python", "Packages", "Folder")

@@ -14,6 +14,7 @@ from torchmatrix.core.records import EDGE_INPUT, CellResult, Results
 from torchmatrix.report import news, reasons
 from torchmatrix.report.finding_groups import FindingGroup, group_findings
 from torchmatrix.report.grid import lay_out
+from torchmatrix.report.support_table import support_table
 from torchmatrix.workflows.ending import Ending
 
 
@@ -31,8 +32,10 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
     table = make_table(console, "Model", "Back end", *grid.columns)
     for row in grid.rows:
         table.add_row(row.model, row.label, *map(_cell_text, row.cells))
-    if grid.rows:
+    if grid.rows and not results.support:
         console.print("", table)
+    for support in results.support:
+        console.print("\n".join(["", *support_table(support)]), soft_wrap=True)
     lines = [f"{sentence.label}: {sentence}" for sentence in news.sentences(results, decision)]
     lines += dict.fromkeys(f"{c.model}: {c.message}" for c in results.misused)
     lines += map(_finding_line, group_findings(results.cells))

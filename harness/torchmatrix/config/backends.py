@@ -87,6 +87,7 @@ class Backend(BaseModel):
     cache: bool = True
     targets: list[Kind] = []  # those beside cpu
     runtime: list[Annotated[str, AfterValidator(parse_package)]] = []  # the packages that `load` needs there
+    loads: list[str] = []  # the suffixes of the artifacts that `open_artifact` takes, its own format first
     links: bool = False  # it makes a library, which a compiler for the target must link
     compiles: bool = False  # it needs a C++ compiler here
     needs_gpu: bool = False
@@ -108,6 +109,11 @@ class Backend(BaseModel):
         """Packages that take another's place on this target, and so its pins."""
         names = {bool(e.on): _name(e.package) for e in reversed(self.package) if not e.on or self._kind in e.on}
         return {names[False]: names[True]} if len(names) == 2 else {}
+
+    @property
+    def runtime_packages(self) -> list[str]:
+        """On this target. The first is the runtime itself."""
+        return [self.stand_ins().get(name, name) for name in self.runtime]
 
     def refusal(self, target: Target) -> str | None:
         if target.kind in ("cpu", *self.targets) or (target.kind == "ssh" and "mac" in self.targets):

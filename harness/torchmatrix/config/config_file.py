@@ -115,7 +115,7 @@ def _explain(detail: ErrorDetails, target_types: TargetTypes) -> str:
     if detail["input"] is None:
         return f"`{key}` has an empty value. Fill it in, or remove it."
     if kind in ("model_type", "dict_type"):
-        example = "{onnxruntime: 1.16}" if key == "pins" else "{key: value}"
+        example = "{onnxruntime: 1.16}" if key in ("pins", "runtimes") else "{key: value}"
         return f"`{key}` takes keys and values, like {example}, with a space after each colon."
     return f"`{key}` cannot be {detail['input']!r}. {detail['msg']}."
 

@@ -1,4 +1,4 @@
-"""The GitHub Actions workflow, fitted to a repository."""
+"""The GitHub Actions workflows, fitted to a repository."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 from torchmatrix.core.errors import UsageError
 
 PLACE = Path(".github", "workflows", "torchmatrix.yml")
+PULL_REQUEST_PLACE = PLACE.with_name("torchmatrix-pull-request.yml")
 
 
 def repository_of(config: Path) -> Path:
@@ -15,9 +16,17 @@ def repository_of(config: Path) -> Path:
 
 
 def workflow_for(config: str, *, core_ml: bool) -> str:
-    """`config` is the matrix file's path within the repository."""
+    """The nightly one. `config` is the matrix file's path within the repository."""
+    text = _filled("github_workflow.yml", config)
+    return text if core_ml else re.sub(r".*name: macos.*\n|,macos(?=})", "", text)
+
+
+def pull_request_check_for(config: str) -> str:
+    return _filled("github_pull_request.yml", config)
+
+
+def _filled(template: str, config: str) -> str:
     if "${{" in config:
         raise UsageError(f"GitHub would read {config} as an expression. Rename it.")
-    text = Path(__file__).with_suffix(".yml").read_text(encoding="utf-8")
-    text = text.replace("CONFIG: matrix.yaml", f"CONFIG: {json.dumps(config)}")
-    return text if core_ml else re.sub(r".*name: macos.*\n|,macos(?=})", "", text)
+    text = Path(__file__).with_name(template).read_text(encoding="utf-8")
+    return text.replace("CONFIG: matrix.yaml", f"CONFIG: {json.dumps(config)}")

@@ -5,9 +5,9 @@ import re
 import subprocess
 from pathlib import Path
 
+from torchmatrix.core.files import read_toml
 from torchmatrix.core.processes import log_command
 from torchmatrix.core.records import MatrixName
-from torchmatrix.modelfiles.projects import read_toml
 
 
 def project_root(config: Path | None) -> Path:

@@ -1,4 +1,4 @@
-"""Commas, where they separate values and where they belong to one."""
+"""Commas and dashes, where they belong to a value and where they do not."""
 
 import re
 
@@ -12,3 +12,8 @@ def split_commas(text: str) -> list[str]:
         else:
             values.append(part)
     return values
+
+
+def flag_words(flag: str, value: str) -> list[str]:
+    """For a command line, where a value that begins with a dash would be taken for another flag."""
+    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]

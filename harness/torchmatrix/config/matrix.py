@@ -1,6 +1,7 @@
 """Applies flags to matrix.yaml."""
 
 import itertools
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,8 +10,9 @@ from typing import TypeVar
 
 from torchmatrix.config.backends import Backend, built_in, find_backend
 from torchmatrix.config.config_file import find_config, history_folder, known_targets, load_config, with_profile
+from torchmatrix.config.git_ref import check_out
 from torchmatrix.config.identity import name_of, project_root
-from torchmatrix.config.lists import split_commas
+from torchmatrix.config.lists import flag_words, split_commas
 from torchmatrix.config.model_flags import flagged_names, listed_names, select_models
 from torchmatrix.config.models import Model
 from torchmatrix.config.scope import flagged_keys, plain_exclusions, profile_keys
@@ -24,14 +26,15 @@ from torchmatrix.config.settings import (
     names_an_interpreter,
 )
 from torchmatrix.config.targets import Target, TargetTypes, find_target, parse_target
-from torchmatrix.config.values import parse_as_of, parse_package, parse_python, parse_version
+from torchmatrix.config.values import parse_as_of, parse_axis, parse_python, parse_version
 from torchmatrix.core.credentials import without_credentials
 from torchmatrix.core.errors import UsageError, for_flag
+from torchmatrix.core.packages import package_of, runtime_axis, split_axes
 from torchmatrix.core.records import MatrixName, Scope
-from torchmatrix.core.versions import VersionSpec
+from torchmatrix.core.versions import LATEST, LOCKED, VersionSpec
 from torchmatrix.environments.existing import Existing, find_interpreter
 from torchmatrix.environments.platforms import this_platform
-from torchmatrix.modelfiles.projects import parse_needs
+from torchmatrix.modelfiles.projects import Needs, parse_needs
 
 Value = TypeVar("Value")
 
@@ -53,11 +56,23 @@ class Matrix:
     rerun_flags: tuple[str, ...] = ()  # what a rerun needs to find the same settings
     known_targets: tuple[Target, ...] = ()
     machine: str = field(default_factory=this_platform)
+    flags: Selection = field(default_factory=Selection)
+
+    @property
+    def as_in_file(self) -> Settings:
+        return self.profiles[self.scope.profile]
+
+    def backends_for(self, model: Model) -> list[BackendEntry]:
+        return _backends_for(model, self.settings.backends, self.as_in_file, self.flags)
+
+    @property
+    def backends(self) -> list[BackendEntry]:
+        return _in_use(self.models, self.settings.backends, self.as_in_file, self.flags)
 
 
 def select_matrix(flags: Selection, target_types: TargetTypes) -> Matrix:
     here = Path.cwd()
-    plugins = [name for text in flags.backend for name in split_commas(text) if name.endswith(".py")]
+    plugins = [name for text in flags.backend for name in _values_in(text) if name.endswith(".py")]
     named_plugins = _parsed("--backend", plugins, lambda text: find_backend(text, here))
     path = find_config(flags.config)
     config = load_config(path, target_types, flagged_names(flags), named_plugins)
@@ -68,7 +83,7 @@ def select_matrix(flags: Selection, target_types: TargetTypes) -> Matrix:
         targets = [find_target(target, known) for target in flagged_targets or settings.targets]
     pythons = _parsed("--python", flags.python, lambda text: _python(text, settings))
     flagged = _flagged_versions(flags, [python for python in pythons if isinstance(python, VersionSpec)])
-    existing, builds = _existing(pythons, flagged, settings)
+    existing, builds = _existing(pythons, split_axes(flagged)[0], settings)
     with for_flag("--as-of"):
         as_of = parse_as_of(flags.as_of) if flags.as_of is not None else settings.as_of
     with for_flag("--with"):
@@ -93,11 +108,16 @@ def select_matrix(flags: Selection, target_types: TargetTypes) -> Matrix:
         ("--timeout", flags.timeout),
     ]
     repeated += [("--with", text) for text in flags.requirements] + [("--index", text) for text in flags.index]
-    models, machine = select_models(settings, flags), (flags.machine or "").strip() or this_platform()
+    checkout = check_out(flags.ref, project_root(path)) if flags.ref is not None else None
+    models, machine = select_models(settings, flags, checkout), (flags.machine or "").strip() or this_platform()
+    backends = _in_use(models, settings.backends, profiles[flags.profile], flags)
+    if not backends:
+        loaders = [name for name, backend in built_in().items() if models[0].source.artifact_format in backend.loads]
+        raise UsageError(f"No selected back end loads {models[0].name}. Use --backend {' or '.join(loaders)}.")
     scope = Scope(
         machine=machine,
         models=[model.name for model in models],
-        backends=[(entry.backend.name, entry.options) for entry in settings.backends],
+        backends=[(entry.backend.name, entry.options) for entry in backends],
         targets=[target.name for target in settings.targets],
         environments=[*(one.name for one in existing), *([None] if builds else [])],
         exclude=plain_exclusions(settings),
@@ -121,13 +141,39 @@ def select_matrix(flags: Selection, target_types: TargetTypes) -> Matrix:
         builds=builds,
         context=not flags.no_context,
         machine=machine,
-        rerun_flags=tuple(without_credentials(str(word)) for pair in repeated if pair[1] for word in pair),
+        rerun_flags=tuple(
+            word for flag, value in repeated if value for word in flag_words(flag, without_credentials(str(value)))
+        ),
+        flags=flags,
     )
 
 
 def with_defaults(settings: Settings) -> Settings:
-    torch = settings.torch or [TorchEntry.model_validate("latest")]
+    lock = sum(settings.requirements, Needs()).lock
+    follows_lock = lock and not lock.is_a_list and lock.pins("torch")
+    torch = settings.torch or [TorchEntry.model_validate(LOCKED if follows_lock else LATEST)]
     return settings.model_copy(update={"torch": torch, "backends": _backends(settings.backends, [])})
+
+
+def _backends_for(
+    model: Model, selected: list[BackendEntry], in_file: Settings, flags: Selection
+) -> list[BackendEntry]:
+    """An artifact runs on those that load it. If none is named, or the file names only others, on its own runtime."""
+    suffix = model.source.artifact_format
+    if not suffix:
+        return selected
+    named = [entry for entry in selected if suffix in entry.backend.loads] if flags.backend or in_file.backends else []
+    if named or flags.backend:
+        return named
+    own = min((one for one in built_in().values() if suffix in one.loads), key=lambda one: one.loads.index(suffix))
+    return [BackendEntry.model_construct(backend=own)]
+
+
+def _in_use(
+    models: list[Model], selected: list[BackendEntry], in_file: Settings, flags: Selection
+) -> list[BackendEntry]:
+    entries = (entry for model in models for entry in _backends_for(model, selected, in_file, flags))
+    return list({(entry.backend.name, str(entry.options)): entry for entry in entries}.values())
 
 
 def _python(text: str, settings: Settings) -> VersionSpec | Existing:
@@ -163,7 +209,12 @@ def _existing(
 def _parsed(flag: str, texts: Sequence[str], parse: Callable[[str], Value]) -> list[Value]:
     with for_flag(flag):
         # An empty value, as from an unset shell variable, must not select everything.
-        return [parse(part) for text in texts for part in split_commas(text) or [""]]
+        return [parse(part) for text in texts for part in _values_in(text) or [""]]
+
+
+def _values_in(text: str) -> list[str]:
+    """A comma may be part of the name of a plugin's file, or of an interpreter's folder."""
+    return [text] if "," in text and os.path.exists(text) else split_commas(text)  # noqa: PTH110  # never raises
 
 
 def _flagged_versions(flags: Selection, pythons: list[VersionSpec]) -> dict[str, list[VersionSpec]]:
@@ -175,21 +226,24 @@ def _flagged_versions(flags: Selection, pythons: list[VersionSpec]) -> dict[str,
     with for_flag("--pin"):
         for package, spec in (pin for text in flags.pin for pin in parse_pin(text)):
             flagged.setdefault(package, []).append(spec)
+    with for_flag("--runtime"):
+        for package, spec in (pin for text in flags.runtime for pin in parse_pin(text)):
+            flagged.setdefault(runtime_axis(package_of(package)), []).append(spec)
     return {package: specs for package, specs in flagged.items() if specs}
 
 
 def parse_pin(text: str) -> Iterator[tuple[str, VersionSpec]]:
     package = None
     for part in split_commas(text) or [""]:
-        if named := re.fullmatch(r"([\w.-]+)\s*((?:==|[<>]|[!~]=).*)", part):
-            package, part = parse_package(named[1]), named[2]
+        if named := re.fullmatch(r"([\w.:-]+)\s*((?:==|[<>]|[!~]=).*)", part):
+            package, part = parse_axis(named[1]), named[2]
         elif package is None:
             raise ValueError(f"{text!r} is not a pin. Write NAME==VERSION, like onnxruntime==1.16.")
         yield package, parse_version_of(package, part)
 
 
 def parse_version_of(package: str, text: str) -> VersionSpec:
-    return (parse_python if package == "python" else parse_version)(text)
+    return (parse_python if package_of(package) == "python" else parse_version)(text)
 
 
 def _backends(listed: list[BackendEntry], flagged: Sequence[str]) -> list[BackendEntry]:

@@ -1,19 +1,25 @@
 """Selects the models, and applies the flags that describe them."""
 
 import contextlib
+import dataclasses
 import os
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from torchmatrix.config.lists import split_commas
+from torchmatrix.config.git_ref import Checkout
+from torchmatrix.config.lists import flag_words, split_commas
 from torchmatrix.config.models import Model, has_own_inputs, read_model
+from torchmatrix.config.models_at_ref import read_model_at
 from torchmatrix.config.references import Reference, find_model, zoo
 from torchmatrix.config.selection import Selection
 from torchmatrix.config.settings import ModelEntry, Settings, find_weights
 from torchmatrix.core.errors import UsageError, for_flag
 from torchmatrix.core.files import shown
+from torchmatrix.modelfiles.identify import identify
 from torchmatrix.modelfiles.input_shapes import parse_shapes, spell
+from torchmatrix.modelfiles.project_lock import pythons_in
 from torchmatrix.modelfiles.projects import Needs
 from torchmatrix.modelfiles.sample_files import find_samples
 
@@ -30,8 +36,9 @@ def listed_names(settings: Settings) -> list[str]:
     return _names(settings.models) or list(zoo())
 
 
-def select_models(settings: Settings, flags: Selection) -> list[Model]:
-    entries = [entry for text in _texts(flags) for entry in _entries_for(text, settings.models)]
+def select_models(settings: Settings, flags: Selection, checkout: Checkout | None = None) -> list[Model]:
+    named = {entry.called for entry in settings.models}
+    entries = [entry for text in _texts(flags, named) for entry in _entries_for(text, settings.models)]
     entries = entries or settings.models or [ModelEntry.model_validate(name) for name in zoo()]
     entries = [entry for index, entry in enumerate(entries) if entry not in entries[:index]]
     names = _names(entries)
@@ -40,21 +47,30 @@ def select_models(settings: Settings, flags: Selection) -> list[Model]:
     lacking = [
         entry for entry in entries if flags.input_shapes and not entry.input_shapes and not has_own_inputs(entry)
     ]
+    artifacts = [entry for entry in entries if flags.reference and identify(entry.file.path).kind == "artifact"]
+    pythons = pythons_in(settings.requires_python) if settings.requires_python else None
     models = []
     for entry, name in zip(entries, names, strict=True):
-        changes, words = _from_flags(flags, takes_shapes=not lacking or entry in lacking)
+        changes, words = _from_flags(flags, not lacking or entry in lacking, not artifacts or entry in artifacts)
         selector = entry.called if entry in settings.models else _spelled(entry.file)
         described = entry.model_copy(update=changes | {"name": name})
-        models.append(read_model(described, sum(settings.requirements, Needs()), ("--model", selector, *words)))
+        again = (*flag_words("--model", selector), *words)
+        if checkout:
+            model = read_model_at(checkout, described, settings.requirements, again)
+        else:
+            model = read_model(described, sum(settings.requirements, Needs()), again)
+        models.append(dataclasses.replace(model, pythons=pythons))
     return models
 
 
-def _texts(flags: Selection) -> list[str]:
-    return [part for text in flags.model for part in ([text] if _is_file(text) else split_commas(text) or [""])]
+def _texts(flags: Selection, named: Collection[str] = ()) -> list[str]:
+    """A name with a comma in it is one model, if there is such a model."""
+    whole = {text for text in flags.model if text in named or _exists(text) or _exists(text.rpartition(":")[0])}
+    return [part for text in flags.model for part in ([text] if text in whole else split_commas(text) or [""])]
 
 
-def _is_file(text: str) -> bool:
-    return os.path.isfile(text)  # noqa: PTH113  # pathlib raises on a long list of names
+def _exists(text: str) -> bool:
+    return os.path.exists(text)  # noqa: PTH110  # pathlib raises on a long list of names
 
 
 def _entries_for(text: str, listed: list[ModelEntry]) -> list[ModelEntry]:
@@ -68,10 +84,7 @@ def _entries_for(text: str, listed: list[ModelEntry]) -> list[ModelEntry]:
 
 def _names(entries: list[ModelEntry]) -> list[str]:
     uses = Counter(entry.called for entry in entries)
-    names = [
-        f"{entry.called}:{entry.file.factory}" if uses[entry.called] > 1 and entry.file.factory else entry.called
-        for entry in entries
-    ]
+    names = [_longer_name(entry) if uses[entry.called] > 1 else entry.called for entry in entries]
     for index, name in enumerate(names):
         if name in names[:index]:
             one, other = (shown(entries[at].file.path) for at in (names.index(name), index))
@@ -81,7 +94,13 @@ def _names(entries: list[ModelEntry]) -> list[str]:
     return names
 
 
-def _from_flags(flags: Selection, takes_shapes: bool) -> tuple[dict[str, Any], list[str]]:
+def _longer_name(entry: ModelEntry) -> str:
+    if entry.file.factory:
+        return f"{entry.called}:{entry.file.factory}"
+    return entry.file.path.name if not entry.name and identify(entry.file.path).kind == "artifact" else entry.called
+
+
+def _from_flags(flags: Selection, takes_shapes: bool, takes_reference: bool) -> tuple[dict[str, Any], list[str]]:
     """The changes to a model's entry, and the words that make them again."""
     changes: dict[str, Any] = {}
     words: list[str] = []
@@ -92,14 +111,18 @@ def _from_flags(flags: Selection, takes_shapes: bool) -> tuple[dict[str, Any], l
     if flags.samples:
         with for_flag("--samples"):
             changes["samples"] = [find_samples(text, Path.cwd()) for text in flags.samples]
-        words += ["--samples", *flags.samples]
+        words += [word for text in flags.samples for word in flag_words("--samples", text)]
+    if flags.reference is not None and takes_reference:
+        with for_flag("--reference"):
+            changes["reference"] = find_model(flags.reference, Path.cwd())
+        words += flag_words("--reference", flags.reference)
     if flags.weights is not None:
         with for_flag("--weights"):
             changes["weights"] = find_weights(flags.weights, Path.cwd())
-        words += ["--weights", flags.weights]
+        words += flag_words("--weights", flags.weights)
     if flags.weights_key:
         changes["weights_key"] = flags.weights_key
-        words += ["--weights-key", flags.weights_key]
+        words += flag_words("--weights-key", flags.weights_key)
     if flags.trust_pickle:
         changes["trust_pickle"] = True
         words.append("--trust-pickle")

@@ -4,11 +4,20 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchmatrix.config.artifacts import (
+    artifact_files,
+    artifact_format,
+    check_artifact_entry,
+    is_recording,
+    reference_model,
+)
 from torchmatrix.config.settings import ModelEntry
 from torchmatrix.core.errors import UsageError, suggest
 from torchmatrix.core.files import shown
 from torchmatrix.modelfiles import advice
+from torchmatrix.modelfiles.early_check import check_samples
 from torchmatrix.modelfiles.identify import identify
+from torchmatrix.modelfiles.project_lock import ProjectLock
 from torchmatrix.modelfiles.projects import Needs, search_paths
 from torchmatrix.modelfiles.python_files import PythonFile, read_python
 from torchmatrix.modelfiles.sample_files import decode
@@ -27,26 +36,63 @@ class Model:
     depends_on: tuple[str, ...]  # absolute glob patterns
     built_in: bool
     flags: tuple[str, ...]  # that select it again
+    lock: ProjectLock | None = None
+    pythons: tuple[str, ...] | None = None  # those that its project allows
+    artifact_files: tuple[str, ...] = ()
+    is_new: bool = False  # its git ref does not have its file, so the work tree's stands in
 
     @property
     def files(self) -> list[str]:
-        return [self.source.file, *filter(None, [self.source.weights]), *map(str, self.samples)]
+        source = self.source
+        own = [] if self.is_artifact else [source.file]
+        return [*own, *self.artifact_files, *filter(None, [source.weights, source.recording]), *map(str, self.samples)]
+
+    @property
+    def is_artifact(self) -> bool:
+        """One that runs without a model beside it, and so needs only its runtime."""
+        return self.source.kind == "artifact"
+
+    @property
+    def lacks_reference(self) -> bool:
+        return self.is_artifact and not self.source.recording
 
 
 def has_own_inputs(entry: ModelEntry) -> bool:
-    file = identify(entry.file.path)
+    if entry.reference and is_recording(entry.reference.path):
+        return True
+    file = identify((entry.reference or entry.file).path)
     return bool(file.shapes) or (file.kind == "python" and read_python(file.path).may_define("inputs"))
 
 
-def read_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...]) -> Model:
+def read_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...], here: Path | None = None) -> Model:
+    """`here` is the current folder as a git ref has it."""
     if problem := entry.contradiction():
         raise UsageError(f"{entry.called}: {problem}")
-    reference, file = entry.file, identify(entry.file.path)
-    needs = sum(entry.requirements, Needs() if reference.built_in else shared)
-    first, last = ([str(file.path.parent)], []) if reference.built_in else search_paths(file.path)
-    samples = tuple(path for found in entry.samples for path in found)[:MOST_SAMPLES]
-    for sample in samples:
-        decode(sample)
+    file = identify(entry.file.path)
+    if file.kind != "artifact" and not entry.reference:
+        return _read_torch_model(entry, file, shared, flags, here)
+    suffix = artifact_format(file)
+    files = tuple(map(str, artifact_files(file.path, suffix)))
+    if entry.reference and not is_recording(entry.reference.path):
+        as_model = entry.model_copy(update={"file": entry.reference, "name": entry.called})
+        model = _read_torch_model(as_model, reference_model(entry.reference.path), shared, flags, here)
+        model.source.artifact, model.source.artifact_format = str(file.path), suffix
+        return dataclasses.replace(model, artifact_files=files, built_in=False)
+    check_artifact_entry(entry)
+    source = ModelSource(str(file.path), "artifact", artifact_format=suffix, normalize=entry.normalize)
+    source.recording = str(entry.reference.path) if entry.reference else None
+    source.shapes = list(map(dataclasses.asdict, entry.input_shapes))
+    samples = _checked_samples(entry, source, None)
+    own = sum(entry.requirements, Needs())
+    return Model(entry.called, source, own.named, (), samples, (), False, flags, (shared + own).lock, None, files)
+
+
+def _read_torch_model(
+    entry: ModelEntry, file: SavedFile, shared: Needs, flags: tuple[str, ...], here: Path | None
+) -> Model:
+    reference = entry.file
+    needs = sum(entry.requirements, Needs(lock=shared.lock) if reference.built_in else shared)
+    first, last = ([str(file.path.parent)], []) if reference.built_in else search_paths(file.path, here or Path.cwd())
     source = ModelSource(
         file=str(file.path),
         kind=file.kind,
@@ -55,25 +101,30 @@ def read_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...]) -> Mode
         weights_key=entry.weights_key,
         shapes=list(map(dataclasses.asdict, entry.input_shapes or file.shapes)),
         layout=None if entry.input_shapes else file.layout,
-        samples=list(map(shown, samples)),
         normalize=entry.normalize,
         first_paths=list(dict.fromkeys([*first, *needs.folders])),
         last_paths=last,
+        working_folder=str(here) if here and not reference.built_in else None,
     )
-    requirements = needs.named
-    if file.kind == "python":
-        code = read_python(file.path)
+    code = read_python(file.path) if file.kind == "python" else None
+    samples = _checked_samples(entry, source, code)
+    if code:
         _check_python(code, entry, source)
-        requirements += code.requirements
     else:
         _check_saved(file, entry, source)
     if reference.torchvision:
         source.arguments = [reference.torchvision, "file" if isinstance(entry.weights, Path) else entry.weights or ""]
     if isinstance(entry.weights, Path):
         source.weights, source.weights_format = str(entry.weights), _weights_format(identify(entry.weights))
-    return Model(
-        entry.called, source, requirements, needs.packages, samples, tuple(entry.depends_on), reference.built_in, flags
-    )
+    named, patterns = needs.named + (code.requirements if code else ()), tuple(entry.depends_on)
+    return Model(entry.called, source, named, needs.packages, samples, patterns, reference.built_in, flags, needs.lock)
+
+
+def _checked_samples(entry: ModelEntry, source: ModelSource, code: PythonFile | None) -> tuple[Path, ...]:
+    samples = tuple(path for found in entry.samples for path in found)[:MOST_SAMPLES]
+    source.samples = list(map(shown, samples))
+    check_samples(list(zip(source.samples, map(decode, samples), strict=True)), source, code)
+    return samples
 
 
 def _check_python(code: PythonFile, entry: ModelEntry, source: ModelSource) -> None:

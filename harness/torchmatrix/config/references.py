@@ -7,6 +7,8 @@ from pathlib import Path
 
 from torchmatrix.core.errors import suggest
 from torchmatrix.core.files import typed_path
+from torchmatrix.modelfiles.identify import is_core_ml_package
+from torchmatrix.worker.artifacts.contents import artifacts_at
 
 TORCHVISION = "torchvision:"
 
@@ -58,6 +60,10 @@ def find_model(text: str, folder: Path) -> Reference:
     if path.is_file():
         # A linked source file belongs among its own neighbours.
         return Reference(path.resolve() if path.resolve().suffix == ".py" else path, factory)
+    if is_core_ml_package(path):
+        return Reference(path)
+    if path.is_dir() and len(inside := artifacts_at(path, [".xml"])) == 1:  # as OpenVINO's exporters leave it
+        return Reference(inside[0])
     if path.is_dir():
         raise ValueError(f"{text} is a folder. Name the model files in it.")
     siblings = path.parent.glob(f"*{path.suffix if re.fullmatch(r'[.A-Za-z0-9]+', path.suffix) else '.py'}")

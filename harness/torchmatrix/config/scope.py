@@ -3,13 +3,15 @@
 from torchmatrix.config.selection import Selection
 from torchmatrix.config.selectors import Selector
 from torchmatrix.config.settings import Config, Settings
+from torchmatrix.core.packages import is_runtime_axis, package_of
 
 
 def flagged_keys(flags: Selection, versions: list[str]) -> list[str]:
     """As matrix.yaml calls them. Choosing any version leaves out the existing environments too."""
     given = {"models": flags.model, "backends": flags.backend, "targets": flags.target, "as_of": flags.as_of}
-    keys = [key for key, values in given.items() if values] + versions
-    return [*keys, "environments"] if versions or flags.python else keys
+    keys = [key for key, values in given.items() if values]
+    keys += dict.fromkeys([*versions, *map(package_of, versions)])  # an artifact's runtime is its own environment
+    return [*keys, "environments"] if not all(map(is_runtime_axis, versions)) or flags.python else keys
 
 
 def profile_keys(config: Config) -> dict[str, list[str]]:

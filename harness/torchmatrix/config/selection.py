@@ -17,7 +17,7 @@ _SEVERAL_WORDS = Parameter(consume_multiple=1, json_list=False)
 @dataclass(kw_only=True)
 class Selection:
     torch: list[str] = field(default_factory=list)
-    """torch versions: 1.12, 1.12.0, latest or '>=2.5'. Like each axis flag, it repeats and takes commas."""
+    """torch versions: 1.12, 1.12.0, latest, locked or '>=2.5'. Like each axis flag, it repeats and takes commas."""
     torchvision: list[str] = field(default_factory=list)
     """torchvision versions. By default, the one that goes with torch."""
     python: list[str] = field(default_factory=list)
@@ -25,7 +25,9 @@ class Selection:
     backend: list[str] = field(default_factory=list)
     """eager, torchscript, inductor, onnxruntime, openvino, executorch, coreml, tvm, tensorrt, or a plugin."""
     model: list[str] = field(default_factory=list)
-    """Zoo names, torchvision:NAME, saved files, FILE.py:FACTORY, or Python files with build() and inputs()."""
+    """Zoo names, torchvision:NAME, saved files, FILE.py:FACTORY, Python files with build(), or artifacts."""
+    reference: str | None = None
+    """What an artifact such as model.onnx is compared with: a model, or an .npz of recorded inputs and outputs."""
     input_shapes: Annotated[list[str], _SEVERAL_WORDS] = field(default_factory=list)
     """Like 1,3,224,224 or 'ids:[1,128]:int64:0..999', for the models that have no inputs of their own."""
     weights: str | None = None
@@ -37,13 +39,17 @@ class Selection:
     trust_pickle: bool = False
     """Load modules from torch.save, which runs the code that they name."""
     requirements: Annotated[list[str], Parameter(name="--with")] = field(default_factory=list)
-    """A package, requirements file or project folder that the models need."""
+    """A package, requirements or lock file, or project folder that the models need."""
     index: list[str] = field(default_factory=list)
     """An extra package index, such as one with CPU wheels or nightlies."""
     target: list[str] = field(default_factory=list)
     """Where artifacts run: cpu, cuda, qemu-aarch64, ssh://USER@HOST, or a target of the matrix file."""
     pin: list[str] = field(default_factory=list)
     """NAME==VERSION. Several pins of one package form an axis."""
+    runtime: list[str] = field(default_factory=list)
+    """NAME==VERSION. The model is exported once, and its artifact is run on each of these."""
+    ref: str | None = None
+    """A git branch, tag or commit to take the models and their requirements from. The work tree is not touched."""
     config: Path | None = None
     """The matrix file. By default, matrix.yaml in this folder, if there is one."""
     profile: str | None = None
@@ -58,6 +64,8 @@ class Selection:
     """Cells to prepare at once. Each is timed alone."""
     no_cache: bool = False
     """Run cells even if their result is cached. Environments are still reused."""
+    keep_artifacts: bool = False
+    """Save each cell's artifact under --out, with its inputs and outputs as --reference reads them."""
     no_context: bool = False
     """Do not also run failing cells on the older version in the matrix file."""
     shard: str | None = None
@@ -76,9 +84,7 @@ class Selection:
     def refuse_nightly_flags(self, command: str) -> None:
         for flag in ("baseline", "shard", "plan"):
             if getattr(self, flag) is not None:
-                raise UsageError(
-                    f"`{command}` compares --from with --to on one machine, so it takes no --{flag}. Drop it."
-                )
+                raise UsageError(f"`{command}` compares versions on one machine, so it takes no --{flag}. Drop it.")
 
 
 @Parameter(name="*")

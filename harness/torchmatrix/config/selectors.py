@@ -8,7 +8,8 @@ from pydantic import NonNegativeFloat, model_validator
 
 from torchmatrix.analysis.fault import mentions
 from torchmatrix.config.backends import Backend
-from torchmatrix.config.values import BackendName, Mapped, Pins, PythonSpec, Some, Spec, Strict
+from torchmatrix.config.values import BackendName, Mapped, Pins, PythonSpec, Runtimes, Some, Spec, Strict
+from torchmatrix.core.packages import runtime_axis
 from torchmatrix.core.records import Outcome, Stage
 from torchmatrix.core.versions import VersionSpec
 
@@ -22,10 +23,12 @@ class Selector(Strict):
     torchvision: Some[Spec] = []
     python: Some[PythonSpec] = []
     pins: Pins = {}
+    runtimes: Runtimes = {}
 
     @property
     def versions(self) -> dict[str, list[VersionSpec]]:
         wanted = {"torch": self.torch, "torchvision": self.torchvision, "python": self.python, **self.pins}
+        wanted |= {runtime_axis(name): specs for name, specs in self.runtimes.items()}
         return {name: specs for name, specs in wanted.items() if specs}
 
     def selects_line(self, model: str, backend: Backend, options: Mapping[str, object], target: str) -> bool:

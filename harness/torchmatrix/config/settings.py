@@ -21,7 +21,19 @@ from torchmatrix.config.backends import Backend, find_backend
 from torchmatrix.config.references import Reference, find_file, find_model
 from torchmatrix.config.selectors import Expected, Selector, ToleranceOverride
 from torchmatrix.config.targets import CPU, TargetEntry
-from torchmatrix.config.values import AsOfValue, Listed, Many, Mapped, Pins, Some, Spec, Strict, parse_python
+from torchmatrix.config.values import (
+    AsOfValue,
+    Listed,
+    Many,
+    Mapped,
+    Pins,
+    Runtimes,
+    Some,
+    Spec,
+    Strict,
+    parse_python,
+    parse_requires_python,
+)
 from torchmatrix.core.files import typed_path
 from torchmatrix.core.versions import VersionSpec
 from torchmatrix.environments.existing import Existing, default_name, find_interpreter
@@ -125,13 +137,16 @@ class BackendEntry(Entry):
         return self
 
 
-Requirements = Listed[Annotated[Needs, _located(parse_needs, "a requirement, a requirements file or a folder")]]
+Requirements = Listed[
+    Annotated[Needs, _located(parse_needs, "a requirement, a requirements or lock file, or a folder")]
+]
 
 
 class ModelEntry(Entry):
     MAIN_KEY = "file"
     file: Annotated[Reference, _located(find_model, "a zoo name or the path of a model file")]
     name: Annotated[str, Field(min_length=1)] | None = None
+    reference: Annotated[Reference | None, _located(find_model, "a model, or an .npz file")] = None
     input_shapes: Annotated[tuple[InputShape, ...], PlainValidator(parse_shapes)] = ()
     weights: Annotated[Path | str | None, _located(find_weights, "the path of a weights file")] = None
     weights_key: str | None = None
@@ -148,7 +163,7 @@ class ModelEntry(Entry):
         return self.name or self.file.name
 
     def contradiction(self) -> str | None:
-        if isinstance(self.weights, str) and not self.file.torchvision:
+        if isinstance(self.weights, str) and not (self.reference or self.file).torchvision:
             return f"There is no weights file {self.weights}. Such names are for torchvision:NAME models."
         return "`normalize` is for `samples`, and there are none." if self.normalize and not self.samples else None
 
@@ -190,8 +205,10 @@ class Settings(Strict):
     torch: Some[TorchEntry] = []
     torchvision: Many[Spec] = []
     python: Many[Annotated[VersionSpec | Existing, PlainValidator(_python, json_schema_input_type=ExistingEntry)]] = []
+    requires_python: Annotated[str, AfterValidator(parse_requires_python)] = ""
     backends: Some[BackendEntry] = []
     pins: Pins = {}
+    runtimes: Runtimes = {}
     models: Some[ModelEntry] = []
     requirements: Requirements = []
     indexes: Listed[Annotated[IndexUrl, _located(find_index, "the address of an index")]] = []

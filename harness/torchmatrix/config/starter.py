@@ -1,4 +1,4 @@
-"""A first matrix.yaml, from what a project pins and the model files that it holds."""
+"""A first matrix.yaml, from what a project pins and the models that it holds."""
 
 import contextlib
 import os
@@ -11,75 +11,146 @@ import yaml
 from torchmatrix.config.backends import backend_packages, built_in
 from torchmatrix.core.errors import UsageError
 from torchmatrix.modelfiles import advice
-from torchmatrix.modelfiles.identify import identify
-from torchmatrix.modelfiles.pinned import pinned_versions
-from torchmatrix.modelfiles.python_files import read_python
+from torchmatrix.modelfiles.definitions import Definition, find_definitions
+from torchmatrix.modelfiles.identify import identify, is_core_ml_package
+from torchmatrix.modelfiles.lock_formats import LOCK_NAMES
+from torchmatrix.modelfiles.pinned import pinned_version, requires_python, version_files
+from torchmatrix.modelfiles.project_lock import ProjectLock
+from torchmatrix.modelfiles.python_files import PythonFile, read_python
 from torchmatrix.modelfiles.saved_file import SavedFile
 
 MOST_FILES = 20_000
 MOST_MODELS = 20
 USUAL_BACKENDS = ("onnxruntime", "coreml")
-_MODEL_SUFFIXES = (".py", ".pt", ".pth", ".pt2", ".ptl", ".ts", ".jit", ".torchscript", ".ckpt", ".bin", ".safetensors")
+_MODEL_SUFFIXES = (
+    ".py",
+    ".pt",
+    ".pth",
+    ".pt2",
+    ".ptl",
+    ".ts",
+    ".jit",
+    ".torchscript",
+    ".ckpt",
+    ".bin",
+    ".safetensors",
+    ".onnx",
+    ".pte",
+    ".xml",
+    ".mlpackage",
+)
+_FOLLOWED = (*LOCK_NAMES, "requirements.txt", "environment.yml", "environment.yaml")
 _SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__", "build", "reports")
 _OTHER_NAMES = {"onnxruntime-gpu": "onnxruntime", "onnx": "onnxruntime"}
 
 
 def starter_matrix(root: Path) -> str:
     try:
-        pinned = pinned_versions(root)
+        files, pythons = version_files(root), requires_python(root)
     except (ValueError, LookupError, TypeError) as error:
         raise UsageError(f"Cannot read this project's pinned versions: {error}") from None
     owners = {name: backend.name for backend in built_in().values() for name in backend_packages([backend])}
-    backends = [owner for name, owner in (owners | _OTHER_NAMES).items() if name in pinned]
+    mentioned = {entry.name for lock in files.values() for entry in lock.entries}
+    backends = [owner for name, owner in (owners | _OTHER_NAMES).items() if name in mentioned]
+    followed = next((name for name, lock in files.items() if name in _FOLLOWED and lock.pins("torch")), None)
     lines = ["# Each model runs through each back end on each torch. `torchmatrix plan` lists the cells.", ""]
-    lines += _torch_lines(pinned, [name for name in (*owners, "numpy") if name in pinned])
+    if followed:
+        lines += ["torch:", f"  - locked  # and every other package too, as {followed} has them", "  - latest"]
+    else:
+        lines += _torch_lines(files, [*owners, "numpy"])
+    if pythons:
+        lines += [f"requires_python: {_flow(pythons)}  # from pyproject.toml"]
     lines += ["", f"# Any of: {', '.join(built_in())}."]
     lines += [f"backends: {_flow(['eager', *dict.fromkeys(backends or USUAL_BACKENDS)])}", ""]
     lines += _model_lines(root)
-    needed = next((name for name in ("pyproject.toml", "requirements.txt") if (root / name).is_file()), None)
-    if needed:
+    if needed := _requirements(files, followed):
         lines += ["", "# What the models import. The versions above override what it pins."]
-        lines += [f"requirements: {_flow(['.' if needed == 'pyproject.toml' else needed])}"]
+        lines += [f"requirements: {_flow(needed)}"]
     return "\n".join(lines) + "\n"
 
 
-def _torch_lines(pinned: dict[str, tuple[str | None, str]], others: list[str]) -> list[str]:
-    version, file = pinned.get("torch", (None, ""))
-    if not version:
+def _requirements(files: dict[str, ProjectLock], followed: str | None) -> list[str]:
+    if followed in LOCK_NAMES:
+        return [str(followed)]
+    own = ["."] if "pyproject.toml" in files else [name for name in files if name == "requirements.txt"]
+    return list(dict.fromkeys([*own, *filter(None, [followed])]))
+
+
+def _torch_lines(files: dict[str, ProjectLock], others: list[str]) -> list[str]:
+    def pinned(package: str) -> tuple[str, str] | None:
+        return next(
+            ((version, name) for name, lock in files.items() if (version := pinned_version(lock, package))), None
+        )
+
+    if not (torch := pinned("torch")):
         return [
             "# No pinned torch was found. Add the version that you use, to compare the two.",
             "torch:",
             "  - latest",
         ]
-    pins = {name: pinned[name][0] for name in others if pinned[name][0]}
-    entry = {"version": version, "pins": pins} if pins else version
-    return ["torch:", f"  - {_flow(entry)}  # from {_flow(file)}", "  - latest"]
+    pins = {name: found[0] for name in others if (found := pinned(name))}
+    entry = {"version": torch[0], "pins": pins} if pins else torch[0]
+    return ["torch:", f"  - {_flow(entry)}  # from {_flow(torch[1])}", "  - latest"]
 
 
 def _model_lines(root: Path) -> list[str]:
+    files = list(_model_files(root))
+    sources = [code for file in files if file.kind == "python" and (code := _source_of(file, root))]
+    written_for_us = [code.path for code in sources if {"build", "inputs"} <= set(code.factories)]
+    entries = [({"file": str(path.relative_to(root))}, "") for path in written_for_us]
+    defined = [one for one in find_definitions(sources) if one.path not in written_for_us]
+    entries += [_defined_entry(one, root) for one in defined[:MOST_MODELS]]
+    entries += [(_saved_entry(file, root), "") for file in files if file.kind != "python"]
     ready: list[str] = []
     unfinished: list[str] = []
     names: set[str] = set()
-    for file in _model_files(root):
-        path = file.path.relative_to(root)
-        entry: dict[str, Any] = {"file": str(path)}
-        if advice.why_not_alone(file):
-            entry = {"file": advice.FACTORY, "weights": str(path)}
-        if path.stem in names:
-            entry["name"] = str(path)
-        names.add(path.stem)
-        if not file.shapes and file.kind != "python":
-            entry["input_shapes"] = advice.likely_shape(file)
-        if advice.needs_trust(file) and "weights" not in entry:
-            entry["trust_pickle"] = True
+    for entry, remark in entries:
+        if Path(entry["file"]).stem in names and "name" not in entry:
+            entry["name"] = entry.get("weights", entry["file"])
+        names.add(Path(entry.get("weights", entry["file"])).stem)
         if entry.keys() <= {"file", "name"}:
             ready.append(f"  - {_flow(entry if len(entry) > 1 else entry['file'])}")
         else:
-            unfinished.append(f"  # - {_flow(entry)}")
+            unfinished.append(f"  # - {_flow(entry)}{remark}")
     lines = ["models:", *(ready[:MOST_MODELS] or ["  - resnet18  # from the zoo, until one of yours is listed"])]
     if unfinished:
-        lines += ["  # Fill in the capitals. trust_pickle lets a file run code.", *unfinished[:MOST_MODELS]]
+        lines += [
+            "  # These need more. Fill in the capitals and remove the #. SHAPES is like '1,3,224,224'.",
+            "  # Add `weights:` to check trained ones. trust_pickle lets a file run code.",
+            *unfinished[: 2 * MOST_MODELS],
+        ]
     return lines
+
+
+def _defined_entry(definition: Definition, root: Path) -> tuple[dict[str, Any], str]:
+    """And a remark on what else it needs."""
+    factory, remark = definition.name, ""
+    if definition.arguments:
+        factory = "FACTORY"
+        remark = f"  # add a function that calls {definition.name}({', '.join(definition.arguments)}), and name it"
+    file = f"{definition.path.relative_to(root)}:{factory}"
+    return {"file": file, "name": f"{definition.path.stem}:{definition.name}", "input_shapes": "SHAPES"}, remark
+
+
+def _saved_entry(file: SavedFile, root: Path) -> dict[str, Any]:
+    path = str(file.path.relative_to(root))
+    if file.kind == "artifact":
+        return {"file": path, "reference": "MODEL_OR_RECORDING"}
+    entry: dict[str, Any] = {"file": advice.FACTORY, "weights": path} if advice.why_not_alone(file) else {"file": path}
+    if not file.shapes:
+        entry["input_shapes"] = advice.likely_shape(file)
+    if advice.needs_trust(file) and "weights" not in entry:
+        entry["trust_pickle"] = True
+    return entry
+
+
+def _source_of(file: SavedFile, root: Path) -> PythonFile | None:
+    """None for a test, unless it was written for torchmatrix, and for a file that cannot be read."""
+    with contextlib.suppress(UsageError):
+        code = read_python(file.path)
+        is_a_test = any(part.startswith("test") for part in file.path.relative_to(root).parts)
+        return code if {"build", "inputs"} <= set(code.factories) or not is_a_test else None
+    return None
 
 
 def _model_files(root: Path) -> Iterator[SavedFile]:
@@ -88,18 +159,12 @@ def _model_files(root: Path) -> Iterator[SavedFile]:
         if "pyvenv.cfg" in names or "conda-meta" in subfolders:
             subfolders[:] = names[:] = []
         subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in _SKIPPED_FOLDERS)
-        for path in (Path(folder, name) for name in sorted(names) if name.endswith(_MODEL_SUFFIXES)):
+        for path in (Path(folder, name) for name in sorted([*names, *subfolders]) if name.endswith(_MODEL_SUFFIXES)):
             if (count := count + 1) > MOST_FILES:
                 return
             with contextlib.suppress(UsageError):
-                if path.is_file() and _is_model(file := identify(path)):
+                if (path.is_file() or is_core_ml_package(path)) and (file := identify(path)).kind != "other":
                     yield file
-
-
-def _is_model(file: SavedFile) -> bool:
-    if file.kind == "python":
-        return b"inputs" in file.path.read_bytes() and {"build", "inputs"} <= set(read_python(file.path).factories)
-    return file.kind != "other"
 
 
 class _Dumper(yaml.SafeDumper):

@@ -3,11 +3,13 @@
 from datetime import date
 from typing import Annotated, Any, TypeVar
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator
 
 from torchmatrix.config.lists import split_commas
+from torchmatrix.core.packages import is_runtime_axis, package_of, runtime_axis
 from torchmatrix.core.versions import VersionSpec
 from torchmatrix.environments.stack import AsOf
 
@@ -50,6 +52,19 @@ def parse_package(name: str) -> str:
         raise ValueError(f"{name!r} is not a package name.") from None
 
 
+def parse_axis(name: str) -> str:
+    """A package, or `runtime:PACKAGE` for the one that runs the artifact."""
+    package = parse_package(package_of(name))
+    return runtime_axis(package) if is_runtime_axis(name) else package
+
+
+def parse_requires_python(text: str) -> str:
+    try:
+        return str(SpecifierSet(text))
+    except InvalidSpecifier:
+        raise ValueError(f"{text!r} is not a range of Pythons. Write it as pyproject.toml does, like >=3.9.") from None
+
+
 def _pinned_package(name: str) -> str:
     if (package := parse_package(name)) in OWN_AXES:
         raise ValueError(f"{package} is not a pin. List its versions under `{package}:`.")
@@ -79,5 +94,9 @@ AsOfValue = Annotated[AsOf, PlainValidator(parse_as_of, json_schema_input_type=s
 BackendName = Annotated[str, AfterValidator(str.lower)]
 Pins = Annotated[
     dict[Annotated[str, AfterValidator(_pinned_package)], Some[Spec]],
+    BeforeValidator(lambda value: {} if value is None else value),
+]
+Runtimes = Annotated[
+    dict[Annotated[str, AfterValidator(parse_package)], Some[Spec]],
     BeforeValidator(lambda value: {} if value is None else value),
 ]

@@ -5,10 +5,12 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import time
+import tomllib
 import uuid
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 GB = 10**9
 TORN_AFTER_SECONDS = 600
@@ -67,3 +69,16 @@ def typed_path(text: str, folder: Path) -> Path:
     if not text.strip():  # as from an unset shell variable
         raise ValueError("The path is empty.")
     return folder / os.path.expanduser(text)  # noqa: PTH111  # pathlib raises on an unknown user
+
+
+def as_argument(path: Path) -> str:
+    """For a command line, where a bare name could be taken for a flag, a home folder, a list or a zoo model."""
+    text = shown(path)
+    return text if text.startswith("/") or re.fullmatch(r"\w[\w./-]*\.\w+", text) else f"./{text}"
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.is_file() else {}
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise ValueError(f"{path} is not valid TOML: {error}.") from None

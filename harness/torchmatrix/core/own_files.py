@@ -7,6 +7,7 @@ from pathlib import Path
 from torchmatrix.core.errors import UsageError
 
 HEAD_BYTES = 1000
+ARTIFACTS_MARK = ".kept-by-torchmatrix"  # a file in each folder that --keep-artifacts writes
 _JSON = r'\{\s*"format":\s*\d+,\s*'
 # How each kind has begun since format 1.
 _BEGINNINGS = {
@@ -16,7 +17,7 @@ _BEGINNINGS = {
     "page": r"(?s)\s*<!doctype html>.*<title>torchmatrix: ",
     "junit": r'(<\?xml[^>]*>)?\s*<testsuites name="torchmatrix"',
     "table": "id,model,backend,options,target,machine,torch,python,versions,",
-    "summary": r"## (✅|❌|⚠️) (Can I upgrade|Does it work|Anything new since|Which release of)",
+    "summary": r"## (✅|❌|⚠️) (Can I upgrade|Does it work|Anything new since|Which releases? of|Are the declared)",
 }
 _KEYS = {"results": {"format", "torchmatrix", "cells"}, "plan": {"format", "locks", "cells"}}
 REPORT_FILES = {

@@ -64,9 +64,10 @@ class Outcome(BaseModel):
     route: str | None = None
     execution: Literal["native", "emulated", "evaluated"] | None = None
     ran_on: dict[str, str] = {}
-    runtime_packages: dict[str, str] = {}  # those on another target
+    runtime_packages: dict[str, str] = {}  # those that ran the artifact, if they are not those that exported it
     max_abs_error: float | None = None
     wrong_outputs: list[str] = []
+    outputs_left_out: list[str] = []  # those of the reference that a team's own artifact does not return
     tolerances: dict[str, dict[str, float]] = {}
     part_tolerances: dict[str, dict[str, float]] = {}  # where an output has parts, these hold in place of its own
     edge_inputs: list[str] = []  # those that were compared
@@ -129,6 +130,10 @@ class CellResult(Outcome):
     notes: list[str]
     rerun: str
     log: str | None = None
+    artifact: str | None = None  # with --keep-artifacts, its path from the run's folder
+    recording: str | None = None  # and that of its recorded inputs and outputs
+    reference: str | None = None  # for an artifact without a model beside it: its recording, or `oldest runtime`
+    side: str | None = None  # in an upgrade between files or git refs, the one that this cell is from
     expected: str | None = None
     listed_under: list[str] = []  # the entries under `expected:` that select it, whether or not it fails so
     baseline: str | None = None  # the identity of its counterpart there
@@ -149,6 +154,11 @@ class CellResult(Outcome):
     def identity(self) -> str:
         """What was asked for and where, which is the same from night to night."""
         return digest(self.line, self.requested, self.environment)[:12]
+
+    @property
+    def origin(self) -> str | None:
+        """What tells its environment from others with the same axes."""
+        return self.environment or self.side
 
     @property
     def place(self) -> str:
@@ -220,6 +230,7 @@ class Diagnosis(BaseModel):
     message: str
     flaky: bool = False
     blame: str | None = None
+    edited: list[str] = []  # the model's files, if the cause is an edit to them and no package
     confirmed: bool = False
     module: str | None = None
     layer: str | None = None
@@ -262,7 +273,34 @@ class Upgrade(BaseModel):
     pairs: list[tuple[str, str]]  # cell ids
     moved: dict[str, list[str]] = {}  # what else had to, and to which versions
     eager_outputs: list[EagerComparison] = []
+    unchanged: int = 0  # cells that were left out, since neither their packages nor their files change
+    new_models: list[str] = []  # those whose file the earlier git ref does not have
     reasons: list[str] = []
+
+
+class SupportRow(BaseModel):
+    """One model on one back end."""
+
+    model: str
+    backend: str
+    specifier: str | None
+    statuses: dict[str, Status]  # by release, of those that were run
+
+
+class Support(BaseModel):
+    """The releases of a package with which every selected cell works."""
+
+    package: str
+    specifier: str | None
+    oldest: str | None
+    newest: str | None
+    works: list[str]  # these three were run
+    fails: list[str]
+    no_answer: list[str] = []
+    inferred_to_work: list[str] = []  # these two were not: each lies between two runs that agree
+    inferred_to_fail: list[str] = []
+    declared: str | None = None  # with --check, the specifier in pyproject.toml
+    rows: list[SupportRow] = []
 
 
 class Baseline(BaseModel):
@@ -346,6 +384,7 @@ class Results(BaseModel):
     verdict: UpgradeVerdict | None = None
     upgrade: Upgrade | None = None
     bisections: list[Bisection] = []
+    support: list[Support] = []
     diagnoses: list[Diagnosis] = []
     baseline: Baseline | None = None
     speed_checks: list[SpeedCheck] = []
@@ -361,6 +400,11 @@ class Results(BaseModel):
     @property
     def is_a_shard(self) -> bool:
         return not self.merged and any(shard.count > 1 for shard in self.shards)
+
+    @property
+    def is_a_plain_run(self) -> bool:
+        """Only those are merged, accepted and compared with a baseline."""
+        return not (self.upgrade or self.bisections or self.support)
 
     @property
     def by_id(self) -> dict[str, CellResult]:

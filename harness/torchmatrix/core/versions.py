@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 LATEST = "latest"
 NIGHTLY = "nightly"
+LOCKED = "locked"  # as the project's lock file has it
 
 
 def line(version: Version) -> tuple[int, int]:
@@ -18,14 +19,14 @@ def line(version: Version) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class VersionSpec:
-    """`1.12` (the newest 1.12.x), `1.12.0` (exact), `latest`, `nightly`, or a range such as `>=2.5`."""
+    """`1.12` (the newest 1.12.x), `1.12.0` (exact), `latest`, `nightly`, `locked`, or a range such as `>=2.5`."""
 
     text: str
 
     @classmethod
     def parse(cls, text: str) -> "VersionSpec":
         cleaned = "".join(text.split()).lower()
-        cleaned = re.sub(r"^(==)?v?(?=\d|latest)", "", cleaned)
+        cleaned = re.sub(r"^(==)?v?(?=\d|latest|locked)", "", cleaned)
         cleaned = re.sub(r"^(\d+(\.\d+)?)\.[x*]$", r"\1", cleaned)
         spec = cls(cleaned)
         try:
@@ -44,8 +45,8 @@ class VersionSpec:
 
     @property
     def is_open(self) -> bool:
-        """Whether a date decides what it means."""
-        return self.is_range or self.text in (LATEST, NIGHTLY)
+        """Whether a date or a lock file decides what it means."""
+        return self.is_range or self.text in (LATEST, NIGHTLY, LOCKED)
 
     @property
     def is_exact(self) -> bool:

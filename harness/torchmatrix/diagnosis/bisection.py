@@ -7,6 +7,7 @@ from packaging.version import Version
 from torchmatrix.analysis.boundary_search import Answers, boundary, from_both_ends, next_probe
 from torchmatrix.analysis.fault import Fault, got_as_far, mentions
 from torchmatrix.analysis.wording import backend_label, moved_label, outcome_label, versions_label
+from torchmatrix.core.packages import package_of
 from torchmatrix.core.records import NO_VERDICT, Bisection, CellResult
 from torchmatrix.diagnosis.trials import TrialRunner, as_evidence
 from torchmatrix.environments.toolbox import Toolbox
@@ -17,9 +18,9 @@ from torchmatrix.plan.work import Repeat
 MOST_UNMATCHED = 5
 
 
-def releases_between(package: str, older: str, newer: str, tools: Toolbox) -> tuple[list[str], dict[str, str]]:
+def releases_between(axis: str, older: str, newer: str, tools: Toolbox) -> tuple[list[str], dict[str, str]]:
     """Those to try, both ends included; and those that are not to be, with the reason."""
-    low, high = Version(older), Version(newer)
+    package, low, high = package_of(axis), Version(older), Version(newer)
     if package == "python":
         minors = [p for p in reversed(tools.interpreters.known) if low.minor < Version(p).minor < high.minor]
         return [older, *minors, newer], {}
@@ -47,7 +48,7 @@ class Bisector:
         base = self.base
         level = versions_label({name: v for name, v in base.axes.items() if name != self.package})
         subject = f"{base.model.name} on {backend_label(base.backend.title, base.options, base.target.name)}"
-        self.bisection = Bisection(package=self.package, subject=subject + (f" ({level})" if level else ""))
+        self.bisection = Bisection(package=package_of(self.package), subject=subject + (f" ({level})" if level else ""))
         self._confirmations: list[tuple[Cell, str]] = []
         self._doubt = "its two sides were not run again"
 
@@ -114,7 +115,7 @@ class Bisector:
         """The flip may need the newest release's own dependencies. False if they are no others."""
         newest = self.variants.unheld(self.base, {self.package: self.releases[-1]})
         held = self.cells[len(self.releases) - 1]
-        if not newest.lock or (held.lock and newest.lock.key == held.lock.key):
+        if not newest.lock or (held.lock and newest.lock_keys == held.lock_keys):
             return False
         self._confirmations = [
             (cell, f"{cell.work.description}, with the other packages as they were for the oldest release")

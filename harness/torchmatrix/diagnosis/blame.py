@@ -9,14 +9,17 @@ from packaging.version import Version
 
 from torchmatrix.analysis.boundary_search import boundary, next_probe
 from torchmatrix.analysis.wording import outcome_label
-from torchmatrix.core.packages import RELEASED_WITH_TORCH, package_name
+from torchmatrix.core.packages import RELEASED_WITH_TORCH, package_name, package_of, runtime_axis
+from torchmatrix.diagnosis.blame_edits import blame_an_edit
 from torchmatrix.diagnosis.trials import Case, Tried, experiment_on
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.stack import BorrowedSource
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.variants import moved_too
 from torchmatrix.worker.messages import Probe
+from torchmatrix.worker.protocol import OWN_ROUTE
 
+FEW_SUSPECTS = 4
 _TIED_TO_TORCH = RELEASED_WITH_TORCH[1:]  # their compiled ops load beside one torch only
 
 
@@ -55,9 +58,9 @@ def blame(case: Case) -> None:
             case.say(
                 "Cause", "Not confirmed: every version that was run has this failure. Add another, or use `bisect`."
             )
-    elif case.cell.existing or case.other.existing:
+    elif (case.cell.existing or case.other.existing) and case.cell.lock_keys[0] != case.other.lock_keys[0]:
         case.say("Cause", "Not confirmed: an existing environment is used as it is, so no package can be swapped.")
-    else:
+    elif not blame_an_edit(case, case.other):
         _Inquiry(case, case.other).conclude()
 
 
@@ -73,9 +76,9 @@ class _Inquiry:
         for package in self._suspects():
             swap = self._swap(package)
             if swap.flips > (best.flips if best else 0):
-                best, case.diagnosis.blame = swap, package
+                best, case.blamed, case.diagnosis.blame = swap, package, package_of(package)
             if swap.flips == 2 and not self._doubts(swap):
-                best, case.diagnosis.blame = swap, package
+                best, case.blamed, case.diagnosis.blame = swap, package, package_of(package)
                 break
         if not best:
             differing = ", ".join(self._differing) or "no package that both have"
@@ -111,9 +114,11 @@ class _Inquiry:
         likely = [
             (self._case.diagnosis.source or "").partition("/")[0],
             *(name for name in cell.axes if cell.axes[name] != before.axes.get(name)),
-            *map(package_name, cell.requirements),
-            *("numpy", "python"),
         ]
+        needed = [*map(package_name, cell.requirements), "numpy"]
+        # Halving would take longer over a few, and cannot move Python or half of torch.
+        likely += needed if len(self._differing) <= FEW_SUSPECTS else RELEASED_WITH_TORCH
+        likely += ["python", runtime_axis("python")]
         yield from (name for name in dict.fromkeys(likely) if name in self._differing)
         rest = [name for name in self._differing if name not in likely]
         answers: dict[int, bool | None] = {0: True}
@@ -121,9 +126,12 @@ class _Inquiry:
             variant = self._case.runner.variants.vary(
                 cell, {n: before.versions[n] for n in rest[:count]}, swap_with=before
             )
-            answers[count] = self._case.attempt(
-                variant, f"with the versions of {', '.join(rest[:count])} that do not fail"
-            ).shows
+            names = (
+                ", ".join(rest[:count])
+                if count <= FEW_SUSPECTS
+                else f"{count} packages, {rest[0]} to {rest[count - 1]},"
+            )
+            answers[count] = self._case.attempt(variant, f"with the versions of {names} that do not fail").shows
         if ends := boundary(answers):
             rest = rest[slice(*ends)]
         if answers.get(len(rest)) is not True or ends:
@@ -143,6 +151,8 @@ class _Inquiry:
 
     def _runs_code_of(self, package: str) -> bool:
         clues = self._case.whole.result.clues
+        if self._case.whole.result.route == OWN_ROUTE:  # export_for() may run any
+            return True
         return clues.files is None or package in [*clues.built_by, *(file.partition("/")[0] for file in clues.files)]
 
     def _try_swap(self, package: str) -> Swap:
@@ -179,13 +189,14 @@ class _Inquiry:
         version = giver.versions[package]
         verb = "upgrading" if Version(version) > Version(base.versions[package]) else "downgrading"
         source = (self._case.diagnosis.source or "").rpartition(":")[0]
-        if package in _TIED_TO_TORCH:
+        if package in _TIED_TO_TORCH and not base.runtime_only:
             yield Move(_borrowing(base, giver, package), f"{verb} only the Python source of {package}")
             if source.startswith(f"{package}/"):
                 yield Move(_borrowing(base, giver, package, source), f"{verb} only {source}")
-        wanted = {package: minor_of(version) if package == "python" else version}
-        if package == "torch":
-            wanted |= {name: giver.versions[name] for name in _TIED_TO_TORCH if name in self._differing}
+        wanted = {package: minor_of(version) if package_of(package) == "python" else version}
+        if package_of(package) == "torch":
+            with_it = (package.replace("torch", name) for name in _TIED_TO_TORCH)
+            wanted |= {name: giver.versions[name] for name in with_it if name in self._differing}
         variant = self._case.runner.variants.vary(base, wanted, swap_with=giver)
         moved = moved_too(base, variant, [package]) if variant.lock else {}
         if not moved:

@@ -8,8 +8,9 @@ from torchmatrix.analysis.upgrade_verdict import ran_in_eager_torch
 from torchmatrix.analysis.wording import outcome_label
 from torchmatrix.config.backends import built_in
 from torchmatrix.config.targets import CPU
-from torchmatrix.core.packages import package_name
+from torchmatrix.core.packages import package_name, split_axes
 from torchmatrix.core.records import Diagnosis, EagerComparison
+from torchmatrix.diagnosis.blame_edits import with_files_of
 from torchmatrix.diagnosis.trials import Case, TrialRunner, as_evidence, experiment_on
 from torchmatrix.plan.cells import Cell
 from torchmatrix.worker.messages import Probe
@@ -26,7 +27,13 @@ def compare_eager_outputs(
     recordings, replays = [], []
     for number, (before, after) in enumerate(chosen.values()):
         folder = str(runner.scratch / f"eager-{number}")
-        recordings.append(experiment_on(_eager(before), "before the upgrade, to record it", Probe(record=folder)))
+        recordings.append(
+            experiment_on(
+                _eager(_with_the_same_code(runner, before, after)),
+                "before the upgrade, to record it",
+                Probe(record=folder),
+            )
+        )
         replays.append(
             experiment_on(_eager(after), "after the upgrade, on the same weights and inputs", Probe(replay=folder))
         )
@@ -65,13 +72,25 @@ def compare_eager_outputs(
 
 
 def _what_it_runs_on(cell: Cell) -> tuple[tuple[str, str | None], ...]:
-    own = map(package_name, cell.backend.requirements_for(cell.torch, cell.options))
+    own = map(package_name, cell.backend_requirements)
     needed = map(package_name, (*cell.model.requirements, *cell.model.project_requirements))
-    names = {"torch", "torchvision", *needed, *(cell.axes.keys() - own)}
+    names = {"torch", "torchvision", *needed, *(split_axes(cell.axes)[0].keys() - own)}
     return tuple((name, cell.versions.get(name)) for name in sorted(names))
 
 
 def _eager(cell: Cell) -> Cell:
     """In the same environment, which is built and warm."""
     target = CPU  # where the reference of every target is computed
-    return dataclasses.replace(cell, backend=built_in()["eager"], options={}, target=target)
+    source = dataclasses.replace(cell.model.source, artifact=None, artifact_format="")
+    model, choices = dataclasses.replace(cell.model, source=source), split_axes(cell.choices)[0]
+    eager = dataclasses.replace(cell, model=model, backend=built_in()["eager"], options={}, target=target)
+    return dataclasses.replace(eager, choices=choices, axes=split_axes(cell.axes)[0], runtime_lock=None)
+
+
+def _with_the_same_code(runner: TrialRunner, before: Cell, after: Cell) -> Cell:
+    """An edit may change the outputs on purpose. So the later code is recorded, if the earlier packages run it."""
+    if before.model.source == after.model.source:
+        return before
+    edited = with_files_of(after, before)
+    (result,) = runner.executor.run([experiment_on(_eager(edited), "before the upgrade, with the later files")])
+    return edited if result.status == "pass" else before

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torchmatrix.analysis.wording import counted
 from torchmatrix.diagnosis.trials import Case, Tried
 from torchmatrix.worker.messages import Layer, Probe
-from torchmatrix.worker.protocol import tap_name
+from torchmatrix.worker.protocol import FOREIGN_ROUTES, tap_name
 
 _HOW = {"traceback": "from the traceback", "message": "from the error", "graph": "from the graph's source ranges"}
 _NO_DIVERGENCE = {
@@ -17,6 +17,10 @@ _NO_DIVERGENCE = {
 def locate(case: Case) -> None:
     if layer := case.whole.result.clues.raising_layer:
         _from_the_traceback(case, *layer)
+    elif case.whole.result.route in FOREIGN_ROUTES:
+        case.diagnosis.source = source = case.whole.result.clues.source
+        said = "torchmatrix did not export this artifact, so no submodule can be tried alone."
+        case.say("Where", f"{said} {_line(case, source)}" if source else said)
     elif _any_model_shows_it(case):
         case.say("Where", "The failure does not depend on your model. One linear layer fails the same way.")
     else:

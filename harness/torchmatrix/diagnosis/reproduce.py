@@ -14,7 +14,7 @@ from torchmatrix.diagnosis.repro.model_sources import Sources
 from torchmatrix.diagnosis.repro.script import Draft, has_setup, write_script
 from torchmatrix.diagnosis.trials import Case
 from torchmatrix.worker.messages import Probe
-from torchmatrix.worker.protocol import RECORDED
+from torchmatrix.worker.protocol import FOREIGN_ROUTES, RECORDED
 
 MOST_LINES = 3000
 
@@ -69,6 +69,10 @@ def _obstacle(case: Case) -> str | None:
         return "an existing environment cannot be made again from pins."
     if result.stage == "import":
         return "it fails on import, before any model is loaded."
+    if result.route in FOREIGN_ROUTES:
+        return "torchmatrix did not export this artifact. --keep-artifacts saves it with its inputs and outputs."
+    if case.cell.runtime_lock and result.stage in ("run", "compare"):
+        return "it takes two environments. --keep-artifacts saves the artifact with its inputs and outputs."
     if result.execution == "evaluated":
         return "only torchmatrix's evaluation shows it. Run the cell on a Mac to get one."
     if not case.cell.target.is_local_cpu and result.stage in ("run", "compare"):

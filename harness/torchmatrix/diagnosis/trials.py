@@ -32,11 +32,11 @@ class TrialRunner:
         return Variants(self.tools, "era")  # a later release needs the dependencies of its own day
 
     def affords(self, cell: Cell) -> bool:
-        if cell.lock and cell.torch not in self.torches:
-            if not self.spare_torches:
-                return False
-            self.spare_torches -= 1
-            self.torches.add(cell.torch)
+        new = {lock.packages.get("torch") for lock in (cell.lock, cell.runtime_lock) if lock} - {*self.torches, None}
+        if len(new) > self.spare_torches:
+            return False
+        self.spare_torches -= len(new)
+        self.torches.update(filter(None, new))
         return True
 
 
@@ -56,6 +56,7 @@ class Case:
     other: Cell | None  # across the change
     fault: Fault
     diagnosis: Diagnosis
+    blamed: str | None = None  # the axis of `diagnosis.blame`, which may be a runtime's
     closed: bool = False  # nothing more can be learned
     searched: set[str] = field(default_factory=set)  # packages, for a way out
     whole: Tried = field(init=False)  # the cell again, with clues

@@ -9,19 +9,22 @@ from packaging.version import Version
 from torchmatrix.analysis.boundary_search import boundary, galloping, next_probe
 from torchmatrix.analysis.fault import Fault, got_as_far
 from torchmatrix.analysis.wording import counted, moved_label, outcome_label
-from torchmatrix.core.packages import RELEASED_WITH_TORCH, package_name
+from torchmatrix.core.packages import RELEASED_WITH_TORCH, is_runtime_axis, package_name, package_of, runtime_axis
 from torchmatrix.core.records import WayOut
 from torchmatrix.core.versions import line
 from torchmatrix.diagnosis.trials import Case, Tried
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.plan.variants import moved_too
 from torchmatrix.worker.messages import Probe
+from torchmatrix.worker.protocol import OWN_ROUTE
 
 MOST_PACKAGES = 3
 
 
 def way_out_by_back_end(case: Case) -> None:
     """Through its packages in turn, until one has a way out."""
+    if case.diagnosis.edited:
+        return
     if case.cell.existing:
         case.say("Way out", "Not searched: an existing environment is used as it is.")
         return
@@ -31,9 +34,9 @@ def way_out_by_back_end(case: Case) -> None:
 
 
 def way_out_by_blamed_package(case: Case) -> None:
-    package = case.diagnosis.blame
-    if package == "python" and case.other:
-        case.say("Way out", f"Stay on Python {case.other.versions['python']}. `bisect python` finds the boundary.")
+    package = case.blamed
+    if package and package_of(package) == "python" and case.other:
+        case.say("Way out", f"Stay on Python {case.other.versions[package]}. `bisect {package}` finds the boundary.")
     elif package and package not in case.searched:
         _look_around(case, package)
 
@@ -41,7 +44,13 @@ def way_out_by_blamed_package(case: Case) -> None:
 def _back_ends_packages(case: Case) -> list[str]:
     """Those that had a hand in the failure. An exporter's error is not for the runtime to fix."""
     cell, result = case.cell, case.smallest.result
-    named = [*map(package_name, cell.backend.requirements_for(cell.torch, cell.options))]
+    named = list(map(package_name, cell.backend_requirements))
+    if cell.runtime_lock and result.stage in ("run", "compare"):
+        return [runtime_axis(cell.runtime_side.main_package)]
+    if cell.runtime_only:
+        return [cell.main_package]
+    if result.route == OWN_ROUTE:
+        named += map(package_name, cell.model.requirements)
     raised = [name for name in map(canonicalize_name, result.clues.raised_in) if name in cell.versions]
     involved = raised if result.stage in ("load", "reference", "export") else [*named, *raised]
     packages = [name for name in dict.fromkeys(involved) if name not in (*RELEASED_WITH_TORCH, "numpy", "setuptools")]
@@ -51,7 +60,7 @@ def _back_ends_packages(case: Case) -> list[str]:
 def _look_around(case: Case, package: str) -> bool:
     """Whether a later release is free of it."""
     case.searched.add(package)
-    if case.other and package == case.diagnosis.blame:
+    if case.other and package == case.blamed:
         # The other side's release is free of it, so the search that way ends there.
         known = Version(case.other.versions[package])
         _Search(case, package, [v for v in _releases(case, package, later=False) if v >= known], later=False).run()
@@ -60,11 +69,11 @@ def _look_around(case: Case, package: str) -> bool:
 
 def _releases(case: Case, package: str, later: bool) -> list[Version]:
     """The failing one, and those on one side of it, nearest first."""
-    current = Version(case.cell.versions[package])
+    current, moves_python = Version(case.cell.versions[package]), is_runtime_axis(package) or case.cell.runtime_only
     found = [
         release.version
-        for release in case.runner.tools.index.project(package).releases
-        if release.version.local == current.local and release.supports(case.cell.versions["python"])
+        for release in case.runner.tools.index.project(package_of(package)).releases
+        if release.version.local == current.local and (moves_python or release.supports(case.cell.versions["python"]))
     ]
     return [current, *(v for v in (found if later else found[::-1]) if v != current and (v > current) == later)]
 
@@ -112,7 +121,7 @@ class _Search:
 
     def _scouts(self) -> list[int]:
         last = len(self.releases) - 1
-        if self.package not in RELEASED_WITH_TORCH:
+        if package_of(self.package) not in RELEASED_WITH_TORCH:
             # A failure that both ends have is taken to be in all between them.
             return [*range(1, min(3, last)), last, *(galloping(last) if self._answers.get(last) is None else ())]
         # Each costs gigabytes: the next line, and the farthest release.
@@ -123,7 +132,7 @@ class _Search:
     def _probe(self, position: int) -> bool:
         """False if it would take one torch too many."""
         case, version = self.case, str(self.releases[position])
-        cell = case.runner.variants.vary(case.cell, {self.package: version}, any_python=False)
+        cell = case.runner.variants.vary(case.cell, {self.package: version}, any_python=case.cell.runtime_only)
         if not case.runner.affords(cell):
             self._refused = True
             return False
@@ -147,7 +156,7 @@ class _Search:
             return f"{self._label(high)} fixes `{case.part}` when that runs alone. The whole model was not run on it."
         moved = moved_too(case.cell, found.cell, [self.package])
         facts = found.result.model_dump(include={"status", "message"})
-        case.diagnosis.ways_out.append(WayOut(package=self.package, version=version, moved=moved, **facts))
+        case.diagnosis.ways_out.append(WayOut(package=package_of(self.package), version=version, moved=moved, **facts))
         between = range(low + 1, high)
         verb = "fixes" if self.later else "does not have"
         then = "but the model then" if found.result.failed else "and the model"
@@ -155,9 +164,9 @@ class _Search:
         if any(position not in self._answers for position in between):
             return f"{text} The releases between it and {self.releases[low]} were not all tried."
         if self.later:
-            case.diagnosis.fixed_in[self.package] = version
+            case.diagnosis.fixed_in[package_of(self.package)] = version
         elif not between:
-            case.diagnosis.broke_in[self.package] = str(self.releases[low])
+            case.diagnosis.broke_in[package_of(self.package)] = str(self.releases[low])
             return f"{text} The failure came with {self.releases[low]}."
         unclear = ", ".join(str(self.releases[position]) for position in between)
         return f"{text} {unclear} gave no answer." if unclear else text

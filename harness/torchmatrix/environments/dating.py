@@ -17,7 +17,8 @@ def resolution_day(as_of: AsOf, pins: Mapping[str, str], index: Index) -> date |
 
 def _end_of_era(pins: Mapping[str, str], index: Index) -> date | None:
     """The day on which the youngest pin's release line was superseded."""
-    releases = {name: index.project(name).versions[Version(version)] for name, version in pins.items()}
+    found = {name: index.project(name).versions.get(Version(version)) for name, version in pins.items()}
+    releases = {name: release for name, release in found.items() if release}
     dated = [(release.day, name) for name, release in releases.items() if release.day]
     if not dated:
         return None

@@ -15,6 +15,7 @@ from packaging.version import Version
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.packages import comes_with_torch, package_name
 from torchmatrix.environments.dating import resolution_day
+from torchmatrix.environments.following import follow_lock
 from torchmatrix.environments.incompatibilities import Rule, rules, wheels_from_elsewhere
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.pylock import read_pylock, spell_pylock
@@ -61,7 +62,8 @@ class Locker:
     def missing_wheel(self, pins: Mapping[str, str], python: str) -> str | None:
         for name, version in pins.items():
             project = self._index.project(name)
-            if project.compiled and not project.versions[Version(version)].supports(python):
+            release = project.versions.get(Version(version))
+            if project.compiled and release and not release.supports(python):
                 return f"No wheel for Python {python}. {self.wheel_offer(name, version)}"
         return None
 
@@ -79,22 +81,27 @@ class Locker:
         return self._compile(stack, dict(pins), python, None, [], {"torch"}).packages["torch"]
 
     def _lock(self, stack: Stack, python: str) -> Lock:
+        if stack.project_lock:
+            return follow_lock(stack, python, lambda plain: self.lock(plain, python))
         pins = self._exact_requirements(stack) | dict(stack.pins)
+        for name, version in pins.items():
+            if Version(version) not in self._index.project(name).versions:
+                raise Unavailable(f"Your package index has no {name} {version}.")
         if reason := self.missing_wheel(pins, python):
             raise Unavailable(reason)
         day = resolution_day(stack.as_of, pins, self._index)
-        build = Version(pins["torch"]).local
-        if build and "torchvision" in {*stack.requirements} - {*pins} and not Version(pins["torch"]).is_devrelease:
+        torch = Version(pins.get("torch", "0"))  # a runtime may do without
+        if (build := torch.local) and "torchvision" in {*stack.requirements} - {*pins} and not torch.is_devrelease:
             plain = self._lock_dated(stack, pins, python, day).packages["torchvision"]
             pins["torchvision"] = self._same_build(Version(plain).public, build)
-        elif Version(pins["torch"]).is_prerelease:
+        elif torch.is_prerelease:
             day = None  # its index has no upload times, and neither do its dependencies there
         lock = self._pulled_back(self._lock_dated(stack, pins, python, day), stack, pins)
         return dataclasses.replace(lock, held=bool(stack.held))
 
     def _pulled_back(self, lock: Lock, stack: Stack, pins: dict[str, str]) -> Lock:
         """uv only prefers held versions, and passes over any that a folder of wheels has too. So we insist."""
-        same_torch = dict(stack.held).get("torch") == pins["torch"]  # or its own libraries have to move with it
+        same_torch = dict(stack.held).get("torch") == lock.packages.get("torch")  # or its libraries move with it
         moved = [
             (name, version)
             for name, version in stack.held
@@ -131,7 +138,7 @@ class Locker:
         return f"{torchvision}+{build}"
 
     def _lock_dated(self, stack: Stack, pins: dict[str, str], python: str, day: date | None) -> Lock:
-        if not stack.backend_package or (backend := package_name(stack.backend_package)) in pins:
+        if not stack.backend_package or (backend := package_name(stack.backend_package)) in pins | dict(stack.locked):
             return self._lock_at(stack, pins, python, day)
         wanted, project = Requirement(stack.backend_package), self._index.project(backend)
         if not wanted.url and not any(wanted.specifier.contains(v, prereleases=True) for v in project.versions):
@@ -169,7 +176,12 @@ class Locker:
         direct = [package_name(requirement) for requirement in stack.requirements]
         wheels_only = {*_ALWAYS_COMPILED, *(n for n in (*direct, *pins) if self._index.project(n).compiled)}
         wheels_only |= set(wheels_from_elsewhere())
-        applied = [rule for rule in rules() if rule.add and rule.is_broken_by({"torch": pins["torch"]})]
+        only_torch = {name: version for name, version in pins.items() if name == "torch"}
+        # What is held may break a rule on purpose, as a pin or a lock file can.
+        in_force = [
+            r for r in rules() if r.needs.name not in stack.above_rules and not r.is_broken_by(dict(stack.held))
+        ]
+        applied = [rule for rule in rules() if rule.add and rule.is_broken_by(only_torch)]
         while True:
             try:
                 lock = self._compile(stack, pins, python, day, applied, wheels_only)
@@ -186,11 +198,7 @@ class Locker:
                 wheels_only.add(failure.package)
                 continue
             compiled = {name for name in lock.from_source if self._index.project(name).compiled} - wheels_only
-            broken = [
-                rule
-                for rule in rules()
-                if rule not in applied and rule.needs.name not in dict(stack.pins) and rule.is_broken_by(lock.packages)
-            ]
+            broken = [rule for rule in in_force if rule not in applied and rule.is_broken_by(lock.packages)]
             if not compiled and not broken:
                 return lock
             wheels_only |= compiled
@@ -205,33 +213,36 @@ class Locker:
         applied: list[Rule],
         wheels_only: set[str],
     ) -> Lock:
+        locked = dict(stack.locked)
         # A pin overrides the oldest back end that we vouch for, but not a model's own requirement.
         requirements = [
-            package_name(text) if text == stack.backend_package and package_name(text) in pins else text
+            package_name(text) if text == stack.backend_package and package_name(text) in pins | locked else text
             for text in stack.requirements
         ]
         # With ===, 2.5.0 does not also mean 2.5.0+cpu.
         exact = [f"{name}==={version}" for name, version in pins.items()]
         requirements += [rule.needs.name for rule in applied if rule.add]
-        applied = [rule for rule in applied if rule.needs.name not in dict(stack.pins)]
+        applied = [rule for rule in applied if rule.needs.name not in stack.above_rules]
         limits = [*(str(rule.needs) for rule in applied), *(f"{name}==={version}" for name, version in stack.insisted)]
+        limits += [name + specifier for name, specifier in locked.items()]
         preferred = [(name, version) for name, version in stack.held if name not in {*pins, *dict(stack.insisted)}]
         options = ["--only-binary", ",".join(sorted(wheels_only))]
         options += ["--exclude-newer", f"{day}T23:59:59.999Z" if day else "false"]
         if day:
             undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
             undated += wheels_from_elsewhere()  # their dependents, which are dated, pin them
-            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated)]
+            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated, *locked)]
         arguments = [*options, "--python-version", python, "--resolution", "highest"]
         # Or a Python too new for any release would get a development build.
-        asked_for = {package_name(text) for text in requirements if Requirement(text).specifier.prereleases}
+        asked_for = {package_name(text) for text in (*requirements, *limits) if Requirement(text).specifier.prereleases}
         if Version(pins.get("torch", "0")).is_prerelease:
             asked_for |= set(_RELEASED_NIGHTLY)
             arguments += [f"--prerelease-package={name}=allow" for name in _RELEASED_NIGHTLY]
         arguments += [f"--prerelease-package={name}=disallow" for name in sorted(wheels_only - {*pins, *asked_for})]
+        forced = [text for text in stack.forced if package_name(text) not in pins]
         files = {
             ("--constraints", "constraints.txt"): "\n".join([*exact, *limits]),
-            ("--overrides", "overrides.txt"): "\n".join(exact if stack.overriding else ()),
+            ("--overrides", "overrides.txt"): "\n".join([*(exact if stack.overriding else ()), *forced]),
             ("--output-file", "pylock.toml"): spell_pylock(preferred),  # uv keeps what it can of this
             ("--", "requirements.in"): "\n".join(requirements),
         }

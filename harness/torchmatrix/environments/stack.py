@@ -9,6 +9,7 @@ from torchmatrix.core.files import digest
 from torchmatrix.core.packages import comes_with_torch
 from torchmatrix.environments.existing import Existing
 from torchmatrix.environments.platforms import Platform
+from torchmatrix.modelfiles.project_lock import ProjectLock
 
 AsOf = date | Literal["era", "today"]
 
@@ -23,6 +24,15 @@ class Stack:
     held: tuple[tuple[str, str], ...] = ()  # versions that move only if they must
     insisted: tuple[tuple[str, str], ...] = ()  # those among them that may not; unlike pins, they override no rule
     overriding: bool = False  # the pins stand, whatever other packages say of them
+    allowed_pythons: tuple[str, ...] | None = None  # the project's; unlike `pythons`, no other is a last resort
+    project_lock: ProjectLock | None = None  # `follow_lock` turns it into the next two
+    locked: tuple[tuple[str, str], ...] = ()  # specifiers, which hold whatever the date
+    is_as_shipped: bool = False  # the locked versions are what the team runs, so they override our rules
+    forced: tuple[str, ...] = ()  # requirements that replace any other on their package
+
+    @property
+    def above_rules(self) -> set[str]:
+        return {name for name, _ in (*self.pins, *(self.locked if self.is_as_shipped else ()))}
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Lock:
     notes: list[str]
     existing: Existing | None = None  # then it only records what is there
     held: bool = False  # then its date alone would not give it again
+    unlocked: tuple[str, ...] = ()  # the packages that the project's lock file has no version for
     borrowed: BorrowedSource | None = None
     from_source: tuple[str, ...] = ()  # the packages that have no wheel
     platform: Platform | None = None  # set for a runtime, which is for another target

@@ -35,6 +35,7 @@ SPARE_BYTES = GB // 2
 BYTECODE_BYTES = GB // 5  # what running in an environment adds to it, at most
 MANIFEST = "torchmatrix.json"
 RUNTIME = "runtime"
+CHECKOUTS = "checkouts"  # a folder beside the environments, for projects at git refs
 FOR_A_TRIAL = "for-a-trial"  # a file, in an environment that only a diagnosis has used
 
 
@@ -193,7 +194,8 @@ class Store:
             shutil.rmtree(partial, ignore_errors=True)
 
     def _fill(self, interpreter: Interpreter, lock: Lock, partial: Path) -> None:
-        self._announce(f"Building an environment: torch {lock.packages['torch']}, Python {lock.python}")
+        holding = f"torch {lock.packages['torch']}" if "torch" in lock.packages else "a runtime without torch"
+        self._announce(f"Building an environment: {holding}, Python {lock.python}")
         self._install("venv", "--relocatable", "--python", interpreter.path, partial)
         listed, python = partial / "requirements.txt", partial / "bin" / "python"
         listed.write_text("\n".join(lock.requirements), encoding="utf-8")
@@ -204,7 +206,7 @@ class Store:
             self._install("pip", "install", "--python", python, *target, "--requirements", listed)
             lay_over(partial / "borrowed", site_packages(partial), lock.borrowed.only)
         alike = [e for e in self.environments() if e.python == lock.python and _is_whole(e.folder)]
-        if donors := [e for e in alike if e.files.get("torch") == lock.files["torch"]]:
+        if donors := [e for e in alike if e.files.get("torch") == lock.files.get("torch")]:
             donor = max(donors, key=lambda e: sum(lock.files.get(name) == f for name, f in e.files.items()))
             share_bytecode(donor.folder, partial)
 

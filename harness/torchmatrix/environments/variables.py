@@ -23,6 +23,7 @@ def python_variables(existing: Existing | None) -> dict[str, str]:
     else:
         kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
         kept["PYTHONNOUSERSITE"] = "1"
+        kept["YOLO_AUTOINSTALL"] = "false"  # or ultralytics would install into the environment what it misses
     if kept.get("MPLBACKEND", "").startswith("module://"):  # a notebook's, without which matplotlib does not import
         kept["MPLBACKEND"] = "Agg"
     tunables = ":".join(filter(None, [EXECUTABLE_STACK, kept.get("GLIBC_TUNABLES")]))

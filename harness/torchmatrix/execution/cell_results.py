@@ -7,17 +7,23 @@ from torchmatrix.config.matrix import Matrix
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.files import write_atomically
 from torchmatrix.core.machine import hardware_of
-from torchmatrix.core.packages import package_name
+from torchmatrix.core.packages import package_name, split_axes
 from torchmatrix.core.records import CellResult, Outcome
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.rerun import rerun_command
+
+OLDEST_RUNTIME = "oldest runtime"
 
 
 def result_of(cell: Cell, outcome: Outcome, matrix: Matrix, log: str | None = None, cached: bool = False) -> CellResult:
     settings, lock = matrix.settings, cell.lock
-    packages = dict(cell.versions)
+    packages, runtime = split_axes(cell.versions)
+    runtime.pop("python", None)
     python = packages.pop("python", None)
-    own = cell.backend.package_for(cell.torch, cell.options)
+    own = cell.backend.runtime_packages[0] if cell.runtime_only else cell.backend.package_for(cell.torch, cell.options)
+    if lock and not cell.target.elsewhere:
+        outcome = outcome.model_copy(update={"runtime_packages": packages if cell.runtime_only else runtime})
     listed = {number: entry for number, entry in enumerate(settings.expected, 1) if cell.is_in(entry)}
     return CellResult(
         **dict(outcome),
@@ -38,8 +44,10 @@ def result_of(cell: Cell, outcome: Outcome, matrix: Matrix, log: str | None = No
         axes=cell.axes,
         as_of=str(lock.day) if lock and lock.day else None,
         notes=list(map(without_secrets, lock.notes)) if lock else [],
-        rerun=without_secrets(cell.rerun_command(matrix.rerun_flags)),
+        rerun=without_secrets(rerun_command(cell, matrix.rerun_flags)),
         log=log,
+        side=cell.side,
+        reference=Path(cell.model.source.recording or OLDEST_RUNTIME).name if cell.model.is_artifact else None,
         expected=next((entry.reason for entry in listed.values() if entry.describes(outcome)), None),
         listed_under=[f"{number} ({e.reason.rstrip('.')})" for number, e in listed.items() if e.tried_by(outcome)],
         required=any(map(cell.may_be_in, settings.require)),

@@ -72,7 +72,10 @@ def fingerprint(read: Read) -> str:
 
 def digests_of(model: Model, reads: Iterable[Read]) -> dict[str, str]:
     """Of the model's files and its project's modules. They are the same in any checkout, so nights can be compared."""
-    homes = [Path.cwd(), *map(Path, model.source.first_paths + model.source.last_paths)]
+    homes = [
+        Path(model.source.working_folder or Path.cwd()),
+        *map(Path, model.source.first_paths + model.source.last_paths),
+    ]
     modules = sorted(Path(name) for kind, name in reads if kind == "file" and name.endswith(".py"))
     found, folder = dict[str, str](), Path(model.source.file).parent
     for path in (*map(Path, model.files), *(path for path in modules if any(map(path.is_relative_to, homes)))):

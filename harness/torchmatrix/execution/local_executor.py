@@ -6,6 +6,7 @@ import functools
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -17,12 +18,15 @@ from torchmatrix.core.processes import OutOfTime, check_interrupted
 from torchmatrix.core.records import CellResult, Outcome
 from torchmatrix.core.run_scope import current_scope, thread_pool
 from torchmatrix.core.timing_lock import Alternation
+from torchmatrix.execution import kept_artifacts
 from torchmatrix.execution.cell_results import result_of, save_log
 from torchmatrix.execution.conditions import conditions_for
 from torchmatrix.execution.dependencies import digests_of
 from torchmatrix.execution.executor import Setup
+from torchmatrix.execution.kept_artifacts import Kept
 from torchmatrix.execution.queue import CellQueue
 from torchmatrix.execution.result_cache import ResultCache
+from torchmatrix.execution.self_references import SelfReferences
 from torchmatrix.execution.shared_work import SharedWork
 from torchmatrix.execution.speed_check import SpeedChecker
 from torchmatrix.execution.worker_slot import Finished, SharedBySlots, WorkerSlot
@@ -40,7 +44,9 @@ class LocalExecutor:
         self._settings = settings = setup.matrix.settings
         self._cache = ResultCache(setup.tools.store.root, setup.matrix)
         transports = Transports(setup.tools, setup.scratch)
-        self._shared = SharedBySlots(setup.tools, setup.scratch, transports, SharedWork(setup.scratch))
+        artifacts = setup.selection.out / kept_artifacts.FOLDER if setup.selection.keep_artifacts else None
+        work, references = SharedWork(setup.scratch), SelfReferences(setup.scratch)
+        self._shared = SharedBySlots(setup.tools, setup.scratch, transports, work, references, artifacts)
         self._slots = [self.new_slot() for _ in range(settings.jobs or default_jobs(settings.threads))]
 
     def new_slot(self) -> WorkerSlot:
@@ -62,7 +68,7 @@ class LocalExecutor:
             check_interrupted()
             if cell.problem:
                 self._record(cell, Outcome.of_problem(cell.problem, "install"))
-            elif use_cache and (entry := self._cache.get(cell)):
+            elif use_cache and not self._keeps_artifact(cell) and (entry := self._cache.get(cell)):
                 self._record(cell, entry.outcome, entry.log, cached=True)
             else:
                 to_run.append(cell)
@@ -106,6 +112,10 @@ class LocalExecutor:
                 timed.append(list(pool.map(time_one, (one, other), pair)))
         return timed
 
+    def _keeps_artifact(self, cell: Cell) -> bool:
+        """The cache holds no artifacts."""
+        return bool(self._shared.artifacts and cell.backend.name != "eager" and not cell.is_trial)
+
     def _time_one(self, alternation: Alternation, slot: WorkerSlot, cell: Cell) -> Outcome:
         timed = cell.for_work(TimingRound())
         conditions = conditions_for(timed, self._settings)
@@ -124,7 +134,7 @@ class LocalExecutor:
             while cell := queue.take(slot.key):
                 finished = self._run_one(slot, cell)
                 self._shared.work.done(cell)
-                self._record(cell, finished.outcome, finished.log)
+                self._record(cell, finished.outcome, finished.log, kept=finished.kept)
         except BaseException as error:
             slot.close()
             if not isinstance(error, OutOfTime):
@@ -139,12 +149,17 @@ class LocalExecutor:
         finished = _bug_as_error(slot, lambda: slot.run(cell, conditions, on_stage))
         outcome = finished.outcome.model_copy(update={"model_files": digests_of(cell.model, finished.reads)})
         if cell.work != RETRY:  # or a flaky pass could be taken for certain
-            self._cache.put(key, cell, outcome, finished.log, finished.reads, began)
+            self._cache.put(key, cell, outcome, finished.log, finished.reads, min(began, finished.exported_ns or began))
         return dataclasses.replace(finished, outcome=outcome)
 
-    def _record(self, cell: Cell, outcome: Outcome, log: str = "", cached: bool = False) -> None:
+    def _record(
+        self, cell: Cell, outcome: Outcome, log: str = "", cached: bool = False, kept: Kept | None = None
+    ) -> None:
         log_file = save_log(log, self._setup.selection.out, cell)
-        self.results[cell] = result_of(cell, outcome, self._setup.matrix, log_file, cached)
+        self.results[cell] = result = result_of(cell, outcome, self._setup.matrix, log_file, cached)
+        if kept:
+            result.artifact = str(kept.artifact.relative_to(self._setup.selection.out))
+            result.recording = str(Path(result.artifact).with_name(kept.recording.name)) if kept.recording else None
         self._setup.progress.finished(cell, self.results[cell])
 
 

@@ -1,7 +1,7 @@
 """Turns what a worker left behind into an outcome."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from torchmatrix.analysis.overrides import NoSuchOutput, Override, by_output
 from torchmatrix.analysis.signatures import clean_message, signature
 from torchmatrix.analysis.tolerance import Tolerance
 from torchmatrix.analysis.verdict import Verdict, judge
+from torchmatrix.analysis.wording import listed
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.machine import describe_machine
 from torchmatrix.core.records import EDGE_INPUT, Finding, Outcome
@@ -22,6 +23,12 @@ EDGE_REMEDY = (
     "If the model can meet such inputs, keep them away from it or try another release of the back end. "
     "`edge_inputs: mismatch` in matrix.yaml makes this a failure, and `edge_inputs: off` skips these inputs."
 )
+_WITHOUT_REFERENCE = Verdict(
+    "unverified",
+    "It ran, but nothing shows that its outputs are right. Give --reference. "
+    "Without one, only newer runtimes are checked, against the oldest that runs it.",
+)
+
 SearchTies = Callable[[TieSearch], Mapping[str, OtherAnswers] | None]  # None if the search did not finish
 
 
@@ -45,7 +52,7 @@ def outcome_of(
         return _signed(outcome, outcome.message or "")
     assert isinstance(ending, Ran)
     try:
-        verdict = _verdict(seen, ending, folder, overrides, search_ties)
+        verdict = _verdict(seen, ending, folder, overrides, search_ties) if seen.reference else _WITHOUT_REFERENCE
     except NoSuchOutput as mistake:
         return Outcome(status="unavailable", stage="compare", message=str(mistake), unknown_name=True, **common)
     parts = {name: part for output, whole in verdict.tolerances.items() for name, part in whole.by_part(output).items()}
@@ -59,12 +66,14 @@ def outcome_of(
         tolerances=_limits(verdict.tolerances),
         part_tolerances=_limits(parts),
         edge_inputs=verdict.edges.compared,
+        outputs_left_out=_left_out(seen),
         # How fast a wrong answer came is not worth showing.
         latency_ms=summarise(first, times, eager) if first and times and verdict.status != "mismatch" else None,
         transient=bool(verdict.edges.suspects),
         **common,
     )
     outcome.findings += [edge_finding(name, message) for name, message in verdict.edges.differences.items()]
+    outcome.message = "\n".join(filter(None, [outcome.message, *_on_uncompared_outputs(seen)])) or None
     if ending.not_run:
         outcome = _only_evaluated(outcome, ending.not_run)
     return _signed(outcome, verdict.fault)
@@ -108,6 +117,20 @@ def _verdict(
         evidence = dataclasses.replace(evidence, other_answers={**evidence.other_answers, **(found or {})})
         verdict = judge(evidence, limits)
     return verdict
+
+
+def _left_out(seen: Observation) -> list[str]:
+    places = seen.compared_outputs
+    if places is None or not seen.reference:
+        return []
+    return [name for place, name in enumerate(seen.reference.names[0]) if place not in places]
+
+
+def _on_uncompared_outputs(seen: Observation) -> Iterator[str]:
+    if left_out := _left_out(seen):
+        yield f"The artifact does not return {listed(left_out, 'output')} of its reference."
+    if seen.compared_outputs is not None and seen.matched and seen.matched.extra_outputs:
+        yield f"Not compared, since the reference has none: {', '.join(seen.matched.extra_outputs)}."
 
 
 def _limits(tolerances: Mapping[str, Tolerance]) -> dict[str, dict[str, float]]:

@@ -6,15 +6,15 @@ import stat
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from torchmatrix.core.own_files import REPORT_FILES, kind_of
+from torchmatrix.core.own_files import ARTIFACTS_MARK, REPORT_FILES, kind_of
 from torchmatrix.core.run_scope import cached_for_run
 
 MOST_FILES = 20_000
 # They belong to version control, editors, tools and package managers.
 _SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".idea", ".vscode", ".hypothesis", ".nox", ".tox"}
 _SKIPPED_FOLDERS |= {"__pycache__", ".ipynb_checkpoints", "node_modules"}
-# A folder with one of these is an environment, a tool's cache or our store. The lock covers what matters of them.
-_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "locks/machine")
+# A folder with one of these is an environment, a tool's cache or ours. The lock covers what matters of them.
+_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "locks/machine", ARTIFACTS_MARK)
 _WRITTEN_DURING_RUNS = (".log", ".pid", ".partial", "nohup.out")
 
 

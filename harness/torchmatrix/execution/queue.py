@@ -40,5 +40,5 @@ class CellQueue:
 
 
 def _worth_helping(cells: deque[Cell]) -> bool:
-    """Another target's runtime is started only once."""
-    return len(cells) >= WORTH_A_SECOND_WORKER and not cells[0].target.elsewhere
+    """Another target's runtime is started only once, and a model is exported once for all its runtimes."""
+    return len(cells) >= WORTH_A_SECOND_WORKER and not cells[0].ships

@@ -70,9 +70,15 @@ class ResultCache:
         assert cell.lock
         model = cell.model
         return digest(
-            cell.lock.key,
+            [one.lock_keys for one in (cell, *cell.references)],
             # A relative path in a model means another file in another folder.
-            [model.source, model.samples, model.depends_on, None if model.built_in else Path.cwd()],
+            [
+                model.source,
+                model.artifact_files,
+                model.samples,
+                model.depends_on,
+                None if model.built_in else Path.cwd(),
+            ],
             [cell.backend.file, cell.options, cell.target, conditions_for(cell, self._settings), cell.probe],
             [fingerprint(("file", str(path))) for path in cell.target.cache_inputs() or ()],
             [os.path.expandvars(value) for value in cell.target.variables.values()],
@@ -142,7 +148,7 @@ def _may_keep(cell: Cell, outcome: Outcome) -> bool:
     if outcome.status not in _CACHED_STATUSES or outcome.stage in ("import", "load") or outcome.transient:
         return False
     # An existing environment can be rebuilt or patched under the same versions.
-    if cell.existing or not cell.backend.cache:
+    if any(one.existing for one in (cell, *cell.references)) or not cell.backend.cache:
         return False
     if cell.target.cache_inputs() is None:
         return False

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from torchmatrix.core.files import digest
-from torchmatrix.core.packages import package_name
+from torchmatrix.core.packages import package_name, split_axes
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import Check, TimingRound
 
@@ -38,7 +38,9 @@ def _sharing_key(cell: Cell) -> str | None:
     """Equal among cells with one model on one torch. A trial or a retry does all its work itself."""
     if not cell.lock or cell.existing or cell.lock.borrowed or not isinstance(cell.work, Check | TimingRound):
         return None
-    model, versions = cell.model, cell.versions
+    if cell.runtime_only:
+        return None
+    model, versions = cell.model, split_axes(cell.versions)[0]
     if model.requirements or model.project_requirements:  # we do not know what those use in turn
         own = cell.backend.package_for(cell.torch, cell.options)
         used = versions.keys() - ({package_name(own)} if own else set()) | set(map(package_name, model.requirements))
@@ -46,4 +48,4 @@ def _sharing_key(cell: Cell) -> str | None:
         used = {"torch", "torchvision", *cell.indirect_pins}
     packages = {name: (versions.get(name), cell.lock.files.get(name)) for name in used}
     plugin = None if cell.backend.is_built_in else cell.backend.name  # it may have altered torch
-    return digest(model.name, packages, cell.target.variables, plugin)
+    return digest(model.name, model.source, packages, cell.target.variables, plugin)

@@ -41,6 +41,8 @@ class _WorkerGone(Exception):
 
 def import_options(cell: Cell) -> dict[str, Any]:
     """The options that decide what a worker imports."""
+    if cell.runtime_only:
+        return {"runtime_only": True}
     route = {name: value for name, value in cell.options.items() if name == "route"}
     return route | {"elsewhere": True} if cell.target.elsewhere else route
 
@@ -99,8 +101,11 @@ class Worker:
         extra_step_seconds: float,
         on_stage: Callable[[str], None],
         grant_turn: Callable[[TurnWanted], None],
+        seen: Observation | None = None,
     ) -> Observation:
-        seen = Observation()
+        """`seen` is what the export showed, if this worker only runs its artifact."""
+        seen = seen or Observation()
+        earlier_seconds = seen.seconds
         for name in (protocol.EVENTS, protocol.LOG):
             (folder / name).touch()
         assert self._process.stdin
@@ -119,7 +124,7 @@ class Worker:
                     step = "import" if seen.stage == "import" else seen.extra_step
                     # Capped, so that a suspended run or a sleeping laptop times nothing out.
                     seconds_in[step] += min(time.monotonic() - started, 1)
-                    seen.seconds = sum(seconds_in.values())
+                    seen.seconds = earlier_seconds + sum(seconds_in.values())
                     if isinstance(reply, Started):
                         pid = reply.pid
                     if isinstance(reply, Exited):

@@ -6,6 +6,7 @@ import functools
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,13 +15,19 @@ from torchmatrix.analysis.evidence import OtherAnswers
 from torchmatrix.analysis.fault import met_a_limit
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
+from torchmatrix.core.packages import split_axes
 from torchmatrix.core.records import Outcome
 from torchmatrix.core.timing_lock import Alternation, Hold, SetHold, timing_lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.conditions import Conditions
 from torchmatrix.execution.dependencies import Read
+from torchmatrix.execution.environment_worker import EnvironmentWorker
 from torchmatrix.execution.evidence_files import read_other_answers
+from torchmatrix.execution.foreign_artifacts import with_remarks
+from torchmatrix.execution.kept_artifacts import Kept, keep_artifact
+from torchmatrix.execution.other_runtime import LastExport, run_on_runtime
 from torchmatrix.execution.outcomes import edge_finding, outcome_of, with_edge_inputs_as_mismatches
+from torchmatrix.execution.self_references import SelfReferences
 from torchmatrix.execution.shared_work import SharedWork
 from torchmatrix.execution.supervisor import Worker, import_options
 from torchmatrix.modelfiles.sample_files import write_samples
@@ -43,6 +50,8 @@ class Finished:
     outcome: Outcome
     log: str = ""
     reads: tuple[Read, ...] = ()
+    kept: Kept | None = None
+    exported_ns: int | None = None  # when its export began, which may have been for another cell
 
 
 def worker_key(cell: Cell) -> tuple[str, str]:
@@ -58,8 +67,10 @@ class SharedBySlots:
     scratch: Path
     transports: Transports
     work: SharedWork
+    self_references: SelfReferences
+    artifacts: Path | None = None  # the folder to keep them in
     canaries: Canaries = field(default_factory=Canaries)
-    failed_builds: dict[str, Outcome] = field(default_factory=dict)  # by lock
+    failed_builds: dict[object, Outcome] = field(default_factory=dict)  # by locks
 
 
 class WorkerSlot:
@@ -68,14 +79,18 @@ class WorkerSlot:
         self._shared = shared
         self._tools = shared.tools
         self._alternation: Alternation | None = None
-        self._held = contextlib.ExitStack()
-        self._built_at: int | None = None
-        self._worker: Worker | None = None
-        self._runtime: RemoteRuntime | None = None
+        self._exporter: EnvironmentWorker | None = None
+        self._local_runtime: EnvironmentWorker | None = None
+        self._remote_runtime: tuple[object, RemoteRuntime] | None = None  # with the locks that it is for
+        self._last_export = LastExport(shared.scratch)
 
     def close(self) -> None:
-        self.key = self._worker = self._runtime = None
-        self._held.close()
+        with contextlib.ExitStack() as closing:
+            remote = self._remote_runtime[1] if self._remote_runtime else None
+            for part in (self._exporter, self._local_runtime, remote, self._last_export):
+                if part:
+                    closing.callback(part.close)
+            self.key = self._exporter = self._local_runtime = self._remote_runtime = None
 
     def run_in_turns(self, alternation: Alternation, cell: Cell, conditions: Conditions) -> Finished:
         """Its timed calls alternate with those of a cell in another slot."""
@@ -87,37 +102,66 @@ class WorkerSlot:
             alternation.leave()
 
     def run(self, cell: Cell, conditions: Conditions, on_stage: OnStage) -> Finished:
-        if cell.target.is_local_cpu:
-            return self._run(cell, conditions, on_stage, None)
+        folder = self._shared.artifacts
+        keep_in = folder / cell.id if folder and not cell.is_trial else None
+        if cell.model.is_artifact:
+            return self._run_artifact(cell, conditions, on_stage, keep_in)
+        obstacle, log = (None, "") if cell.target.is_local_cpu else self._ask_the_canary(cell, conditions, on_stage)
+        finished = self._run(cell, conditions, on_stage, obstacle, keep_in)
+        return dataclasses.replace(finished, outcome=with_remarks(finished.outcome, cell, None), log=log + finished.log)
 
+    def _ask_the_canary(self, cell: Cell, conditions: Conditions, on_stage: OnStage) -> tuple[Stop | None, str]:
         def run_canary(canary: Cell) -> tuple[Outcome, str]:
             limits = dataclasses.replace(conditions.limits, seconds=CANARY_SECONDS)
             lenient = Conditions(limits, conditions.threads, latency_seconds=0)
-            finished = self._run(canary, lenient, lambda stage: on_stage(f"canary, {stage}"), None)
+            finished = self._run(canary, lenient, lambda stage: on_stage(f"canary, {stage}"))
             return finished.outcome, finished.log
 
-        obstacle, log = self._shared.canaries.obstacle(cell, run_canary)
-        finished = self._run(cell, conditions, on_stage, obstacle)
-        return dataclasses.replace(finished, log=log + finished.log)
+        return self._shared.canaries.obstacle(cell, run_canary)
 
-    def _run(self, cell: Cell, conditions: Conditions, on_stage: OnStage, obstacle: Stop | None) -> Finished:
+    def _run_artifact(self, cell: Cell, conditions: Conditions, on_stage: OnStage, keep_in: Path | None) -> Finished:
+        def record(older: Cell, folder: Path) -> tuple[Outcome, Path | None]:
+            untimed = dataclasses.replace(conditions, latency_seconds=0)
+            finished = self._run(older, untimed, lambda stage: on_stage(f"reference, {stage}"), keep_in=folder)
+            return finished.outcome, finished.kept.recording if finished.kept else None
+
+        reference = self._shared.self_references.find(cell, record)
+        if reference.recording:
+            source = dataclasses.replace(cell.model.source, recording=str(reference.recording))
+            cell = dataclasses.replace(cell, model=dataclasses.replace(cell.model, source=source))
+        finished = self._run(cell, conditions, on_stage, keep_in=keep_in)
+        outcome = with_remarks(finished.outcome, cell, reference.cell)
+        outcome.transient = outcome.transient or not reference.is_certain
+        return dataclasses.replace(finished, outcome=outcome)
+
+    def _run(
+        self,
+        cell: Cell,
+        conditions: Conditions,
+        on_stage: OnStage,
+        obstacle: Stop | None = None,
+        keep_in: Path | None = None,
+    ) -> Finished:
         assert cell.lock
         failed_builds = self._shared.failed_builds
-        if failure := failed_builds.get(cell.lock.key):
+        if failure := failed_builds.get(cell.lock_keys):
             return Finished(failure)
         try:
-            job = self._job_for(cell, conditions, obstacle)
+            job = dataclasses.replace(self._job_for(cell, conditions, obstacle), keeps_artifact=bool(keep_in))
         except (Unavailable, HarnessError) as problem:
             return Finished(Outcome.of_problem(problem, "install"))
         try:
             with self._timing_lock():
                 worker = self._worker_for(cell, conditions.threads, on_stage)
+                self._start_runtime(cell, conditions.threads, on_stage)
         except (HarnessError, OSError) as error:
-            return Finished(failed_builds.setdefault(cell.lock.key, Outcome.of_problem(error, "install")))
-        finished = self._run_with_retries(worker, cell, job, conditions, on_stage)
+            return Finished(failed_builds.setdefault(cell.lock_keys, Outcome.of_problem(error, "install")))
+        finished = self._run_with_retries(worker, cell, job, conditions, on_stage, keep_in)
         if conditions.edge_inputs == "mismatch":
             finished = dataclasses.replace(finished, outcome=with_edge_inputs_as_mismatches(finished.outcome))
-        if finished.outcome.failed and not cell.existing and self._tools.store.was_disturbed(cell.lock, self._built_at):
+        if finished.outcome.failed and any(
+            one and one.was_disturbed() for one in (self._exporter, self._local_runtime)
+        ):
             self.close()
             trouble = HarnessError("Files of the stored environment changed while the cell ran. Run it again.")
             return Finished(Outcome.of_problem(trouble, None), finished.log)
@@ -138,14 +182,15 @@ class WorkerSlot:
             probe=cell.probe,
             has_partner=bool(self._alternation) and isinstance(cell.work, TimingRound),
             shared=str(shared_folder) if shared_folder else None,
-            versions=cell.versions,
+            versions=split_axes(cell.versions)[0],
+            ships=cell.ships,
         )
 
     def _run_with_retries(
-        self, worker: Worker, cell: Cell, job: Job, conditions: Conditions, on_stage: OnStage
+        self, worker: Worker, cell: Cell, job: Job, conditions: Conditions, on_stage: OnStage, keep_in: Path | None
     ) -> Finished:
         """A death that we may have caused is not held against the model."""
-        attempt = functools.partial(self._attempt, worker, cell, job, conditions, on_stage)
+        attempt = functools.partial(self._attempt, worker, cell, job, conditions, on_stage, keep_in)
         finished, seen = attempt(alone=False)
         edge_crashes, dropped_edge_calls = [], False
         while finished.outcome.failed and (step := seen.extra_step) in protocol.OPTIONAL_STEPS:
@@ -168,31 +213,38 @@ class WorkerSlot:
         return finished
 
     def _worker_for(self, cell: Cell, threads: int, on_stage: OnStage) -> Worker:
-        if self._worker and self._worker.usable and self.key == worker_key(cell):
-            return self._worker
-        self.close()
-        assert cell.lock
-        on_stage("install")
-        if cell.existing:
-            python = cell.existing.path
-        else:
-            interpreter = self._tools.interpreters.obtain(cell.lock.python)
-            python = self._held.enter_context(self._tools.store.use(cell.lock, interpreter, trial=cell.is_trial))
-            self._built_at = self._tools.store.built_at(cell.lock)
-        on_stage("import")
-        log = Path(tempfile.mkdtemp(dir=self._shared.scratch), "imports.log")
-        worker = self._held.enter_context(contextlib.closing(Worker(python, cell, threads, log)))
-        if worker.was_killed_importing():  # the system may have run out of memory
-            worker = self._held.enter_context(contextlib.closing(Worker(python, cell, threads, log)))
-            if worker.was_killed_importing():
-                raise HarnessError("The system killed the worker twice while it was importing. Lower --jobs.")
-        if runtime := self._shared.transports[cell.target].runtime_for(cell, threads):
-            self._runtime = self._held.enter_context(contextlib.closing(runtime))
-        self.key, self._worker = worker_key(cell), worker
-        return worker
+        if not (self._exporter and self._exporter.worker.usable and self.key == worker_key(cell)):
+            self.close()
+            self._exporter = EnvironmentWorker(cell, threads, self._tools, self._shared.scratch, on_stage)
+            self.key = worker_key(cell)
+        return self._exporter.worker
+
+    def _start_runtime(self, cell: Cell, threads: int, on_stage: OnStage) -> None:
+        """Unless the last cell's will do."""
+        if cell.target.elsewhere and not (self._remote_runtime and self._remote_runtime[0] == cell.lock_keys):
+            if self._remote_runtime:
+                self._remote_runtime[1].close()
+            runtime = self._shared.transports[cell.target].runtime_for(cell, threads)
+            self._remote_runtime = (cell.lock_keys, runtime) if runtime else None
+        elif cell.runtime_lock and not cell.target.elsewhere:
+            last, self._local_runtime = self._local_runtime, None
+            if last and last.lock.key == cell.runtime_lock.key and last.worker.usable:
+                self._local_runtime = last
+                return
+            if last:
+                last.close()
+            side = cell.runtime_side
+            self._local_runtime = EnvironmentWorker(side, threads, self._tools, self._shared.scratch, on_stage)
 
     def _attempt(
-        self, worker: Worker, cell: Cell, job: Job, conditions: Conditions, on_stage: OnStage, alone: bool
+        self,
+        worker: Worker,
+        cell: Cell,
+        job: Job,
+        conditions: Conditions,
+        on_stage: OnStage,
+        keep_in: Path | None,
+        alone: bool,
     ) -> tuple[Finished, Observation]:
         limits = conditions.limits
         extra_step_seconds = limits.seconds + 2 * conditions.latency_seconds
@@ -205,31 +257,45 @@ class WorkerSlot:
                 set_hold(Hold.EXCLUSIVE)
                 set_hold = _keep_hold
 
+            def run_in(worker: Worker, folder: Path, so_far: Observation | None = None) -> Observation:
+                grant_turn = functools.partial(self._grant_turn, set_hold)
+                return worker.run(folder, limits, extra_step_seconds, on_stage, grant_turn, so_far)
+
             def run(job: Job, folder: Path) -> Observation:
                 (folder / protocol.JOB).write_text(encode(job), encoding="utf-8")
                 write_samples(cell.model.samples, folder)
-                grant_turn = functools.partial(self._grant_turn, set_hold)
-                return worker.import_failure() or worker.run(folder, limits, extra_step_seconds, on_stage, grant_turn)
+                return worker.import_failure() or run_in(worker, folder)
 
             def search_ties(wanted: TieSearch) -> Mapping[str, OtherAnswers] | None:
+                if cell.model.is_artifact:  # a recording cannot be asked
+                    return {}
                 own = Path(tempfile.mkdtemp(dir=folder, prefix="ties-"))
                 ending = run(dataclasses.replace(job, tie_search=wanted), own).ending
-                return read_other_answers(ending, own) if isinstance(ending, Searched) else None
+                return read_other_answers(ending, own, seen) if isinstance(ending, Searched) else None
 
+            kept, exported_ns = None, time.time_ns()
             try:
-                seen = run(job, folder)
-                if isinstance(seen.ending, Shipped):
+                if earlier := self._last_export.take(cell, job, folder):
+                    seen, exported_ns = earlier
+                else:
+                    seen = run(job, folder)
+                    self._last_export.leave(cell, job, folder, seen, exported_ns)
+                if isinstance(seen.ending, Shipped) and cell.target.elsewhere:
                     self._run_on_target(cell, job, folder, seen, on_stage, set_hold)
+                elif isinstance(seen.ending, Shipped):
+                    assert self._local_runtime
+                    run_on_runtime(self._local_runtime.worker, job, folder, seen, run_in)
                 if not seen.ran and shutil.disk_usage(folder).free < protocol.NEARLY_FULL_BYTES:
                     raise HarnessError(f"The disk that holds {self._tools.store.root} is full. Free some space.")
                 outcome = outcome_of(seen, folder, conditions.tolerances, cell.environment, search_ties)
+                kept = keep_artifact(seen, outcome, folder, keep_in) if keep_in else None
             except (HarnessError, UsageError, OSError) as error:
                 outcome = Outcome.of_problem(error, None)
                 self.close()  # its unread replies would be taken for the next cell's
             logs = [path for path in (worker.log, folder / protocol.LOG) if path.exists()]
             logs += sorted(folder.glob(f"ties-*/{protocol.LOG}"))
             log = without_secrets("".join(map(_read_log, logs)))
-        return Finished(outcome, log, tuple(seen.reads)), seen
+        return Finished(outcome, log, tuple(seen.reads), kept, exported_ns), seen
 
     def _timing_lock(self) -> contextlib.AbstractContextManager[SetHold]:
         return self._alternation.timing_lock() if self._alternation else timing_lock(self._tools.store.root)
@@ -244,9 +310,9 @@ class WorkerSlot:
     def _run_on_target(
         self, cell: Cell, job: Job, folder: Path, seen: Observation, on_stage: OnStage, set_hold: SetHold
     ) -> None:
-        assert self._runtime
+        assert self._remote_runtime
         try:
-            self._runtime.run(cell, job, folder, seen, on_stage, set_hold)
+            self._remote_runtime[1].run(cell, job, folder, seen, on_stage, set_hold)
         except (Unavailable, HarnessError) as problem:
             outcome = Outcome.of_problem(problem, "run")
             seen.ending = Stop(outcome.status, outcome.stage, outcome.message or "", transient=outcome.transient)

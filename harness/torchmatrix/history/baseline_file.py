@@ -64,8 +64,8 @@ def _refusal(run: Results) -> str | None:
         return f"it lacks {', '.join(run.missing)}. Merge all its parts with `torchmatrix report`."
     if run.is_a_shard:
         return "it is one shard. Merge all of them with `torchmatrix report`, and accept that."
-    if run.upgrade or run.bisections:
-        return "it is an upgrade or a bisection. Accept the folder of a `run`."
+    if not run.is_a_plain_run:
+        return "it is an upgrade, a bisection or a supported range. Accept the folder of a `run`."
     if run.misused:
         return f"{run.misused[0].model} is wrongly named or written. Fix that, and run again."
     if not any(cell.status not in ("error", "unavailable") for cell in run.cells):

@@ -16,8 +16,10 @@ from torchmatrix.history.run_folder import files_of, renamed_files
 def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Results, dict[str, Path]]:
     """The merged run, and where each of its logs and scripts is now. The parts are changed to fit together."""
     for folder, part in parts.items():
-        if part.upgrade or part.bisections:
-            raise UsageError(f"{folder} holds an upgrade or a bisection, which cannot be merged. Name it alone.")
+        if not part.is_a_plain_run:
+            raise UsageError(
+                f"{folder} holds an upgrade, a bisection or a range, which cannot be merged. Name it alone."
+            )
     runs, notes = list(parts.values()), list(_set_apart(parts))
     files = _make_ids_unique(parts)
     cells = [cell for run in runs for cell in run.cells]

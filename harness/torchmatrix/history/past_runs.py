@@ -9,6 +9,7 @@ from pydantic import AwareDatetime, BaseModel
 
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest, remove_torn_writes, write_atomically
+from torchmatrix.core.packages import is_runtime_axis
 from torchmatrix.core.records import CellResult, Results, Status
 from torchmatrix.core.stored import read_record
 
@@ -44,6 +45,7 @@ class PastRun(BaseModel):
         for cell in results.cells:
             if not cell.context:
                 facts = {**cell.packages, "python": cell.python_version, "route": cell.route}
+                facts |= {name: version for name, version in cell.axes.items() if is_runtime_axis(name)}
                 stack = {name: version for name, version in facts.items() if version}
                 run.stacks[key := digest(stack)[:8]] = stack
                 run.cells.append(_sighting(cell, key))

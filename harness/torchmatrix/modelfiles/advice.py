@@ -2,7 +2,7 @@
 
 import shlex
 
-from torchmatrix.core.files import shown
+from torchmatrix.core.files import as_argument, shown
 from torchmatrix.modelfiles.saved_file import SavedFile
 
 FACTORY = "FILE.py:FACTORY"
@@ -32,7 +32,9 @@ def command_for(file: SavedFile) -> str | None:
     if file.kind == "other":
         return None
     words = ["--model", FACTORY, "--weights"] if why_not_alone(file) else ["--model"]
-    words.append(shown(file.path))
+    words.append(as_argument(file.path))
+    if file.kind == "artifact":
+        return run_command([*words, "--reference", "MODEL.py"])
     if len(file.module_keys) > 1:
         words += ["--weights-key", file.module_keys[0]]
     if not file.shapes:

@@ -12,18 +12,22 @@ from torchmatrix.modelfiles.pickled import LARGEST_PICKLE_BYTES, Reader
 from torchmatrix.modelfiles.saved_file import SavedFile
 
 FETCH_AGAIN = "Download or copy it again, and compare its size with the original's."
-FROM_TORCH = "torchmatrix starts from the PyTorch model, which it exports itself. Give the file that this came from."
+FROM_TORCH = "No back end here loads that format. Give the PyTorch model that it came from."
 _TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _UNPACK = "Unpack it, and name the model file in it."
+_ARTIFACTS = [
+    (rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>)?\s*<net\s", "an OpenVINO IR model", ".xml"),
+    (rb"....ET\d\d", "an ExecuTorch program", ".pte"),
+    (rb"....ORTM", "a model in ONNX Runtime's own format", ".ort"),
+    # Both begin with a version number. ONNX goes on with its producer's name, or with the graph.
+    (rb"\x08[\x01-\x1f](\x12[\x01-\x7f][ -~]{3}|\x12\x00|[\x1a\x22\x28\x32\x3a\x42])", "an ONNX model", ".onnx"),
+    (rb"\x08[\x01-\x1f]\x12", "a Core ML model", ".mlmodel"),
+]
 _BY_OPENING = [
     (rb"(\xef\xbb\xbf)?version https://git-lfs", "a Git LFS pointer, not the file itself", "Run `git lfs pull`."),
     (rb"/annex/objects/", "a git-annex pointer, not the file itself", "Run `git annex get`."),
     (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)", "a web page, as a failed download leaves", FETCH_AGAIN),
-    # Both begin with a version number. ONNX goes on with its producer's name, or with the graph.
-    (rb"\x08[\x01-\x1f](\x12[\x01-\x7f][ -~]{3}|\x12\x00|[\x1a\x22\x28\x32\x3a\x42])", "an ONNX model", FROM_TORCH),
-    (rb"\x08[\x01-\x1f]\x12", "a Core ML model", FROM_TORCH),
     (rb"....TFL3", "a TensorFlow Lite model", FROM_TORCH),
-    (rb"....ET\d\d", "an ExecuTorch program", FROM_TORCH),
     (rb"GGUF", "a GGUF model", FROM_TORCH),
     (rb"\x89HDF", "an HDF5 file, as Keras saves", FROM_TORCH),
     (rb"\x93NUMPY", "a NumPy array", "If it is an input, name it with --samples."),
@@ -32,7 +36,13 @@ _BY_OPENING = [
 ]
 
 
+def is_core_ml_package(path: Path) -> bool:
+    return (path / "Manifest.json").is_file() and (path / "Data").is_dir()
+
+
 def identify(path: Path) -> SavedFile:
+    if is_core_ml_package(path):
+        return SavedFile(path, "artifact", "a Core ML package", artifact_format=".mlpackage")
     try:
         with path.open("rb") as file:
             return _identify(path, file)
@@ -56,6 +66,11 @@ def _identify(path: Path, file: IO[bytes]) -> SavedFile:
     except Exception as error:  # damaged bytes can raise anything in a parser
         why = f" ({error})" if str(error) and "not a zip" not in str(error) else ""
         return SavedFile(path, "other", f"truncated or damaged{why}", FETCH_AGAIN)
+    if opening[:1] == b"\x08" and path.suffix == ".onnx":
+        return SavedFile(path, "artifact", "an ONNX model", artifact_format=".onnx")
+    for pattern, description, suffix in _ARTIFACTS:
+        if re.match(pattern, opening, re.DOTALL):
+            return SavedFile(path, "artifact", description, artifact_format=suffix)
     for pattern, description, remedy in _BY_OPENING:
         if re.match(pattern, opening, re.DOTALL) and (opening or path.suffix != ".py"):
             return SavedFile(path, "other", description, remedy)

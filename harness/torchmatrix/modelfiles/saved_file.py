@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from torchmatrix.modelfiles.input_shapes import InputShape
 
-Kind = Literal["python", "torchscript", "exported", "module", "weights", "safetensors", "other"]
+Kind = Literal["python", "torchscript", "exported", "module", "weights", "safetensors", "artifact", "other"]
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class SavedFile:
     kind: Kind
     description: str  # completes "FILE is ..."
     remedy: str = ""  # for a file that cannot be run
+    artifact_format: str = ""  # its usual suffix
     origin: tuple[str, ...] = ()
     devices: frozenset[str] = frozenset()
     weights: tuple[tuple[str, tuple[int, ...]], ...] = ()

@@ -1,6 +1,8 @@
 """Turns the versions that were asked for into releases."""
 
 import contextlib
+import dataclasses
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -9,10 +11,13 @@ from packaging.version import Version
 
 from torchmatrix.config.backends import backend_packages
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError, suggest
-from torchmatrix.core.versions import LATEST, NIGHTLY, VersionSpec, line
+from torchmatrix.core.packages import package_of
+from torchmatrix.core.versions import LATEST, LOCKED, NIGHTLY, VersionSpec, line
 from torchmatrix.environments.index import Project
+from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.stack import AsOf
 from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.modelfiles.project_lock import ProjectLock, public_specifier
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,14 @@ class Choice:
     selected: bool = True  # False: an older version from matrix.yaml, there only to compare with
 
 
-def choices_for(package: str, specs: Sequence[VersionSpec], as_of: AsOf, tools: Toolbox) -> list[Choice]:
+def choices_for(
+    axis: str, specs: Sequence[VersionSpec], as_of: AsOf, tools: Toolbox, lock: ProjectLock | None = None
+) -> list[Choice]:
+    package = package_of(axis)
+
     def resolve(spec: VersionSpec) -> list[Version]:
+        if spec.text == LOCKED:
+            return [_locked_release(package, lock, tools)]
         return _pythons(spec, tools) if package == "python" else _releases(package, spec, as_of, tools)
 
     found, newest = [], []
@@ -44,12 +55,55 @@ def choices_for(package: str, specs: Sequence[VersionSpec], as_of: AsOf, tools: 
     return found
 
 
-def one_release(package: str, spec: VersionSpec, as_of: AsOf, tools: Toolbox) -> str:
+def one_release(package: str, spec: VersionSpec, as_of: AsOf, tools: Toolbox, lock: ProjectLock | None = None) -> str:
     """The newest that the user can have meant."""
-    choice = choices_for(package, [spec], as_of, tools)[-1]
+    choice = choices_for(package, [spec], as_of, tools, lock)[-1]
     if not choice.version:
         raise choice.problem if isinstance(choice.problem, HarnessError) else UsageError(str(choice.problem))
     return choice.version
+
+
+def locked_choice(package: str, lock: ProjectLock, python: str | None, tools: Toolbox) -> Choice:
+    """A lock file may have other versions for other Pythons."""
+    for_it = dataclasses.replace(lock, pythons=(python,), usual_python=None) if python else lock
+    return choices_for(package, [VersionSpec(LOCKED)], "today", tools, for_it)[0]
+
+
+def _locked_release(package: str, lock: ProjectLock | None, tools: Toolbox) -> Version:
+    """The one for the newest Python that it has a wheel for."""
+    if not lock:
+        raise UsageError(f"`{package}: locked` needs a lock file. Name one under `requirements:`, or with --with.")
+    pythons = [lock.usual_python] if lock.usual_python else lock.pythons
+    found = []
+    for python in (one for known in tools.interpreters.known for one in pythons if minor_of(one) == known):
+        if builds := {text for text in lock.builds_for(python).get(package, ()) if text.startswith("==")}:
+            found.append(_release_among(builds, package, lock, tools))
+            if tools.index.project(package).versions[found[-1]].supports(python):
+                return found[-1]
+    if not found:
+        raise UsageError(f"{lock.label} pins no {package} for this platform. Name a version in place of `locked`.")
+    return found[0]
+
+
+def _release_among(builds: set[str], package: str, lock: ProjectLock, tools: Toolbox) -> Version:
+    """A build such as +cpu is taken if an index has it. Otherwise the plain release stands in."""
+    specifier, *others = sorted(set(map(public_specifier, builds)))
+    if others:
+        raise UsageError(
+            f"{lock.label} has {package}{specifier} and {package}{others[0]} for this platform. "
+            f"Say which you use, with --pin {package}==VERSION, or with --from and --to in an upgrade."
+        )
+    known = tools.index.project(package).versions
+    for text in sorted(builds):
+        if "+" in text and Version(text.lstrip("=")) in known:
+            return Version(text.lstrip("="))
+    version = specifier.removeprefix("==")
+    return _releases(package, VersionSpec.parse(version if "*" in version else exact_text(version)), "today", tools)[-1]
+
+
+def exact_text(version: str) -> str:
+    """6.2 would mean the newest 6.2.x."""
+    return f"{version}.0" if re.fullmatch(r"\d+\.\d+", version) else f"{version}.0.0" if version.isdigit() else version
 
 
 def nearest_older(selected: Sequence[Choice], listed: Sequence[Choice]) -> set[str]:

@@ -1,11 +1,10 @@
 """From the selected matrix to cells, each with its lock or the reason why it has none."""
 
 import dataclasses
-import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
@@ -16,21 +15,25 @@ from torchmatrix.analysis.neighbours import neighbours
 from torchmatrix.config.backends import built_in
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.models import Model
-from torchmatrix.config.settings import Settings, TorchEntry
+from torchmatrix.config.settings import Settings
 from torchmatrix.config.values import OWN_AXES
 from torchmatrix.core.errors import UsageError
+from torchmatrix.core.packages import is_runtime_axis, package_of
 from torchmatrix.core.records import MatrixName, Scope, Shard
-from torchmatrix.core.versions import VersionSpec
+from torchmatrix.core.versions import LOCKED
 from torchmatrix.environments.existing import Existing, examine
 from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.variables import python_variables
+from torchmatrix.plan.axes import Axes, Choices
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.choices import Choice, choices_for, nearest_older
+from torchmatrix.plan.choices import Choice, locked_choice
 from torchmatrix.plan.resolving import Resolver
 
 MAX_CELLS = 50_000
+NOT_IN_LOCK = "Not in"
+MOST_UNLOCKED = 12  # that a note names
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Plan:
 def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
     resolver = Resolver(tools, matrix.settings.as_of, obtain_pythons)
     cells = _without_excluded(list(all_cells(matrix, tools)), matrix.settings)
+    _check_runtimes(matrix, cells)
     pinned = {name for cell in cells if not cell.context for name in cell.choices}
     resolver.drop_idle_pins(cells)
     cells = _distinct(cells)
@@ -68,6 +72,7 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
     # Again, now that it is known which Python and packages each cell got.
     _set_axes(cells)
     cells = _without_excluded(cells, matrix.settings)
+    link_references(cells)
     idle = (pinned - {name for cell in cells for name in cell.choices}) & matrix.flagged.keys()
     notes = [f"The pin on {name} has no effect: no selected environment contains it." for name in sorted(idle)]
     built = any(cell.lock and not cell.existing for cell in cells)
@@ -76,6 +81,7 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
     notes += dict.fromkeys(
         f"{c.model.name} in {c.environment}: {n}" for c in cells if c.existing and c.lock for n in c.lock.notes
     )
+    notes += notes_on_unlocked(cells)
     if not cells:
         notes = ["`exclude:` in the matrix file leaves no cell of this selection."]
     return Plan.of(matrix, cells, notes)
@@ -83,27 +89,69 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
 
 def all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
     settings = matrix.settings
-    torches = _torch_axis(matrix, tools) if matrix.builds else []
-
-    @functools.cache
-    def columns(*stand_ins: tuple[str, str]) -> list[dict[str, list[Choice]]]:
-        return [{"torch": [torch], **_other_axes(entry, matrix, tools, dict(stand_ins))} for torch, entry in torches]
-
-    locks = list(map(lock_of, matrix.existing))
-    rows = list(itertools.product(matrix.models, settings.backends, settings.targets))
-    count = len(rows) * (len(locks) + sum(math.prod(map(len, axes.values())) for axes in columns()))
+    axes, locks = Axes(matrix, tools), list(map(lock_of, matrix.existing))
+    rows = [
+        (model, entry.backend.on(target), entry.options, target)
+        for model in matrix.models
+        for entry in matrix.backends_for(model)
+        for target in settings.targets
+    ]
+    count = sum(len(locks) + sum(math.prod(map(len, one.values())) for one in axes.of_row(*row[:2])) for row in rows)
     if count > MAX_CELLS:
         raise UsageError(f"This matrix has {count:,} cells; the limit is {MAX_CELLS:,}. List fewer versions.")
-    for model, entry, target in rows:
-        backend, options = entry.backend.on(target), entry.options
-        for axes in columns(*backend.stand_ins().items()):
-            for values in itertools.product(*axes.values()):
-                if sum(not value.selected for value in values) <= 1:  # context differs in one thing only
-                    choices = dict(zip(axes, values, strict=True))
-                    yield Cell(model, backend, options, target, choices)
+    for model, backend, options, target in rows:
+        for choices in itertools.chain(*map(_combinations, axes.of_row(model, backend))):
+            yield Cell(model, backend, options, target, with_locked_versions(choices, model, tools))
+        runtimes = {} if model.is_artifact or not locks else axes.runtimes(backend, model.lock)
         for lock in locks:
-            installed = {"torch": Choice("installed", lock.packages["torch"])}
-            yield Cell(model, backend, options, target, installed, lock.existing, lock=noted_for(model, lock))
+            for choices in _combinations({"torch": [Choice("installed", lock.packages["torch"])], **runtimes}):
+                yield Cell(model, backend, options, target, choices, lock.existing, lock=noted_for(model, lock))
+
+
+def _combinations(axes: Choices) -> Iterator[dict[str, Choice]]:
+    for values in itertools.product(*axes.values()):
+        if sum(not value.selected for value in values) <= 1:  # context differs in one thing only
+            yield dict(zip(axes, values, strict=True))
+
+
+def with_locked_versions(choices: dict[str, Choice], model: Model, tools: Toolbox) -> dict[str, Choice]:
+    """Each `locked` choice as the model's lock file has it, for the Python among them if there is one."""
+    python = choices["python"].version if "python" in choices else None
+    found = dict(choices)
+    for name, choice in choices.items():
+        if model.lock and choice.asked == LOCKED:
+            locked = locked_choice(name, model.lock, python, tools)
+            found[name] = dataclasses.replace(locked, selected=choice.selected)
+    return found
+
+
+def link_references(cells: Sequence[Cell]) -> None:
+    """An artifact without a reference is compared with its own outputs on the oldest runtime that runs it."""
+    lines: defaultdict[object, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        if cell.model.lacks_reference and not cell.context and all(choice.version for choice in cell.choices.values()):
+            lines[cell.line].append(cell)
+    for line in lines.values():
+        built = [cell for cell in line if not cell.existing]
+        built.sort(key=lambda cell: [Version(choice.version or "0") for choice in cell.choices.values()])
+        in_order = [*built, *(cell for cell in line if cell.existing)]
+        for place, cell in enumerate(in_order):
+            cell.references = tuple(in_order[:place])
+
+
+def notes_on_unlocked(cells: Sequence[Cell]) -> list[str]:
+    """One for each lock file that lacks a package."""
+    lacking: dict[str, dict[str, set[str]]] = {}
+    for cell in cells:
+        for name in cell.lock.unlocked if cell.lock and cell.project_lock else ():
+            assert cell.project_lock
+            lacking.setdefault(cell.project_lock.label, {}).setdefault(name, set()).add(cell.versions[name])
+    notes = []
+    for label, packages in lacking.items():
+        chosen = [f"{name} {' or '.join(sorted(versions))}" for name, versions in packages.items()]
+        more = f" and {len(chosen) - MOST_UNLOCKED} more" if len(chosen) > MOST_UNLOCKED else ""
+        notes.append(f"{NOT_IN_LOCK} {label}, and so chosen by torchmatrix: {', '.join(chosen[:MOST_UNLOCKED])}{more}.")
+    return notes
 
 
 def noted_for(model: Model, lock: Lock) -> Lock:
@@ -130,45 +178,14 @@ def lock_of(existing: Existing) -> Lock:
     return Lock(python, packages, {}, {}, [], [], None, [], existing)
 
 
-def _torch_axis(matrix: Matrix, tools: Toolbox) -> list[tuple[Choice, TorchEntry]]:
-    as_of, entries = matrix.settings.as_of, matrix.settings.torch
-    listed = [(choice, entry) for entry in entries for choice in choices_for("torch", [entry.version], as_of, tools)]
-    if "torch" not in matrix.flagged:
-        return listed
-    selected = []
-    for choice in choices_for("torch", matrix.flagged["torch"], as_of, tools):
-        # It keeps the pins of the entries that give the same release, or else of the line that it is in.
-        version = choice.version
-        same = [entry for other, entry in listed if version and other.version == version]
-        around = [e for e in entries if version and not e.version.is_open and e.version.matches(Version(version))]
-        selected += [(choice, entry) for entry in same or around or [TorchEntry.model_validate(choice.asked)]]
-    if not matrix.context:
-        return selected
-    older = nearest_older([choice for choice, _ in selected], [choice for choice, _ in listed])
-    return selected + [(dataclasses.replace(c, selected=False), e) for c, e in listed if c.version in older]
-
-
-def _other_axes(
-    entry: TorchEntry, matrix: Matrix, tools: Toolbox, stand_ins: dict[str, str]
-) -> dict[str, list[Choice]]:
-    settings = matrix.settings
-    pythons = [python for python in settings.python if isinstance(python, VersionSpec)]
-    in_file: dict[str, list[VersionSpec]] = {"torchvision": settings.torchvision, "python": pythons}
-    in_file |= settings.pins | entry.pins
-    in_file, flagged = (
-        {stand_ins.get(name, name): specs for name, specs in pins.items() if stand_ins.get(name) not in pins}
-        for pins in (in_file, matrix.flagged)
-    )
-    axes = {}
-    for name in sorted((in_file.keys() | flagged.keys()) - {"torch"}):
-        selected = choices_for(name, flagged.get(name) or in_file[name], settings.as_of, tools)
-        if matrix.context and name in flagged:
-            listed = choices_for(name, in_file.get(name, []), settings.as_of, tools)
-            older = nearest_older(selected, listed)
-            selected += [dataclasses.replace(c, selected=False) for c in listed if c.version in older]
-        if selected:
-            axes[name] = selected
-    return axes
+def _check_runtimes(matrix: Matrix, cells: Sequence[Cell]) -> None:
+    """Or a run would be green without having met the runtime that it was asked about."""
+    for name in filter(is_runtime_axis, matrix.flagged if cells else ()):
+        names = {name, f"{name}-gpu"}
+        if not any(cell.axis_for(one) in cell.choices for cell in cells for one in names):
+            runtimes = sorted({package for cell in cells for package in cell.backend.runtime[:1]})
+            fix = f"Name one of: {', '.join(runtimes)}." if runtimes else "Select a back end that exports."
+            raise UsageError(f"--runtime: no selected cell can run on another {package_of(name)}. {fix}")
 
 
 def _without_excluded(cells: list[Cell], settings: Settings) -> list[Cell]:
@@ -191,7 +208,7 @@ def _set_axes(cells: list[Cell]) -> None:
     """A pin is an axis where it takes several values on one torch. Otherwise it just goes with that torch."""
     columns: defaultdict[object, list[Cell]] = defaultdict(list)
     for cell in cells:
-        columns[cell.line, cell.environment, _position(cell)["torch"]].append(cell)
+        columns[cell.line, cell.environment, _position(cell).get("torch")].append(cell)
     for column in columns.values():
         pinned = sorted({name for cell in column for name in cell.choices} - set(OWN_AXES))
         # Where one entry pins a package and another does not, the lock says what the other got.
@@ -200,7 +217,8 @@ def _set_axes(cells: list[Cell]) -> None:
             place |= {name: cell.versions[name] for name in pinned if name not in place and name in cell.versions}
         varying = {name for name in pinned if len({place[name] for place in places if name in place}) > 1}
         for cell, place in zip(column, places, strict=True):
-            cell.axes = {name: version for name, version in place.items() if name in OWN_AXES or name in varying}
+            shown = {*OWN_AXES, *varying, cell.main_package, *filter(is_runtime_axis, place)}
+            cell.axes = {name: version for name, version in place.items() if name in shown}
 
 
 def _with_useful_context(cells: list[Cell]) -> list[Cell]:

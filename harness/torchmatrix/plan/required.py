@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from torchmatrix.config.matrix import Matrix, with_defaults
 from torchmatrix.config.model_flags import listed_names
+from torchmatrix.config.models import Model
+from torchmatrix.config.selection import Selection
 from torchmatrix.config.selectors import Selector
 from torchmatrix.config.settings import Settings
 from torchmatrix.core.errors import UsageError
@@ -12,6 +14,7 @@ from torchmatrix.environments.existing import Existing
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import all_cells
+from torchmatrix.worker.messages import ModelSource
 
 
 def check_required(matrix: Matrix, cells: Sequence[Cell], tools: Toolbox) -> list[str]:
@@ -38,9 +41,16 @@ def _other_selections(matrix: Matrix) -> Iterator[Settings]:
 
 def _has_a_match(entry: Selector, settings: Settings, matrix: Matrix, tools: Toolbox) -> bool:
     # Only their names are wanted, and their files may not be on this machine.
-    models = [dataclasses.replace(matrix.models[0], name=name) for name in listed_names(settings)]
+    models = [dataclasses.replace(_stand_in(name, matrix), name=name) for name in listed_names(settings)]
     other = dataclasses.replace(matrix, settings=settings, models=models, flagged={}, existing=[], builds=True)
+    other = dataclasses.replace(other, flags=Selection())
     cells = [cell for cell in all_cells(other, tools) if not any(map(cell.is_in, settings.exclude))]
     if any(isinstance(python, Existing) for python in settings.python):  # which may hold any versions
         entry = entry.model_copy(update={"torch": [], "torchvision": [], "python": [], "pins": {}})
     return any(cell.may_be_in(entry) for cell in cells)
+
+
+def _stand_in(name: str, matrix: Matrix) -> Model:
+    """The model itself if it is selected, since an artifact has other cells than the rest."""
+    plain = dataclasses.replace(matrix.models[0], source=ModelSource("", "python"))
+    return next((model for model in matrix.models if model.name == name), plain)

@@ -12,6 +12,7 @@ from packaging.version import Version
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.run_scope import thread_pool
 from torchmatrix.environments.incompatibilities import rules
+from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.python_choice import share_pythons
 from torchmatrix.environments.stack import AsOf, Lock, Stack
 from torchmatrix.environments.toolbox import Toolbox
@@ -38,7 +39,7 @@ class Resolver:
         bare = {
             cell: cell.stack(self._as_of, without=cell.indirect_pins)
             for cell in cells
-            if cell.indirect_pins and cell.choices["torch"].version
+            if cell.indirect_pins and cell.choices[cell.main_package].version
         }
         stacks = list(dict.fromkeys(bare.values()))
         contents = dict(zip(stacks, in_parallel(self._contents, stacks), strict=True))
@@ -47,21 +48,37 @@ class Resolver:
                 idle = cell.indirect_pins - packages
                 cell.choices = {name: choice for name, choice in cell.choices.items() if name not in idle}
 
-    def lock(self, cells: Sequence[Cell]) -> None:
+    def lock(self, cells: Sequence[Cell], *, together: bool = False) -> None:
+        """With `together`, they share a Python if they can, whatever else they differ in."""
         groups: defaultdict[object, list[Cell]] = defaultdict(list)
         for cell in cells:
             cell.problem = next((choice.problem for choice in cell.choices.values() if choice.problem), None)
-            if not cell.problem and not cell.backend.supports(cell.torch):
+            if not cell.problem and not cell.runtime_only and not cell.backend.supports(cell.torch):
                 cell.problem = Unavailable(f"{cell.backend.title} needs torch{cell.backend.torch}.")
                 cell.lock = None
             if refusal := cell.backend.refusal(cell.target):
                 cell.problem, cell.lock = Unavailable(refusal), None
             if not cell.problem and not cell.existing:
                 named = cell.choices["python"].version if "python" in cell.choices else None
-                groups[cell.backend.name, cell.model.requirements, cell.model.project_requirements, named].append(cell)
+                needs = (cell.backend.name, cell.runtime_only, cell.model.requirements, cell.model.project_requirements)
+                groups[named, None if together else needs].append(cell)
         in_parallel(self._lock_group, groups.values())
-        refused = [[cell for cell in group if isinstance(cell.problem, Unavailable)] for group in groups.values()]
-        in_parallel(self._lock_loosened, [group for group in refused if group and group[0].model.project_requirements])
+        refused = [
+            [cell for cell in group if isinstance(cell.problem, Unavailable) and _can_be_loosened(cell)]
+            for group in groups.values()
+        ]
+        in_parallel(self._lock_loosened, filter(None, refused))
+        self.lock_runtimes(cells)
+
+    def lock_runtimes(self, cells: Sequence[Cell]) -> None:
+        """Each runtime gets the dependencies of its own day, as on a device that has had it since."""
+        sides = {cell: cell.runtime_side for cell in cells if cell.lock and cell.has_runtime_axes}
+        if sides:
+            self.lock(list(sides.values()))
+        for cell, side in sides.items():
+            cell.runtime_lock = None if side.problem else side.lock
+            if side.problem:
+                cell.problem, cell.lock = side.problem, None
 
     def lock_on_first(self, stack: Stack, pythons: Sequence[str]) -> Lock:
         """On the first of these Pythons that suits. If none does, the first says why not."""
@@ -116,7 +133,8 @@ class Resolver:
     def _contents(self, stack: Stack) -> set[str]:
         """Empty if it does not resolve; the pins may be what it lacks."""
         try:
-            python = next((p for p in self._tools.interpreters.known if self._suits([stack], p)), None)
+            allowed = (python for python in self._tools.interpreters.known if _is_allowed(python, stack))
+            python = next((python for python in allowed if self._suits([stack], python)), None)
             return set(self._lock(stack, python).packages) if python else set()
         except HarnessError:
             return set()
@@ -146,7 +164,9 @@ class Resolver:
         return not any(rule.is_broken_by({**lock.packages, "python": python}) for lock in locks for rule in on_python)
 
     def _can_use(self, stacks: Sequence[Stack], python: str) -> bool:
-        if not all(python in SpecifierSet(stack.pythons) for stack in stacks) or not self._suits(stacks, python):
+        if not all(python in SpecifierSet(stack.pythons) and _is_allowed(python, stack) for stack in stacks):
+            return False
+        if not self._suits(stacks, python):
             return False
         if self._obtain_pythons:
             try:
@@ -157,10 +177,20 @@ class Resolver:
 
     def _nearest_miss(self, stack: Stack) -> str:
         """The Python whose refusal best explains why none would do."""
-        known = self._tools.interpreters.known
+        known = [python for python in self._tools.interpreters.known if _is_allowed(python, stack)]
         candidates = [python for python in known if self._has_wheels([stack], python)]
         if not candidates:
             offers = [self._tools.locker.wheel_offer(name, version) for name, version in stack.pins]
-            raise Unavailable(f"No Python has wheels for all of these. {' '.join(offers)}")
+            allowed = "" if stack.allowed_pythons is None else f" that the project allows ({', '.join(known[::-1])})"
+            raise Unavailable(f"No Python{allowed} has wheels for all of these. {' '.join(offers)}")
         candidates.sort(key=lambda python: python not in SpecifierSet(stack.pythons))
         return next((python for python in candidates if self._suits([stack], python)), candidates[0])
+
+
+def _is_allowed(python: str, stack: Stack) -> bool:
+    return stack.allowed_pythons is None or minor_of(python) in stack.allowed_pythons
+
+
+def _can_be_loosened(cell: Cell) -> bool:
+    """`follow_lock` has already done that for a lock file, as far as it may be done."""
+    return bool(cell.model.project_requirements) and not cell.project_lock and not cell.is_runtime_side

@@ -18,7 +18,7 @@ from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice
-from torchmatrix.plan.planner import Plan, lock_of, noted_for
+from torchmatrix.plan.planner import Plan, link_references, lock_of, noted_for
 from torchmatrix.plan.resolving import Resolver, in_parallel
 from torchmatrix.plan.shards import environment_numbers
 
@@ -116,7 +116,7 @@ class SavedPlan(BaseModel):
         settings = matrix.settings
         known: dict[str, dict[Any, Any]] = {
             "model": {model.name: model for model in matrix.models},
-            "backend": {(entry.backend.name, str(entry.options)): entry.backend for entry in settings.backends},
+            "backend": {(entry.backend.name, str(entry.options)): entry.backend for entry in matrix.backends},
             "target": {target.name: target for target in settings.targets},
             "python": {None: None} | {existing.name: existing for existing in matrix.existing},
         }
@@ -138,6 +138,7 @@ class SavedPlan(BaseModel):
         for saved in self.cells:
             if saved.id in cells:
                 cells[saved.id].context_for = [cells[newer] for newer in saved.context_for if newer in cells]
+        link_references(list(cells.values()))
         notes = self.notes + _left_out(matrix, list(cells.values()))
         return dataclasses.replace(Plan.of(matrix, list(cells.values()), notes), scope=self._narrowed(matrix.scope))
 
@@ -155,13 +156,16 @@ class SavedPlan(BaseModel):
     def lock(self, plan: Plan, tools: Toolbox, *, obtain_pythons: bool) -> None:
         resolver = Resolver(tools, plan.settings.as_of, obtain_pythons)
         locks = {saved.id: self.locks[saved.lock] for saved in self.cells if saved.lock in self.locks}
-        existing = {one.name: lock_of(one) for one in {c.environment: c.existing for c in plan.cells}.values() if one}
-        for cell in plan.cells:
+        cells = list(dict.fromkeys([*plan.cells, *(older for cell in plan.cells for older in cell.references)]))
+        existing = {one.name: lock_of(one) for one in {c.environment: c.existing for c in cells}.values() if one}
+        for cell in cells:
             cell.lock = noted_for(cell.model, existing[cell.environment]) if cell.environment else None
-        ready = [cell for cell in plan.cells if cell.id in locks]
+        ready = [cell for cell in cells if cell.id in locks]
         in_parallel(lambda cell: self._hold(cell, locks[cell.id], resolver, plan), ready)
         # What could not be locked there, or not on that Python, may be here.
-        resolver.lock([cell for cell in plan.cells if cell.existing or not (cell.lock or cell.problem)])
+        unlocked = [cell for cell in cells if cell.existing or not (cell.lock or cell.problem)]
+        resolver.lock_runtimes(ready)
+        resolver.lock(unlocked)
 
     def _hold(self, cell: Cell, saved: SavedLock, resolver: Resolver, plan: Plan) -> None:
         stack, named = cell.stack(plan.settings.as_of), cell.choices.get("python")
@@ -189,6 +193,6 @@ def _flagged(matrix: Matrix) -> dict[str, list[str]]:
 
 
 def _left_out(matrix: Matrix, cells: Sequence[Cell]) -> list[str]:
-    selected = [*(model.name for model in matrix.models), *(entry.backend.name for entry in matrix.settings.backends)]
+    selected = [*(model.name for model in matrix.models), *(entry.backend.name for entry in matrix.backends)]
     planned = {name for cell in cells for name in (cell.model.name, cell.backend.name)}
     return [f"The saved plan has no cell of {name}." for name in dict.fromkeys(selected) if name not in planned]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest
+from torchmatrix.core.packages import split_axes
 from torchmatrix.core.records import Shard
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
@@ -35,12 +36,13 @@ def environment_numbers(cells: Sequence[Cell]) -> dict[str, int]:
         for tie in _ties(cell):
             leaders[leader(cell.id)] = leader(tie)
     numbers: dict[object, int] = {}
-    in_order = sorted(cells, key=lambda cell: (cell.context, cell.requested["torch"], _asked_for(cell)))
+    in_order = sorted(cells, key=lambda cell: (cell.context, cell.requested.get("torch", ""), _asked_for(cell)))
     return {cell.id: numbers.setdefault(leader(cell.id), len(numbers)) for cell in in_order}
 
 
 def _asked_for(cell: Cell) -> str:
-    return str([sorted(cell.requested.items()), sorted(set(cell.requirements)), cell.environment])
+    """Runtimes aside, since their cells share one export."""
+    return str([sorted(split_axes(cell.requested)[0].items()), sorted(set(cell.requirements)), cell.environment])
 
 
 def _ties(cell: Cell) -> Iterator[object]:
@@ -48,7 +50,7 @@ def _ties(cell: Cell) -> Iterator[object]:
     yield _asked_for(cell)
     if cell.lock:
         yield str([sorted(cell.lock.packages.items()), cell.requested.get("python"), cell.environment])
-    yield from (newer.id for newer in cell.context_for)
+    yield from (newer.id for newer in (*cell.context_for, *cell.references))
 
 
 def take_shard(plan: Plan, numbers: dict[str, int], number: int, count: int) -> Plan:

@@ -1,164 +1,171 @@
-"""The cells on both sides of an upgrade."""
+"""The two sides of an upgrade, as --from and --to give them."""
 
 import dataclasses
-import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
-from torchmatrix.analysis.wording import counted, versions_label
+from torchmatrix.config.git_ref import Checkout, check_out
+from torchmatrix.config.lists import flag_words
 from torchmatrix.config.matrix import Matrix, parse_pin
-from torchmatrix.config.values import OWN_AXES
-from torchmatrix.core.errors import HarnessError, UsageError, for_flag
-from torchmatrix.core.files import typed_path
+from torchmatrix.config.model_flags import select_models
+from torchmatrix.config.models import Model
+from torchmatrix.config.models_at_ref import needs_at
+from torchmatrix.core.errors import UsageError, for_flag
+from torchmatrix.core.files import as_argument, shown, typed_path
 from torchmatrix.core.versions import VersionSpec
 from torchmatrix.environments.existing import Existing, find_interpreter
 from torchmatrix.environments.interpreters import minor_of
-from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.modelfiles.pinned import public_version, versions_in
-from torchmatrix.plan.cells import Cell, exact_text
-from torchmatrix.plan.choices import choices_for, one_release
-from torchmatrix.plan.planner import Plan, lock_of
-from torchmatrix.plan.required import check_required
-from torchmatrix.plan.variants import Variants, moved_too, plan_around
+from torchmatrix.modelfiles.lock_formats import LOCK_NAMES
+from torchmatrix.modelfiles.project_lock import Locked, ProjectLock
+from torchmatrix.modelfiles.projects import LIST_SUFFIXES, Needs, import_folders, read_lock
+from torchmatrix.plan.planner import lock_of
+
+GIT = "git:"
+_USUAL_FILES = (*LOCK_NAMES, "requirements.txt", "environment.yml", "environment.yaml")
+
+
+@dataclass
+class Side:
+    pins: dict[str, VersionSpec] = field(default_factory=dict)
+    lock: ProjectLock | None = None
+    lock_file: Path | None = None  # in the work tree, even if the lock is read from a ref
+    checkout: Checkout | None = None
+    labels: list[str] = field(default_factory=list)  # of all but the pins
+
+    @property
+    def label(self) -> str | None:
+        return " and ".join(self.labels) or None
 
 
 @dataclass
 class Sides:
-    """As --from and --to give them."""
-
-    start: dict[str, VersionSpec] = field(default_factory=dict)
-    listed: dict[str, set[str]] = field(default_factory=dict)  # specifiers from files, which apply where needed
-    goal: dict[str, VersionSpec] = field(default_factory=dict)
+    start: Side
+    goal: Side
 
 
 def parse_sides(start: Sequence[str], goal: Sequence[str], matrix: Matrix) -> Sides:
-    sides, lists = Sides(), []
     with for_flag("--from"):
-        for text in start:
-            path = typed_path(text, Path.cwd())
-            if path.exists() or "/" in text or text.endswith((".txt", ".toml", ".lock", ".yml", ".yaml")):
-                sides.listed |= _listed_in(path)
-                lists.append(text)
-            else:
-                _add(sides.start, text)
+        before = _parse_side(start, matrix)
     with for_flag("--to"):
-        for text in goal:
-            _add(sides.goal, text)
-    for name in (sides.start.keys() | sides.goal.keys()) & matrix.flagged.keys():
+        after = _parse_side(goal, matrix)
+    for flag, side, other in (("--from", before, after), ("--to", after, before)):
+        with for_flag(flag):
+            _find_lock_of_ref(side, other, matrix)
+    for name in (before.pins.keys() | after.pins.keys()) & matrix.flagged.keys():
         raise UsageError(f"{name} is named by --from or --to, and by another flag too. Drop that flag.")
-    in_matrix = {*matrix.settings.pins, *(name for entry in matrix.settings.torch for name in entry.pins)}
-    for name in sides.listed.keys() & {*OWN_AXES, *in_matrix} - {*matrix.flagged, *sides.start}:
-        if (spec := _listed_spec(name, sides.listed)).text[0] not in "<>!~":
-            sides.start[name] = spec
-    if lists and not {"torch", "torchvision"} & {*sides.start, *matrix.flagged}:
-        raise UsageError(f"--from: {lists[0]} pins no torch. Add the one that you use, like --from torch==2.5.1.")
-    return sides
-
-
-def plan_upgrade(sides: Sides, matrix: Matrix, tools: Toolbox) -> tuple[Plan, list[tuple[Cell, Cell]], str]:
-    """The plan, its cells in pairs, and the upgrade in words."""
-    as_of = matrix.settings.as_of
-    start, goal = (
-        {name: one_release(name, spec, as_of, tools) for name, spec in side.items()}
-        for side in (sides.start, sides.goal)
-    )
-    plan = plan_around(matrix, start, tools)
-    variants = Variants(tools, as_of, firm=matrix.flagged)
-    variants.lock_to_suit(plan.cells, goal)
-    possible = [cell for cell in plan.cells if cell.lock]
-    while _pin_as_listed(possible, sides.listed, tools):
-        variants.lock_to_suit(possible, goal)
-    for cell in (cell for cell in possible if not cell.lock):  # not `unavailable`, since the user has it
-        cell.problem = HarnessError(f"The versions of --from could not be installed together. {cell.problem}")
-    pairs = []
-    for before in plan.cells:
-        after = variants.vary(before, goal) if before.lock else variants.unheld(before, goal)
-        if not before.lock or not after.lock or before.lock.key != after.lock.key:
-            pairs.append((before, after))
-            _place(before, after, goal)
-    if not pairs:
+    if matrix.flags.ref and (before.checkout or after.checkout):
+        raise UsageError("--ref is for both sides, and git:REF for one. Drop --ref.")
+    has_torch = {"torch", "torchvision"} & {*before.pins, *matrix.flagged} or (after.label and matrix.as_in_file.torch)
+    needs_torch = not all(model.is_artifact for model in matrix.models)
+    if before.lock and needs_torch and not has_torch and not any(map(before.lock.pins, ("torch", "torchvision"))):
         raise UsageError(
-            f"No selected environment changes with {versions_label(goal)}: it is there already, or not needed."
+            f"--from: {before.lock.label} pins no torch. Add the one that you use, like --from torch==2.5.1."
         )
-    # --from and --to choose versions as flags do.
-    scope = matrix.scope.model_copy(update={"flags": [*matrix.scope.flags, *goal]})
-    notes = plan.notes + check_required(
-        dataclasses.replace(matrix, scope=scope), [*plan.cells, *itertools.chain(*pairs)], tools
-    )
-    on_other_pythons = (after for before, after in pairs if before.lock and after.lock and "python" not in goal)
-    notes += dict.fromkeys(
-        n for cell in on_other_pythons if cell.lock for n in cell.lock.notes if n.startswith("Python moves")
-    )
-    if unmoved := len(plan.cells) - len(pairs):
-        notes = [*notes, f"Left out {counted(unmoved, 'cell')} whose environment does not change."]
-    title = ", ".join(
-        f"{name} {' or '.join(dict.fromkeys(b.axes[name] for b, _ in pairs if name in b.axes)) or 'absent'} → {version}"
-        for name, version in goal.items()
-    )
-    return dataclasses.replace(plan, cells=list(itertools.chain(*pairs)), notes=notes), pairs, title
+    return Sides(before, after)
 
 
-def forced_moves(pairs: Sequence[tuple[Cell, Cell]], sides: Sides) -> dict[str, list[str]]:
-    moves = [moved_too(before, after, sides.goal) for before, after in pairs if before.lock and after.lock]
-    names = sorted({name for moved in moves for name in moved})
-    return {name: list(dict.fromkeys(str(moved[name][1]) for moved in moves if name in moved)) for name in names}
+def models_on(side: Side, matrix: Matrix, *, installs_its_project: bool) -> list[Model]:
+    """With that side's code and lock file."""
+    models = select_models(matrix.settings, matrix.flags, side.checkout) if side.checkout else matrix.models
+    return [_with_lock(model, side, matrix, installs_its_project) for model in models] if side.lock else models
 
 
-def _add(side: dict[str, VersionSpec], text: str) -> None:
+def _with_lock(model: Model, side: Side, matrix: Matrix, installs_its_project: bool) -> Model:
+    assert side.lock
+    has_its_own = model.lock and model.lock.label != getattr(_shared_lock(matrix, side), "label", None)
+    if has_its_own and side.checkout:  # it is read from that ref already
+        return model
+    model_lock, lock = model.lock, dataclasses.replace(side.lock, is_a_list=False)
+    model = dataclasses.replace(model, lock=lock)
+    takes_its_packages = installs_its_project or bool(model_lock and model_lock.direct)
+    if model.built_in or model.is_artifact or not lock.direct or not side.lock_file or not takes_its_packages:
+        return model
+    others = [text for text in model.project_requirements if not model_lock or text not in model_lock.direct]
+    root = side.checkout.counterpart(matrix.root) if side.checkout else matrix.root
+    folders = (name for local in lock.local_folders for name in import_folders((root / local).resolve()))
+    source = dataclasses.replace(model.source, last_paths=list(dict.fromkeys([*model.source.last_paths, *folders])))
+    flags = (*model.flags, *flag_words("--with", as_argument(side.lock_file)))
+    return dataclasses.replace(model, project_requirements=(*others, *lock.direct), source=source, flags=flags)
+
+
+def _shared_lock(matrix: Matrix, side: Side) -> ProjectLock | None:
+    needs = matrix.settings.requirements
+    return sum((needs_at(side.checkout, one) if side.checkout else one for one in needs), Needs()).lock
+
+
+def _parse_side(texts: Sequence[str], matrix: Matrix) -> Side:
+    side = Side()
+    for text in texts:
+        path = typed_path(text, Path.cwd())
+        if text.startswith(GIT):
+            ref, _, file = text.removeprefix(GIT).partition(":")
+            if not ref or side.checkout:
+                raise ValueError("Name one git ref, like git:main.")
+            side.checkout = check_out(ref, matrix.root)
+            if file:
+                _add_file(side, side.checkout.repository / file, side.checkout)
+        elif path.exists() or "/" in text or text.endswith(LIST_SUFFIXES):
+            _add_file(side, path, None)
+        else:
+            _add_pins(side.pins, text)
+            continue
+        side.labels.append(text)
+    return side
+
+
+def _add_pins(pins: dict[str, VersionSpec], text: str) -> None:
     if re.fullmatch(r"[\d.]+|latest", text):
         raise ValueError(f"Name the package too, like torch=={text}.")
     for name, spec in parse_pin(text):
-        if side.setdefault(name, spec) != spec:
+        if pins.setdefault(name, spec) != spec:
             raise ValueError(f"{name} is given twice. An upgrade has one version of it on each side.")
 
 
-def _listed_in(path: Path) -> dict[str, set[str]]:
-    if path.is_file() and path.suffix in (".txt", ".in", ".toml", ".lock", ".yml", ".yaml"):
-        return versions_in(path)
-    if not path.exists():
-        raise ValueError(f"There is no file {path}. Name a requirements file, an interpreter, or NAME==VERSION.")
-    existing = Existing(find_interpreter(str(path), Path.cwd()), path.name)
-    lock = lock_of(existing)
-    python, packages = lock.python, lock.packages
-    found = {name: {f"=={public}"} for name, version in packages.items() if (public := public_version(version))}
-    return found | {"python": {f"=={minor_of(python)}.*"}}
-
-
-def _listed_spec(name: str, listed: Mapping[str, set[str]]) -> VersionSpec:
-    specifier, *others = sorted(listed[name])
-    if others:
-        raise UsageError(
-            f"--from: the file has {name}{specifier} and {name}{others[0]}. "
-            f"Say which you use, with --from {name}==VERSION."
+def _add_file(side: Side, path: Path, checkout: Checkout | None) -> None:
+    """Of several files, the later one has the last word."""
+    there = checkout.counterpart(path) if checkout else path
+    if not there.exists():
+        name = checkout.label(there) if checkout else path
+        raise ValueError(
+            f"There is no file {name}. Name a lock or requirements file, an interpreter, or NAME==VERSION."
         )
-    if exact := re.fullmatch(r"===?([\w.!]*\w)", specifier):
-        return VersionSpec(exact_text(exact[1]))
-    return VersionSpec(line[1] if (line := re.fullmatch(r"==(\d+\.\d+)\.\*", specifier)) else specifier)
+    is_a_file = there.is_file() and there.suffix in LIST_SUFFIXES
+    lock = read_lock(there) if is_a_file else _installed_in(there)
+    lock = dataclasses.replace(lock, label=checkout.label(there)) if checkout else lock
+    if side.lock:
+        earlier = tuple(entry for entry in side.lock.entries if entry.name not in lock.names)
+        lock = dataclasses.replace(lock, entries=earlier + lock.entries)
+    side.lock, side.lock_file = lock, path if is_a_file else None
 
 
-def _pin_as_listed(cells: Sequence[Cell], listed: Mapping[str, set[str]], tools: Toolbox) -> bool:
-    """Pins what the environments turn out to contain, since a list also has packages that no index knows."""
-    changed = False
-    for cell in cells:
-        contained = listed.keys() & (cell.lock.packages if cell.lock else ())
-        specs = {name: _listed_spec(name, listed) for name in sorted(contained - cell.choices.keys())}
-        if unmet := [name for name, spec in specs.items() if not spec.matches(Version(cell.versions[name]))]:
-            changed = True
-            for name, spec in specs.items():  # the exact ones too, or these might push them away
-                if name in unmet or spec.is_exact:
-                    cell.choices[name] = choices_for(name, [spec], "today", tools)[-1]
-    return changed
+def _find_lock_of_ref(side: Side, other: Side, matrix: Matrix) -> None:
+    """The file that the matrix names, or the one like the other side's, or else a usual one in the project's root."""
+    if not side.checkout or side.lock:
+        return
+    named = [needs.origin for needs in matrix.settings.requirements if needs.lock and needs.origin]
+    like_the_other = [other.lock_file, matrix.root / other.lock_file.name] if other.lock_file else []
+    candidates = [*named[::-1], *like_the_other, *(matrix.root / name for name in _USUAL_FILES)]
+    for path in candidates:
+        if path.resolve().is_relative_to(side.checkout.repository) and side.checkout.counterpart(path).is_file():
+            _add_file(side, path, side.checkout)
+            return
+    if other.lock:  # or this side would get versions of our choice, and the answer would be about those
+        raise ValueError(f"git:{side.checkout.ref} has no lock file. Name one, like git:{side.checkout.ref}:PATH.")
 
 
-def _place(before: Cell, after: Cell, goal: Mapping[str, str]) -> None:
-    """Tells the two apart by what was asked to move, and makes the first one context."""
-    before.axes |= {name: before.versions[name] for name in goal if name in before.versions}
-    if "python" in goal and before.lock:
-        before.axes["python"] = minor_of(before.lock.python)
-    before.choices["torch"] = dataclasses.replace(before.choices["torch"], selected=False)
-    # Two starting points may lead to one goal, and each needs an id of its own.
-    after.upgraded_from = before.id
+def _installed_in(path: Path) -> ProjectLock:
+    installed = lock_of(Existing(find_interpreter(str(path), Path.cwd()), path.name))
+    entries = [Locked(name, f"=={version}") for name, version in installed.packages.items() if _is_version(version)]
+    return ProjectLock(shown(path), tuple(entries), usual_python=minor_of(installed.python))
+
+
+def _is_version(text: str) -> bool:
+    try:
+        Version(text)
+    except InvalidVersion:
+        return False
+    return True

@@ -4,21 +4,22 @@ import contextlib
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
+from typing import Any
 
 from packaging.version import Version
 
 from torchmatrix.analysis.changes import differences
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
-from torchmatrix.core.packages import comes_with_torch
+from torchmatrix.core.packages import comes_with_torch, is_runtime_axis, package_of, runtime_axis, split_axes
 from torchmatrix.core.records import CellResult, Differences
 from torchmatrix.core.versions import VersionSpec
 from torchmatrix.environments.dating import resolution_day
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.stack import AsOf, Lock, Stack
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.plan.cells import Cell, exact_text
-from torchmatrix.plan.choices import Choice
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.choices import Choice, exact_text
 from torchmatrix.plan.planner import Plan, make_plan
 from torchmatrix.plan.resolving import Resolver
 from torchmatrix.plan.work import Repeat
@@ -35,7 +36,7 @@ def moved_too(before: Cell, after: Cell, named: Collection[str]) -> Differences:
 
 
 def choices_of(result: CellResult) -> dict[str, Choice]:
-    versions = result.packages | {"python": result.python or ""}
+    versions = result.axes | result.packages | {"python": result.python or ""}
     return {name: Choice(asked, versions[name]) for name, asked in result.requested.items() if name in versions}
 
 
@@ -53,9 +54,9 @@ def torch_for(pins: Versions, preferred: str | None, tools: Toolbox) -> str:
     raise refusal
 
 
-def plan_around(matrix: Matrix, versions: Versions, tools: Toolbox) -> Plan:
-    """The selected cells at these versions, to be varied."""
-    if matrix.existing and not matrix.builds:
+def plan_around(matrix: Matrix, versions: Versions, tools: Toolbox, *, obtain: bool = False) -> Plan:
+    """The selected cells at these versions. Unless they are only to be varied, `obtain` gets their Pythons."""
+    if matrix.existing and not matrix.builds and split_axes(versions)[0]:
         raise UsageError(
             f"{matrix.existing[0].path} is used as it is, so its versions cannot move. "
             "Name a Python version, or give the interpreter to `upgrade --from`."
@@ -65,9 +66,10 @@ def plan_around(matrix: Matrix, versions: Versions, tools: Toolbox) -> Plan:
             versions = {"torch": torch_for({"torchvision": versions["torchvision"]}, None, tools), **versions}
         except Unavailable as problem:
             raise UsageError(str(problem)) from None
-    exact = {name: [VersionSpec(v if name == "python" else exact_text(v))] for name, v in versions.items()}
-    around = dataclasses.replace(matrix, flagged=matrix.flagged | exact, existing=[], context=False)
-    return make_plan(around, tools, obtain_pythons=False)
+    exact = {name: [VersionSpec(v if package_of(name) == "python" else exact_text(v))] for name, v in versions.items()}
+    existing = [] if matrix.builds else matrix.existing
+    around = dataclasses.replace(matrix, flagged=matrix.flagged | exact, existing=existing, context=False)
+    return make_plan(around, tools, obtain_pythons=obtain)
 
 
 class Variants:
@@ -82,13 +84,14 @@ class Variants:
         """Locks the cells on Pythons that will also do at those versions, where there are such."""
         others = []
         for cell in cells:
-            cell.lock = None
+            cell.lock = cell.lock if cell.existing else None
             with contextlib.suppress(Unavailable, HarnessError):
-                others.append(self._at(cell, versions, loose=True))
+                others.append(self._at(cell, _as_named_by(cell, versions), loose=True))
         self._resolver.lock([*cells, *others])
 
     def unheld(self, cell: Cell, versions: Versions) -> Cell:
         """As a plan would have it."""
+        versions = _as_named_by(cell, versions)
         try:
             variant = self._at(cell, versions, loose="torchvision" in versions)
         except (Unavailable, HarnessError) as problem:
@@ -102,7 +105,7 @@ class Variants:
         as_of: AsOf = date.fromisoformat(result.as_of) if result.as_of else "today"
         pythons = [python if self._tools.interpreters.find(python) else minor_of(python)]
         cell.keeps_project_versions = False  # they are among the packages, if they were kept
-        stack = dataclasses.replace(cell.stack(as_of), held=tuple(packages.items()))
+        stack = dataclasses.replace(cell.stack(as_of), held=tuple(packages.items()), project_lock=None)
         try:
             cell.lock = self._resolver.lock_on_first(stack, pythons)
         except Unavailable:
@@ -113,6 +116,9 @@ class Variants:
             cell.lock = self._resolver.lock_on_first(exact, pythons)
         if lost := differences(packages, cell.lock.packages):
             raise Unavailable(f"It now resolves to other versions of {', '.join(lost)}. Run the matrix again.")
+        self._resolver.lock_runtimes([cell])
+        if cell.problem:
+            raise cell.problem
 
     def as_it_was(self, cell: Cell, old: CellResult) -> Cell:
         """Today's model in the environment of an earlier result."""
@@ -127,6 +133,24 @@ class Variants:
 
     def vary(self, cell: Cell, versions: Versions, *, any_python: bool = True, swap_with: Cell | None = None) -> Cell:
         """`swap_with` is the cell that the versions come from. Then they stand, whatever metadata says."""
+        own, runtime = split_axes(_as_named_by(cell, versions))
+        variant = self._vary(cell, own, any_python, swap_with) if own else _with(cell, cell.choices, {})
+        if not own:
+            variant.lock = cell.lock
+        if not runtime or not variant.lock:
+            return variant
+        by_axis = {runtime_axis(name): version for name, version in runtime.items()}
+        lock, variant = variant.lock, _with(variant, variant.choices, by_axis)
+        variant.lock = lock
+        if not cell.runtime_lock:
+            self._resolver.lock_runtimes([variant])
+            return variant
+        side = self._vary(cell.runtime_side, runtime, True, swap_with and swap_with.runtime_side)
+        variant.choices = split_axes(variant.choices)[0] | {runtime_axis(n): c for n, c in side.choices.items()}
+        variant.runtime_lock, variant.problem, variant.lock = side.lock, side.problem, side.lock and lock
+        return variant
+
+    def _vary(self, cell: Cell, versions: Versions, any_python: bool, swap_with: Cell | None) -> Cell:
         assert cell.lock
         problem: Exception | None = None
         for loose in (False, True):
@@ -148,10 +172,12 @@ class Variants:
     def _at(self, cell: Cell, versions: Versions, loose: bool) -> Cell:
         """Without a lock. `loose` lets go of every pin that is not firm."""
         released = {*(cell.choices if loose else ()), *(["torchvision"] if "torch" in versions else ())}
-        released -= {"torch", *self._firm}
+        released -= {cell.main_package, *self._firm, *filter(is_runtime_axis, cell.choices)}
         variant = _with(cell, {n: c for n, c in cell.choices.items() if n not in released}, versions)
         variant.keeps_project_versions &= not loose
-        pins = {name: version for name, version in versions.items() if name != "python"}
+        if variant.runtime_only:
+            return variant
+        pins = {name: version for name, version in split_axes(versions)[0].items() if name != "python"}
         if loose and pins and "torch" not in {*versions, *self._firm}:
             variant = _with(variant, variant.choices, {"torch": torch_for(pins, cell.torch, self._tools)})
         if not variant.backend.supports(variant.torch):
@@ -164,7 +190,9 @@ class Variants:
         days = [resolution_day(self._as_of, dict(stack.pins), self._tools.index), base.day, (other or base).day]
         day = max(day or date.max for day in days)
         held = tuple(((other or base).packages | base.packages).items())
+        # What is held stands in for the project's lock file, and is on that file's Python already.
         stack = dataclasses.replace(stack, as_of=day, held=held, overriding=other is not None)
+        stack = dataclasses.replace(stack, project_lock=None, allowed_pythons=None)
         named = variant.choices.get("python")
         pythons = [named.version if named and named.version else base.python]
         if any_python and not named:
@@ -183,7 +211,13 @@ def _with_all(stack: Stack, packages: Versions) -> tuple[str, ...]:
 def _with(cell: Cell, choices: Mapping[str, Choice], versions: Versions) -> Cell:
     chosen = {name: dataclasses.replace(choice, selected=True) for name, choice in choices.items()}
     chosen |= {name: Choice(version, version) for name, version in versions.items()}
-    return dataclasses.replace(cell, choices=chosen, axes={**cell.axes, **versions}, lock=None, problem=None)
+    references = cell.references or ((cell,) if cell.model.lacks_reference else ())
+    changes: dict[str, Any] = {"choices": chosen, "axes": {**cell.axes, **versions}, "references": references}
+    return dataclasses.replace(cell, **changes, lock=cell.lock if cell.existing else None, problem=None)
+
+
+def _as_named_by(cell: Cell, versions: Versions) -> dict[str, str]:
+    return {axis: version for name, version in versions.items() if (axis := cell.axis_for(name))}
 
 
 def _minor(python: str) -> int:

@@ -13,12 +13,12 @@ STACK_AXES = ("torch", "torchvision", "python")
 LATENCIES = ("median", "p10", "p95", "first_call", "eager_median")
 FLAGS = ("unexpected", "known", "flaky", "context", "cached")
 _NESTED = ("ran_on", "runtime_packages", "wrong_outputs", "tolerances", "part_tolerances", "edge_inputs", "latency_ms")
-_INTERNAL = ("findings", "model_files", "bad_model_file", "unknown_name", "transient", "clues")
+_INTERNAL = ("findings", "outputs_left_out", "model_files", "bad_model_file", "unknown_name", "transient", "clues")
 _OUTCOME_KEYS = [key for key in Outcome.model_fields if key not in (*_NESTED, *_INTERNAL)]
 _NUMBERS = ["max_abs_error", "seconds", *(f"{name}_ms" for name in LATENCIES), "ratio_to_eager"]
 _COLUMNS = [
     *("id", "model", "backend", "options", "target", "machine", "environment"),
-    *("torch", "torchvision", "python", "backend_version", "versions"),
+    *("torch", "torchvision", "python", "backend_version", "runtime_version", "versions"),
     *(*_OUTCOME_KEYS, *(f"{name}_ms" for name in LATENCIES), "ratio_to_eager"),
     *("expected", "changes", *FLAGS, "backend_label", "stack_label"),
 ]
@@ -34,13 +34,20 @@ def cells_frame(cells: Sequence[CellResult], changes: Sequence[Change] = ()) -> 
     return frame.astype(dict.fromkeys(_NUMBERS, "float64") | dict.fromkeys(FLAGS, "bool"))
 
 
+def stack_axes(cell: CellResult) -> dict[str, str]:
+    """Those that head its column. An artifact without torch has its runtime there."""
+    names = STACK_AXES if "torch" in cell.axes else (cell.backend_package or "", "python")
+    return {name: cell.axes[name] for name in names if name in cell.axes}
+
+
 def _row(cell: CellResult) -> dict[str, Any]:
     same_name = ("id", "model", "backend", "target", "machine", "environment", "expected", *_OUTCOME_KEYS, *FLAGS)
     row = {key: getattr(cell, key) for key in same_name}
     if latency := cell.latency_ms:
         row |= {f"{name}_ms": getattr(latency, name) for name in LATENCIES}
         row["ratio_to_eager"] = latency.ratio_to_eager
-    pins = versions_label({name: version for name, version in cell.axes.items() if name not in STACK_AXES})
+    stack = stack_axes(cell)
+    pins = versions_label({name: version for name, version in cell.axes.items() if name not in stack})
     backend = backend_label(cell.backend_title, cell.options, cell.place)
     return row | {
         "options": " ".join(f"{name}={value}" for name, value in cell.options.items()),
@@ -48,9 +55,8 @@ def _row(cell: CellResult) -> dict[str, Any]:
         "torchvision": cell.packages.get("torchvision"),
         "python": cell.python_version,  # in full, since a spreadsheet would read 3.10 as 3.1
         "backend_version": cell.packages.get(cell.backend_package or ""),
+        "runtime_version": cell.runtime_packages.get(cell.backend_package or "torch"),
         "versions": versions_label(cell.axes),
         "backend_label": f"{backend}, {pins}" if pins else backend,
-        "stack_label": stack_label(
-            {name: cell.axes[name] for name in STACK_AXES if name in cell.axes}, cell.environment
-        ),
+        "stack_label": stack_label(stack, cell.origin),
     }

@@ -7,7 +7,7 @@ from typing import Literal
 from packaging.version import InvalidVersion, Version
 
 from torchmatrix.core.records import CellResult
-from torchmatrix.report.cells_frame import STACK_AXES, cells_frame
+from torchmatrix.report.cells_frame import cells_frame, stack_axes
 
 EMPTY = -1  # in place of the position of a cell
 
@@ -53,6 +53,6 @@ def lay_out(cells: Sequence[CellResult], across: Literal["backend", "stack"]) ->
 
 def stack_order(cell: CellResult) -> tuple[bool, list[Version]]:
     try:
-        return False, [Version(cell.axes[name]) for name in STACK_AXES if name in cell.axes]
+        return False, list(map(Version, stack_axes(cell).values()))
     except InvalidVersion:  # `latest` or a range that named no release
         return True, []

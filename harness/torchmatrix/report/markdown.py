@@ -11,6 +11,7 @@ from torchmatrix.core.records import EDGE_INPUT, CellResult, Results
 from torchmatrix.report import news, reasons
 from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out
+from torchmatrix.report.support_table import support_table
 
 MOST_CHARACTERS = 60_000  # a comment on GitHub takes 65,536
 MOST_SENTENCES = 30
@@ -30,6 +31,7 @@ def render_markdown(results: Results) -> str:
     edges = [group for group in group_findings(results.cells) if group.kind == EDGE_INPUT]
     lines += [f"- **Edge input:** {_plain(group.subject)}: {_plain(group.summary)}" for group in edges[:MOST_SENTENCES]]
     lines += [f"- {_plain(remark)}" for remark in reasons.remarks(results)[:MOST_SENTENCES]]
+    lines += [line for support in results.support for line in ("", *support_table(support))]
     text = "\n".join(lines)[:MOST_CHARACTERS]
     whole = "\n".join([text, "", *_table(results)])
     return (whole if len(whole) <= MOST_CHARACTERS else f"{text}\n\nThe table is too large to show here.") + "\n"

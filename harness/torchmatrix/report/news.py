@@ -152,7 +152,7 @@ def _between_versions(
     group: Sequence[CellResult], before: CellResult, after: CellResult, change: Change
 ) -> tuple[str | Quote, ...]:
     level = _level([before, after])
-    old, new = (stack_label(_apart(cell, level), cell.environment) for cell in (before, after))
+    old, new = (stack_label(_apart(cell, level), cell.origin).strip() for cell in (before, after))
     others = [versions_label({n: v for n, v in shown_versions(cell).items() if n in level}) for cell in group]
     setting = f", with {listed(others, 'setting', '; ')}" if all(others) else ""
     rest = setting + _ending(group, others)

@@ -15,6 +15,7 @@ from torchmatrix.report.compiled_templates import CompiledTemplates
 from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.page_data import as_script, cause_of, page_data
+from torchmatrix.report.support_table import support_table
 from torchmatrix.report.working import newest_working
 
 # Characters that the page itself holds: of each log, and of all.
@@ -54,6 +55,7 @@ def render_page(results: Results, text_of: TextOf) -> str:
         details=as_script({name: details(cell, logs.get(name)) for name, cell in results.by_id.items()}),
         reasons=reasons,
         news=news,
+        support_table=support_table,
     )
 
 

@@ -72,7 +72,7 @@ def _versions(cell: CellResult) -> dict[str, str]:
     """torchvision moves with torch, so the two are one axis."""
     together: dict[str, str] = {name: cell.axes[name] for name in ("torch", "torchvision") if name in cell.axes}
     others = {name: f"{name} {version}" for name, version in cell.axes.items() if name not in together}
-    return {"torch": wording.stack_label(together, cell.environment), **others}
+    return {"torch": wording.stack_label(together, cell.origin).strip() or "no torch", **others}
 
 
 def _axes(cells: Iterable[CellResult]) -> dict[str, Sequence[str]]:

@@ -3,14 +3,18 @@
 from torchmatrix.analysis.wording import MOST_NAMED, counted, outcome_label
 from torchmatrix.core.records import FAILURES, Decision, Diagnosis, Results
 
+MOST_MOVES = 10
+
 
 def for_decision(results: Results, decision: Decision) -> list[str]:
     """The decision's own, and for an upgrade also what else moves and what the diagnoses found."""
     if not results.upgrade:
         return decision.reasons
     known = [diagnosis for diagnosis in results.diagnoses if diagnosis.confirmed and diagnosis.kind != "fixed"]
-    moved = ", ".join(f"{name} to {' or '.join(versions)}" for name, versions in results.upgrade.moved.items())
-    also = [f"This upgrade also changes {moved}."] if moved else []
+    moves = [f"{name} to {' or '.join(versions)}" for name, versions in results.upgrade.moved.items()]
+    moved = ", ".join(moves[:MOST_MOVES]) + (f" and {len(moves) - MOST_MOVES} more" if moves[MOST_MOVES:] else "")
+    verb = "changes" if any(cell.side for cell in results.cells) else "also changes"
+    also = [f"This upgrade {verb} {moved}."] if moved else []
     return [*also, *decision.reasons, *map(_cause_and_ways_out, known[:MOST_NAMED])]
 
 
@@ -30,7 +34,8 @@ def remarks(results: Results) -> list[str]:
 
 def _cause_and_ways_out(diagnosis: Diagnosis) -> str:
     place = f", at {diagnosis.source}" if diagnosis.source else ""
-    sentences = [f"{diagnosis.subject}: the cause is {diagnosis.blame}{place}."]
+    cause = diagnosis.blame or f"an edit to {', '.join(diagnosis.edited)}"
+    sentences = [f"{diagnosis.subject}: the cause is {cause}{place}."]
     for way in diagnosis.ways_out:
         release = f"{way.package} {way.version}"
         verb = "fixes" if diagnosis.fixed_in.get(way.package) == way.version else "does not have"

@@ -33,7 +33,7 @@ class Canaries:
         """What keeps cells like this one from its target, and the canary's log if anything does."""
         assert cell.lock
         options = {name: value for name, value in cell.options.items() if name != "dynamic"}
-        key = str((cell.lock.key, cell.backend.name, options, cell.target.name))
+        key = str((cell.lock_keys, cell.backend.name, options, cell.target.name))
         with self._locks.setdefault(key, threading.Lock()):
             if key in self._answers:
                 return self._answers[key]
@@ -49,6 +49,8 @@ class Canaries:
 def _obstacle(outcome: Outcome, cell: Cell) -> Stop | None:
     if outcome.status in ("pass", "unverified") and outcome.execution:
         return None
+    if cell.runtime_lock and (outcome.status, outcome.stage) == ("fail", "run"):
+        return None  # that runtime started there and refused the file, as an old one does on any machine
     if outcome.status in ("unavailable", "error"):
         return Stop(outcome.status, None, (outcome.message or "").partition("\nThe model was")[0])
     where = f" at {outcome.stage}" if outcome.stage else ""

@@ -7,6 +7,7 @@ from typing import IO, Any
 
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.worker import messages
+from torchmatrix.worker.protocol import FOREIGN_ROUTES
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Observation:
     reads: list[tuple[str, str]] = field(default_factory=list)
     findings: list[messages.FindingSeen] = field(default_factory=list)
     reference: messages.ReferenceFacts | None = None
+    artifact: str | None = None  # within the cell's folder, if it is to be kept
+    matched: messages.Matched | None = None
     edge_inputs: list[str] = field(default_factory=list)
     last_edge_call: str = ""
     edge_answers: messages.EdgeAnswers | None = None
@@ -38,6 +41,12 @@ class Observation:
     @property
     def ran(self) -> bool:
         return isinstance(self.ending, messages.Ran)
+
+    @property
+    def compared_outputs(self) -> list[int] | None:
+        """The places of those of the reference's outputs that an artifact of others has. None stands for all."""
+        is_foreign = self.facts.get("route") in FOREIGN_ROUTES
+        return list(self.matched.outputs.values()) if self.matched and is_foreign else None
 
     def stop(self, status: str, message: str) -> None:
         self.ending = messages.Stop(status, self.stage, message)
@@ -67,6 +76,10 @@ class Observation:
                 self.gpu = message.description
             case messages.ReferenceFacts():
                 self.reference = message
+            case messages.ArtifactMade():
+                self.artifact = message.path
+            case messages.Matched():
+                self.matched = message
             case messages.EdgeInputs():
                 self.edge_inputs = message.names
             case messages.EdgeCallBegan():

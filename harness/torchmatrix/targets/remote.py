@@ -85,6 +85,7 @@ class RemoteTransport(abc.ABC, Generic[TargetType]):
         )
 
     def _runtime_locks(self, cell: Cell) -> Iterator[Lock]:
+        cell = cell.runtime_side if cell.runtime_lock else cell
         assert cell.lock
         own = minor_of(cell.lock.python)
         pythons = [own, *self._pythons(own)] if "python" in cell.choices else list(self._pythons(own))

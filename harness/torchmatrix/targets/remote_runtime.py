@@ -82,12 +82,11 @@ class RemoteRuntime:
 
     def _request(self, job: Job, folder: Path, seen: Observation) -> RemoteExited:
         assert isinstance(seen.ending, Shipped)
-        assert seen.reference
         files = seen.ending.files
         size = sum((folder / name).stat().st_size for name in files)
         timeouts = 2 + len(seen.edge_inputs)  # each of these steps gets the whole timeout there
         if self._target.emulated:
-            timeouts += len(seen.reference.names)
+            timeouts += len(seen.reference.names) if seen.reference else protocol.MOST_SAMPLES
         running = timeouts * (job.timeout + job.latency_seconds)
         patience = protocol.IMPORT_SECONDS + running + size / SLOWEST_BYTES_PER_SECOND
         connection = self._running_server().connection
@@ -142,7 +141,9 @@ class RemoteRuntime:
     def _check_pins(self, cell: Cell, greeting: RemoteReady) -> None:
         """Or a column would bear a version that did not run."""
         target, there = self._target, self._runtime_packages(greeting)
-        for name in set(cell.choices).intersection(cell.backend.runtime).difference(RELEASED_WITH_TORCH):
+        exempt = () if cell.runtime_lock or cell.runtime_only else RELEASED_WITH_TORCH
+        cell = cell.runtime_side if cell.runtime_lock else cell
+        for name in set(cell.choices).intersection(cell.backend.runtime).difference(exempt):
             version = there.get(name) or there.get(f"{name}-gpu")
             with contextlib.suppress(InvalidVersion):
                 if Version(Version(version or "").public) == Version(Version(cell.versions[name]).public):

@@ -43,6 +43,7 @@ class EagerSide:
         self.first_call_ms: float | None = None
         self.edge_inputs: dict[str, Arrays] = {}
         self.stateful = False
+        self.output_names: list[str] = []
         self._adapted_inputs: list[int] = []
 
     def choose_route(self, task: Task) -> None:
@@ -58,7 +59,7 @@ class EagerSide:
         self.events.send(Facts(route=task.route))
 
     def load(self, task: Task) -> LoadedModel:
-        with stage("load", self.events), _no_bytecode():
+        with stage("load", self.events), no_bytecode():
             load = functools.partial(load_model, self.source, self.job, self.folder)
             model = self.probing.load(load) if self.probing else load()
             drawn = list(model.samples[0])
@@ -68,7 +69,7 @@ class EagerSide:
         if model.sizes:
             self._unless_skipped(protocol.ODD_SIZES, lambda: self._add_odd_sizes(model, task))
         if self.probing:
-            with _no_bytecode():
+            with no_bytecode():
                 model = self.probing.prepare(model)
             self._describe(model, task)
         return model
@@ -86,7 +87,7 @@ class EagerSide:
     def _unless_skipped(self, name: str, work: Callable[[], object]) -> None:
         """Left out if an earlier attempt died there."""
         if name not in self.job.skipped_steps:
-            with self.events.extra_step(name), _no_bytecode():
+            with self.events.extra_step(name), no_bytecode():
                 work()
 
     def _add_odd_sizes(self, model: LoadedModel, task: Task) -> None:
@@ -101,9 +102,9 @@ class EagerSide:
     def compute_reference(self, model: LoadedModel, task: Task) -> None:
         if self.job.backend == "eager" and task.target.device == "cpu":
             self._time_first_eager_call(model, task)
-        with stage("reference", self.events, self._doubt_about(task)), _no_bytecode():
+        with stage("reference", self.events, self._doubt_about(task)), no_bytecode():
             reference = compute_reference(model)
-        self.stateful = reference.facts.stateful
+        self.stateful, self.output_names = reference.facts.stateful, reference.facts.names[0]
         save_samples(self.folder / protocol.EAGER, reference.outputs)
         save_samples(self.folder / protocol.EAGER_AGAIN, [reference.again])
         if self.job.shared and not model.has_hooks:
@@ -141,7 +142,7 @@ class EagerSide:
 
     def search_ties(self, model: LoadedModel, wanted: TieSearch) -> Searched:
         samples = {str(number): sample for number, sample in enumerate(model.samples)}
-        with self.events.extra_step("ties"), _no_bytecode():
+        with self.events.extra_step("ties"), no_bytecode():
             return search_ties(model.module, {**samples, **self._edge_samples(model)}, wanted, self.folder)
 
     def _doubt_about(self, task: Task) -> str:
@@ -154,7 +155,7 @@ class EagerSide:
     def _time_first_eager_call(self, model: LoadedModel, task: Task) -> None:
         """After the reference, no call of the eager model would be a first one."""
         self.events.take_turn(alone=True)
-        with stage("reference", self.events, self._doubt_about(task)), _no_bytecode(), state_kept(model.module):
+        with stage("reference", self.events, self._doubt_about(task)), no_bytecode(), state_kept(model.module):
             _, self.first_call_ms = timed_call(torch_runner(model.module, task), task.inputs)
         self.events.take_turn(alone=False)
 
@@ -164,7 +165,7 @@ def arrays_of(model: LoadedModel) -> list[Arrays]:
 
 
 @contextlib.contextmanager
-def _no_bytecode() -> Iterator[None]:
+def no_bytecode() -> Iterator[None]:
     """None must be left in the user's folders."""
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:

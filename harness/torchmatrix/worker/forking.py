@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import importlib.util
 import os
 import sys
 import traceback
@@ -34,6 +35,15 @@ def import_backend(file: Path) -> Backend:
         sys.path.append(str(file.parent))
         module = import_file(file, "torchmatrix_plugin")
     return Backend(module)
+
+
+def import_runtime(file: Path) -> Backend:
+    """For a process that only loads artifacts."""
+    importlib.import_module(f"{__package__}.shipping")
+    backend = import_backend(file)
+    if "torch" in sys.modules and importlib.util.find_spec("torchvision"):  # a saved graph may call its ops
+        importlib.import_module("torchvision")
+    return backend
 
 
 def become_cell(folder: Path) -> None:

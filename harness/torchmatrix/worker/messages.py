@@ -149,6 +149,22 @@ class ReferenceFacts(Message):
 
 
 @dataclass
+class ArtifactMade(Message):
+    """It is to be kept. Its inputs are in the cell's folder too."""
+
+    path: str
+
+
+@dataclass
+class Matched(Message):
+    """The artifact's own names, each with the place of its counterpart in the reference."""
+
+    inputs: dict[str, int]
+    outputs: dict[str, int]  # in the order of the saved outputs
+    extra_outputs: list[str]
+
+
+@dataclass
 class EdgeInputs(Message):
     """Those that eager torch answered."""
 
@@ -252,7 +268,7 @@ class Heartbeat(Message):
 @dataclass
 class ModelSource(Message):
     file: str
-    kind: str  # python, torchscript, exported or module
+    kind: str  # python, torchscript, exported, module or artifact
     factory: str = "build"
     arguments: list[str] = field(default_factory=list)  # for the factory, and for inputs()
     from_gpu: bool = False
@@ -265,6 +281,10 @@ class ModelSource(Message):
     normalize: list[list[float]] | None = None  # mean and standard deviation, for images
     first_paths: list[str] = field(default_factory=list)  # to import from, before the installed packages
     last_paths: list[str] = field(default_factory=list)
+    working_folder: str | None = None  # for a model from a git ref, the current folder as it is there
+    artifact: str | None = None  # the file to run, if this model is only its reference
+    artifact_format: str = ""  # the usual suffix of that file, or of the model if it is an artifact itself
+    recording: str | None = None  # the .npz that an artifact is compared with
 
 
 @dataclass
@@ -319,3 +339,5 @@ class Job(Message):
     has_partner: bool = False  # it is timed in turns with another cell
     shared: str | None = None  # a folder for the work that cells of other back ends would do alike
     versions: dict[str, str] = field(default_factory=dict)  # of Python and of every package in the environment
+    ships: bool = False  # another process runs the artifact: on another target, or with another runtime
+    keeps_artifact: bool = False

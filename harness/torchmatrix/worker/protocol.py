@@ -16,10 +16,13 @@ EAGER_ON_EDGES = "eager_on_edges.npz"
 OTHER_ANSWERS = "other_answers.npz"
 OUTPUTS = "outputs.npz"
 OUTPUTS_ON_EDGES = "outputs_on_edges.npz"
+INPUTS = "inputs.npz"
+OWN = "artifact"  # a folder, for one that the back end did not export
 RECORDED = "weights_and_inputs.pt"
 SAMPLE = "sample-{}.npz"
 IMAGE = "__image__"  # the key of a decoded image in a sample
 MOST_SAMPLES = 8
+SEEDS = (1, 2, 3, 4)  # of the export example and three other inputs
 FROM_TARGET = "from-target"  # a folder, for the files that another target sends back
 BROUGHT_BACK = (EVENTS, LOG, OUTPUTS, OUTPUTS_ON_EDGES)
 MAX_LOG_BYTES = 50_000_000
@@ -34,8 +37,14 @@ EDGE_CALLS = "edge calls"
 FINDINGS = "findings"
 CLUES = "clues"
 EVALUATION = "evaluation"
-OPTIONAL_STEPS = (FLOAT64, ODD_SIZES, NAN_INPUT, EDGE_REFERENCE, EDGE_CALLS, FINDINGS, CLUES, EVALUATION)
+NAMES = "names"
+OPTIONAL_STEPS = (FLOAT64, ODD_SIZES, NAN_INPUT, EDGE_REFERENCE, EDGE_CALLS, FINDINGS, CLUES, EVALUATION, NAMES)
 EAGER_TIMING = "eager"
+
+# Routes on which the back end exports nothing.
+OWN_ROUTE = "own"  # the model file's export_for() made the artifact
+ARTIFACT_ROUTE = "artifact"  # the user gave it as a file
+FOREIGN_ROUTES = (OWN_ROUTE, ARTIFACT_ROUTE)
 
 NOT_DATA = ("/proc/", "/sys/", "/dev/")
 LINKERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")  # those that TVM looks for

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import importlib
-import importlib.util
 import os
 import platform
 import re
@@ -22,7 +20,14 @@ from typing import IO, NoReturn
 from . import protocol, wire
 from .backends.hooks import Backend
 from .events import Events
-from .forking import become_cell, import_backend, report, returncode_of, start_again, take_standard_streams
+from .forking import (
+    become_cell,
+    import_runtime,
+    report,
+    returncode_of,
+    start_again,
+    take_standard_streams,
+)
 from .messages import Heartbeat, RemoteExited, RemoteReady
 from .stages import Stopped, stage
 
@@ -35,14 +40,14 @@ def main(backend_file: str, start_method: str, folder_name: str) -> None:
     faulthandler.enable()
     folder = Path(folder_name).absolute()
     if start_method == "spawned":
-        _run(_import_runtime(Path(backend_file)), folder)
+        _run(import_runtime(Path(backend_file)), folder)
     requests, replies = take_standard_streams()
     for number in _ENDING:
         signal.signal(number, lambda *_: sys.exit(1))
     with contextlib.suppress(EOFError, BrokenPipeError):
         try:
             with stage("import"):
-                backend = _import_runtime(Path(backend_file))
+                backend = import_runtime(Path(backend_file))
         except Stopped as stopped:
             wire.send(replies, stopped.stop, folder, ())
             return
@@ -68,14 +73,6 @@ def main(backend_file: str, start_method: str, folder_name: str) -> None:
 
 def _be_patient() -> None:
     signal.alarm(wire.PATIENCE_SECONDS)
-
-
-def _import_runtime(file: Path) -> Backend:
-    importlib.import_module(f"{__package__}.shipping")
-    backend = import_backend(file)
-    if "torch" in sys.modules and importlib.util.find_spec("torchvision"):  # a saved graph may call its ops
-        importlib.import_module("torchvision")
-    return backend
 
 
 def _packages() -> dict[str, str]:

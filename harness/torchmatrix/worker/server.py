@@ -1,4 +1,4 @@
-"""Imports torch and one back end once, then gives each cell a process of its own.
+"""Imports torch and one back end, or only its runtime, once. Then it gives each cell a process of its own.
 
 The host writes one cell folder a line to stdin. Replies are messages, one a line, on the original stdout.
 """
@@ -16,13 +16,23 @@ import os
 import select
 import signal
 import sys
+import tempfile
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from .backends.hooks import Backend
 from .events import Events
-from .forking import become_cell, import_backend, report, returncode_of, start_again, take_standard_streams
-from .messages import Exited, Message, Ready, Started, encode
+from .forking import (
+    become_cell,
+    import_backend,
+    import_runtime,
+    report,
+    returncode_of,
+    start_again,
+    take_standard_streams,
+)
+from .messages import Ending, Exited, Job, Message, Ready, Started, decode, encode
+from .protocol import JOB
 from .stages import Stopped, stage
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -32,7 +42,7 @@ def main(backend_file: str, start_method: str, options: str, folder: str = "") -
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # the host asks where a cell hangs before it ends it
     if start_method == "spawned":
-        _run_cell(_import_backend(Path(backend_file), json.loads(options)), Path(folder))
+        _run_cell(_import_backend(Path(backend_file), json.loads(options)), json.loads(options), Path(folder))
     requests, replies = take_standard_streams()
     if sys.platform == "linux":
         # Processes that a cell daemonises stay our descendants, where the host can find them.
@@ -55,7 +65,7 @@ def main(backend_file: str, start_method: str, options: str, folder: str = "") -
             become_cell(cell_folder)
             if start_method == "spawn":
                 start_again("server", backend_file, "spawned", options, str(cell_folder))
-            _run_cell(backend, cell_folder)
+            _run_cell(backend, json.loads(options), cell_folder)
         _reply(replies, Started(child))
         _reply(replies, Exited(_wait(child, requests)))
 
@@ -67,6 +77,8 @@ def _reply(replies: IO[bytes], message: Message) -> None:
 
 def _import_backend(file: Path, options: dict[str, Any]) -> Backend:
     """No torch op may run here: its thread pools do not survive a fork."""
+    if options.get("runtime_only"):
+        return import_runtime(file)
     importlib.import_module(f"{__package__}.cell")
     if importlib.util.find_spec("torchvision"):  # its ops must be there when a saved graph is loaded
         importlib.import_module("torchvision")
@@ -76,10 +88,23 @@ def _import_backend(file: Path, options: dict[str, Any]) -> Backend:
     return backend
 
 
-def _run_cell(backend: Backend, folder: Path) -> NoReturn:
-    from .cell import CellRun
+def _run_cell(backend: Backend, options: dict[str, Any], folder: Path) -> NoReturn:
+    def run(events: Events) -> Ending:
+        os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder)
+        job: Job = decode((folder / JOB).read_text(encoding="utf-8"))
+        if job.model.kind == "artifact":
+            from .artifact_cell import run_artifact
 
-    report(lambda events: CellRun(backend, folder, events).run(), Events(folder))
+            return run_artifact(backend, job, folder, events)
+        if options.get("runtime_only"):
+            from .shipping import run_shipment_here
+
+            return run_shipment_here(backend, job, folder, events)
+        from .cell import CellRun
+
+        return CellRun(backend, job, folder, events).run()
+
+    report(run, Events(folder))
 
 
 def _wait(child: int, requests: IO[bytes]) -> int:

@@ -1,4 +1,4 @@
-"""Carries an artifact to another target, and runs it there with only its runtime and numpy."""
+"""Carries an artifact to another target or runtime, and runs it there with only that runtime and NumPy."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from .backends.interface import Arrays, Runner, Task
 from .events import Events
 from .findings import Findings
 from .messages import Facts, Job, Ran, Shipped
+from .running import Calls, learn_names, load, run_here
 from .stages import Stopped, stage
 from .timing import checked_calls, edge_calls, steady_calls, timed_call
 
@@ -31,7 +32,7 @@ _CUSTOM_OP = re.compile(
 )
 _AS_THEY_ARE = (
     *("options", "threads", "form", "route", "input_names", "input_orders", "target"),
-    *("dynamic", "precision", "boundary_dtypes", "kept"),
+    *("dynamic", "precision", "boundary_dtypes", "kept", "input_aliases", "output_aliases"),
 )
 
 
@@ -45,21 +46,15 @@ class Shipment:
     sizes: list[str]
     findings: bool  # whether to look for them
     convert: bool  # whether that is still to do
+    wants_names: bool
     seconds: float
     latency_seconds: float
 
 
-def pack(
-    artifact: Path,
-    made: set[Path],
-    task: Task,
-    job: Job,
-    samples: list[Arrays],
-    sizes: list[str],
-    edge_inputs: dict[str, Arrays],
-    convert: bool,
-) -> Shipped:
+def pack(artifact: Path, made: set[Path], task: Task, job: Job, calls: Calls, convert: bool = False) -> Shipped:
     """`made` holds the files and folders that the artifact may need."""
+    if not isinstance(artifact, Path) or not artifact.exists():
+        raise Stopped("unavailable", "run", "The back end saved no file that another runtime could load.")
     state = {name: getattr(task, name) for name in _AS_THEY_ARE}
     if convert:
         state["convert_options"] = task.convert_options
@@ -69,35 +64,50 @@ def pack(
         folders=[str(path.relative_to(task.folder)) for path in paths if path.is_dir()],  # empty ones count too
         task=state,
         input_dtypes=[str(dtype).replace("torch.", "") for dtype in task.input_dtypes],
-        edge_inputs=list(edge_inputs),
-        sizes=sizes,
+        edge_inputs=list(calls.edge_inputs),
+        sizes=calls.sizes,
         findings=task.findings.enabled,
         convert=convert,
+        wants_names=job.keeps_artifact and protocol.NAMES not in job.skipped_steps,
         seconds=job.timeout,
         latency_seconds=job.latency_seconds,
     )
     (task.folder / SHIPMENT).write_bytes(pickle.dumps(shipment, PICKLE_PROTOCOL))
-    save_samples(task.folder / ARRAYS, [task.outputs, *edge_inputs.values(), *samples])
+    save_samples(task.folder / ARRAYS, [task.outputs, *calls.edge_inputs.values(), *calls.samples])
     files = [str(path.relative_to(task.folder)) for path in paths if path.is_file()]
     return Shipped([SHIPMENT, ARRAYS, *files])
 
 
-def run_shipment(backend: Backend, folder: Path, events: Events) -> Ran:
-    os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder)
+def _unpack(folder: Path, events: Events) -> tuple[Shipment, Calls, Task]:
     shipment: Shipment = pickle.loads((folder / SHIPMENT).read_bytes())
     for name in shipment.folders:
         (folder / name).mkdir(parents=True, exist_ok=True)
     outputs, *samples = load_samples(folder / ARRAYS)
     edge_inputs = {name: samples.pop(0) for name in shipment.edge_inputs}
-    usual = len(samples) - len(shipment.sizes)
+    calls = Calls(samples, shipment.sizes, edge_inputs)
     task = Task(folder, findings=Findings(events, shipment.findings), outputs=outputs, **shipment.task)
-    task.inputs, task.larger_inputs = samples[0], samples[usual if shipment.sizes else 0]
+    task.inputs, task.larger_inputs = samples[0], samples[calls.usual if shipment.sizes else 0]
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(task.threads)
         task.input_dtypes = [getattr(sys.modules["torch"], name) for name in shipment.input_dtypes]
     if task.target.device == "cuda":
         cuda.start(events)
         task.device = "cuda"
+    return shipment, calls, task
+
+
+def run_shipment_here(backend: Backend, job: Job, folder: Path, events: Events) -> Ran:
+    """On this machine, where the host enforces the limits."""
+    shipment, calls, task = _unpack(folder, events)
+    with _blaming_no_model_for_custom_ops():
+        return run_here(backend, folder / shipment.artifact, calls, job, task, events)
+
+
+def run_shipment(backend: Backend, folder: Path, events: Events) -> Ran:
+    """On another target, where this process times itself out."""
+    os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder)
+    shipment, calls, task = _unpack(folder, events)
+    samples, edge_inputs = calls.samples, calls.edge_inputs
     faulthandler.register(signal.SIGALRM, chain=True)  # the log shows where time ran out
     signal.setitimer(signal.ITIMER_REAL, shipment.seconds)
     artifact = folder / shipment.artifact
@@ -106,10 +116,10 @@ def run_shipment(backend: Backend, folder: Path, events: Events) -> Ran:
             artifact = backend.convert(artifact, task)
     events.send(Facts(execution="emulated" if task.target.emulated else "native"))
     with _blaming_no_model_for_custom_ops(), stage("run", events):
-        runner = backend.load(artifact, task)
+        runner = load(backend, artifact, task, events)
     if task.target.emulated:
         runner = _with_time_for_each_call(runner, shipment.seconds)
-    calls = checked_calls(runner, samples, shipment.sizes, events)
+    checked = checked_calls(runner, samples, shipment.sizes, events)
     seconds = shipment.latency_seconds
     times: list[float] = []
     signal.setitimer(signal.ITIMER_REAL, shipment.seconds + 2 * seconds)
@@ -117,12 +127,14 @@ def run_shipment(backend: Backend, folder: Path, events: Events) -> Ran:
         if task.target.emulated:
             warm_outputs, _ = timed_call(runner, samples[0])
         else:
-            warm_outputs, times = steady_calls(runner, samples[0], seconds, calls[usual - 1][1])
+            warm_outputs, times = steady_calls(runner, samples[0], seconds, checked[calls.usual - 1][1])
     if edge_inputs:
         edge_calls(_with_time_for_each_call(runner, shipment.seconds), edge_inputs, folder, events)
+    if shipment.wants_names:
+        learn_names(backend, artifact, task, events)
     signal.alarm(0)
-    save_samples(folder / protocol.OUTPUTS, [outputs for outputs, _ in calls] + [warm_outputs])
-    return Ran(task.precision, first_call_ms=calls[0][1], times_ms=times)
+    save_samples(folder / protocol.OUTPUTS, [outputs for outputs, _ in checked] + [warm_outputs])
+    return Ran(task.precision, first_call_ms=checked[0][1], times_ms=times)
 
 
 def _with_time_for_each_call(run: Runner, seconds: float) -> Runner:

@@ -66,7 +66,8 @@ class BadModelFile(Stopped):
 
 
 @contextlib.contextmanager
-def stage(name: str, events: Events | None = None, hint: str = "") -> Iterator[None]:
+def stage(name: str, events: Events | None = None, hint: str = "", downloads: bool = False) -> Iterator[None]:
+    """`downloads` is for the user's own code, which may fetch files as loading a model does."""
     if events:
         events.send(StageBegan(name))
         events.begin(name)
@@ -80,7 +81,8 @@ def stage(name: str, events: Events | None = None, hint: str = "") -> Iterator[N
     except BaseException as error:
         traceback.print_exc()
         message = f"{describe(error)}\n{hint}".strip()
-        raise Stopped(_status(error, name), name, message, missing_module=missing_package(error)) from None
+        status = _status(error, name, downloads or name == "load")
+        raise Stopped(status, name, message, missing_module=missing_package(error)) from None
 
 
 def missing_package(error: BaseException) -> str | None:
@@ -102,13 +104,13 @@ def describe(error: BaseException) -> str:
     return f"{text} (in {frames[-1].name})" if frames and not re.search("[A-Za-z]", str(cause)) else text
 
 
-def _status(error: BaseException, stage_name: str) -> str:
+def _status(error: BaseException, stage_name: str, downloads: bool) -> str:
     for link in chain_of(error, implicit=True):
         if any(text in str(link) for text in _MACHINE_TROUBLE):
             return "error"
         if stage_name in ("import", "run") and re.search(_REFUSED_BY_LIBC, str(link)):
             return "unavailable" if stage_name == "import" else "error"  # or we linked for another C library
-        if stage_name == "load" and _NETWORK_TROUBLE & {kind.__name__ for kind in type(link).__mro__}:
+        if downloads and _NETWORK_TROUBLE & {kind.__name__ for kind in type(link).__mro__}:
             return "error"
         if isinstance(link, MemoryError) or any(text in str(link) for text in _OUT_OF_MEMORY):
             return "crash"

@@ -8,7 +8,7 @@ from torchmatrix.analysis.changes import find_changes
 from torchmatrix.analysis.slowdowns import Suspect, speed_changes
 from torchmatrix.config.matrix import Matrix, parse_version_of
 from torchmatrix.config.selection import Selection
-from torchmatrix.config.values import parse_package
+from torchmatrix.config.values import parse_axis
 from torchmatrix.core.errors import UsageError, for_flag
 from torchmatrix.core.records import Results
 from torchmatrix.core.versions import VersionSpec
@@ -43,7 +43,7 @@ def _parse_arguments(
     name: str, start: str, goal: str, match: str | None, slower: bool
 ) -> tuple[str, list[VersionSpec]]:
     with for_flag("bisect"):
-        package = parse_package(name)
+        package = parse_axis(name)
     with for_flag("--from"):
         first = parse_version_of(package, start)
     with for_flag("--to"):
@@ -66,14 +66,15 @@ def _plan_searches(
     older, newer = sorted((start, goal), key=Version)
     releases, unusable = releases_between(package, older, newer, tools)
     plan = plan_around(matrix, {package: older}, tools)
-    bases = [cell for cell in plan.cells if package in cell.choices]
+    axes = {cell: axis for cell in plan.cells if (axis := cell.axis_for(package)) and axis in cell.choices}
+    bases = list(axes)
     if not bases:
         raise UsageError(f"No selected environment contains {package}. Select a back end or model that needs it.")
     variants = Variants(tools, matrix.settings.as_of, firm=matrix.flagged)
     variants.lock_to_suit(bases, {package: newer})
     return plan, [
-        Bisector(context.trials, variants, base, package, releases, unusable, match, towards_older=goal == older)
-        for base in bases
+        Bisector(context.trials, variants, base, axis, releases, unusable, match, towards_older=goal == older)
+        for base, axis in axes.items()
     ]
 
 

@@ -13,7 +13,7 @@ from torchmatrix.config.selection import Selection
 from torchmatrix.config.settings import BackendEntry
 from torchmatrix.config.targets import Target
 from torchmatrix.core.errors import HarnessError, Unavailable
-from torchmatrix.core.packages import package_name
+from torchmatrix.core.packages import package_name, split_axes
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import make_plan
@@ -60,10 +60,12 @@ def check_targets(selection: Selection, announce: Callable[[str], None]) -> Iter
 
 def _cells(matrix: Matrix, target: Target, backends: list[Backend], tools: Toolbox) -> list[Cell]:
     entries = [BackendEntry.model_construct(backend=backend) for backend in backends]
-    narrowed = {"targets": [target], "backends": entries, "exclude": []}
+    narrowed = {"targets": [target], "backends": entries, "exclude": [], "runtimes": {}}
     narrowed |= {} if "torch" in matrix.flagged else {"torch": matrix.settings.torch[-1:]}
     settings = matrix.settings.model_copy(update=narrowed)
-    matrix = dataclasses.replace(matrix, settings=settings, models=[canary_model()], context=False)
+    model = dataclasses.replace(canary_model(), lock=matrix.models[0].lock)
+    matrix = dataclasses.replace(matrix, settings=settings, models=[model], context=False)
+    matrix = dataclasses.replace(matrix, flagged=split_axes(matrix.flagged)[0])
     return make_plan(matrix, tools, obtain_pythons=False).cells
 
 

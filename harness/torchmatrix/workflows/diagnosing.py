@@ -33,7 +33,9 @@ def diagnose_cases(context: Context, results: Results, cases: Sequence[Case], ef
         return
     results.diagnoses += [case.diagnosis for case in cases]
     context.trials.spare_torches = effort.more_torches
-    context.trials.torches = {cell.packages["torch"] for cell in results.cells if cell.packages}
+    context.trials.torches = {
+        packages["torch"] for c in results.cells for packages in (c.packages, c.runtime_packages) if "torch" in packages
+    }
     context.save(results)
     context.progress.announce(f"Diagnosing, for up to {effort.budget:g} s")
     with context.until_interrupted():

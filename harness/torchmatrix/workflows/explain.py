@@ -16,6 +16,7 @@ from torchmatrix.execution.progress import Progress
 from torchmatrix.history.run_folder import forget_diagnoses, read_results
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import lock_of
+from torchmatrix.plan.resolving import Resolver
 from torchmatrix.plan.variants import Variants, choices_of
 from torchmatrix.targets.transports import read_matrix
 from torchmatrix.workflows.context import open_context
@@ -35,6 +36,8 @@ def explain_run(out: Path, cell_id: str | None, progress: Progress, effort: Effo
     with open_context(next(iter(matrices.values())), Selection(out=out), progress) as context:
         answerable = _look_up_cells(with_matrices, lambda result: _restored(result, matrices[result.id], context.tools))
         results.diagnoses += [question.diagnosis for question in questions if question not in answerable]
+        for question, cells in answerable.items():
+            _link_reference(question, cells)
         cases = [open_case(context.trials, question, cells) for question, cells in answerable.items()]
         diagnose_cases(context, results, cases, effort)
     _keep_the_more_complete(results, [question.diagnosis for question in questions], out)
@@ -53,6 +56,13 @@ def _look_up_cells(questions: Iterable[Question], find: Callable[[CellResult], A
     if not found:
         raise errors[0]
     return found
+
+
+def _link_reference(question: Question, cells: dict[str, Cell]) -> None:
+    """For an artifact without one. The side that does not fail stands in for the oldest runtime."""
+    failing = cells[question.failing.id]
+    if failing.model.lacks_reference and question.other:
+        failing.references = (cells[question.other.id],)
 
 
 def _keep_the_more_complete(results: Results, made: Sequence[Diagnosis], out: Path) -> None:
@@ -96,8 +106,10 @@ def _restored(result: CellResult, matrix: Matrix, tools: Toolbox) -> Cell:
         )
     target = matrix.settings.targets[0]
     cell = Cell(model, entry.backend.on(target), entry.options, target, choices_of(result), axes=result.axes)
+    cell.side = result.side
     if matrix.existing:
         cell.existing, cell.lock = matrix.existing[0], lock_of(matrix.existing[0])
+        Resolver(tools, matrix.settings.as_of, obtain_pythons=True).lock_runtimes([cell])
         return cell
     try:
         Variants(tools, matrix.settings.as_of).restore(cell, result)

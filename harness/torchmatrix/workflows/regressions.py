@@ -89,7 +89,7 @@ class Regressions:
             if not old or not old.latency_ms or not cell.latency_ms:
                 continue
             # Timing one environment against itself could only raise a false alarm.
-            if (old.packages, old.python_version) == (cell.packages, cell.python_version):
+            if (old.packages, old.python_version, old.axes) == (cell.packages, cell.python_version, cell.axes):
                 if edited_files(old, cell):
                     only_edited += 1
             elif comparable(old, cell):

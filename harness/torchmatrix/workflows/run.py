@@ -62,6 +62,8 @@ def _check_flags(selection: Selection, explain: bool, effort: Effort | None, sch
         return
     if explain:
         raise UsageError("A diagnosis runs on one machine. Drop --explain, and use `torchmatrix explain` afterwards.")
+    if selection.keep_artifacts or selection.ref:
+        raise UsageError("--keep-artifacts and --ref work on this machine's disk. Drop them, or drop --scheduler.")
     if selection.shard is not None:
         raise UsageError("The scheduler splits the work itself. Drop --shard.")
     if not find_spec("distributed"):

@@ -43,7 +43,7 @@ def report_runs(
         results, files = _merged(parts, absent, baseline, archive)
     else:
         out, files = out or folder, {name: folder / name for name in files_of(results)}
-        if baseline and (results.upgrade or results.bisections):
+        if baseline and not results.is_a_plain_run:
             raise UsageError("An upgrade or a bisection is not compared with a baseline. Drop --baseline.")
         compare_with_baseline(results, comparison_of(results, find_baseline(_named(baseline, results, archive), None)))
     copy_files(files, out)

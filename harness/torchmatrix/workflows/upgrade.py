@@ -13,7 +13,8 @@ from torchmatrix.execution.progress import Progress
 from torchmatrix.history.run_folder import clear_report
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
-from torchmatrix.plan.upgrade_sides import forced_moves, parse_sides, plan_upgrade
+from torchmatrix.plan.upgrade_pairs import forced_moves, plan_upgrade
+from torchmatrix.plan.upgrade_sides import parse_sides
 from torchmatrix.targets.transports import read_matrix
 from torchmatrix.workflows.context import Context, open_context
 from torchmatrix.workflows.diagnosing import diagnose_cases, open_cases
@@ -27,14 +28,14 @@ def check_upgrade(
     matrix = read_matrix(selection)
     sides = parse_sides(start, goal, matrix)
     with open_context(matrix, selection, progress) as context:
-        plan, pairs, title = plan_upgrade(sides, matrix, context.tools)
+        planned = plan_upgrade(sides, matrix, context.tools)
         clear_report(context.out)
-        both_sides = _BothSides(context, plan, pairs, axis=next(iter(sides.goal)))
+        both_sides = _BothSides(context, planned.plan, planned.pairs, axis=next(iter(sides.goal.pins), "lock"))
         with context.until_interrupted():
-            context.executor.run(plan.cells)
+            context.executor.run(planned.plan.cells)
             both_sides.compare_eager_outputs()
             both_sides.check_speed(fresh=selection.no_cache)
-        results = both_sides.results(title, forced_moves(pairs, sides))
+        results = both_sides.results(planned.title, forced_moves(planned.pairs, sides), planned.unchanged)
         if not results.misused:
             both_sides.diagnose(results, effort)
     return context.finish(results)
@@ -66,7 +67,7 @@ class _BothSides:
                 self.suspects += nominate(executor.results[before], executor.results[after], self.axis, limits)
             executor.confirm_speed(self.suspects, self.cells, fresh=fresh)
 
-    def results(self, title: str, moved: dict[str, list[str]]) -> Results:
+    def results(self, title: str, moved: dict[str, list[str]], unchanged: int) -> Results:
         ran = self.context.executor.results
         pairs = [(ran[before], ran[after]) for before, after in self.pairs if before in ran and after in ran]
         changes = [*changes_between((*pair, self.axis) for pair in pairs), *speed_changes(self.suspects)]
@@ -76,6 +77,8 @@ class _BothSides:
         results.speed_checks = [suspect.check for suspect in self.suspects]
         ids = [(before.id, after.id) for before, after in pairs]
         results.upgrade = Upgrade(title=title, pairs=ids, moved=moved, eager_outputs=self.eager_outputs)
+        results.upgrade.unchanged = unchanged
+        results.upgrade.new_models = sorted({before.model.name for before, _ in self.pairs if before.model.is_new})
         return results
 
     def diagnose(self, results: Results, effort: Effort) -> None:

@@ -18,7 +18,7 @@ from torchmatrix.core.records import CellResult
 MOST_BYTES = 1_000_000_000
 MOST_FILES = 50_000
 LARGEST_UNNAMED = 10_000_000
-_SOURCES = (".py", ".toml", ".txt", ".cfg", ".in", ".yaml", ".yml")
+_SOURCES = (".py", ".toml", ".lock", ".txt", ".cfg", ".in", ".yaml", ".yml")
 # A folder with one of these is an environment, a cache, a report or our store.
 _NOT_THE_PROJECTS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "junit.xml", "locks/machine")
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Callable, Dict, Iterator
 
 import coremltools
 import numpy as np
+from coremltools.models.utils import load_spec
 
+from ..arrays import restored
 from ..findings import locals_at
 from ..stages import Unavailable, UnknownName
-from .interface import Arrays, Code, Runner, Task
+from .interface import Arrays, Code, Opened, Port, Runner, Task
 
 BACKEND = {
     "title": "Core ML",
@@ -19,6 +22,7 @@ BACKEND = {
     "python": "<3.14",  # as for TorchScript
     "targets": ["mac"],
     "runtime": ["coremltools", "pillow"],
+    "loads": [".mlpackage", ".mlmodel"],
     "options": {
         "route": ["torchscript", "export"],
         "precision": ["float32", "float16"],
@@ -30,6 +34,7 @@ BACKEND = {
     "implies": {"precision": {"convert_to": "mlprogram"}},
 }
 FIRST_WITH_PROGRAMS = "iOS15"
+Predict = Callable[[Dict[str, np.ndarray]], Dict[str, np.ndarray]]
 _LOAD = """spec, cpu = converted.get_spec(), coremltools.ComputeUnit.CPU_ONLY
 loaded = coremltools.models.MLModel(spec, weights_dir=converted.weights_dir, compute_units=cpu)
 def run(*tensors):
@@ -186,26 +191,80 @@ def cannot_run() -> str | None:
 
 def load(artifact: Path, task: Task) -> Runner:
     task.note(_LOAD)
-    # The GPU and the Neural Engine may compute in float16 whatever the program declares.
-    model = coremltools.models.MLModel(str(artifact), compute_units=coremltools.ComputeUnit.CPU_ONLY)
-    described = model.get_spec().description
-    input_names, output_names = ([item.name for item in side] for side in (described.input, described.output))
-    _check_inputs(input_names, any(item.type.HasField("imageType") for item in described.input), task)
+    return _runner(artifact, _predictor(artifact), task)
+
+
+def evaluate(artifact: Path, task: Task) -> Runner:
+    return _runner(artifact, _evaluator(artifact, task), task)
+
+
+def open_artifact(artifact: Path, task: Task) -> Opened:
+    spec = load_spec(str(artifact))
+    inputs = list(map(_port, spec.description.input))
+    if _computes_in_float16(spec):
+        task.precision = "float16"
+
+    @functools.lru_cache(maxsize=None)
+    def start() -> Predict:  # not before the first call, since the artifact may be on its way to a Mac
+        return _evaluator(artifact, task) if cannot_run() else _predictor(artifact)
+
+    # Core ML has no scalars.
+    return Opened(inputs, lambda arrays: start()({port.name: np.atleast_1d(a) for port, a in zip(inputs, arrays)}))
+
+
+def _port(item: Any) -> Port:
+    if item.type.HasField("imageType"):
+        image = item.type.imageType
+        channels = 3 if image.colorSpace in (image.RGB, image.BGR) else 1
+        return Port(item.name, [1, channels, image.height, image.width], "uint8")
+    array = item.type.multiArrayType
+    dtype = "int32" if array.dataType == array.INT32 else "float32"
+    is_fixed = array.WhichOneof("ShapeFlexibility") is None and list(array.shape) != [1]
+    return Port(item.name, list(array.shape) if is_fixed else None, dtype)
+
+
+def _computes_in_float16(spec: Any) -> bool:
+    """coremltools converts to it by default."""
+    from coremltools.proto import MIL_pb2
+
+    blocks = (
+        block for function in spec.mlProgram.functions.values() for block in function.block_specializations.values()
+    )
+    outputs = (output for block in blocks for operation in block.operations for output in operation.outputs)
+    return any(output.type.tensorType.dataType == MIL_pb2.FLOAT16 for output in outputs)
+
+
+def _runner(artifact: Path, predict: Predict, task: Task) -> Runner:
+    described = load_spec(str(artifact)).description.input
+    names = [item.name for item in described]
+    _check_inputs(names, any(item.type.HasField("imageType") for item in described), task)
 
     def run(inputs: Arrays) -> Arrays:
-        feed = {name: _for_predict(inputs, index, task) for index, name in enumerate(input_names)}
-        try:
-            prediction = model.predict(feed)
-        except Exception as error:
-            if "framework version installed only supports" in str(error):
-                raise Unavailable(f"This macOS is older than the deployment target. {error}") from None
-            raise
-        return _all_restored([np.asarray(prediction[name]) for name in output_names], task)
+        outputs = list(predict({name: _fed(inputs, index, task) for index, name in enumerate(names)}).values())
+        return list(map(restored, outputs, task.outputs)) if len(outputs) == len(task.outputs) else outputs
 
     return run
 
 
-def evaluate(artifact: Path, task: Task) -> Runner:
+def _predictor(artifact: Path) -> Predict:
+    # The GPU and the Neural Engine may compute in float16 whatever the program declares.
+    model = coremltools.models.MLModel(str(artifact), compute_units=coremltools.ComputeUnit.CPU_ONLY)
+    described = model.get_spec().description
+    images = {item.name for item in described.input if item.type.HasField("imageType")}
+
+    def predict(feed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        try:
+            prediction = model.predict({name: _image(a) if name in images else a for name, a in feed.items()})
+        except Exception as error:
+            if "framework version installed only supports" in str(error):
+                raise Unavailable(f"This macOS is older than the deployment target. {error}") from None
+            raise
+        return {item.name: np.asarray(prediction[item.name]) for item in described.output}
+
+    return predict
+
+
+def _evaluator(artifact: Path, task: Task) -> Predict:
     from ..mil.program import NotCovered, Program
 
     if artifact.suffix != ".mlpackage":
@@ -214,17 +273,15 @@ def evaluate(artifact: Path, task: Task) -> Runner:
         program = Program(artifact)
     except NotCovered as gap:
         raise Unavailable(f"{gap}.") from gap.__cause__
-    _check_inputs(program.input_names, bool(program.image_inputs), task)
     task.precision = program.precision
 
-    def run(inputs: Arrays) -> Arrays:
+    def predict(feed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         try:
-            outputs = program.run({name: _fed(inputs, index, task) for index, name in enumerate(program.input_names)})
+            return dict(zip(program.output_names, program.run(feed)))
         except NotCovered as gap:
             raise Unavailable(f"{gap}.") from gap.__cause__
-        return _all_restored(outputs, task)
 
-    return run
+    return predict
 
 
 def _check_inputs(names: list[str], has_images: bool, task: Task) -> None:
@@ -240,27 +297,12 @@ def _fed(inputs: Arrays, index: int, task: Task) -> np.ndarray:
     return pixels
 
 
-def _for_predict(inputs: Arrays, index: int, task: Task) -> Any:
-    array = _fed(inputs, index, task)
-    if index not in task.kept.get("levels", ()):
-        return array
+def _image(pixels: np.ndarray) -> Any:
     from PIL import Image
 
-    return Image.fromarray(array[0, 0] if array.shape[1] == 1 else array[0].transpose(1, 2, 0))
-
-
-def _all_restored(outputs: Arrays, task: Task) -> Arrays:
-    return list(map(_restored, outputs, task.outputs)) if len(outputs) == len(task.outputs) else outputs
+    return Image.fromarray(pixels[0, 0] if pixels.shape[1] == 1 else pixels[0].transpose(1, 2, 0))
 
 
 def _carrier(dtype: Any) -> Any:
     """Core ML passes every array as float32 or int32."""
     return np.int32 if dtype.kind in "iu" else np.float32
-
-
-def _restored(output: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """Undo what Core ML's interface does to any output: it has no scalars, int64 or bool."""
-    if like.ndim == 0 and output.size == 1:
-        output = output.reshape(())
-    restored = output.astype(like.dtype)
-    return restored if like.dtype.kind == "f" or np.array_equal(restored, output) else output

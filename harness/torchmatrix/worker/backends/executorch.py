@@ -10,7 +10,7 @@ from executorch.extension.pybindings import portable_lib
 from executorch.runtime import Runtime
 
 from ..findings import locals_at
-from .interface import Arrays, Code, Runner, Task
+from .interface import Arrays, Code, Opened, Port, Runner, Task, numbered
 
 BACKEND = {
     "title": "ExecuTorch",
@@ -18,7 +18,22 @@ BACKEND = {
     "torch": ">=2.7",
     "targets": ["qemu", "ssh"],
     "runtime": ["executorch", "torch"],
+    "loads": [".pte"],
     "options": {"dynamic": "dimensions"},
+}
+
+
+# By torch's ScalarType.
+_DTYPES = {
+    0: "uint8",
+    1: "int8",
+    2: "int16",
+    3: "int32",
+    4: "int64",
+    5: "float16",
+    6: "float32",
+    7: "float64",
+    11: "bool",
 }
 
 
@@ -79,19 +94,41 @@ def _without_kernel(lowered: Any) -> set[str]:
 
 
 def load(artifact: Path, task: Task) -> Runner:
-    from .torch_runtime import to_array, to_tensors
+    from .torch_runtime import to_tensors
 
     task.note(
         "from executorch.runtime import Runtime\nloaded = Runtime.get().load_program(lowered.buffer)\n"
         'method = loaded.load_method("forward")\n'
         f"def run(*tensors):\n    return method.execute(list(tensors))[{task.kept['written_inputs']}:]"
     )
-    portable_lib._unsafe_reset_threadpool(task.threads)
-    program = task.kept["program"] = Runtime.get().load_program(artifact)  # the method points into it
-    method = program.load_method("forward")
+    method = _method(artifact, task)
 
     def run(inputs: Arrays) -> Arrays:
-        outputs = method.execute(list(to_tensors(inputs, task)))[task.kept["written_inputs"] :]
-        return [to_array(output) if hasattr(output, "detach") else np.asarray(output) for output in outputs]
+        return _arrays(method.execute(list(to_tensors(inputs, task)))[task.kept["written_inputs"] :])
 
     return run
+
+
+def open_artifact(artifact: Path, task: Task) -> Opened:
+    from .torch_runtime import as_given
+
+    method = _method(artifact, task)
+    described = [method.metadata.input_tensor_meta(index) for index in range(method.metadata.num_inputs())]
+    inputs = [
+        Port(f"input_{index}", list(tensor.sizes()), _DTYPES.get(tensor.dtype()), may_be_smaller=True)
+        for index, tensor in enumerate(described)
+    ]
+    return Opened(inputs, lambda arrays: numbered(_arrays(method.execute(as_given(arrays, task)))))
+
+
+def _method(artifact: Path, task: Task) -> Any:
+    portable_lib._unsafe_reset_threadpool(task.threads)
+    program = Runtime.get().load_program(artifact)
+    task.kept.setdefault("programs", []).append(program)  # the method points into it
+    return program.load_method("forward")
+
+
+def _arrays(outputs: Any) -> Arrays:
+    from .torch_runtime import to_array
+
+    return [to_array(output) if hasattr(output, "detach") else np.asarray(output) for output in outputs]

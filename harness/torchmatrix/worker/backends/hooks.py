@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 
-from .interface import Runner, Task
+from .interface import Opened, Runner, Task
 
 if TYPE_CHECKING:
     from typing import Protocol
@@ -29,6 +30,8 @@ class Backend:
         self._module = module
         self.runs_on_torch = bool(module.BACKEND.get("runs_on_torch"))
         self.needs_gpu = bool(module.BACKEND.get("needs_gpu"))
+        self.links = bool(module.BACKEND.get("links"))
+        self.loads: list[str] = module.BACKEND.get("loads", [])
         self.converts = self._optional("convert") is not None
         self.evaluates = self._optional("evaluate") is not None
 
@@ -84,3 +87,11 @@ class Backend:
     def load(self, artifact: Any, task: Task) -> Runner:
         """Where the artifact runs. On another target, only the back end's `runtime` and NumPy are there."""
         return self._module.load(artifact, task)
+
+    def open_artifact(self, artifact: Path, task: Task) -> Opened:
+        """In place of `load` and `evaluate`, for a file of a format under `loads` that `export` did not make.
+
+        `task.inputs` may still be empty. If `cannot_run` gives a reason, the calls are an evaluation.
+        """
+        opened: Opened = self._call("open_artifact", artifact, task)
+        return opened

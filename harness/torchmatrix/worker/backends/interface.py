@@ -28,18 +28,43 @@ class Code(str):
 
 
 @dataclass
+class Port:
+    """One input of an artifact. None stands for whatever its format does not tell."""
+
+    name: str
+    shape: list[int | None] | None = None
+    dtype: str | None = None  # as NumPy names it
+    may_be_smaller: bool = False  # the sizes are upper bounds
+
+
+@dataclass
+class Opened:
+    """An artifact in its own terms. `run` takes one array for each input, and returns the outputs by name."""
+
+    inputs: list[Port]
+    run: Callable[[Arrays], dict[str, np.ndarray]]
+
+
+def numbered(arrays: Arrays) -> dict[str, np.ndarray]:
+    """The outputs of a format that does not name them."""
+    return {f"output_{index}": array for index, array in enumerate(arrays)}
+
+
+@dataclass
 class Task:
     folder: Path
     options: dict[str, Any]  # from matrix.yaml
     threads: int
     findings: Findings
-    form: str  # what the model came as: module, torchscript or exported
+    form: str  # what the model came as: module, torchscript, exported or artifact
     route: str = ""
     target: Hardware = field(default_factory=Hardware)  # what to compile for
     device: str = "cpu"  # cuda, once this process has a GPU to use
     convert_options: dict[str, Any] = field(default_factory=dict)  # from the model file, for the converter's own call
     inputs: Arrays = field(default_factory=list)  # the export example
     input_names: list[str] = field(default_factory=list)
+    input_aliases: list[list[str]] = field(default_factory=list)  # what an artifact of others may call each
+    output_aliases: list[list[str]] = field(default_factory=list)
     input_dtypes: list[Any] = field(default_factory=list)  # as torch has them
     input_orders: list[list[int]] = field(default_factory=list)  # the axes of each in memory; empty if row-major
     dynamic: list[dict[int, str]] = field(default_factory=list)  # for each input, the axes that vary and their names

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import re
 import runpy
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import onnxruntime
 
 from ..arrays import complex_as_pairs
 from ..stages import Stopped, Unavailable
-from .interface import Arrays, Runner, Task, release
+from .interface import Arrays, Opened, Port, Runner, Task, release
+from .matching import matched_runner
 
 BACKEND = {
     "title": "ONNX Runtime",
     "package": [{"package": "onnxruntime-gpu", "on": ["cuda"]}, "onnxruntime"],
     "targets": ["cuda", "qemu", "ssh", "ssh-cuda"],
     "runtime": ["onnxruntime"],
+    "loads": [".onnx", ".ort"],
     "requirements": [
         "onnx",
         {"package": "onnxscript", "torch": ">=2.9"},
@@ -81,6 +84,36 @@ def convert(exported: Path, task: Task) -> Path:
 
 
 def load(artifact: Path, task: Task) -> Runner:
+    return _runner(_session(artifact, task, lambda session: _runner(session, task)(task.inputs)), task)
+
+
+def open_artifact(artifact: Path, task: Task) -> Opened:
+    def first_call(session: Any) -> None:
+        matched_runner(_opened(session), task, lambda _: None)(task.inputs)
+
+    return _opened(_session(artifact, task, first_call))
+
+
+def _opened(session: Any) -> Opened:
+    inputs, outputs = list(map(_port, session.get_inputs())), [node.name for node in session.get_outputs()]
+
+    def run(arrays: Arrays) -> dict[str, np.ndarray]:
+        returned = session.run(None, {port.name: array for port, array in zip(inputs, arrays)})
+        return dict(zip(outputs, map(np.asarray, returned)))
+
+    return Opened(inputs, run)
+
+
+def _port(node: Any) -> Port:
+    element = node.type[len("tensor(") : -1]
+    dtype = {"float": "float32", "double": "float64"}.get(element, element)
+    if not node.type.startswith("tensor(") or not re.fullmatch(r"bool|(u?int|float)(16|32|64)|u?int8", dtype):
+        raise Unavailable(f"The artifact takes `{node.name}` as {node.type}, which torchmatrix cannot feed.")
+    # A scalar and a tensor of unknown rank both have no sizes.
+    return Port(node.name, [size if isinstance(size, int) and size > 0 else None for size in node.shape] or None, dtype)
+
+
+def _session(artifact: Path, task: Task, first_call: Callable[[Any], object]) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = task.threads
     options.inter_op_num_threads = 1
@@ -89,8 +122,8 @@ def load(artifact: Path, task: Task) -> Runner:
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, name)
     task.note(_LOAD.format(level=name, names=task.input_names))
     if task.device == "cuda":
-        return _runner(_on_cuda(artifact, options, task), task)
-    return _runner(onnxruntime.InferenceSession(str(artifact), options, providers=["CPUExecutionProvider"]), task)
+        return _on_cuda(artifact, options, task, first_call)
+    return onnxruntime.InferenceSession(str(artifact), options, providers=["CPUExecutionProvider"])
 
 
 def _runner(session: Any, task: Task) -> Runner:
@@ -104,7 +137,7 @@ def _runner(session: Any, task: Task) -> Runner:
     return run
 
 
-def _on_cuda(artifact: Path, options: Any, task: Task) -> Any:
+def _on_cuda(artifact: Path, options: Any, task: Task, first_call: Callable[[Any], object]) -> Any:
     """Left to itself it falls back to the CPU with a warning, which would be a pass that checked no GPU."""
     if CUDA not in onnxruntime.get_available_providers():
         raise Unavailable("This ONNX Runtime is built without CUDA. Install onnxruntime-gpu in its place.")
@@ -125,7 +158,7 @@ def _on_cuda(artifact: Path, options: Any, task: Task) -> Any:
             f"ONNX Runtime {onnxruntime.__version__} could not start its CUDA provider. It needs the CUDA and cuDNN "
             "that it was built for, and the log says which is missing."
         )
-    _runner(profiled, task)(task.inputs)
+    first_call(profiled)
     if CUDA not in Path(profiled.end_profiling()).read_text(encoding="utf-8"):
         raise Stopped("unverified", None, "ONNX Runtime has no CUDA kernel for any node, so all would run on the CPU.")
     options.enable_profiling = False

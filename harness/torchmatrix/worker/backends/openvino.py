@@ -11,7 +11,7 @@ from typing import Any, Iterator
 from ..arrays import complex_as_pairs
 from ..findings import listed_after
 from ..stages import Unavailable
-from .interface import Arrays, Code, Runner, Task, release
+from .interface import Arrays, Code, Opened, Port, Runner, Task, release
 
 # OpenVINO reports its use to Intel from the moment it is imported, unless this import fails.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -29,6 +29,7 @@ BACKEND = {
     ],
     "targets": ["qemu", "ssh"],
     "runtime": ["openvino"],
+    "loads": [".xml", ".onnx"],
     "options": {
         "route": ["torchscript", "export", "onnx"],
         "opset": "integer",
@@ -128,15 +129,49 @@ def _cause_first() -> Iterator[None]:
         raise
 
 
-def load(artifact: Path, task: Task) -> Runner:
+def _compiled(artifact: Path, task: Task, precision: str) -> Any:
     core = openvino.Core()
-    if task.precision == "bfloat16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+    if precision == "bfloat16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
         raise Unavailable("OpenVINO does not compute in bfloat16 on this CPU.")
     # Left to itself, it lowers the precision on some CPUs.
-    settings = {"INFERENCE_PRECISION_HINT": _HINTS[task.precision], "INFERENCE_NUM_THREADS": str(task.threads)}
+    settings = {"INFERENCE_PRECISION_HINT": _HINTS[precision], "INFERENCE_NUM_THREADS": str(task.threads)}
     task.note(f'compiled = openvino.Core().compile_model("model.xml", "CPU", {settings})')
     with _cause_first():
-        compiled = core.compile_model(str(artifact), "CPU", settings)
+        return core.compile_model(str(artifact), "CPU", settings)
+
+
+def open_artifact(artifact: Path, task: Task) -> Opened:
+    compiled = _compiled(artifact, task, task.options.get("precision", "float32"))
+    # save_model rounds the weights to float16 unless it is told not to.
+    if artifact.suffix == ".xml" and task.precision == "float32" and b'element_type="f16"' in artifact.read_bytes():
+        task.precision = "float16"
+    request = compiled.create_infer_request()
+    inputs = [_port(port, f"input_{index}", task) for index, port in enumerate(compiled.inputs)]
+    outputs = [_name(port, f"output_{index}", task.output_aliases) for index, port in enumerate(compiled.outputs)]
+
+    def run(arrays: Arrays) -> dict[str, Any]:
+        with _cause_first():
+            request.infer(list(arrays))
+        return {name: tensor.data for name, tensor in zip(outputs, request.output_tensors)}
+
+    return Opened(inputs, run)
+
+
+def _port(port: Any, default: str, task: Task) -> Port:
+    shape = port.get_partial_shape()
+    sizes = [size.get_length() if size.is_static else None for size in shape] if shape.rank.is_static else None
+    dtype = port.get_element_type().to_dtype().name if port.get_element_type().is_static() else None
+    return Port(_name(port, default, task.input_aliases), sizes, dtype)
+
+
+def _name(port: Any, default: str, wanted: list[list[str]]) -> str:
+    """A port may have several names, some of them mere numbers from a trace."""
+    names = sorted(name for name in port.names if not name.isdigit())
+    return str(next((name for name in names if any(name in known for known in wanted)), min(names, default=default)))
+
+
+def load(artifact: Path, task: Task) -> Runner:
+    compiled = _compiled(artifact, task, task.precision)
     request = compiled.create_infer_request()
     used = _used_inputs(compiled, task)
     task.note(f"def run(*tensors):\n    return compiled([tensors[index].numpy() for index in {used}]).to_tuple()")

@@ -6,13 +6,14 @@ An engine suits only the GPU that built it, so all but the export happens there.
 from __future__ import annotations
 
 import importlib.util
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..stages import UnknownName
 from . import tensorrt_engine, tensorrt_torch
-from .interface import Runner, Task, release
+from .interface import Opened, Runner, Task, release
 from .onnx_export import export_onnx, onnx_hook_options, onnx_imports, onnx_route
 from .torch_runtime import export_program, trace
 
@@ -47,6 +48,7 @@ BACKEND = {
     "needs_gpu": True,
     "targets": ["cuda", "ssh-cuda"],
     "runtime": ["tensorrt", "torch-tensorrt", "torch"],
+    "loads": [".engine", ".plan"],
     "fork": False,  # importing it starts CUDA
     "cache": False,  # the cache's key knows neither the GPU nor its driver
     "options": {
@@ -108,3 +110,7 @@ def convert(exported: Any, task: Task) -> Any:
 
 def load(artifact: Any, task: Task) -> Runner:
     return (tensorrt_engine.load if task.route.startswith("onnx") else tensorrt_torch.load)(artifact, task)
+
+
+def open_artifact(artifact: Path, task: Task) -> Opened:
+    return tensorrt_engine.open_artifact(artifact, task)

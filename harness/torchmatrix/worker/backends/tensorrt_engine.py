@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ..stages import Unavailable
-from .interface import Arrays, Runner, Task, release
+from .interface import Arrays, Opened, Port, Runner, Task, release
 
 # By TensorRT's names for them. Its own nptype() breaks on NumPy 1.24 in TensorRT 8.5.
 _DTYPES = {
@@ -80,19 +80,31 @@ def build(exported: Path, task: Task) -> Path:
 
 
 def load(artifact: Path, task: Task) -> Runner:
+    engine = open_artifact(artifact, task)
+
+    def run(inputs: Arrays) -> Arrays:
+        outputs = list(engine.run([inputs[task.input_names.index(port.name)] for port in engine.inputs]).values())
+        return [_widened(output, like) for output, like in zip(outputs, task.outputs)] + outputs[len(task.outputs) :]
+
+    return run
+
+
+def open_artifact(artifact: Path, task: Task) -> Opened:
     import tensorrt
 
-    runtime = task.kept["runtime"] = tensorrt.Runtime(task.kept["logger"])  # it must outlive the engine
+    logger = task.kept.setdefault("logger", new_logger())
+    tensorrt.init_libnvinfer_plugins(logger, "")
+    runtime = task.kept.setdefault("runtime", tensorrt.Runtime(logger))  # it must outlive the engine
     engine = runtime.deserialize_cuda_engine(artifact.read_bytes())
+    if engine is None:
+        raise RuntimeError("\n".join(["TensorRT could not load the engine:", *logger.errors]))
     context, stream = engine.create_execution_context(), torch.cuda.Stream()
     names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
     fed = [name for name in names if engine.get_tensor_mode(name) == tensorrt.TensorIOMode.INPUT]
     dtypes = {name: _DTYPES[engine.get_tensor_dtype(name).name] for name in names}
 
-    def run(inputs: Arrays) -> Arrays:
-        buffers = {
-            name: torch.from_numpy(inputs[task.input_names.index(name)]).to("cuda", dtypes[name]) for name in fed
-        }
+    def run(inputs: Arrays) -> dict[str, np.ndarray]:
+        buffers = {name: torch.from_numpy(array).to("cuda", dtypes[name]) for name, array in zip(fed, inputs)}
         for name in fed:
             context.set_input_shape(name, tuple(buffers[name].shape))
         for name in names:
@@ -106,10 +118,10 @@ def load(artifact: Path, task: Task) -> Runner:
         if not context.execute_async_v3(stream.cuda_stream):
             raise RuntimeError("\n".join(["TensorRT could not run the engine:", *task.kept["logger"].errors]))
         stream.synchronize()
-        outputs = [buffers[name].cpu().numpy() for name in names if name not in fed]
-        return [_widened(output, like) for output, like in zip(outputs, task.outputs)] + outputs[len(task.outputs) :]
+        return {name: buffers[name].cpu().numpy() for name in names if name not in fed}
 
-    return run
+    shapes = [[size if size > 0 else None for size in engine.get_tensor_shape(name)] for name in fed]
+    return Opened([Port(name, shape, str(dtypes[name]).replace("torch.", "")) for name, shape in zip(fed, shapes)], run)
 
 
 def _widened(output: Any, like: Any) -> Any:

@@ -33,6 +33,13 @@ def to_tensors(inputs: Arrays, task: Task) -> tuple[torch.Tensor, ...]:
     return tuple(in_order(tensor, order) if order else tensor for tensor, order in zip(tensors, task.input_orders))
 
 
+def as_given(inputs: Arrays, task: Task) -> list[torch.Tensor]:
+    """For an artifact of others: in the arrays' own dtypes, and in the example's memory layout if that is known."""
+    orders = task.input_orders if len(task.input_orders) == len(inputs) else [[] for _ in inputs]
+    tensors = (torch.from_numpy(array) for array in inputs)
+    return [in_order(tensor, order) if len(order) == tensor.dim() else tensor for tensor, order in zip(tensors, orders)]
+
+
 def torch_runner(module: Any, task: Task) -> Runner:
     def run(inputs: Arrays) -> Arrays:
         with torch.no_grad():

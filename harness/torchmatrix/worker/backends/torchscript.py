@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from ..models.nesting import artifact_name, named_outputs
 from ..models.saved import jit, jit_name
-from .interface import Runner, Task
-from .torch_runtime import torch_runner, trace
+from ..stages import Unavailable
+from .interface import Arrays, Opened, Port, Runner, Task, numbered
+from .torch_runtime import as_given, to_array, torch_runner, trace
 
 BACKEND = {
     "title": "TorchScript",
@@ -16,6 +19,7 @@ BACKEND = {
     "python": "<3.14",  # torch.jit.trace warns that it is not supported after that
     "targets": ["cuda", "qemu", "ssh"],
     "runtime": ["torch", "torchvision"],
+    "loads": [".pt", ".pth", ".torchscript", ".ts", ".jit"],
     "options": {"api": ["public", "private"], "dynamic": "dimensions"},
 }
 
@@ -35,3 +39,18 @@ def export(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task
 def load(artifact: Path, task: Task) -> Runner:
     task.note(f'run = {jit_name(task.options, "load")}("traced.pt")')
     return torch_runner(jit(task.options, "load")(str(artifact)), task)
+
+
+def open_artifact(artifact: Path, task: Task) -> Opened:
+    module = jit(task.options, "load")(str(artifact), map_location=task.device)
+    arguments = [argument for argument in module.forward.schema.arguments[1:] if not argument.has_default_value()]
+    if any(str(argument.type) != "Tensor" for argument in arguments):
+        raise Unavailable(f"The artifact takes more than plain tensors: {module.forward.schema}")
+
+    def run(arrays: Arrays) -> dict[str, Any]:
+        with torch.no_grad():
+            returned = module(*[tensor.to(task.device) for tensor in as_given(arrays, task)])
+        outputs = {artifact_name(name): to_array(tensor) for name, tensor in named_outputs(returned)}
+        return outputs if isinstance(returned, dict) else numbered(list(outputs.values()))
+
+    return Opened([Port(argument.name) for argument in arguments], run)

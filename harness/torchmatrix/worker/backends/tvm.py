@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import os
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import tvm
 
 from ..stages import Unavailable
-from .interface import Runner, Task, release
+from .interface import Opened, Runner, Task, release
 
 BACKEND = {
     "title": "TVM",
@@ -21,12 +23,12 @@ BACKEND = {
     "version_from": {"apache-tvm": "tvm"},  # a source build seldom has metadata
     "targets": ["cuda", "qemu", "ssh"],
     "runtime": ["apache-tvm"],
+    "loads": [".so", ".tar"],
     "links": True,
     "options": {"route": ["export", "onnx", "relay"], "opset": "integer", "dynamic": "dimensions"},
     "implies": {"opset": {"route": "onnx"}},
 }
 FIRST_TORCH_FOR_EXPORT = (2, 8)  # before it, torch.export was strict by default, and people went through ONNX
-FIRST_WITHOUT_RELAY = (0, 20)
 
 
 def route(task: Task) -> str:
@@ -41,7 +43,8 @@ def _route(options: dict[str, Any], form: str) -> str:
 
 
 def _has_relay() -> bool:
-    return release(tvm) < FIRST_WITHOUT_RELAY
+    """Vendors number their forks as they like. A board's runtime-only build has just the executor."""
+    return any(importlib.util.find_spec(name) for name in ("tvm.relay", "tvm.contrib.graph_executor"))
 
 
 def imports(options: dict[str, Any]) -> list[str]:
@@ -76,3 +79,10 @@ def load(artifact: Any, task: Task) -> Runner:
     os.environ["TVM_NUM_THREADS"] = str(task.threads)
     runner: Runner = _compiler(task).load(artifact, task)
     return runner
+
+
+def open_artifact(artifact: Path, task: Task) -> Opened:
+    os.environ["TVM_NUM_THREADS"] = str(task.threads)
+    compiler = importlib.import_module(".tvm_relay" if _has_relay() else ".tvm_relax", __package__)
+    opened: Opened = compiler.open_artifact(artifact, task)
+    return opened

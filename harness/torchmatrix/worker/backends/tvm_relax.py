@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 
 from ..findings import listed_after
-from .interface import Arrays, Runner, Task
+from .interface import Arrays, Opened, Port, Runner, Task, numbered
 from .tvm_targets import compile_target, device_of, load_library, save_library
 
 
@@ -84,3 +84,20 @@ def _flatten(result: Any) -> Arrays:
     if isinstance(result, (bool, int, float)):
         return [np.asarray(result)]
     return [array for item in result for array in _flatten(item)]
+
+
+def open_artifact(artifact: Path, task: Task) -> Opened:
+    from tvm import relax
+
+    device = device_of(task)
+    tensor = getattr(tvm.runtime, "tensor", None) or tvm.nd.array
+    machine = relax.VirtualMachine(tvm.runtime.load_module(str(artifact)), device)
+    names = [machine["get_function_param_name"]("main", at) for at in range(machine["get_function_arity"]("main"))]
+    main = machine["main"]
+
+    def run(arrays: Arrays) -> dict[str, np.ndarray]:
+        result = main(*[tensor(array, device) for array in arrays])
+        device.sync()
+        return numbered(_flatten(result))
+
+    return Opened([Port(str(name)) for name in names], run)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import tarfile
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import tvm
 
 from ..findings import listed_after
 from ..stages import Unavailable
-from .interface import Arrays, Runner, Task, release
+from .interface import Arrays, Opened, Port, Runner, Task, numbered, release
 from .tvm_targets import compile_target, device_of, load_library, save_library
 
 
@@ -49,3 +51,35 @@ def load(artifact: Path, task: Task) -> Runner:
         return [executor.get_output(index).numpy() for index in range(executor.get_num_outputs())]
 
     return run
+
+
+def open_artifact(artifact: Path, task: Task) -> Opened:
+    """A library from export_library, or the archive that `tvmc compile` writes."""
+    from tvm.contrib import graph_executor
+
+    if tarfile.is_tarfile(artifact) and "mod.json" in _members(artifact):
+        unpacked = Path(tempfile.mkdtemp(dir=task.folder))
+        with tarfile.open(artifact) as archive:
+            for name in {"mod.so", "mod.tar", "mod.json", "mod.params"} & set(_members(artifact)):
+                archive.extract(name, unpacked)
+        library = next(path for path in (unpacked / "mod.so", unpacked / "mod.tar") if path.exists())
+        graph, weights = (unpacked / "mod.json").read_text(encoding="utf-8"), (unpacked / "mod.params").read_bytes()
+        executor = graph_executor.create(graph, tvm.runtime.load_module(str(library)), device_of(task))
+        executor.load_params(bytearray(weights))
+    else:
+        executor = graph_executor.GraphModule(tvm.runtime.load_module(str(artifact))["default"](device_of(task)))
+    shapes, dtypes = executor.get_input_info()
+    # It gives them in no order of their own.
+    names = sorted(map(str, shapes), key=executor.get_input_index)
+    inputs = [Port(name, list(map(int, shapes[name])), str(dtypes[name])) for name in names]
+
+    def run(arrays: Arrays) -> dict[str, Any]:
+        executor.run(**dict(zip(names, arrays)))
+        return numbered([executor.get_output(index).numpy() for index in range(executor.get_num_outputs())])
+
+    return Opened(inputs, run)
+
+
+def _members(archive: Path) -> list[str]:
+    with tarfile.open(archive) as opened:
+        return opened.getnames()

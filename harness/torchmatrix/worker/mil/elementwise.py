@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Callable
 
 import numpy as np
 
 from .declining import chosen, require
-from .tensors import Array, as_torch, narrowed
+from .tensors import Array, as_floats, narrowed
 
 _CASTS = {"fp16": "float16", "fp32": "float32"}
 _CASTS.update({name: name for name in ("bool", "int8", "int16", "int32", "uint8", "uint16")})
@@ -21,7 +22,7 @@ def cast(x: Array, dtype: str) -> Array:
 
 
 def erf(x: Array) -> Array:
-    return as_torch(x).erf().numpy()
+    return np.vectorize(math.erf, otypes=[np.float32])(as_floats(x))
 
 
 def round_(x: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .activations import softmax
 from .declining import require
-from .tensors import Array, as_torch
+from .tensors import Array, as_floats
 
 # The only two that MIL has, with their letters in order of appearance.
 _EQUATIONS = {"abcd,adce->abce", "abc,cbd->abd"}
@@ -16,7 +16,7 @@ _EQUATIONS = {"abcd,adce->abce", "abc,cbd->abd"}
 
 def _product(x: Array, y: Array) -> Array:
     if x.dtype.kind == y.dtype.kind == "f":
-        return (as_torch(x) @ as_torch(y)).numpy()
+        return as_floats(x) @ as_floats(y)
     return np.matmul(x, y)
 
 

@@ -1,11 +1,10 @@
-"""Moves arrays between their declared types, the wider ones that ops compute in, and torch."""
+"""Moves arrays between their declared types and the wider ones that ops compute in."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-import torch
 
 from .declining import require
 
@@ -28,9 +27,9 @@ def narrowed(value: Array, dtype: Any) -> Array:
     return result
 
 
-def as_torch(value: Array) -> torch.Tensor:
+def as_floats(value: Array) -> Array:
     require(value.dtype.kind == "f", "on integers")
-    return torch.from_numpy(np.array(value, dtype=np.float32, order="C"))
+    return np.array(value, dtype=np.float32, order="C")
 
 
 def per_channel(values: Array, x: Array) -> Array:

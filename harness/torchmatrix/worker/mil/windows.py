@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any, Callable
 
 import numpy as np
-import torch
 
 from .declining import require
-from .tensors import Array, as_torch, per_channel
+from .tensors import Array, as_floats, per_channel
 
 
 def _padding(pad_type: str, pad: Array, sizes: Any, extents: Array, strides: Array) -> Array:
@@ -35,10 +34,37 @@ def _extents(weight: Array, dilations: Array) -> Array:
     return (np.array(weight.shape[2:]) - 1) * dilations + 1
 
 
-def _convolved(kind: str, x: Array, weight: Array, strides: Array, dilations: Array, groups: Array) -> Array:
-    function = getattr(torch.nn.functional, f"{kind}{x.ndim - 2}d")
-    options = {"stride": strides.tolist(), "dilation": dilations.tolist(), "groups": int(groups)}
-    return function(as_torch(x), as_torch(weight), **options).numpy()
+def _grouped(x: Array, groups: Array) -> Array:
+    return x.reshape(len(x), int(groups), -1, *x.shape[2:])
+
+
+def _taps(offset: Any, strides: Array, dilations: Array, counts: Any) -> tuple[Any, ...]:
+    """The places that one element of the kernel meets."""
+    starts = np.array(offset) * dilations
+    return (..., *(slice(at, at + (count - 1) * step + 1, step) for at, count, step in zip(starts, counts, strides)))
+
+
+def _convolved(x: Array, weight: Array, strides: Array, dilations: Array, groups: Array) -> Array:
+    """One matrix product for each element of the kernel."""
+    counts = (np.array(x.shape[2:]) - _extents(weight, dilations)) // strides + 1
+    require(np.all(counts > 0), "with a window larger than its input")
+    x, kernels = _grouped(as_floats(x), groups), as_floats(weight).reshape(int(groups), -1, *weight.shape[1:])
+    result = np.zeros((len(x), *kernels.shape[:2], np.prod(counts)), np.float32)
+    for offset in np.ndindex(*weight.shape[2:]):
+        window = np.ascontiguousarray(x[_taps(offset, strides, dilations, counts)]).reshape(*x.shape[:3], -1)
+        result += np.ascontiguousarray(kernels[(..., *offset)]) @ window
+    return result.reshape(len(x), -1, *counts)
+
+
+def _convolved_transposed(x: Array, weight: Array, strides: Array, dilations: Array, groups: Array) -> Array:
+    counts = x.shape[2:]
+    sizes = (np.array(counts) - 1) * strides + _extents(weight, dilations)
+    x, kernels = _grouped(as_floats(x), groups), as_floats(weight).reshape(int(groups), -1, *weight.shape[1:])
+    result = np.zeros((len(x), int(groups), weight.shape[1], *sizes), np.float32)
+    for offset in np.ndindex(*weight.shape[2:]):
+        spread = np.ascontiguousarray(kernels[(..., *offset)].swapaxes(1, 2)) @ x.reshape(*x.shape[:3], -1)
+        result[_taps(offset, strides, dilations, counts)] += spread.reshape(*result.shape[:3], *counts)
+    return result.reshape(len(x), -1, *sizes)
 
 
 def conv(
@@ -52,7 +78,7 @@ def conv(
     bias: Array = None,
 ) -> Array:
     padding = _padding(pad_type, pad, x.shape[2:], _extents(weight, dilations), strides)
-    result = _convolved("conv", _padded(x, padding), weight, strides, dilations, groups)
+    result = _convolved(_padded(x, padding), weight, strides, dilations, groups)
     return result if bias is None else result + per_channel(bias, result)
 
 
@@ -69,7 +95,7 @@ def conv_transpose(
 ) -> Array:
     """The gradient of the `conv` that has these arguments, so its padding is cut off the result."""
     require(pad_type != "same_lower", "with pad_type `same_lower`")
-    full = _convolved("conv_transpose", x, weight, strides, dilations, groups)
+    full = _convolved_transposed(x, weight, strides, dilations, groups)
     stretched = np.array(x.shape[2:]) * strides
     padding = _padding(pad_type, pad, stretched, _extents(weight, dilations), strides)
     sizes = stretched if pad_type == "same" else full.shape[2:] - padding.sum(1)

@@ -11,11 +11,10 @@ import numpy as np
 import torch
 
 from ..messages import ModelSource
+from ..protocol import SEEDS
 from ..stages import BadModelFile
 from .nesting import Arguments, map_tensors, tensors_in, with_tensors
 from .saved import program_arguments
-
-SEEDS = (1, 2, 3, 4)  # the export example and three others
 
 
 def seed_all(seed: int) -> None:

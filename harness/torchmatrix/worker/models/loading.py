@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
+import os
 import sys
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 
@@ -36,6 +38,12 @@ class LoadedModel:
     dynamic: list[dict[int, str]]  # for each input, the names of the axes that may vary
     sizes: list[str]  # the shapes of the last samples, which differ along those axes; the largest first
     has_hooks: bool = False  # which may make it differ from one back end to the next
+    export_for: Callable[[Any, Any, Path], Any] | None = None  # these two have been given the back end's name
+    map_inputs: Callable[[Any], Any] | None = None
+
+    @property
+    def as_built(self) -> Any:
+        return self.program or self.module.model
 
     @property
     def usual_samples(self) -> list[list[torch.Tensor]]:
@@ -52,8 +60,16 @@ class LoadedModel:
 
 def load_model(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
     sys.path[:] = [*source.first_paths, *sys.path, *source.last_paths]
-    try:
+    if source.working_folder:
+        os.chdir(source.working_folder)
+    with naming_missing_packages(source):
         return _load(source, job, folder)
+
+
+@contextlib.contextmanager
+def naming_missing_packages(source: ModelSource) -> Iterator[None]:
+    try:
+        yield
     except ModuleNotFoundError as error:
         importer, name = traceback.extract_tb(error.__traceback__)[-1].filename, Path(source.file).name
         if error.name and "." not in error.name and source.kind == "module":
@@ -100,8 +116,12 @@ def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
     samples = [laid_out_like(tensors_in(arguments), tensors_in(drawn[0])) for arguments in drawn]
     dynamic = dynamic_axes(samples[0], job.options.get("dynamic", []))
     form = "exported" if program else "torchscript" if isinstance(model, torch.jit.ScriptModule) else "module"
-    flat = FlatModel(model, drawn[0]).eval()
-    loaded = LoadedModel(flat, form, program, samples, options or {}, dynamic, [], bool(setup or convert_options))
+    map_outputs = _hook_for_backend(hooks, "map_outputs", job.backend, "outputs")
+    flat = FlatModel(model, drawn[0], map_outputs).eval()
+    loaded = LoadedModel(flat, form, program, samples, options or {}, dynamic, [])
+    loaded.export_for = _hook_for_backend(hooks, "export_for", job.backend, "model", "example", "folder")
+    loaded.map_inputs = _hook_for_backend(hooks, "map_inputs", job.backend, "inputs")
+    loaded.has_hooks = any([setup, convert_options, map_outputs, loaded.export_for])
     if any(dynamic):
         loaded.add_size(resized(samples, dynamic))
     return loaded
@@ -126,6 +146,17 @@ def _hook(module: ModuleType | None, name: str, arguments: list[str], source: Mo
     # A file that was not written for us may have a setup(rank, world_size) of its own.
     if function is not None and source.factory == "build":
         raise BadModelFile(f"`{name}` must be a function that takes {'the back end' if arguments else 'no argument'}.")
+    return None
+
+
+def _hook_for_backend(module: ModuleType | None, name: str, backend: str, *others: str) -> Callable[..., Any] | None:
+    """It is given the back end now, and `others` later."""
+    function = getattr(module, name, None)
+    if callable(function) and accepts(function, backend, *others):
+        return functools.partial(function, backend)
+    # A file from before these hooks may have a helper of such a name. Ignoring export_for would check another export.
+    if function is not None and name == "export_for":
+        raise BadModelFile(f"`{name}` must be a function that takes (backend, {', '.join(others)}).")
     return None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any, Callable, Iterator, NamedTuple
 
@@ -67,6 +68,12 @@ def named_outputs(value: Any, name: str = "output") -> Iterator[tuple[str, torch
         yield from held
 
 
+def artifact_name(output: str) -> str:
+    """As exporters call it: output['logits'] is `logits`, and output['past'][0] is `past.0`."""
+    keys = [text or number for text, number in re.findall(r"\[(?:'(.*?)'|(\d+))\]", output)]
+    return output if all(key.isdigit() for key in keys) else ".".join(keys)
+
+
 def _held_tensors(value: Any, name: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
     """Those inside an object, such as a language model's cache or a detector's instances."""
     if isinstance(value, torch.Tensor):
@@ -80,9 +87,12 @@ def _held_tensors(value: Any, name: str, depth: int) -> Iterator[tuple[str, torc
 class FlatModel(torch.nn.Module):
     """The user's model behind a signature that every exporter accepts."""
 
-    def __init__(self, model: torch.nn.Module, example: Arguments) -> None:
+    def __init__(
+        self, model: torch.nn.Module, example: Arguments, map_outputs: Callable[[Any], Any] | None = None
+    ) -> None:
         super().__init__()
         self.model = model
+        self.map_outputs = map_outputs
         self.layout = map_tensors(lambda _: _Slot(), example)
 
     def arguments(self, tensors: Any) -> Arguments:
@@ -91,7 +101,9 @@ class FlatModel(torch.nn.Module):
 
     def named(self, *tensors: torch.Tensor) -> list[tuple[str, torch.Tensor]]:
         positional, keywords = self.arguments(tensors)
-        return list(named_outputs(self.model(*positional, **keywords)))
+        outputs = self.model(*positional, **keywords)
+        mapped = self.map_outputs(outputs) if self.map_outputs else None
+        return list(named_outputs(outputs if mapped is None else mapped))
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple([tensor for _, tensor in self.named(*tensors)])  # dynamo needs a list

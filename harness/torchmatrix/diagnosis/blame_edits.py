@@ -1,0 +1,37 @@
+"""Whether a change comes from the model's own files, by swapping those between its two sides."""
+
+import dataclasses
+
+from torchmatrix.analysis.changes import edited_files
+from torchmatrix.diagnosis.trials import Case, experiment_on
+from torchmatrix.plan.cells import Cell
+
+
+def blame_an_edit(case: Case, other: Cell) -> bool:
+    """False if the files are the same, or if the failure stays with the packages."""
+    failing = case.cell
+    if failing.model.source == other.model.source:
+        return False
+    taken_out, put_in = case.attempt_all(
+        [
+            experiment_on(with_files_of(other, failing), "with the other side's files"),
+            experiment_on(with_files_of(failing, other), "the other side, with these files"),
+        ]
+    )
+    if taken_out.shows is not False:
+        return False
+    edited = edited_files(taken_out.result, case.whole.result) or ["the project's files"]
+    said = f"An edit to {', '.join(edited)}."
+    if put_in.shows:
+        case.diagnosis.edited, case.diagnosis.confirmed = edited, True
+        case.say("Cause", f"{said} Confirmed. The failure goes with those files, on the packages of either side.")
+        return True
+    case.say("Cause", f"{said[:-1]} has a part in it: with the other side's files, these packages do not fail so.")
+    # From here on only packages differ, so that each swap tries them on the files that can show the failure.
+    case.other = dataclasses.replace(other, model=with_files_of(failing, other).model)
+    return False
+
+
+def with_files_of(giver: Cell, cell: Cell) -> Cell:
+    files = {name: getattr(giver.model, name) for name in ("source", "samples", "depends_on", "artifact_files")}
+    return dataclasses.replace(cell, model=dataclasses.replace(cell.model, **files))

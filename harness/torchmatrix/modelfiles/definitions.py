@@ -1,0 +1,115 @@
+"""Finds the module classes and the functions that build models in a project's source, without running it."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchmatrix.modelfiles.python_files import PythonFile
+
+# By their full names, as the file's imports give them.
+_MODULE_TYPES = re.compile(
+    r"torch\.(nn|jit)\.(\w+\.)*(Module|Sequential|ScriptModule)|.*(LightningModule|PreTrainedModel)"
+)
+_BUILDERS = re.compile(
+    r"torch\.nn\.[A-Z]\w*(?<!Loss)(?<!Parameter)|torch\.(hub|jit)\.load|torchvision\.models\.(\w+\.)*[a-z]\w*"
+    r"|timm\.(\w+\.)*create_model|.*Model\w*\.from_(pretrained|config)|transformers\.\w+For\w+\.from_pretrained"
+    r"|segmentation_models_pytorch\.\w+"
+)
+_RETURN_THEIR_MODULE = ("eval", "train", "to", "cpu", "cuda", "float", "half", "requires_grad_")
+
+
+@dataclass(frozen=True)
+class Definition:
+    path: Path
+    name: str
+    arguments: tuple[str, ...]  # those without a default
+
+
+def find_definitions(files: Sequence[PythonFile]) -> list[Definition]:
+    """Without the blocks that other modules are made of."""
+    nodes = [
+        (node, file, imports)
+        for file, imports in zip(files, map(_imports_of, files), strict=True)
+        for node in file.tree.body
+        if isinstance(node, ast.ClassDef | ast.FunctionDef)
+    ]
+    found: dict[ast.ClassDef | ast.FunctionDef, PythonFile] = {}
+    # Again and again, since one may derive from or call another that is found later.
+    while True:
+        known = {node.name for node in found}
+        new = {
+            node: file for node, file, imports in nodes if node not in found and _gives_a_module(node, imports, known)
+        }
+        if not new:
+            break
+        found |= new
+    classes = [node for node in found if isinstance(node, ast.ClassDef)]
+    parts = {_last_name(inner.func) for node in classes for inner in ast.walk(node) if isinstance(inner, ast.Call)}
+    parts |= {_last_name(base) for node in classes for base in node.bases}
+    models = [node for node, _, _ in nodes if node in found and node.name not in parts]
+    return [
+        Definition(found[node].path, node.name, _required(node))
+        for node in models
+        if not node.name.startswith("_") and not node.name.endswith("Loss")
+    ]
+
+
+def _imports_of(file: PythonFile) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for node in ast.walk(file.tree):
+        if isinstance(node, ast.Import):
+            names |= {alias.asname: alias.name for alias in node.names if alias.asname}
+        elif isinstance(node, ast.ImportFrom):
+            names |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+    return names
+
+
+def _full_name(node: ast.expr, imports: dict[str, str]) -> str:
+    text = str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
+    first, dot, rest = text.partition(".")
+    return imports.get(first, first) + dot + rest
+
+
+def _last_name(node: ast.expr) -> str:
+    return ast.unparse(node).rpartition(".")[2]
+
+
+def _gives_a_module(node: ast.ClassDef | ast.FunctionDef, imports: dict[str, str], known: set[str]) -> bool:
+    def is_one_of(expression: ast.expr, pattern: re.Pattern[str]) -> bool:
+        name = _full_name(expression, imports)
+        return bool(pattern.fullmatch(name)) or name.rpartition(".")[2] in known
+
+    if isinstance(node, ast.ClassDef):
+        return any(is_one_of(base, _MODULE_TYPES) for base in node.bases)
+    if node.returns and is_one_of(node.returns, _MODULE_TYPES):
+        return True
+    return any(is_one_of(call.func, _BUILDERS) for call in _returned_calls(node))
+
+
+def _returned_calls(function: ast.FunctionDef) -> Iterator[ast.Call]:
+    """Directly, or through a variable."""
+    assigned = [node for node in ast.walk(function) if isinstance(node, ast.Assign)]
+    for statement in ast.walk(function):
+        if isinstance(statement, ast.Return) and statement.value:
+            returned = _without_chained_calls(statement.value)
+            values = [one.value for one in assigned if ast.unparse(one.targets[0]) == ast.unparse(returned)]
+            yield from (one for one in map(_without_chained_calls, (returned, *values)) if isinstance(one, ast.Call))
+
+
+def _without_chained_calls(value: ast.expr) -> ast.expr:
+    while isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
+        if value.func.attr not in _RETURN_THEIR_MODULE:
+            break
+        value = value.func.value
+    return value
+
+
+def _required(node: ast.ClassDef | ast.FunctionDef) -> tuple[str, ...]:
+    if isinstance(node, ast.ClassDef):
+        starts = (one for one in node.body if isinstance(one, ast.FunctionDef) and one.name == "__init__")
+        return next((_required(start)[1:] for start in starts), ())
+    positional = [*node.args.posonlyargs, *node.args.args]
+    keywords = (one for one, default in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True) if not default)
+    return tuple(one.arg for one in (*positional[: len(positional) - len(node.args.defaults)], *keywords))

@@ -1,0 +1,53 @@
+"""The command that runs one cell again."""
+
+import os
+import shlex
+
+from torchmatrix.config.backends import built_in, installed_plugins
+from torchmatrix.config.values import OWN_AXES
+from torchmatrix.core.files import as_argument
+from torchmatrix.core.packages import split_axes
+from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.choices import Choice, exact_text
+
+
+def rerun_command(cell: Cell, more_flags: tuple[str, ...]) -> str:
+    command = os.environ.get("TORCHMATRIX_RUN_AS", "torchmatrix run")
+    by_path = cell.backend.name not in built_in() and cell.backend.name not in installed_plugins()
+    backend = as_argument(cell.backend.file) if by_path else cell.backend.name
+    words = [*command.split(), *more_flags, *cell.model.flags, "--backend", backend, "--target", cell.target.name]
+    for name, choice in split_axes(cell.choices)[1].items():
+        words += ["--runtime", _pin(name, choice)]
+    if cell.existing:
+        return shlex.join([*words, "--python", str(cell.existing.path), "--no-history", "--out", "reports/rerun"])
+    return shlex.join(
+        [*words, *_versions(cell), "--no-cache", "--no-context", "--no-history", "--out", "reports/rerun"]
+    )
+
+
+def _versions(cell: Cell) -> list[str]:
+    lock, main, words = cell.lock, cell.main_package, []
+    held = [name for name, line in lock.exact.items() if "==" in line] if lock and lock.held else []
+    choices = split_axes(cell.choices)[0] | {name: Choice("", cell.versions[name]) for name in held}
+    if cell.references:  # which needs other packages around it, so those are left free
+        choices = {name: choice for name, choice in cell.choices.items() if name != main}
+        for one in (*cell.references, cell):
+            words += ["--runtime", _pin(main, one.choices[main])]
+    for name, choice in choices.items():
+        if cell.runtime_only and name == main:
+            words += ["--runtime", _pin(name, choice)]
+        elif name != "python":
+            words += [f"--{name}", _text(choice)] if name in OWN_AXES else ["--pin", _pin(name, choice)]
+    if lock and not cell.references:
+        return [*words, "--python", minor_of(lock.python), "--as-of", str(lock.day or "today")]
+    return [*words, "--python", cell.choices["python"].asked] if "python" in cell.choices else words
+
+
+def _text(choice: Choice) -> str:
+    return exact_text(choice.version) if choice.version else choice.asked
+
+
+def _pin(name: str, choice: Choice) -> str:
+    version = choice.version if name == "python" and choice.version else _text(choice)
+    return f"{name}{'' if version[0] in '<>!~' else '=='}{version}"

@@ -1,0 +1,224 @@
+"""The cells on both sides of an upgrade."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from torchmatrix.analysis.wording import counted, versions_label
+from torchmatrix.config.matrix import Matrix
+from torchmatrix.config.models import Model
+from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
+from torchmatrix.core.packages import package_of
+from torchmatrix.core.versions import LOCKED, VersionSpec
+from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.stack import AsOf, Lock
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.modelfiles.project_lock import ProjectLock
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.choices import Choice, one_release
+from torchmatrix.plan.edits import edited_models
+from torchmatrix.plan.planner import NOT_IN_LOCK, Plan, notes_on_unlocked, with_locked_versions
+from torchmatrix.plan.required import check_required
+from torchmatrix.plan.resolving import Resolver, in_parallel
+from torchmatrix.plan.upgrade_sides import Side, Sides, models_on
+from torchmatrix.plan.variants import Variants, moved_too, plan_around
+
+Pair = tuple[Cell, Cell]  # before the upgrade, and after it
+Versions = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class UpgradePlan:
+    plan: Plan
+    pairs: list[Pair]
+    title: str
+    unchanged: int  # cells that are left out
+
+
+def plan_upgrade(sides: Sides, matrix: Matrix, tools: Toolbox) -> UpgradePlan:
+    as_of, is_whole = matrix.settings.as_of, bool(sides.goal.label)
+    start, goal = (
+        {name: one_release(name, spec, as_of, tools) for name, spec in side.pins.items()}
+        for side in (sides.start, sides.goal)
+    )
+    earlier = models_on(sides.start, matrix, installs_its_project=is_whole)
+    later = models_on(sides.goal, matrix, installs_its_project=True) if is_whole else matrix.models
+    edited = edited_models(sides, matrix) | {model.name for model in (*earlier, *later) if model.is_new}
+    if is_whole and start == goal and not edited and all(map(_needs_the_same, earlier, later)):
+        rows = sum(len(matrix.backends_for(model)) for model in later) * len(matrix.settings.targets)
+        return UpgradePlan(Plan.of(matrix, [], []), [], _title(sides, [], goal), rows)
+    plan = _plan_of_start(sides.start, dataclasses.replace(matrix, models=earlier), start, tools)
+    by_name = {model.name: model for model in later}
+    if is_whole:
+        every = in_parallel(lambda cell: _on_both(cell, by_name[cell.model.name], goal, matrix, tools), plan.cells)
+    else:
+        every = _varied(plan.cells, goal, matrix, tools)
+    for cell in itertools.chain(*every) if is_whole else plan.cells:
+        _tell_trouble_from_the_impossible(cell, sides, matrix, tools)
+    pairs = [pair for pair in every if _differ(*pair) or (is_whole and pair[0].model.name in edited)]
+    if is_whole and len(pairs) < len(every) and all(map(_cannot_exist, pairs)):
+        pairs = []
+    if not pairs and not is_whole:
+        raise UsageError(
+            f"No selected environment changes with {versions_label(goal)}: it is there already, or not needed."
+        )
+    for before, after in pairs:
+        _place(before, after, goal, sides)
+    cells = list(itertools.chain(*pairs))
+    # --from and --to choose versions as flags do.
+    scope = matrix.scope.model_copy(update={"flags": [*matrix.scope.flags, *goal, *(["torch"] if is_whole else [])]})
+    notes = [note for note in plan.notes if not note.startswith(NOT_IN_LOCK)]
+    notes += check_required(dataclasses.replace(matrix, scope=scope), [*plan.cells, *cells], tools)
+    notes += [*notes_on_unlocked(cells), *_notes_on(pairs, goal, len(every) - len(pairs))]
+    plan = dataclasses.replace(plan, cells=cells, notes=notes)
+    return UpgradePlan(plan, pairs, _title(sides, pairs, goal), len(every) - len(pairs))
+
+
+def forced_moves(pairs: Sequence[Pair], sides: Sides) -> dict[str, list[str]]:
+    named = {axis for before, _ in pairs for name in sides.goal.pins if (axis := before.axis_for(name))}
+    moves = [moved_too(before, after, named) for before, after in pairs if before.lock and after.lock]
+    names = sorted({name for moved in moves for name in moved})
+    return {name: list(dict.fromkeys(str(moved[name][1]) for moved in moves if name in moved)) for name in names}
+
+
+def _needs_the_same(one: Model, other: Model) -> bool:
+    locks = [model.lock and dataclasses.replace(model.lock, label="") for model in (one, other)]
+    needs = [(model.requirements, model.project_requirements) for model in (one, other)]
+    return locks[0] == locks[1] and needs[0] == needs[1]
+
+
+def _plan_of_start(side: Side, matrix: Matrix, start: Versions, tools: Toolbox) -> Plan:
+    """A lock file's versions come before those of the matrix file, and after those of flags."""
+    if not (lock := side.lock):
+        return plan_around(matrix, start, tools)
+    settings, chosen = matrix.settings, {*start, *matrix.flagged}
+    entries = [entry.model_copy(update={"pins": _without(entry.pins, lock)}) for entry in settings.torch]
+    changes: dict[str, object] = {"torch": entries, "pins": _without(settings.pins, lock)}
+    changes |= {"torchvision": []} if "torchvision" in lock.names else {}
+    changes |= {"python": []} if lock.usual_python else {}
+    matrix = dataclasses.replace(matrix, settings=settings.model_copy(update=changes))
+    if lock.pins("torch") and not chosen & {"torch", "torchvision"}:
+        matrix = dataclasses.replace(matrix, flagged=matrix.flagged | {"torch": [VersionSpec(LOCKED)]})
+    elif lock.pins("torchvision") and not chosen & {"torch", "torchvision"}:  # which says what its torch is
+        start = {**start, "torchvision": one_release("torchvision", VersionSpec(LOCKED), "today", tools, lock)}
+    return plan_around(matrix, start, tools)
+
+
+def _without(pins: Mapping[str, list[VersionSpec]], lock: ProjectLock) -> dict[str, list[VersionSpec]]:
+    return {name: specs for name, specs in pins.items() if name not in lock.names}
+
+
+def _varied(cells: Sequence[Cell], goal: Versions, matrix: Matrix, tools: Toolbox) -> list[Pair]:
+    """--to has only pins, so all else stays unless it is forced to move."""
+    variants = Variants(tools, matrix.settings.as_of, firm=matrix.flagged)
+    variants.lock_to_suit(cells, goal)
+    return [(cell, variants.vary(cell, goal) if cell.lock else variants.unheld(cell, goal)) for cell in cells]
+
+
+def _on_both(before: Cell, model: Model, goal: Versions, matrix: Matrix, tools: Toolbox) -> Pair:
+    """On one Python if that can be, and with the same versions of what neither side's file has."""
+    choices = _choices_after(before, model, goal, matrix.flagged)
+    references = (before,) if model.lacks_reference else ()
+    after = dataclasses.replace(before, model=model, choices=with_locked_versions(choices, model, tools), lock=None)
+    after.references, before.references, before.lock = references, (), None
+    resolver = Resolver(tools, matrix.settings.as_of, obtain_pythons=True)
+    resolver.lock([before, after], together=True)
+
+    def like(cell: Cell, other: Lock) -> Lock:
+        assert cell.lock
+        if all(other.packages.get(name, cell.versions[name]) == cell.versions[name] for name in cell.lock.unlocked):
+            return cell.lock
+        stack = dataclasses.replace(cell.stack(matrix.settings.as_of), held=tuple(other.packages.items()))
+        with contextlib.suppress(Unavailable):
+            return resolver.lock_on_first(
+                dataclasses.replace(stack, as_of=_later_day(cell.lock, other)), [cell.lock.python]
+            )
+        return cell.lock
+
+    if before.lock and after.lock:
+        after.lock = like(after, before.lock)
+        before.lock = like(before, after.lock)
+    after.axes = {name: after.versions.get(name, version) for name, version in before.axes.items() if name != "python"}
+    after.axes |= {
+        name: choice.version or choice.asked for name, choice in after.choices.items() if name in before.axes
+    }
+    return before, after
+
+
+def _later_day(one: Lock, other: Lock) -> AsOf:
+    return max(one.day, other.day) if one.day and other.day else "today"
+
+
+def _choices_after(before: Cell, model: Model, goal: Versions, flagged: Collection[str]) -> dict[str, Choice]:
+    lock, main = model.lock, before.main_package
+    in_lock = {*lock.names, *(["python"] if lock.usual_python else [])} if lock else set()
+    choices = {name: choice for name, choice in before.choices.items() if name in flagged or name not in in_lock}
+    if main not in choices:
+        assert lock
+        choices[main] = Choice(LOCKED) if lock.pins(main) else before.choices[main]
+    # What only the earlier file has stays at that version.
+    kept = {n: Choice(c.version, c.version) for n, c in choices.items() if c.asked == LOCKED and c.version}
+    choices |= {name: choice for name, choice in kept.items() if not lock or not lock.pins(name)}
+    pins = {axis: Choice(version, version) for name, version in goal.items() if (axis := before.axis_for(name))}
+    return {main: choices[main]} | choices | pins
+
+
+def _tell_trouble_from_the_impossible(cell: Cell, sides: Sides, matrix: Matrix, tools: Toolbox) -> None:
+    """A cell that could exist but for the file's versions is not `unavailable`, since the user has them."""
+    if not isinstance(cell.problem, Unavailable) or not cell.project_lock or not sides.start.label:
+        return
+    model = dataclasses.replace(cell.model, lock=None, project_requirements=())
+    plain = dataclasses.replace(cell, model=model, lock=None)
+    Resolver(tools, matrix.settings.as_of, obtain_pythons=False).lock([plain])
+    if plain.lock:
+        cell.problem = HarnessError(f"The versions of {cell.project_lock.label} could not be installed. {cell.problem}")
+
+
+def _differ(before: Cell, after: Cell) -> bool:
+    return not before.lock or not after.lock or before.lock_keys != after.lock_keys
+
+
+def _cannot_exist(pair: Pair) -> bool:
+    return all(isinstance(cell.problem, Unavailable) for cell in pair)
+
+
+def _place(before: Cell, after: Cell, goal: Versions, sides: Sides) -> None:
+    """Tells the two apart by what was asked to move, and makes the first one context."""
+    for axis in filter(None, map(before.axis_for, goal)):
+        if axis in before.versions and before.lock:
+            is_python = package_of(axis) == "python"
+            before.axes[axis] = minor_of(before.versions[axis]) if is_python else before.versions[axis]
+        if axis in after.choices:
+            after.axes = after.axes | {axis: after.choices[axis].asked}
+    main = before.main_package
+    before.choices[main] = dataclasses.replace(before.choices[main], selected=False)
+    # Two starting points may lead to one goal, and each needs an id of its own.
+    after.upgraded_from = before.id
+    if sides.goal.label:
+        before.side, after.side = sides.start.label, sides.goal.label
+
+
+def _notes_on(pairs: Sequence[Pair], goal: Versions, unchanged: int) -> list[str]:
+    notes = []
+    for before, after in pairs:
+        if before.lock and after.lock and "python" not in goal:
+            notes += [note for note in after.lock.notes if note.startswith("Python moves")]
+        if before.model.is_new:
+            notes.append(f"{before.side or 'The earlier ref'} has no {before.model.name}, so today's file stands in.")
+    if unchanged and pairs:
+        notes.append(f"Left out {counted(unchanged, 'cell')} whose environment does not change.")
+    return list(dict.fromkeys(notes))
+
+
+def _title(sides: Sides, pairs: Sequence[Pair], goal: Versions) -> str:
+    if sides.goal.label:
+        start = sides.start.label or versions_label({name: spec.text for name, spec in sides.start.pins.items()})
+        return f"from {start} to {sides.goal.label}" + (f" with {versions_label(dict(goal))}" if goal else "")
+
+    def earlier(name: str) -> str:
+        found = (before.axes.get(before.axis_for(name) or name) for before, _ in pairs)
+        return " or ".join(dict.fromkeys(filter(None, found))) or "absent"
+
+    return ", ".join(f"{name} {earlier(name)} → {version}" for name, version in goal.items())

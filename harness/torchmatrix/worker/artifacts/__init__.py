@@ -1,0 +1,1 @@
+"""The files of an artifact and of its recording. The host imports this package too."""

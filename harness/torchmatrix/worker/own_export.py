@@ -1,0 +1,111 @@
+"""Gets an artifact from the model file's export_for(), or from the file that this model is the reference for."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import protocol
+from .artifacts.contents import artifacts_at, copy_artifact, files_in
+from .backends.hooks import Backend
+from .backends.interface import Arrays, Task
+from .backends.torch_runtime import to_array, to_tensors
+from .events import Events
+from .messages import Facts, Job, Read
+from .models.loading import LoadedModel, naming_missing_packages
+from .models.nesting import artifact_name, tensors_in
+from .models.samples import input_names
+from .running import Calls
+from .stages import BadModelFile, stage
+
+
+def own_artifact(backend: Backend, model: LoadedModel, job: Job, task: Task, events: Events) -> Path | None:
+    """A copy in the cell's folder. None leaves the export to the back end."""
+    source, place = job.model, task.folder / protocol.OWN
+    if source.artifact:
+        task.route = protocol.ARTIFACT_ROUTE
+        events.send(Facts(route=task.route))
+        return copy_artifact(Path(source.artifact), source.artifact_format, place)
+    if not model.export_for or not backend.loads:
+        return None
+    events.send(Facts(route=protocol.OWN_ROUTE))  # now, in case it raises
+    folder = Path(tempfile.mkdtemp(dir=task.folder, prefix="export-"))
+    with stage("export", events, downloads=True), naming_missing_packages(source):
+        example = [tensor.to(task.device if backend.runs_on_torch else "cpu") for tensor in model.samples[0]]
+        returned = model.export_for(model.as_built, _example(model, example), folder)
+    if returned is None:
+        events.send(Facts(route=task.route))
+        return None
+    task.route = protocol.OWN_ROUTE
+    artifact = _artifact_named_by(returned, backend, job.backend)
+    for file in files_in(artifact, artifact.suffix):
+        if task.folder not in file.parents:  # it may be an old file, which a later export replaces
+            events.send(Read("file", str(file)))
+    return copy_artifact(artifact, artifact.suffix, place)
+
+
+def describe_for_matching(model: LoadedModel, calls: Calls, names: list[str], job: Job, task: Task) -> Calls:
+    """Gives the task the names of the model's inputs and outputs. Returns the calls as the artifact takes them."""
+    task.precision = task.options.get("precision", "float32")
+    task.output_aliases = [[artifact_name(name)] for name in names]
+    example = model.module.arguments(model.samples[0])
+    task.input_aliases = input_names(example, job.model, model.module.model, model.program)
+    mapped = _mapped(model, calls.samples[0], task)
+    if mapped is None:
+        return calls
+    task.input_aliases = [[name] for name in mapped] if isinstance(mapped, dict) else [[] for _ in mapped]
+    samples = [_arrays(_mapped(model, sample, task)) for sample in calls.samples]
+    edge_inputs = {}
+    for name, sample in calls.edge_inputs.items():
+        with contextlib.suppress(BadModelFile):  # it need not take the inputs that we derived
+            edge_inputs[name] = _arrays(_mapped(model, sample, task))
+    task.inputs, task.input_orders = samples[0], []
+    return Calls(samples, calls.sizes, edge_inputs)
+
+
+def _example(model: LoadedModel, sample: Any) -> Any:
+    """As inputs() returned it: a tuple of arguments, or a dict of keywords."""
+    positional, keywords = model.module.arguments([tensor.clone() for tensor in sample])
+    return keywords or positional
+
+
+def _artifact_named_by(returned: Any, backend: Backend, name: str) -> Path:
+    if not isinstance(returned, (str, os.PathLike)):
+        raise BadModelFile(f"export_for() returned a {type(returned).__name__}. Return the artifact's path, or None.")
+    path = Path(returned).absolute()
+    if not path.exists():
+        raise BadModelFile(f"export_for() returned {returned}, which does not exist. Return the file that it wrote.")
+    found = artifacts_at(path, backend.loads)
+    if not found:
+        raise BadModelFile(
+            f"export_for() returned {path.name} for {name}, which loads {' or '.join(backend.loads)}. "
+            "Look at its `backend` argument, and return None where the built-in export will do."
+        )
+    if len(found) > 1:
+        names = ", ".join(file.name for file in found)
+        raise BadModelFile(f"export_for() returned a folder with several artifacts ({names}). Return one of them.")
+    return found[0]
+
+
+def _mapped(model: LoadedModel, sample: Arrays, task: Task) -> Any:
+    if not model.map_inputs:
+        return None
+    try:
+        mapped = model.map_inputs(_example(model, to_tensors(sample, task)))
+    except Exception as error:
+        raise BadModelFile(f"map_inputs() raised {type(error).__name__}: {error}") from error
+    if isinstance(mapped, torch.Tensor):
+        return (mapped,)
+    is_flat = isinstance(mapped, (dict, tuple, list)) and len(tensors_in(mapped)) == len(mapped) > 0
+    if mapped is not None and not is_flat:
+        raise BadModelFile("map_inputs() must return tensors: in a dict by the artifact's names, or in a tuple.")
+    return mapped
+
+
+def _arrays(mapped: Any) -> Arrays:
+    return [to_array(tensor.contiguous()) for tensor in tensors_in(mapped)]

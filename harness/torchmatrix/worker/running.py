@@ -1,0 +1,124 @@
+"""The last step of a cell: loads an artifact in this process, makes its calls and times them. It needs no torch."""
+
+from __future__ import annotations
+
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Callable
+
+from . import protocol
+from .arrays import save_samples
+from .backends.hooks import Backend
+from .backends.interface import Arrays, Runner, Task
+from .backends.matching import matched_runner
+from .events import Events
+from .messages import ArtifactMade, Facts, Job, Ran
+from .stages import BadModelFile, Stopped, Unavailable, describe, stage
+from .timing import calls_in_turns, checked_calls, edge_calls, steady_calls
+
+
+@dataclass
+class Calls:
+    """The inputs that an artifact is checked on."""
+
+    samples: list[Arrays]  # the export example first
+    sizes: list[str] = field(default_factory=list)  # the shapes of the last samples, where dimensions vary
+    edge_inputs: dict[str, Arrays] = field(default_factory=dict)
+
+    @property
+    def usual(self) -> int:
+        return len(self.samples) - len(self.sizes)
+
+
+def announce_artifact(artifact: Any, calls: Calls, job: Job, task: Task, events: Events) -> None:
+    if job.keeps_artifact and isinstance(artifact, Path) and artifact.exists():
+        save_samples(task.folder / protocol.INPUTS, calls.samples[: calls.usual])
+        events.send(ArtifactMade(str(artifact.relative_to(task.folder))))
+
+
+def load(backend: Backend, artifact: Any, task: Task, events: Events) -> Runner:
+    if task.route in protocol.FOREIGN_ROUTES:
+        return matched_runner(backend.open_artifact(artifact, task), task, events.send)
+    return backend.load(artifact, task)
+
+
+def learn_names(backend: Backend, artifact: Any, task: Task, events: Events) -> None:
+    """For the recording that is kept beside an artifact of ours. Without them, its arrays go by order."""
+
+    def call_once() -> None:
+        task.input_aliases, task.output_aliases = [[name] for name in task.input_names], [[] for _ in task.outputs]
+        matched_runner(backend.open_artifact(artifact, task), task, events.send)([a.copy() for a in task.inputs])
+
+    if task.route not in protocol.FOREIGN_ROUTES and backend.loads:
+        events.try_extra_step(protocol.NAMES, call_once)
+
+
+def run_here(
+    backend: Backend,
+    artifact: Any,
+    calls: Calls,
+    job: Job,
+    task: Task,
+    events: Events,
+    time_eager: Callable[[], list[float]] = list,
+) -> Ran:
+    reason = backend.cannot_run()
+    if reason:
+        ran = _evaluate(backend, artifact, calls, job, task, events, reason)
+    else:
+        with stage("run", events):
+            runner = load(backend, artifact, task, events)
+        task.reset_state()  # for a back end that runs the model's own objects
+        ran = measure(runner, calls, job, task, events, time_eager)
+    if job.keeps_artifact and protocol.NAMES not in job.skipped_steps:
+        learn_names(backend, artifact, task, events)
+    return ran
+
+
+def measure(
+    runner: Runner, calls: Calls, job: Job, task: Task, events: Events, time_eager: Callable[[], list[float]] = list
+) -> Ran:
+    events.take_turn(alone=True)
+    events.send(Facts(execution="native"))
+    checked = checked_calls(runner, calls.samples, calls.sizes, events)
+    with stage("run", events), events.extra_step("timing"):
+        # Checked too: a JIT swaps in optimised code after its first calls.
+        if job.has_partner:
+            warm_outputs, times = calls_in_turns(runner, calls.samples[0], job.latency_seconds, job.threads, events)
+        else:
+            last_ms = checked[calls.usual - 1][1]
+            warm_outputs, times = steady_calls(runner, calls.samples[0], job.latency_seconds, last_ms)
+    save_samples(task.folder / protocol.OUTPUTS, [outputs for outputs, _ in checked] + [warm_outputs])
+    eager_times = time_eager()
+    if calls.edge_inputs or job.keeps_artifact:
+        events.take_turn(alone=False)
+    if calls.edge_inputs:
+        edge_calls(runner, calls.edge_inputs, task.folder, events)
+    return Ran(task.precision, checked[0][1], times, eager_times)
+
+
+def _evaluate(backend: Backend, artifact: Any, calls: Calls, job: Job, task: Task, events: Events, reason: str) -> Ran:
+    """Outside any stage: what goes wrong here is ours, and leaves the cell converted."""
+    if not backend.evaluates:
+        raise Stopped("converted", None, reason)
+    if protocol.EVALUATION in job.skipped_steps:
+        why = "that ran out of time or memory, or crashed."
+        raise Stopped("converted", None, f"{reason} Not evaluated: {why}", transient=True)
+    with events.extra_step(protocol.EVALUATION):
+        try:
+            is_foreign = task.route in protocol.FOREIGN_ROUTES
+            evaluator = load(backend, artifact, task, events) if is_foreign else backend.evaluate(artifact, task)
+            outputs = list(map(evaluator, calls.samples))
+        except BadModelFile:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            why = str(error) if isinstance(error, Unavailable) else describe(error)
+            transient = not isinstance(error, Unavailable) or error.__cause__ is not None  # maybe a lack of memory
+            raise Stopped("converted", None, f"{reason} Not evaluated: {why}", transient=transient) from None
+    save_samples(task.folder / protocol.OUTPUTS, [*outputs, outputs[0]])
+    if calls.edge_inputs:
+        edge_calls(evaluator, calls.edge_inputs, task.folder, events)
+    events.send(Facts(execution="evaluated"))
+    return Ran(task.precision, not_run=reason)
