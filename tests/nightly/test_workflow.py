@@ -8,14 +8,14 @@ import pytest
 import yaml
 
 from support.runs import ROOT, torchmatrix
-from torchmatrix.config.github_workflow import PLACE, workflow_for
+from torchmatrix.config.github_workflow import PLACE, PULL_REQUEST_PLACE, workflow_for
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint, from conda-forge or Homebrew")
 @pytest.mark.parametrize("backend", ["coreml", "onnxruntime"])
 def test_init_writes_a_workflow_that_actionlint_accepts(no_settings, tmp_path, backend):
     assert torchmatrix(tmp_path, "init", "--github", config=f"backends: {backend}").exit_code == 0
-    subprocess.run(["actionlint", PLACE], check=True)
+    subprocess.run(["actionlint", PLACE, PULL_REQUEST_PLACE], check=True)
     assert ("macos" in PLACE.read_text()) == (backend == "coreml")
     assert torchmatrix(tmp_path, "init", "--github").exit_code == 2
 

@@ -92,8 +92,9 @@ def _name(cell: CellResult) -> str:
     return f"{subject(cell)} ({versions_of(cell)})"
 
 
-def _got_to_its_back_end(cell: CellResult) -> bool:
-    return ran_in_eager_torch(cell) or is_artifact_alone(cell)
+def _stops_early_on_both(before: CellResult, after: CellResult) -> bool:
+    never_met_its_back_end = not ran_in_eager_torch(after) and not (is_artifact_alone(after) and after.stage == "run")
+    return after.failed and never_met_its_back_end and not _works(before)
 
 
 def _works(cell: CellResult) -> bool:
@@ -118,5 +119,5 @@ def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
         yield f"{name} no longer returns {', '.join(gone)} from its artifact."
     elif more_wrong(before, after):
         yield f"{name} was wrong before, and is now far more wrong, or wrong in more outputs."
-    elif (before.unknown_name and after.unknown_name) or (after.failed and not _got_to_its_back_end(after)):
+    elif (before.unknown_name and after.unknown_name) or _stops_early_on_both(before, after):
         yield f"{name} was checked on neither side: it {outcome_label(after)}."

@@ -72,7 +72,7 @@ class ProgressDisplay:
             if result.id in self._running:
                 self._live.remove_task(self._running.pop(result.id))
             self._show_count()
-            stack = versions_of(result) if result.failed else stack_label(result.axes, result.environment)
+            stack = versions_of(result) if result.failed else stack_label(result.axes, result.origin)
             where = [cell.work.description] if cell.is_trial else [stack, *marks(result)]
             if result.cached:
                 where.append("cached")

@@ -18,15 +18,18 @@ def blame_an_edit(case: Case, other: Cell) -> bool:
             experiment_on(with_files_of(failing, other), "the other side, with these files"),
         ]
     )
-    if taken_out.shows is not False:
+    if taken_out.shows:
         return False
     edited = edited_files(taken_out.result, case.whole.result) or ["the project's files"]
-    said = f"An edit to {', '.join(edited)}."
     if put_in.shows:
         case.diagnosis.edited, case.diagnosis.confirmed = edited, True
-        case.say("Cause", f"{said} Confirmed. The failure goes with those files, on the packages of either side.")
+        said = "Confirmed. Those files bring the failure to the other side's packages too."
+        case.say("Cause", f"An edit to {', '.join(edited)}. {said}")
         return True
-    case.say("Cause", f"{said[:-1]} has a part in it: with the other side's files, these packages do not fail so.")
+    if taken_out.shows is False:
+        case.say(
+            "Cause", f"It also takes an edit to {', '.join(edited)}: without that, these packages do not bring it."
+        )
     # From here on only packages differ, so that each swap tries them on the files that can show the failure.
     case.other = dataclasses.replace(other, model=with_files_of(failing, other).model)
     return False

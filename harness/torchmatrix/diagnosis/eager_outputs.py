@@ -27,13 +27,9 @@ def compare_eager_outputs(
     recordings, replays = [], []
     for number, (before, after) in enumerate(chosen.values()):
         folder = str(runner.scratch / f"eager-{number}")
-        recordings.append(
-            experiment_on(
-                _eager(_with_the_same_code(runner, before, after)),
-                "before the upgrade, to record it",
-                Probe(record=folder),
-            )
-        )
+        # With the later side's files, since an edit may change the outputs on purpose.
+        same_files = _eager(with_files_of(after, before))
+        recordings.append(experiment_on(same_files, "before the upgrade, to record it", Probe(record=folder)))
         replays.append(
             experiment_on(_eager(after), "after the upgrade, on the same weights and inputs", Probe(replay=folder))
         )
@@ -41,6 +37,9 @@ def compare_eager_outputs(
     for (before, after), recording, replay, recorded in zip(
         chosen.values(), recordings, replays, runner.executor.run(recordings), strict=True
     ):
+        if recorded.status != "pass" and before.model.source != after.model.source:  # they need the later packages
+            recording = _eager(before).for_work(recording.work)
+            (recorded,) = runner.executor.run([recording])
         evidence = [as_evidence(recording.work.description, recorded, None)]
         comparison = EagerComparison(model=after.model.name, outcome="unknown", message="", evidence=evidence)
         comparisons.append(comparison)
@@ -85,12 +84,3 @@ def _eager(cell: Cell) -> Cell:
     model, choices = dataclasses.replace(cell.model, source=source), split_axes(cell.choices)[0]
     eager = dataclasses.replace(cell, model=model, backend=built_in()["eager"], options={}, target=target)
     return dataclasses.replace(eager, choices=choices, axes=split_axes(cell.axes)[0], runtime_lock=None)
-
-
-def _with_the_same_code(runner: TrialRunner, before: Cell, after: Cell) -> Cell:
-    """An edit may change the outputs on purpose. So the later code is recorded, if the earlier packages run it."""
-    if before.model.source == after.model.source:
-        return before
-    edited = with_files_of(after, before)
-    (result,) = runner.executor.run([experiment_on(_eager(edited), "before the upgrade, with the later files")])
-    return edited if result.status == "pass" else before

@@ -195,7 +195,7 @@ def read_conda_environment(path: Path) -> ProjectLock:
 
 def _from_conda(line: str) -> Locked | None:
     """`numpy=1.22` is any 1.22.x, and `numpy=1.22.0=py39_0` names a build too."""
-    parts = re.match(r"(?:[\w/-]+::)?(\w[\w.-]*)\s*(?:(==?|\s)\s*(\d+(?:\.\d+)*)(\.?\*)?(?![\w.])|([<>!].*))?", line)
+    parts = re.match(r"(?:[\w/-]+::)?(\w[\w.-]*)\s*(?:(=?=?)\s*(\d+(?:\.\d+)*)(\.?\*)?(?![\w.])|([<>!].*))?", line)
     if not parts:
         return None
     name, operator, version, star, bounds = parts.groups("")

@@ -58,6 +58,8 @@ class Axes:
         if main == "torch" or ("torch" in backend.runtime and "torch" in self._matrix.flagged):
             axes["torch"] = [torch for torch, _ in self._torches(lock)]
         axes |= split_axes(self.runtimes(backend, lock))[1]
+        if "torch" in axes and main not in axes:  # the runtime's release follows from it
+            return [axes]
         default = LOCKED if lock and not lock.is_a_list and lock.pins(main) else LATEST
         return [{main: axes.pop(main, None) or self._choices(main, [VersionSpec(default)], lock), **axes}]
 

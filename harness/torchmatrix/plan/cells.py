@@ -91,14 +91,15 @@ class Cell:
         if not is_runtime_axis(name):
             return name
         if self.runtime_only:
-            return package_of(name) if package_of(name) in {self.main_package, *self.versions} else None
+            return package_of(name) if package_of(name) in {*self.backend.runtime_packages, *self.versions} else None
         is_ours = self.has_runtime_axes or [package_of(name)] == self.backend.runtime_packages[:1]
         return name if is_ours else None
 
     @property
     def main_package(self) -> str:
         """The one whose version it cannot do without."""
-        return self.backend.runtime_packages[0] if self.runtime_only and not self.existing else "torch"
+        runtime = self.backend.runtime_packages[:1] if self.runtime_only else []
+        return next((name for name in runtime if name in self.choices), "torch")
 
     @property
     def lock_keys(self) -> tuple[str | None, ...]:

@@ -10,7 +10,7 @@ import sys
 import sysconfig
 import traceback
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, Callable, Iterator
 
 from .events import Events
@@ -80,8 +80,7 @@ class Watcher:
     def access(self, kind: str, path: Any) -> None:
         if kind == "folder" and str(path) in self._import_paths and _listing_packages():
             return  # or any new file in the current folder would count as a change to the model
-        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-        if self.libraries_too or any(is_local(frame.f_code.co_filename) for frame in frames):
+        if self.libraries_too or any(is_local(frame.f_code.co_filename) for frame in _callers()):
             self.path(kind, path)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
@@ -115,8 +114,16 @@ def local_modules() -> dict[str, str]:
     return {name: f for name, f in files.items() if isinstance(f, str) and f.startswith(os.sep) and is_local(f)}
 
 
+def _callers() -> Iterator[FrameType]:
+    """Without the frame that asks, which would then refer to itself and keep every caller's locals alive.
+
+    Some libraries finish a file only in a destructor, as coremltools does with a package's manifest.
+    """
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe(2)))
+
+
 def _listing_packages() -> bool:
-    names = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    names = (frame.f_globals.get("__name__", "") for frame in _callers())
     return any(str(name).startswith(("pkg_resources", "importlib.metadata", "importlib_metadata")) for name in names)
 
 
@@ -127,7 +134,7 @@ def _finding_a_module() -> bool:
 
 def _caller() -> str:
     """The nearest file on the stack that is neither the standard library's nor this one."""
-    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    files = (frame.f_code.co_filename for frame in _callers())
     others = (file for file in files if file != __file__ and not file.startswith("<frozen"))
     return next((file for file in others if not file.startswith(_STANDARD_LIBRARY) or "-packages/" in file), "<none>")
 

@@ -1,0 +1,121 @@
+"""Upgrades from a git ref, as a pull request has them."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from support.kit import KIT
+from support.runs import OLD, torchmatrix, write_files
+from torchmatrix.config.github_workflow import pull_request_check_for
+from torchmatrix.plan.edits import edited_models
+from torchmatrix.plan.upgrade_sides import models_on, parse_sides
+
+MODEL = "def build(): ...\ndef inputs(): ...\n"
+SKIPPED = ("--skip", "locate", "--skip", "repro", "--skip", "way-out")
+
+
+def git(folder, *words):
+    command = ["git", "-c", "user.name=test", "-c", "user.email=", *words]
+    return subprocess.check_output(command, cwd=folder, text=True)
+
+
+def commit(folder, files):
+    write_files(folder, files)
+    if not (folder / ".git").exists():
+        git(folder, "init", "--quiet", "--initial-branch", "main")
+    git(folder, "add", *files)
+    git(folder, "commit", "--quiet", "--message", "a step")
+
+
+@pytest.fixture
+def repository(no_settings, tmp_path):
+    files = {"net.py": MODEL, "requirements.txt": "torch==2.1.0", "README.md": "", "size.json": "8"}
+    commit(tmp_path, files | {".gitignore": "weights/\nstore/", ".gitattributes": "size.json export-ignore"})
+    write_files(tmp_path, {"weights/best.bin": "0"})
+    return tmp_path
+
+
+def test_the_refs_own_files_are_used_beside_untracked_data_and_the_work_tree_is_untouched(repository, select):
+    write_files(repository, {"size.json": "9", "requirements.txt": "torch==2.2.0", "fresh.py": MODEL})
+    git(repository, "add", "size.json")
+    before = git(repository, "status", "--porcelain")
+    matrix = select(model=["net.py", "fresh.py"])
+    sides = parse_sides(["git:main"], ["requirements.txt"], matrix)
+    old, fresh = models_on(sides.start, matrix, installs_its_project=True)
+    here = Path(old.source.working_folder)
+    assert [(here / name).read_text() for name in ("size.json", "weights/best.bin")] == ["8", "0"]
+    assert (Path(old.source.file).parent, old.lock.specifiers_for("3.11")) == (here, {"torch": {"==2.1.0"}})
+    assert str(repository) not in (*old.source.first_paths, *old.source.last_paths)
+    assert (old.is_new, fresh.is_new, git(repository, "status", "--porcelain")) == (False, True, before)
+
+
+@pytest.mark.parametrize(
+    ("file", "edited"), [("README.md", set()), ("requirements.txt", set()), ("size.json", {"net"})]
+)
+def test_which_edits_count(repository, select, file, edited):
+    write_files(repository, {file: "torch==2.1.0  # edited"})
+    matrix = select(model=["net.py", "resnet18"])
+    assert edited_models(parse_sides(["git:main"], ["requirements.txt"], matrix), matrix) == edited
+
+
+def test_an_unknown_ref_is_a_mistake(repository):
+    run = torchmatrix(repository, "upgrade", "--from", "git:mian", "--to", "requirements.txt")
+    assert (run.exit_code, "git has no commit `mian`" in run.printed) == (2, True)
+
+
+@pytest.fixture
+def locked(project):
+    project.release("1.0", "1.1")
+    project.model("net", "assert kit < '1.1'")
+    config = f"{{python: '{OLD[3]}', backends: eager, models: net.py, indexes: ['{project.index.url}'],"
+    files = {"matrix.yaml": config + "latency_seconds: 0.05, slowdowns: {budget: 0}}"}
+    files |= {"net.py": (project.folder / "net.py").read_text(), "requirements.txt": f"torch==1.12.1\n{KIT}==1.0"}
+    commit(project.folder, files)
+    return project
+
+
+@pytest.mark.installs
+@pytest.mark.acceptance
+def test_an_edit_is_told_from_a_package_that_moved_with_it(locked):
+    write_files(locked.folder, {"requirements.txt": f"torch==1.12.1\n{KIT}==1.1"})
+    locked.model("net", "raise ValueError('a typo')")
+    run = locked("upgrade", "--from", "git:main", "--to", "requirements.txt", *SKIPPED)
+    (diagnosis,) = run.results["diagnoses"]
+    assert (run.exit_code, diagnosis["blame"], diagnosis["edited"], diagnosis["confirmed"]) == (
+        1,
+        None,
+        ["net.py"],
+        True,
+    )
+    assert locked("explain", "reports", *SKIPPED).results["diagnoses"][0]["edited"] == ["net.py"]
+    locked.model("net", "assert kit >= '1.1'")  # it follows the package
+    assert locked("upgrade", "--from", "git:main", "--to", "requirements.txt").results["verdict"] == "safe"
+
+
+@pytest.mark.installs
+def test_the_pull_request_check_answers_in_the_job_summary(locked, tmp_path):
+    steps = yaml.safe_load(pull_request_check_for("matrix.yaml"))["jobs"]["upgrade"]["steps"]
+    (script,) = [step["run"] for step in steps if step.get("name") == "Compare"]
+    script = script.replace(" upgrade ", f" upgrade {' '.join(SKIPPED)} ")
+
+    def check(name, files):
+        commit(locked.folder, files)
+        subprocess.run(
+            ["git", "clone", "-q", "--depth", "2", locked.folder.as_uri(), tmp_path / name / "c"], check=True
+        )
+        variables = {"RUNNER_TEMP": tmp_path / name, "GITHUB_STEP_SUMMARY": tmp_path / name / "summary"}
+        variables |= {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+        variables |= {"CONFIG": "matrix.yaml"}
+        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path / name / "c", env=os.environ | variables)
+        return done.returncode, (tmp_path / name / "summary").read_text()
+
+    code, summary = check("docs", {"README.md": "Hello"})
+    assert (code, "nothing that the models use changes" in summary) == (0, True)
+    code, summary = check("bump", {"requirements.txt": f"torch==1.12.1\n{KIT}==1.1"})
+    assert (code, f"the cause is {KIT}" in summary.replace("\\", "")) == (1, True)
+    code, summary = check("typo", {"matrix.yaml": "trch: 1.12"})
+    assert (code, "There is no key `trch`" in summary) == (2, True)
