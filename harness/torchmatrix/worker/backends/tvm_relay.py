@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tarfile
 import tempfile
 from pathlib import Path
@@ -69,8 +70,8 @@ def open_artifact(artifact: Path, task: Task) -> Opened:
     else:
         executor = graph_executor.GraphModule(tvm.runtime.load_module(str(artifact))["default"](device_of(task)))
     shapes, dtypes = executor.get_input_info()
-    # It gives them in no order of their own.
-    names = sorted(map(str, shapes), key=executor.get_input_index)
+    # In no order of their own, and among the weights that relay.build bound, which it calls p0, p1 and so on.
+    names = sorted((str(name) for name in shapes if not re.fullmatch(r"p\d+", name)), key=executor.get_input_index)
     inputs = [Port(name, list(map(int, shapes[name])), str(dtypes[name])) for name in names]
 
     def run(arrays: Arrays) -> dict[str, Any]:
