@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from support.fakes import World, fails, passes
 from support.kit import KIT
 from support.runs import OLD, torchmatrix, write_files
 from torchmatrix.config.github_workflow import pull_request_check_for
-from torchmatrix.plan.edits import edited_models
+from torchmatrix.plan.edits import find_edits
 from torchmatrix.plan.upgrade_sides import models_on, parse_sides
 
 MODEL = "def build(): ...\ndef inputs(): ...\n"
@@ -45,7 +46,7 @@ def test_the_refs_own_files_are_used_beside_untracked_data_and_the_work_tree_is_
     before = git(repository, "status", "--porcelain")
     matrix = select(model=["net.py", "fresh.py"])
     sides = parse_sides(["git:main"], ["requirements.txt"], matrix)
-    old, fresh = models_on(sides.start, matrix, installs_its_project=True)
+    old, fresh = models_on(sides.start, sides, matrix)
     here = Path(old.source.working_folder)
     assert [(here / name).read_text() for name in ("size.json", "weights/best.bin")] == ["8", "0"]
     assert (Path(old.source.file).parent, old.lock.specifiers_for("3.11")) == (here, {"torch": {"==2.1.0"}})
@@ -59,12 +60,93 @@ def test_the_refs_own_files_are_used_beside_untracked_data_and_the_work_tree_is_
 def test_which_edits_count(repository, select, file, edited):
     write_files(repository, {file: "torch==2.1.0  # edited"})
     matrix = select(model=["net.py", "resnet18"])
-    assert edited_models(parse_sides(["git:main"], ["requirements.txt"], matrix), matrix) == edited
+    assert find_edits(parse_sides(["git:main"], ["requirements.txt"], matrix), matrix).models == edited
 
 
 def test_an_unknown_ref_is_a_mistake(repository):
     run = torchmatrix(repository, "upgrade", "--from", "git:mian", "--to", "requirements.txt")
     assert (run.exit_code, "git has no commit `mian`" in run.printed) == (2, True)
+
+
+ONNX = b"\x08\x07\x12\x07pytorch\x1a\x061.12.1:\x00"
+BASE = {"net.py": MODEL, ".gitignore": "store/\nignored.onnx"}
+
+
+def matrix_file(more, models="net.py"):
+    return {"matrix.yaml": f"{{backends: onnxruntime, models: [resnet18, {models}], {more}}}"}
+
+
+def uv_lock(torch):
+    return f'package = [{{name = "torch", version = "{torch}"}}]'
+
+
+# Before, after, and the exit code. Only net.py and artifacts can fail: on torch 2.2, ONNX Runtime 1.15, or if `bad`.
+PULL_REQUESTS = {
+    "the matrix file": (matrix_file("torch: 2.1"), matrix_file("torch: 2.2"), 3),
+    "a range": (matrix_file("") | {"requirements.txt": "torch==2.1.0"}, {"requirements.txt": "torch>=2.2"}, 1),
+    "the first of two lists": (
+        matrix_file("torch: 2.1, requirements: [a.txt, b.txt]") | {"a.txt": "torch==2.1.0", "b.txt": "onnx"},
+        {"a.txt": "torch==2.2.0"},
+        1,
+    ),
+    "pyproject.toml": (
+        matrix_file("requirements: .") | {"pyproject.toml": 'project.dependencies = ["torch==2.1.0"]'},
+        {"pyproject.toml": 'project.dependencies = ["torch==2.2.0"]'},
+        1,
+    ),
+    "constraints": (
+        matrix_file("")
+        | {"requirements.txt": "-c c.txt\ntorch==2.1.0\nonnxruntime>=1", "c.txt": "onnxruntime==1.16.0"},
+        {"c.txt": "onnxruntime==1.15.0"},
+        1,
+    ),
+    "a model's own lock": (
+        matrix_file("", "{file: net.py, requirements: a/uv.lock}") | {"a/uv.lock": uv_lock("2.1.0")},
+        {"a/uv.lock": uv_lock("2.2.0")},
+        1,
+    ),
+    "a lock that is not the model's": (
+        matrix_file("", "{file: net.py, requirements: a/uv.lock}")
+        | {"a/uv.lock": uv_lock("2.1.0"), "uv.lock": uv_lock("2.1.0")},
+        {"uv.lock": uv_lock("2.2.0")},
+        0,
+    ),
+    "an artifact on an old runtime": (
+        matrix_file("runtimes: {onnxruntime: [1.16, 1.20]}", "a.onnx")
+        | {"a.onnx": ONNX, "requirements.txt": "torch==2.1.0\nonnxruntime==1.20.0"},
+        {"a.onnx": ONNX + b"bad on 1.16"},
+        1,
+    ),
+    "an artifact that git does not hold": (
+        matrix_file("torch: 2.1", "ignored.onnx"),
+        {"ignored.onnx.dvc": "md5: 1"},
+        3,
+    ),
+    "a repaired model file": (matrix_file("torch: 2.1") | {"net.py": "def make(): ..."}, {"net.py": MODEL}, 0),
+}
+
+
+@pytest.mark.parametrize(("before", "after", "code"), PULL_REQUESTS.values(), ids=PULL_REQUESTS)
+def test_no_change_of_a_pull_request_is_taken_for_none(no_settings, monkeypatch, tmp_path, before, after, code):
+    def outcome_of(cell):
+        content, runtime = Path(cell.model.source.file).read_bytes(), cell.versions.get("onnxruntime")
+        is_bad = content.endswith(b"bad") or (content.endswith(b"1.16") and runtime == "1.16.0")
+        has_the_fault = is_bad or cell.torch == "2.2.0" or runtime == "1.15.0"
+        return fails("no", stage="run") if has_the_fault and not cell.model.built_in else passes()
+
+    world = World()
+    world.install(monkeypatch)
+    world.outcome_of = outcome_of
+    write_files(tmp_path, {"ignored.onnx": ONNX + b"bad"})
+    commit(tmp_path, BASE | before)
+    commit(tmp_path, after)
+    assert torchmatrix(tmp_path, "upgrade", "--from", "git:HEAD^1", "--to", "git:HEAD", *SKIPPED).exit_code == code
+
+
+def test_a_lock_file_that_is_not_committed_is_not_the_refs(repository, select):
+    write_files(repository, {"uv.lock": uv_lock("2.2.0")})
+    start = parse_sides(["git:main"], ["uv.lock"], select(model=["net.py"])).start
+    assert start.lock.label == "git:main:requirements.txt"
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ built_in, by_command, raises = (functools.partial(Net, way) for way in ("built_i
 
 
 def inputs():
-    return torch.randn(2, 4), torch.randn(2, 4)
+    return {"second": torch.randn(2, 4), "first": torch.randn(2, 4)}
 
 
 def export_for(backend, model, example, folder):
@@ -50,7 +50,7 @@ def export_for(backend, model, example, folder):
     if model.way == "raises":
         raise NotImplementedError("our exporter has no rule for this")
     input_names, output_names, forward = WAYS.get(model.way, WAYS["by_order"])
-    path = folder / "ours.onnx"
+    path, example = folder / "ours.onnx", (example["first"], example["second"])
     torch.onnx.export(Exported(model, forward), example, str(path), input_names=input_names, output_names=output_names)
     model.left = None  # as an export that works in place leaves it
     if model.way != "by_command":

@@ -13,6 +13,7 @@ from torchmatrix.plan.planner import make_plan
 from torchmatrix.plan.rerun import rerun_command
 from torchmatrix.plan.upgrade_pairs import plan_upgrade
 from torchmatrix.plan.upgrade_sides import parse_sides
+from torchmatrix.plan.variants import Variants
 from torchmatrix.targets.transports import read_matrix
 
 MODEL = "def build(): ...\ndef inputs(): ...\n"
@@ -76,6 +77,13 @@ def test_each_side_has_its_locks_versions_and_what_both_lack_is_equal(upgrade):
     assert all(before.versions[name] == after.versions[name] for name in ("onnxruntime", "onnx", "python"))
     assert any(note.startswith("Not in pr/uv.lock") and "onnxruntime" in note for note in planned.plan.notes)
     assert (planned.title, before.side, after.side) == ("from uv.lock to pr/uv.lock", "uv.lock", "pr/uv.lock")
+
+
+def test_a_swap_holds_locked_packages_that_are_younger_than_their_torch(upgrade, index):
+    index.publish("onnx", "1.19.0", "2025-01-01")
+    ((before, after),) = upgrade(uv_lock(OLD), uv_lock(OLD | {"onnx": "1.19.0", "numpy": "1.23.0"})).pairs
+    swapped = Variants(Toolbox(print), "era").vary(after, {"numpy": "1.22.0"}, swap_with=before)
+    assert swapped.versions == after.versions | {"numpy": "1.22.0"}
 
 
 def test_a_package_that_no_cell_needs_changes_nothing(upgrade):

@@ -39,6 +39,9 @@ def test_their_export_is_what_is_checked(tmp_path):
         replay(tmp_path, run, cells[way]).cell()["status"] for way in ("by_command", "mapped_export", "swapped")
     ]
     assert statuses == ["pass", "pass", "mismatch"]
+    assert "one_output on ONNX Runtime: the artifact does not return output['half']" in run.printed
+    lost = replay(tmp_path, run, cells["one_output"] | {"recording": cells["by_name"]["recording"]}).cell()
+    assert (lost["status"], "does not return half" in lost["message"]) == ("mismatch", True)
 
 
 def test_one_export_runs_on_each_runtime_and_then_without_torch(tmp_path):

@@ -14,9 +14,8 @@ Answers = Mapping[int, Answer]  # by position among the releases, which are olde
 
 
 def answer_of(cell: CellResult) -> Answer:
-    """A failure under `expected:` is not held against a release."""
     if cell.failed:
-        return "works" if cell.expected else "fails"
+        return "fails"
     return "works" if cell.status == "pass" or (cell.status == "converted" and not cell.required) else "unknown"
 
 
@@ -24,7 +23,12 @@ def answer_of_all(cells: Sequence[CellResult]) -> Answer:
     answers = set(map(answer_of, cells))
     if "fails" in answers:
         return "fails"
-    return "works" if answers == {"works"} and not all(cell.failed for cell in cells) else "unknown"
+    return "works" if answers == {"works"} else "unknown"
+
+
+def tells_nothing(row: Iterable[CellResult]) -> bool:
+    """Of the package: with each release that was run, it cannot exist or fails as `expected:` says."""
+    return all(cell.status == "unavailable" or (cell.failed and cell.expected) for cell in row)
 
 
 def first_probes(releases: Sequence[str]) -> set[int]:
@@ -78,3 +82,5 @@ def describe_support(support: Support) -> Iterator[str]:
     ):
         if releases:
             yield f"{prefix}{label}: {', '.join(releases)}."
+    if left_out := [f"{row.model} on {row.backend}" for row in support.rows if not row.counts]:
+        yield f"{prefix}Left out, as unavailable or expected to fail with every release: {'; '.join(left_out)}."

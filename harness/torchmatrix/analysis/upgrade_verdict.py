@@ -52,7 +52,11 @@ def judge_upgrade(
     ][:MOST_REASONS]
     gaps = ["The run was interrupted before all its checks were done."] if interrupted else []
     gaps += dict.fromkeys(gap for pair in pairs for gap in _gaps(*pair))
-    gaps += [f"{_name(a)} is new, and {outcome_label(a)}." for _, a in pairs if a.model in new_models and a.failed]
+    gaps += [
+        f"{_name(after)} {outcome_label(after)}, and the earlier ref cannot show that it did so before."
+        for before, after in pairs
+        if after.model in new_models and before.failed and after.failed and not after.expected
+    ]
     names = {after.id: subject(after) for _, after in pairs}
     gaps += dict.fromkeys(
         f"{names[c.after]} seems slower, which is not confirmed: {c.reason}." for c in speed if is_worrying(c)
@@ -93,7 +97,9 @@ def _name(cell: CellResult) -> str:
 
 
 def _stops_early_on_both(before: CellResult, after: CellResult) -> bool:
-    never_met_its_back_end = not ran_in_eager_torch(after) and not (is_artifact_alone(after) and after.stage == "run")
+    never_met_its_back_end = not ran_in_eager_torch(after) and not (
+        is_artifact_alone(after) and after.stage in ("run", "compare")
+    )
     return after.failed and never_met_its_back_end and not _works(before)
 
 

@@ -23,18 +23,31 @@ class Checkout:
     commit: str
     repository: Path
     folder: Path
+    tracked: frozenset[Path]  # its files and folders, by their place in the work tree
 
     def counterpart(self, path: Path) -> Path:
         """Where a file of the work tree is, or would be, at this ref. Any other stays where it is."""
-        real = path.absolute().parent.resolve() / path.name
+        real = real_place(path)
         return self.folder / real.relative_to(self.repository) if real.is_relative_to(self.repository) else path
+
+    def has(self, path: Path) -> bool:
+        return real_place(path) in self.tracked
+
+    def lacks(self, path: Path) -> bool:
+        """It lies in the repository, but git cannot tell what it was at this ref."""
+        return real_place(path).is_relative_to(self.repository) and not self.has(path)
 
     def nearest(self, path: Path) -> Path:
         """The work tree's own file if the ref has none."""
-        return self.counterpart(path) if self.counterpart(path).exists() else path
+        return self.counterpart(path) if self.has(path) else path
 
     def label(self, path: Path) -> str:
         return f"git:{self.ref}:{path.relative_to(self.folder)}" if path.is_relative_to(self.folder) else str(path)
+
+
+def real_place(path: Path) -> Path:
+    """A link keeps its own name."""
+    return path.resolve() if path.is_dir() else path.absolute().parent.resolve() / path.name
 
 
 def check_out(ref: str, within: Path) -> Checkout:
@@ -55,8 +68,9 @@ def check_out(ref: str, within: Path) -> Checkout:
             with contextlib.suppress(OSError):  # another run was first
                 whole.rename(folder.parent)
     folder.parent.touch()
-    _link_untracked(repository, folder)
-    return Checkout(ref, commit, repository.resolve(), folder)
+    repository = repository.resolve()
+    tracked = {repository / path.relative_to(folder) for path in _link_untracked(repository, folder)}
+    return Checkout(ref, commit, repository, folder, frozenset(tracked))
 
 
 def changed_files(one: Checkout, other: Checkout | None) -> list[Path]:
@@ -77,16 +91,27 @@ def _write_tree(repository: Path, commit: str, folder: Path, index: Path) -> Non
             _write_tree(repository / name, facts.split()[2], folder / name, index)
 
 
-def _link_untracked(repository: Path, folder: Path) -> None:
-    """Weights and data that git does not hold are the same for every ref. New source files are not."""
+def _link_untracked(repository: Path, folder: Path) -> list[Path]:
+    """Weights and data that git does not hold are the same for every ref. New source files are not.
+
+    Returns what is in the folder but those links.
+    """
     listing = ("ls-files", "--others", "--exclude-standard", "-z")
     ignored = _git(repository, *listing, "--ignored", "--directory").split("\0")
     new = [name for name in _git(repository, *listing).split("\0") if not name.endswith(".py")]
-    for name in map(Path, filter(None, (*ignored, *new))):
-        if not any(part.startswith(".") or part == "__pycache__" for part in name.parts):
-            with contextlib.suppress(OSError):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).symlink_to(repository / name)
+    names = map(Path, filter(None, (*ignored, *new)))
+    wanted = {folder / name for name in names if not any(p.startswith(".") or p == "__pycache__" for p in name.parts)}
+    own = []
+    for path in (Path(top, name) for top, folders, files in os.walk(folder) for name in (*folders, *files)):
+        if not (path.is_symlink() and path.readlink() == repository / path.relative_to(folder)):
+            own.append(path)
+        elif path not in wanted:  # git has taken it up since, or it is gone
+            path.unlink(missing_ok=True)
+    for path in wanted:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.symlink_to(repository / path.relative_to(folder))
+    return [folder, *own]
 
 
 def _drop_unused(parent: Path) -> None:

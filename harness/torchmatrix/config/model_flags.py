@@ -59,7 +59,8 @@ def select_models(settings: Settings, flags: Selection, checkout: Checkout | Non
             model = read_model_at(checkout, described, settings.requirements, again)
         else:
             model = read_model(described, sum(settings.requirements, Needs()), again)
-        models.append(dataclasses.replace(model, pythons=pythons))
+        own = [needs.origin for needs in entry.requirements if needs.lock and not needs.lock.is_a_list]
+        models.append(dataclasses.replace(model, pythons=pythons, own_lock_file=own[-1] if own else None))
     return models
 
 

@@ -39,7 +39,8 @@ class Model:
     lock: ProjectLock | None = None
     pythons: tuple[str, ...] | None = None  # those that its project allows
     artifact_files: tuple[str, ...] = ()
-    is_new: bool = False  # its git ref does not have its file, so the work tree's stands in
+    own_lock_file: Path | None = None  # one that its entry names, as opposed to the whole matrix
+    is_new: bool = False  # its git ref has no usable file of it, so the work tree's stands in
 
     @property
     def files(self) -> list[str]:

@@ -9,15 +9,24 @@ from torchmatrix.config.git_ref import Checkout
 from torchmatrix.config.models import Model, read_model
 from torchmatrix.config.references import Reference
 from torchmatrix.config.settings import ModelEntry
-from torchmatrix.core.errors import for_flag
+from torchmatrix.core.errors import UsageError, for_flag
 from torchmatrix.modelfiles.projects import Needs, parse_needs, search_paths
 
 
 def read_model_at(checkout: Checkout, entry: ModelEntry, shared: Sequence[Needs], flags: tuple[str, ...]) -> Model:
-    """A file that the ref does not have is taken from the work tree."""
+    """A file that the ref does not have is taken from the work tree. So is a model file that is of no use there."""
+    try:
+        return _read(checkout, entry, _moved(entry.file, checkout), shared, flags)
+    except UsageError:
+        return _read(checkout, entry, entry.file, shared, flags)
+
+
+def _read(
+    checkout: Checkout, entry: ModelEntry, own: Reference, shared: Sequence[Needs], flags: tuple[str, ...]
+) -> Model:
     work_tree, at_ref = (glob.escape(str(root)) for root in (checkout.repository, checkout.folder))
     changes = {
-        "file": _moved(entry.file, checkout),
+        "file": own,
         "reference": entry.reference and _moved(entry.reference, checkout),
         "weights": checkout.nearest(entry.weights) if isinstance(entry.weights, Path) else entry.weights,
         "samples": [list(map(checkout.nearest, found)) for found in entry.samples],

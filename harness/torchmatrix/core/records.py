@@ -274,7 +274,7 @@ class Upgrade(BaseModel):
     moved: dict[str, list[str]] = {}  # what else had to, and to which versions
     eager_outputs: list[EagerComparison] = []
     unchanged: int = 0  # cells that were left out, since neither their packages nor their files change
-    new_models: list[str] = []  # those whose file the earlier git ref does not have
+    new_models: list[str] = []  # those that the earlier git ref cannot run as they were
     reasons: list[str] = []
 
 
@@ -285,6 +285,7 @@ class SupportRow(BaseModel):
     backend: str
     specifier: str | None
     statuses: dict[str, Status]  # by release, of those that were run
+    counts: bool = True  # false if with each of those it is unavailable, or fails as expected
 
 
 class Support(BaseModel):

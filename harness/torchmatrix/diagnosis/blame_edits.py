@@ -12,10 +12,11 @@ def blame_an_edit(case: Case, other: Cell) -> bool:
     failing = case.cell
     if failing.model.source == other.model.source:
         return False
+    edited_other = dataclasses.replace(with_files_of(failing, other), references=failing.references)
     taken_out, put_in = case.attempt_all(
         [
             experiment_on(with_files_of(other, failing), "with the other side's files"),
-            experiment_on(with_files_of(failing, other), "the other side, with these files"),
+            experiment_on(edited_other, "the other side, with these files"),
         ]
     )
     if taken_out.shows:
@@ -31,7 +32,7 @@ def blame_an_edit(case: Case, other: Cell) -> bool:
             "Cause", f"It also takes an edit to {', '.join(edited)}: without that, these packages do not bring it."
         )
     # From here on only packages differ, so that each swap tries them on the files that can show the failure.
-    case.other = dataclasses.replace(other, model=with_files_of(failing, other).model)
+    case.other = edited_other
     return False
 
 

@@ -10,6 +10,7 @@ from torchmatrix.analysis.supported_range import (
     inferred,
     next_probes,
     specifier_for,
+    tells_nothing,
 )
 from torchmatrix.analysis.wording import backend_label, versions_label
 from torchmatrix.config.matrix import Matrix
@@ -57,8 +58,7 @@ class SupportSearch:
 
     def conclude(self, declared: str | None = None) -> Support:
         rows, releases = self._rows(), self._releases
-        # One that exists with no release says nothing about this package.
-        telling = [row for row in rows.values() if any(cell.status != "unavailable" for cell in row.values())]
+        telling = [row for row in rows.values() if not tells_nothing(row.values())]
         finished = [at for at, cells in self._cells.items() if all(c in self._runner.executor.results for c in cells)]
         answers = {at: answer_of_all([row[at] for row in telling if at in row]) for at in sorted(finished)}
         between = {} if declared else inferred(answers)
@@ -88,7 +88,8 @@ class SupportSearch:
         answers = {position: answer_of_all([cell]) for position, cell in row.items()}
         statuses = {self._releases[position]: row[position].status for position in sorted(row)}
         specifier = self._specifier(answers) if with_specifier else None
-        return SupportRow(model=name[0], backend=name[1], specifier=specifier, statuses=statuses)
+        counts = not tells_nothing(row.values())
+        return SupportRow(model=name[0], backend=name[1], specifier=specifier, statuses=statuses, counts=counts)
 
     def _rows(self) -> dict[Row, dict[int, CellResult]]:
         rows: dict[Row, dict[int, CellResult]] = {}

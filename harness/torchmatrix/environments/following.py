@@ -18,7 +18,7 @@ def follow_lock(stack: Stack, python: str, resolve: Resolve) -> Lock:
     departing = {name for name, version in pins.items() if not stack.project_lock.allows(name, version, python)}
     free = {*pins, *(RELEASED_WITH_TORCH if "torch" in departing else ())}
     locked = {name: min(found) for name, found in listed.items() if len(found) == 1 and name not in free}
-    plain = dataclasses.replace(stack, project_lock=None)
+    plain = dataclasses.replace(stack, project_lock=None, undated=(*stack.undated, *locked))
     held = tuple((name, version) for name, version in stack.held if name not in locked)
     firm = dataclasses.replace(plain, locked=tuple(locked.items()), is_as_shipped=not departing, held=held)
     try:

@@ -97,7 +97,7 @@ class Locker:
         elif torch.is_prerelease:
             day = None  # its index has no upload times, and neither do its dependencies there
         lock = self._pulled_back(self._lock_dated(stack, pins, python, day), stack, pins)
-        return dataclasses.replace(lock, held=bool(stack.held))
+        return dataclasses.replace(lock, held=bool(stack.held), undated=stack.undated)
 
     def _pulled_back(self, lock: Lock, stack: Stack, pins: dict[str, str]) -> Lock:
         """uv only prefers held versions, and passes over any that a folder of wheels has too. So we insist."""
@@ -231,7 +231,7 @@ class Locker:
         if day:
             undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
             undated += wheels_from_elsewhere()  # their dependents, which are dated, pin them
-            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated, *locked)]
+            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated, *stack.undated)]
         arguments = [*options, "--python-version", python, "--resolution", "highest"]
         # Or a Python too new for any release would get a development build.
         asked_for = {package_name(text) for text in (*requirements, *limits) if Requirement(text).specifier.prereleases}

@@ -25,8 +25,9 @@ class Stack:
     insisted: tuple[tuple[str, str], ...] = ()  # those among them that may not; unlike pins, they override no rule
     overriding: bool = False  # the pins stand, whatever other packages say of them
     allowed_pythons: tuple[str, ...] | None = None  # the project's; unlike `pythons`, no other is a last resort
-    project_lock: ProjectLock | None = None  # `follow_lock` turns it into the next two
-    locked: tuple[tuple[str, str], ...] = ()  # specifiers, which hold whatever the date
+    project_lock: ProjectLock | None = None  # `follow_lock` turns it into the next three
+    locked: tuple[tuple[str, str], ...] = ()  # specifiers
+    undated: tuple[str, ...] = ()  # the packages that the date does not hold back
     is_as_shipped: bool = False  # the locked versions are what the team runs, so they override our rules
     forced: tuple[str, ...] = ()  # requirements that replace any other on their package
 
@@ -57,6 +58,7 @@ class Lock:
     notes: list[str]
     existing: Existing | None = None  # then it only records what is there
     held: bool = False  # then its date alone would not give it again
+    undated: tuple[str, ...] = ()  # those that a lock file let be younger than `day`
     unlocked: tuple[str, ...] = ()  # the packages that the project's lock file has no version for
     borrowed: BorrowedSource | None = None
     from_source: tuple[str, ...] = ()  # the packages that have no wheel

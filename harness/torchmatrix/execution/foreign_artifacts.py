@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from torchmatrix.analysis.signatures import signature
 from torchmatrix.core.records import Outcome
 from torchmatrix.plan.cells import Cell
 from torchmatrix.worker.protocol import FOREIGN_ROUTES
@@ -23,6 +24,10 @@ def with_remarks(outcome: Outcome, cell: Cell, compared_with: Cell | None) -> Ou
         return outcome.model_copy(update={"status": "error", "message": said, "signature": None})
     if outcome.failed and outcome.status != "mismatch":
         return outcome
+    if cell.model.is_artifact and outcome.outputs_left_out and not outcome.failed:  # they were recorded from it
+        fault = f"The artifact does not return {', '.join(outcome.outputs_left_out)}, which its reference has."
+        changes = {"status": "mismatch", "stage": "compare", "message": fault, "latency_ms": None}
+        outcome = outcome.model_copy(update={**changes, "signature": signature("mismatch", "compare", fault)})
     remarks = [_in_terms_of_a_recording(outcome.message or "") if cell.model.is_artifact else outcome.message]
     if compared_with:
         main = compared_with.main_package

@@ -71,6 +71,7 @@ class ResultCache:
         model = cell.model
         return digest(
             [one.lock_keys for one in (cell, *cell.references)],
+            [fingerprint(("file", name)) for older in cell.references for name in older.model.files],
             # A relative path in a model means another file in another folder.
             [
                 model.source,

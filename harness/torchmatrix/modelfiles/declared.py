@@ -1,35 +1,64 @@
 """The versions that a project's pyproject.toml says it works with."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from torchmatrix.core.files import read_toml
 from torchmatrix.modelfiles.lock_formats import poetry_specifier
 from torchmatrix.modelfiles.pinned import requires_python
-from torchmatrix.modelfiles.project_lock import PYTHONS, holds
+from torchmatrix.modelfiles.project_lock import holds, pythons_in, with_marker
 
 
-def declared_ranges(root: Path) -> list[tuple[str, str]]:
-    """Each package with its specifier, on this platform. Extras count too, and so does Python."""
-    found = dict.fromkeys([*_declared(root), ("python", requires_python(root))])
-    return [(name, specifier) for name, specifier in found if specifier]
+@dataclass(frozen=True)
+class Declared:
+    package: str
+    specifier: str
+    pythons: tuple[str, ...]  # those that it is declared for
 
 
-def _declared(root: Path) -> Iterator[tuple[str, str | None]]:
+def declared_ranges(root: Path) -> list[Declared]:
+    """What can be installed on this platform: each range alone, and narrowed by each extra. Python counts too."""
+    allowed = requires_python(root) or ""
+    main, *extras = _requirement_lists(root)
+    found: dict[tuple[str, str], list[str]] = {}
+    for listed in (main, *([*main, *extra] for extra in extras)):
+        for python in pythons_in(allowed):
+            for package, specifier in _ranges_on(python, listed).items():
+                found.setdefault((package, specifier), []).append(python)
+    ranges = [Declared(*key, tuple(dict.fromkeys(pythons))) for key, pythons in found.items()]
+    return [one for one in (*ranges, Declared("python", allowed, pythons_in(allowed))) if one.specifier]
+
+
+def _ranges_on(python: str, listed: list[str]) -> dict[str, str]:
+    ranges: dict[str, SpecifierSet] = {}
+    for requirement in map(Requirement, listed):
+        if holds(str(requirement.marker or ""), python):
+            name = canonicalize_name(requirement.name)
+            ranges[name] = ranges.get(name, SpecifierSet()) & requirement.specifier
+    return {name: ",".join(sorted(map(str, specifiers), reverse=True)) for name, specifiers in ranges.items()}
+
+
+def _requirement_lists(root: Path) -> list[list[str]]:
+    """The project's own, and then each extra's."""
     table = read_toml(root / "pyproject.toml")
-    project = table.get("project", {})
-    for listed in (project.get("dependencies", []), *project.get("optional-dependencies", {}).values()):
-        for requirement in map(Requirement, listed):
-            if any(holds(str(requirement.marker or ""), python, with_extras=True) for python in PYTHONS):
-                yield (
-                    canonicalize_name(requirement.name),
-                    ",".join(sorted(map(str, requirement.specifier), reverse=True)),
-                )
-    for name, value in table.get("tool", {}).get("poetry", {}).get("dependencies", {}).items():
+    project, by_poetry = table.get("project", {}), table.get("tool", {}).get("poetry", {}).get("dependencies", {})
+    own = [*project.get("dependencies", []), *_from_poetry(by_poetry)]
+    return [own, *project.get("optional-dependencies", {}).values()]
+
+
+def _from_poetry(dependencies: dict[str, Any]) -> Iterator[str]:
+    for name, value in dependencies.items():
         for entry in value if isinstance(value, list) else [value]:
-            constraint = entry.get("version") if isinstance(entry, dict) else entry
-            if constraint and name != "python":
-                yield canonicalize_name(name), poetry_specifier(constraint)
+            keys = entry if isinstance(entry, dict) else {"version": entry}
+            if name != "python" and "version" in keys:
+                markers = [f"({keys['markers']})"] if "markers" in keys else []
+                markers += [f"sys_platform == '{keys['platform']}'"] if "platform" in keys else []
+                pythons = SpecifierSet(poetry_specifier(keys.get("python", "*")) or "")
+                markers += [f"python_full_version {one.operator} '{one.version}'" for one in pythons]
+                yield with_marker(name + (poetry_specifier(keys["version"]) or ""), " and ".join(markers))

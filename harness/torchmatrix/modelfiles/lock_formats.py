@@ -24,9 +24,9 @@ Table = dict[str, Any]
 
 
 def is_toml_lock(path: Path) -> bool:
-    """Rye calls its lists of requirements requirements.lock."""
-    is_lock = path.suffix == ".lock" and not path.name.startswith("requirements")
-    return is_lock or (path.suffix == ".toml" and path.name != "pyproject.toml")
+    """Some tools call a list of requirements NAME.lock."""
+    has_tables = path.suffix == ".lock" and re.search(rb"(?m)^(\[\[package|package = )", path.read_bytes())
+    return path.name in LOCK_NAMES or bool(has_tables) or (path.suffix == ".toml" and path.name != "pyproject.toml")
 
 
 def read_toml_lock(path: Path) -> ProjectLock:

@@ -106,6 +106,8 @@ def _as_lock(path: Path, requirements: Sequence[str], uninstalled: ProjectLock |
         *(from_requirement(Requirement(text)) for text in requirements),
         *(uninstalled.entries if uninstalled else ()),
     )
+    pinned = {entry.name for entry in entries if entry.specifier.startswith("==") and not entry.marker}
+    entries = tuple(entry for entry in entries if entry.specifier.startswith("==") or entry.name not in pinned)
     compiled_with = re.search(rb"pip-compile with [Pp]ython (3\.\d+)", path.read_bytes()[:500])
     python = compiled_with[1].decode() if compiled_with else None
     return ProjectLock(shown(path), tuple(dict.fromkeys(entries)), usual_python=python, is_a_list=True)
@@ -181,7 +183,12 @@ def _from_requirements_file(path: Path, within: Path | None = None) -> Needs:
         raise ValueError(f"{path} cannot be read as a requirements file: {error}") from None
     for line in parsed.invalid_lines:
         raise ValueError(f"{line.filename}, line {line.line_number}: {line.line[:80]!r} is not a requirement.")
-    needs = Needs()
+    limits = (
+        Requirement(with_marker(str(e.req), str(e.marker or "")))
+        for e in parsed.requirements
+        if e.is_constraint and e.req
+    )
+    needs = Needs(lock=ProjectLock(shown(path), tuple(map(from_requirement, limits)), is_a_list=True))
     for entry in (entry for entry in parsed.requirements if not entry.is_constraint):
         address = entry.link.url if entry.link else ""
         if address and not address.startswith(("http", "git+")):

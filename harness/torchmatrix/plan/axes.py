@@ -65,6 +65,9 @@ class Axes:
 
     def _torches(self, lock: ProjectLock | None) -> list[tuple[Choice, TorchEntry]]:
         entries, flagged = self._settings.torch, self._matrix.flagged
+        is_default = not self._matrix.as_in_file.torch and [entry.version.text for entry in entries] == [LATEST]
+        if is_default and lock and not lock.is_a_list and lock.pins("torch"):  # the lock file of this model alone
+            entries = [TorchEntry.model_validate(LOCKED)]
         listed = [(choice, entry) for entry in entries for choice in self._choices("torch", [entry.version], lock)]
         if "torch" not in flagged:
             return listed

@@ -81,7 +81,7 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
     notes += dict.fromkeys(
         f"{c.model.name} in {c.environment}: {n}" for c in cells if c.existing and c.lock for n in c.lock.notes
     )
-    notes += notes_on_unlocked(cells)
+    notes += [*notes_on_unlocked(cells), *notes_on_new(matrix.models)]
     if not cells:
         notes = ["`exclude:` in the matrix file leaves no cell of this selection."]
     return Plan.of(matrix, cells, notes)
@@ -137,6 +137,12 @@ def link_references(cells: Sequence[Cell]) -> None:
         in_order = [*built, *(cell for cell in line if cell.existing)]
         for place, cell in enumerate(in_order):
             cell.references = tuple(in_order[:place])
+
+
+def notes_on_new(models: Sequence[Model]) -> list[str]:
+    return [
+        f"The git ref has no usable {model.name}, so the work tree's stands in." for model in models if model.is_new
+    ]
 
 
 def notes_on_unlocked(cells: Sequence[Cell]) -> list[str]:

@@ -3,14 +3,15 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.analysis.wording import counted, versions_label
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.models import Model
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
-from torchmatrix.core.packages import package_of
+from torchmatrix.core.files import shown
+from torchmatrix.core.packages import package_of, runtime_axis
 from torchmatrix.core.versions import LOCKED, VersionSpec
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.stack import AsOf, Lock
@@ -18,11 +19,11 @@ from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.modelfiles.project_lock import ProjectLock
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice, one_release
-from torchmatrix.plan.edits import edited_models
-from torchmatrix.plan.planner import NOT_IN_LOCK, Plan, notes_on_unlocked, with_locked_versions
+from torchmatrix.plan.edits import Edits, find_edits
+from torchmatrix.plan.planner import NOT_IN_LOCK, Plan, notes_on_new, notes_on_unlocked, with_locked_versions
 from torchmatrix.plan.required import check_required
 from torchmatrix.plan.resolving import Resolver, in_parallel
-from torchmatrix.plan.upgrade_sides import Side, Sides, models_on
+from torchmatrix.plan.upgrade_sides import Side, Sides, keeps_own_lock, models_on
 from torchmatrix.plan.variants import Variants, moved_too, plan_around
 
 Pair = tuple[Cell, Cell]  # before the upgrade, and after it
@@ -35,45 +36,54 @@ class UpgradePlan:
     pairs: list[Pair]
     title: str
     unchanged: int  # cells that are left out
+    new_models: list[str]  # their failures do not count as old ones
 
 
 def plan_upgrade(sides: Sides, matrix: Matrix, tools: Toolbox) -> UpgradePlan:
-    as_of, is_whole = matrix.settings.as_of, bool(sides.goal.label)
     start, goal = (
-        {name: one_release(name, spec, as_of, tools) for name, spec in side.pins.items()}
+        {name: one_release(name, spec, matrix.settings.as_of, tools) for name, spec in side.pins.items()}
         for side in (sides.start, sides.goal)
     )
-    earlier = models_on(sides.start, matrix, installs_its_project=is_whole)
-    later = models_on(sides.goal, matrix, installs_its_project=True) if is_whole else matrix.models
-    edited = edited_models(sides, matrix) | {model.name for model in (*earlier, *later) if model.is_new}
-    if is_whole and start == goal and not edited and all(map(_needs_the_same, earlier, later)):
+    earlier, later = (models_on(side, sides, matrix) for side in (sides.start, sides.goal))
+    edits = find_edits(sides, matrix) if sides.is_whole else Edits()
+    new = {model.name for model in (*earlier, *later) if model.is_new and sides.is_whole}
+    edited = edits.models | new
+    notes = [*notes_on_new(later), *_notes_on_sides(sides, edits, matrix)]
+    if sides.is_whole and start == goal and not edited and all(map(_needs_the_same, earlier, later)):
         rows = sum(len(matrix.backends_for(model)) for model in later) * len(matrix.settings.targets)
-        return UpgradePlan(Plan.of(matrix, [], []), [], _title(sides, [], goal), rows)
+        return UpgradePlan(Plan.of(matrix, [], notes), [], _title(sides, [], goal), rows, [])
     plan = _plan_of_start(sides.start, dataclasses.replace(matrix, models=earlier), start, tools)
-    by_name = {model.name: model for model in later}
-    if is_whole:
-        every = in_parallel(lambda cell: _on_both(cell, by_name[cell.model.name], goal, matrix, tools), plan.cells)
-    else:
-        every = _varied(plan.cells, goal, matrix, tools)
-    for cell in itertools.chain(*every) if is_whole else plan.cells:
-        _tell_trouble_from_the_impossible(cell, sides, matrix, tools)
-    pairs = [pair for pair in every if _differ(*pair) or (is_whole and pair[0].model.name in edited)]
-    if is_whole and len(pairs) < len(every) and all(map(_cannot_exist, pairs)):
+    every = _pairs_of(plan.cells, sides, later, goal, matrix, tools)
+    pairs = [pair for pair in every if _differ(*pair) or pair[0].model.name in edited]
+    if sides.is_whole and len(pairs) < len(every) and all(map(_cannot_exist, pairs)):
         pairs = []
-    if not pairs and not is_whole:
+    if not pairs and not sides.is_whole:
         raise UsageError(
             f"No selected environment changes with {versions_label(goal)}: it is there already, or not needed."
         )
     for before, after in pairs:
         _place(before, after, goal, sides)
-    cells = list(itertools.chain(*pairs))
+    cells, unchanged = list(itertools.chain(*pairs)), len(every) - len(pairs)
     # --from and --to choose versions as flags do.
-    scope = matrix.scope.model_copy(update={"flags": [*matrix.scope.flags, *goal, *(["torch"] if is_whole else [])]})
-    notes = [note for note in plan.notes if not note.startswith(NOT_IN_LOCK)]
+    scope = matrix.scope.model_copy(update={"flags": [*matrix.scope.flags, *goal, "torch"]})
+    notes += [note for note in plan.notes if not note.startswith(NOT_IN_LOCK)]
     notes += check_required(dataclasses.replace(matrix, scope=scope), [*plan.cells, *cells], tools)
-    notes += [*notes_on_unlocked(cells), *_notes_on(pairs, goal, len(every) - len(pairs))]
+    notes += [*notes_on_unlocked(cells), *_notes_on_pairs(pairs, goal, unchanged)]
     plan = dataclasses.replace(plan, cells=cells, notes=notes)
-    return UpgradePlan(plan, pairs, _title(sides, pairs, goal), len(every) - len(pairs))
+    return UpgradePlan(plan, pairs, _title(sides, pairs, goal), unchanged, sorted(new | edits.without_a_past))
+
+
+def _pairs_of(
+    cells: Sequence[Cell], sides: Sides, later: Sequence[Model], goal: Versions, matrix: Matrix, tools: Toolbox
+) -> list[Pair]:
+    by_name = {model.name: model for model in later}
+    if sides.is_whole:
+        pairs = in_parallel(lambda cell: _on_both(cell, by_name[cell.model.name], goal, matrix, tools), cells)
+    else:
+        pairs = _varied(cells, goal, matrix, tools)
+    for cell in itertools.chain(*pairs) if sides.is_whole else cells:
+        _tell_trouble_from_the_impossible(cell, sides, matrix, tools)
+    return pairs
 
 
 def forced_moves(pairs: Sequence[Pair], sides: Sides) -> dict[str, list[str]]:
@@ -119,7 +129,7 @@ def _varied(cells: Sequence[Cell], goal: Versions, matrix: Matrix, tools: Toolbo
 
 def _on_both(before: Cell, model: Model, goal: Versions, matrix: Matrix, tools: Toolbox) -> Pair:
     """On one Python if that can be, and with the same versions of what neither side's file has."""
-    choices = _choices_after(before, model, goal, matrix.flagged)
+    choices = _choices_after(before, model, goal, matrix, tools)
     references = (before,) if model.lacks_reference else ()
     after = dataclasses.replace(before, model=model, choices=with_locked_versions(choices, model, tools), lock=None)
     after.references, before.references, before.lock = references, (), None
@@ -130,7 +140,9 @@ def _on_both(before: Cell, model: Model, goal: Versions, matrix: Matrix, tools: 
         assert cell.lock
         if all(other.packages.get(name, cell.versions[name]) == cell.versions[name] for name in cell.lock.unlocked):
             return cell.lock
-        stack = dataclasses.replace(cell.stack(matrix.settings.as_of), held=tuple(other.packages.items()))
+        stack = dataclasses.replace(
+            cell.stack(matrix.settings.as_of), held=tuple(other.packages.items()), undated=other.undated
+        )
         with contextlib.suppress(Unavailable):
             return resolver.lock_on_first(
                 dataclasses.replace(stack, as_of=_later_day(cell.lock, other)), [cell.lock.python]
@@ -151,18 +163,29 @@ def _later_day(one: Lock, other: Lock) -> AsOf:
     return max(one.day, other.day) if one.day and other.day else "today"
 
 
-def _choices_after(before: Cell, model: Model, goal: Versions, flagged: Collection[str]) -> dict[str, Choice]:
+def _choices_after(before: Cell, model: Model, goal: Versions, matrix: Matrix, tools: Toolbox) -> dict[str, Choice]:
     lock, main = model.lock, before.main_package
-    in_lock = {*lock.names, *(["python"] if lock.usual_python else [])} if lock else set()
-    choices = {name: choice for name, choice in before.choices.items() if name in flagged or name not in in_lock}
+    firm = {before.axis_for(name) for name in (*matrix.flagged, *map(runtime_axis, matrix.settings.runtimes))}
+    follows = lock and not lock.is_a_list
+    in_lock = {*lock.names, *(["python"] if lock.usual_python else [])} if lock and follows else set()
+    choices = {name: choice for name, choice in before.choices.items() if name in firm or name not in in_lock}
     if main not in choices:
         assert lock
-        choices[main] = Choice(LOCKED) if lock.pins(main) else before.choices[main]
+        choices[main] = Choice(LOCKED) if lock.pins(main) else _within(lock, main, before.choices[main], tools)
     # What only the earlier file has stays at that version.
     kept = {n: Choice(c.version, c.version) for n, c in choices.items() if c.asked == LOCKED and c.version}
     choices |= {name: choice for name, choice in kept.items() if not lock or not lock.pins(name)}
     pins = {axis: Choice(version, version) for name, version in goal.items() if (axis := before.axis_for(name))}
     return {main: choices[main]} | choices | pins
+
+
+def _within(lock: ProjectLock, package: str, earlier: Choice, tools: Toolbox) -> Choice:
+    """For a file that gives only a range: the earlier version if that is in it, and otherwise its newest."""
+    python = lock.usual_python or lock.pythons[-1]
+    if not earlier.version or lock.allows(package, earlier.version, python):
+        return earlier
+    version = one_release(package, VersionSpec(min(lock.specifiers_for(python)[package])), "today", tools)
+    return Choice(version, version)
 
 
 def _tell_trouble_from_the_impossible(cell: Cell, sides: Sides, matrix: Matrix, tools: Toolbox) -> None:
@@ -193,6 +216,9 @@ def _place(before: Cell, after: Cell, goal: Versions, sides: Sides) -> None:
         if axis in after.choices:
             after.axes = after.axes | {axis: after.choices[axis].asked}
     main = before.main_package
+    for cell in (before, after):  # here `locked` would mean two files
+        exact = {n: Choice(c.version, c.version) for n, c in cell.choices.items() if c.asked == LOCKED and c.version}
+        cell.choices = cell.choices | exact
     before.choices[main] = dataclasses.replace(before.choices[main], selected=False)
     # Two starting points may lead to one goal, and each needs an id of its own.
     after.upgraded_from = before.id
@@ -200,13 +226,27 @@ def _place(before: Cell, after: Cell, goal: Versions, sides: Sides) -> None:
         before.side, after.side = sides.start.label, sides.goal.label
 
 
-def _notes_on(pairs: Sequence[Pair], goal: Versions, unchanged: int) -> list[str]:
+def _notes_on_sides(sides: Sides, edits: Edits, matrix: Matrix) -> list[str]:
+    notes = [
+        f"{model.name} follows its own lock file, {shown(model.own_lock_file)}."
+        for model in matrix.models
+        if model.own_lock_file and keeps_own_lock(model, sides)
+    ]
+    if edits.of_the_matrix:
+        notes.append("The matrix file has changed too. Both sides use the work tree's, so no failure counts as old.")
+    lock, settings = sides.start.lock, matrix.as_in_file
+    listed = [*(["torch"] if any(e.version.text != LOCKED for e in settings.torch) else []), *settings.pins]
+    replaced = [name for name in listed if lock and lock.pins(name) and name not in matrix.flagged]
+    if replaced and edits.models:
+        notes.append(f"Only the locked {' and '.join(replaced)} ran. `run` checks the matrix file's other versions.")
+    return notes
+
+
+def _notes_on_pairs(pairs: Sequence[Pair], goal: Versions, unchanged: int) -> list[str]:
     notes = []
     for before, after in pairs:
         if before.lock and after.lock and "python" not in goal:
             notes += [note for note in after.lock.notes if note.startswith("Python moves")]
-        if before.model.is_new:
-            notes.append(f"{before.side or 'The earlier ref'} has no {before.model.name}, so today's file stands in.")
     if unchanged and pairs:
         notes.append(f"Left out {counted(unchanged, 'cell')} whose environment does not change.")
     return list(dict.fromkeys(notes))

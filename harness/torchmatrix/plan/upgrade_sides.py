@@ -13,7 +13,6 @@ from torchmatrix.config.lists import flag_words
 from torchmatrix.config.matrix import Matrix, parse_pin
 from torchmatrix.config.model_flags import select_models
 from torchmatrix.config.models import Model
-from torchmatrix.config.models_at_ref import needs_at
 from torchmatrix.core.errors import UsageError, for_flag
 from torchmatrix.core.files import as_argument, shown, typed_path
 from torchmatrix.core.versions import VersionSpec
@@ -21,11 +20,11 @@ from torchmatrix.environments.existing import Existing, find_interpreter
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.modelfiles.lock_formats import LOCK_NAMES
 from torchmatrix.modelfiles.project_lock import Locked, ProjectLock
-from torchmatrix.modelfiles.projects import LIST_SUFFIXES, Needs, import_folders, read_lock
+from torchmatrix.modelfiles.projects import LIST_SUFFIXES, import_folders, read_lock
 from torchmatrix.plan.planner import lock_of
 
 GIT = "git:"
-_USUAL_FILES = (*LOCK_NAMES, "requirements.txt", "environment.yml", "environment.yaml")
+_USUAL_FILES = (*LOCK_NAMES, "requirements.txt", "environment.yml", "environment.yaml", "pyproject.toml")
 
 
 @dataclass
@@ -46,6 +45,11 @@ class Sides:
     start: Side
     goal: Side
 
+    @property
+    def is_whole(self) -> bool:
+        """--to gives a whole environment, and not only some pins to move."""
+        return bool(self.goal.label)
+
 
 def parse_sides(start: Sequence[str], goal: Sequence[str], matrix: Matrix) -> Sides:
     with for_flag("--from"):
@@ -61,24 +65,36 @@ def parse_sides(start: Sequence[str], goal: Sequence[str], matrix: Matrix) -> Si
         raise UsageError("--ref is for both sides, and git:REF for one. Drop --ref.")
     has_torch = {"torch", "torchvision"} & {*before.pins, *matrix.flagged} or (after.label and matrix.as_in_file.torch)
     needs_torch = not all(model.is_artifact for model in matrix.models)
-    if before.lock and needs_torch and not has_torch and not any(map(before.lock.pins, ("torch", "torchvision"))):
+    if (
+        before.lock
+        and not before.checkout
+        and needs_torch
+        and not has_torch
+        and not any(map(before.lock.pins, ("torch", "torchvision")))
+    ):
         raise UsageError(
             f"--from: {before.lock.label} pins no torch. Add the one that you use, like --from torch==2.5.1."
         )
     return Sides(before, after)
 
 
-def models_on(side: Side, matrix: Matrix, *, installs_its_project: bool) -> list[Model]:
+def models_on(side: Side, sides: Sides, matrix: Matrix) -> list[Model]:
     """With that side's code and lock file."""
     models = select_models(matrix.settings, matrix.flags, side.checkout) if side.checkout else matrix.models
-    return [_with_lock(model, side, matrix, installs_its_project) for model in models] if side.lock else models
+    return [
+        _with_lock(model, side, matrix, sides.is_whole) if side.lock and not keeps_own_lock(model, sides) else model
+        for model in models
+    ]
+
+
+def keeps_own_lock(model: Model, sides: Sides) -> bool:
+    """Its entry names another lock file than the upgrade does."""
+    named = {side.lock_file.resolve() for side in (sides.start, sides.goal) if side.lock_file}
+    return sides.is_whole and model.own_lock_file not in (None, *named)
 
 
 def _with_lock(model: Model, side: Side, matrix: Matrix, installs_its_project: bool) -> Model:
     assert side.lock
-    has_its_own = model.lock and model.lock.label != getattr(_shared_lock(matrix, side), "label", None)
-    if has_its_own and side.checkout:  # it is read from that ref already
-        return model
     model_lock, lock = model.lock, dataclasses.replace(side.lock, is_a_list=False)
     model = dataclasses.replace(model, lock=lock)
     takes_its_packages = installs_its_project or bool(model_lock and model_lock.direct)
@@ -90,11 +106,6 @@ def _with_lock(model: Model, side: Side, matrix: Matrix, installs_its_project: b
     source = dataclasses.replace(model.source, last_paths=list(dict.fromkeys([*model.source.last_paths, *folders])))
     flags = (*model.flags, *flag_words("--with", as_argument(side.lock_file)))
     return dataclasses.replace(model, project_requirements=(*others, *lock.direct), source=source, flags=flags)
-
-
-def _shared_lock(matrix: Matrix, side: Side) -> ProjectLock | None:
-    needs = matrix.settings.requirements
-    return sum((needs_at(side.checkout, one) if side.checkout else one for one in needs), Needs()).lock
 
 
 def _parse_side(texts: Sequence[str], matrix: Matrix) -> Side:
@@ -128,7 +139,7 @@ def _add_pins(pins: dict[str, VersionSpec], text: str) -> None:
 def _add_file(side: Side, path: Path, checkout: Checkout | None) -> None:
     """Of several files, the later one has the last word."""
     there = checkout.counterpart(path) if checkout else path
-    if not there.exists():
+    if not (checkout.has(path) if checkout else path.exists()):
         name = checkout.label(there) if checkout else path
         raise ValueError(
             f"There is no file {name}. Name a lock or requirements file, an interpreter, or NAME==VERSION."
@@ -143,18 +154,23 @@ def _add_file(side: Side, path: Path, checkout: Checkout | None) -> None:
 
 
 def _find_lock_of_ref(side: Side, other: Side, matrix: Matrix) -> None:
-    """The file that the matrix names, or the one like the other side's, or else a usual one in the project's root."""
-    if not side.checkout or side.lock:
+    """The other side's file, or those that the matrix names, or else a usual one in the project's root."""
+    checkout = side.checkout
+    if not checkout or side.lock:
         return
     named = [needs.origin for needs in matrix.settings.requirements if needs.lock and needs.origin]
-    like_the_other = [other.lock_file, matrix.root / other.lock_file.name] if other.lock_file else []
-    candidates = [*named[::-1], *like_the_other, *(matrix.root / name for name in _USUAL_FILES)]
-    for path in candidates:
-        if path.resolve().is_relative_to(side.checkout.repository) and side.checkout.counterpart(path).is_file():
-            _add_file(side, path, side.checkout)
+    like_the_other = [other.lock_file] if other.lock_file and not other.checkout else []
+    in_root = [matrix.root / name for name in (*(path.name for path in like_the_other), *_USUAL_FILES)]
+    real_locks = [path for path in named if path.suffix != ".txt"][-1:]
+    for files in (like_the_other, real_locks, named, *([path] for path in in_root)):
+        if found := list(filter(checkout.has, files)):
+            for path in found:
+                _add_file(side, path, checkout)
             return
-    if other.lock:  # or this side would get versions of our choice, and the answer would be about those
-        raise ValueError(f"git:{side.checkout.ref} has no lock file. Name one, like git:{side.checkout.ref}:PATH.")
+    if (
+        other.lock and not other.checkout
+    ):  # or this side would get versions of our choice, and the answer would be about those
+        raise ValueError(f"git:{checkout.ref} has no lock file. Name one, like git:{checkout.ref}:PATH.")
 
 
 def _installed_in(path: Path) -> ProjectLock:

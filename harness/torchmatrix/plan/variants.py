@@ -106,6 +106,7 @@ class Variants:
         pythons = [python if self._tools.interpreters.find(python) else minor_of(python)]
         cell.keeps_project_versions = False  # they are among the packages, if they were kept
         stack = dataclasses.replace(cell.stack(as_of), held=tuple(packages.items()), project_lock=None)
+        stack = dataclasses.replace(stack, undated=tuple(packages) if cell.project_lock or result.side else ())
         try:
             cell.lock = self._resolver.lock_on_first(stack, pythons)
         except Unavailable:
@@ -192,7 +193,8 @@ class Variants:
         held = tuple(((other or base).packages | base.packages).items())
         # What is held stands in for the project's lock file, and is on that file's Python already.
         stack = dataclasses.replace(stack, as_of=day, held=held, overriding=other is not None)
-        stack = dataclasses.replace(stack, project_lock=None, allowed_pythons=None)
+        undated = tuple(sorted({*base.undated, *(other or base).undated}))
+        stack = dataclasses.replace(stack, project_lock=None, allowed_pythons=None, undated=undated)
         named = variant.choices.get("python")
         pythons = [named.version if named and named.version else base.python]
         if any_python and not named:

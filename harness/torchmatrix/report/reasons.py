@@ -1,6 +1,6 @@
 """The sentences that go with a run's answer."""
 
-from torchmatrix.analysis.wording import MOST_NAMED, counted, outcome_label
+from torchmatrix.analysis.wording import MOST_NAMED, counted, listed, outcome_label, subject
 from torchmatrix.core.records import FAILURES, Decision, Diagnosis, Results
 
 MOST_MOVES = 10
@@ -27,6 +27,11 @@ def remarks(results: Results) -> list[str]:
         said.append(f"Entry {entry} under `expected:` no longer fails in this run.{caveat}")
     if results.baseline and (count := results.baseline.not_selected) and not results.missing:
         said.append(f"This run does not select {counted(count, 'cell')} of the baseline.")
+    said += dict.fromkeys(
+        f"{subject(cell)}: the artifact does not return {listed(cell.outputs_left_out, 'output')} of the model."
+        for cell in results.cells
+        if cell.outputs_left_out and not cell.failed and not cell.context
+    )
     if results.is_a_shard:
         said.append(f"This is only shard {results.shards[0].number}/{results.shards[0].count}.")
     return said + results.notes

@@ -17,6 +17,7 @@ from .backends.interface import Arrays, Task
 from .backends.torch_runtime import to_array, to_tensors
 from .events import Events
 from .messages import Facts, Job, Read
+from .models.inputs import parameter_names
 from .models.loading import LoadedModel, naming_missing_packages
 from .models.nesting import artifact_name, tensors_in
 from .models.samples import input_names
@@ -57,7 +58,7 @@ def describe_for_matching(model: LoadedModel, calls: Calls, names: list[str], jo
     task.input_aliases = input_names(example, job.model, model.module.model, model.program)
     mapped = _mapped(model, calls.samples[0], task)
     if mapped is None:
-        return calls
+        return _in_the_order_of_forward(calls, model, task) if example.keywords else calls
     task.input_aliases = [[name] for name in mapped] if isinstance(mapped, dict) else [[] for _ in mapped]
     samples = [_arrays(_mapped(model, sample, task)) for sample in calls.samples]
     edge_inputs = {}
@@ -66,6 +67,20 @@ def describe_for_matching(model: LoadedModel, calls: Calls, names: list[str], jo
             edge_inputs[name] = _arrays(_mapped(model, sample, task))
     task.inputs, task.input_orders = samples[0], []
     return Calls(samples, calls.sizes, edge_inputs)
+
+
+def _in_the_order_of_forward(calls: Calls, model: LoadedModel, task: Task) -> Calls:
+    """An exporter takes keywords in that order, whatever the order of the dict."""
+    rank = {name: place for place, name in enumerate(parameter_names(model.module.model, model.program))}
+    order = sorted(range(len(task.inputs)), key=lambda place: rank.get(task.input_aliases[place][0], len(rank)))
+
+    def reordered(values: list[Any]) -> list[Any]:
+        return [values[place] for place in order]
+
+    task.inputs, task.input_aliases = reordered(task.inputs), reordered(task.input_aliases)
+    task.input_orders = reordered(task.input_orders)
+    edge_inputs = {name: reordered(sample) for name, sample in calls.edge_inputs.items()}
+    return Calls(list(map(reordered, calls.samples)), calls.sizes, edge_inputs)
 
 
 def _example(model: LoadedModel, sample: Any) -> Any:

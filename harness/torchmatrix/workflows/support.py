@@ -19,7 +19,7 @@ from torchmatrix.diagnosis.support_search import SupportSearch
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.progress import Progress
 from torchmatrix.history.run_folder import clear_report
-from torchmatrix.modelfiles.declared import declared_ranges
+from torchmatrix.modelfiles.declared import Declared, declared_ranges
 from torchmatrix.modelfiles.project_lock import pythons_in
 from torchmatrix.plan.choices import exact_text, one_release
 from torchmatrix.plan.planner import Plan
@@ -36,12 +36,12 @@ def find_support(
             "Name a package and its oldest release to try, like `support torch --from 2.1`, or add --check."
         )
     matrix, package = _read(name, selection)
+    assert package
     with for_flag("--from"):
         first = parse_version_of(name, start)
     with for_flag("--to"):
         last = parse_version_of(name, LATEST if goal is None else goal)
     with open_context(matrix, selection, progress) as context:
-        assert package
         search = SupportSearch(context.trials, matrix, package, _releases(package, first, last, matrix, context.tools))
         search.plan_each_line()
         if not search.cells:
@@ -62,9 +62,10 @@ def check_support(
     declared = _declared(matrix, package)
     with open_context(matrix, selection, progress) as context:
         searches, unused = [], []
-        for axis, specifier in declared:
+        for one in declared:
+            axis, specifier = package or one.package, one.specifier
             releases = _allowed_by(axis, specifier, context.tools)
-            search = SupportSearch(context.trials, _within_declared_torch(matrix, axis, context.tools), axis, releases)
+            search = SupportSearch(context.trials, _as_declared(matrix, one, context.tools), axis, releases)
             search.plan([0, len(releases) - 1])
             if search.cells:
                 searches.append((search, specifier))
@@ -99,15 +100,15 @@ def _releases(package: str, first: VersionSpec, last: VersionSpec, matrix: Matri
     return list(dict.fromkeys(releases_between(package, older, newer, tools)[0]))
 
 
-def _declared(matrix: Matrix, package: str | None) -> list[tuple[str, str]]:
+def _declared(matrix: Matrix, package: str | None) -> list[Declared]:
     """Without a package, all but those that a flag holds still."""
     file = shown(matrix.root / "pyproject.toml")
     with for_flag("--check"):
         ranges = declared_ranges(matrix.root)
     if package:
-        found = [(package, specifier) for name, specifier in ranges if name == package_of(package)]
+        found = [one for one in ranges if one.package == package_of(package)]
     else:
-        found = [(name, specifier) for name, specifier in ranges if name not in matrix.flagged]
+        found = [one for one in ranges if one.package not in matrix.flagged]
     if not found:
         raise UsageError(
             f"{file} declares no bounds{f' for {package}' if package else ''}. "
@@ -130,11 +131,14 @@ def _allowed_by(axis: str, specifier: str, tools: Toolbox) -> list[str]:
     return releases
 
 
-def _within_declared_torch(matrix: Matrix, axis: str, tools: Toolbox) -> Matrix:
-    """Unless a torch is named, the other packages are tried beside the newest that the project allows."""
-    specifier = dict(declared_ranges(matrix.root)).get("torch")
+def _as_declared(matrix: Matrix, declared: Declared, tools: Toolbox) -> Matrix:
+    """On the Pythons that the range is for. Unless a torch is named, beside the newest that the project allows."""
+    models = [dataclasses.replace(model, pythons=declared.pythons) for model in matrix.models]
+    matrix = dataclasses.replace(matrix, models=models)
+    torches = (one for one in declared_ranges(matrix.root) if one.package == "torch")
+    specifier = next((one.specifier for one in torches if set(one.pythons) & set(declared.pythons)), None)
     is_named = "torch" in matrix.flagged or matrix.as_in_file.torch or matrix.settings.torch[0].version.text != LATEST
-    if axis in ("torch", "torchvision") or is_named or not specifier:
+    if declared.package in ("torch", "torchvision") or is_named or not specifier:
         return matrix
     newest = VersionSpec(exact_text(_allowed_by("torch", specifier, tools)[-1]))
     return dataclasses.replace(matrix, flagged=matrix.flagged | {"torch": [newest]})

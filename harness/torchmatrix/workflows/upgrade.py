@@ -13,7 +13,7 @@ from torchmatrix.execution.progress import Progress
 from torchmatrix.history.run_folder import clear_report
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
-from torchmatrix.plan.upgrade_pairs import forced_moves, plan_upgrade
+from torchmatrix.plan.upgrade_pairs import UpgradePlan, forced_moves, plan_upgrade
 from torchmatrix.plan.upgrade_sides import parse_sides
 from torchmatrix.targets.transports import read_matrix
 from torchmatrix.workflows.context import Context, open_context
@@ -35,7 +35,7 @@ def check_upgrade(
             context.executor.run(planned.plan.cells)
             both_sides.compare_eager_outputs()
             both_sides.check_speed(fresh=selection.no_cache)
-        results = both_sides.results(planned.title, forced_moves(planned.pairs, sides), planned.unchanged)
+        results = both_sides.results(planned, forced_moves(planned.pairs, sides))
         if not results.misused:
             both_sides.diagnose(results, effort)
     return context.finish(results)
@@ -67,7 +67,7 @@ class _BothSides:
                 self.suspects += nominate(executor.results[before], executor.results[after], self.axis, limits)
             executor.confirm_speed(self.suspects, self.cells, fresh=fresh)
 
-    def results(self, title: str, moved: dict[str, list[str]], unchanged: int) -> Results:
+    def results(self, planned: UpgradePlan, moved: dict[str, list[str]]) -> Results:
         ran = self.context.executor.results
         pairs = [(ran[before], ran[after]) for before, after in self.pairs if before in ran and after in ran]
         changes = [*changes_between((*pair, self.axis) for pair in pairs), *speed_changes(self.suspects)]
@@ -76,9 +76,8 @@ class _BothSides:
         results = self.context.results(self.plan, cells, worst_first(changes), not_run)
         results.speed_checks = [suspect.check for suspect in self.suspects]
         ids = [(before.id, after.id) for before, after in pairs]
-        results.upgrade = Upgrade(title=title, pairs=ids, moved=moved, eager_outputs=self.eager_outputs)
-        results.upgrade.unchanged = unchanged
-        results.upgrade.new_models = sorted({before.model.name for before, _ in self.pairs if before.model.is_new})
+        results.upgrade = Upgrade(title=planned.title, pairs=ids, moved=moved, eager_outputs=self.eager_outputs)
+        results.upgrade.unchanged, results.upgrade.new_models = planned.unchanged, planned.new_models
         return results
 
     def diagnose(self, results: Results, effort: Effort) -> None:

@@ -112,6 +112,21 @@ def test_support_narrows_each_boundary_and_leaves_the_holes_out(command, world):
     assert command("accept", "reports").exit_code == 2
 
 
+def test_an_expected_failure_is_in_no_range_unless_every_release_has_it(command, world):
+    world.outcome_of = failing_if(lambda cell: cell.model.name == "other" or cell.versions["onnxruntime"] < "1.21")
+    config = "{torch: 2.1, backends: onnxruntime, models: [net.py, other.py], expected: [{message: IR version}]}"
+    run = command("support", "onnxruntime", "--from", "1.20", config=config)
+    assert run.results["support"][0]["specifier"] == ">=1.21.0,<=1.22.0"
+    assert "with every release: other on ONNX Runtime." in run.printed
+
+
+def test_a_result_is_not_reused_against_another_reference(command, world, tmp_path):
+    write_files(tmp_path / "project", {"shipped.onnx": ONNX})
+    for oldest, count in (("1.16", 2), ("1.16", 0), ("1.17", 2)):
+        command("run", "--model", "shipped.onnx", "--runtime", f"onnxruntime=={oldest},1.20")
+        assert len(world.ran) == count
+
+
 @pytest.mark.parametrize(("status", "code"), [("unverified", 0), ("error", 3)])
 def test_support_claims_no_release_that_was_not_checked(command, world, status, code):
     world.outcome_of = lambda cell: Outcome(status=status) if cell.versions["onnxruntime"] == "1.22.0" else passes()
@@ -126,6 +141,7 @@ def test_support_claims_no_release_that_was_not_checked(command, world, status, 
         ('[project]\ndependencies = ["onnxruntime>=1.17,<1.22", "torch>=2.0", "flask>=1"]', 0),
         ('[project]\ndependencies = ["onnxruntime>=1.16,<1.22"]', 1),
         ('[project]\noptional-dependencies = {onnx = ["onnxruntime>=1.17"]}', 1),
+        ('[project]\ndependencies = ["onnxruntime>=1.17,<1.22"]\noptional-dependencies.a = ["onnxruntime<1.20"]', 0),
         ('[tool.poetry.dependencies]\nonnxruntime = "~1.17"', 0),
         ('[tool.poetry.dependencies]\nonnxruntime = "^1.17"', 1),
         ('[project]\ndependencies = ["onnxruntime"]', 2),
