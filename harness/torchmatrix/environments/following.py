@@ -26,14 +26,22 @@ def follow_lock(stack: Stack, python: str, resolve: Resolve) -> Lock:
     except Unavailable as refusal:
         if not departing:
             raise Unavailable(f"With the versions of {label}: {refusal}") from None
-        exact = {name: text[2:] for name, text in locked.items() if text.startswith("==") and "*" not in text}
-        lock = _best_of(dataclasses.replace(plain, held=(*held, *exact.items())), resolve)
+        lock = _loosened(dataclasses.replace(plain, held=held), locked, resolve)
     for name in lock.packages.keys() & listed.keys() - free - locked.keys():
         raise UsageError(
             f"{label} has {' and '.join(name + text for text in sorted(listed[name]))} for this platform. "
             f"Say which you use, with --pin {name}==VERSION, or with --from and --to in an upgrade."
         )
     return _described(lock, stack, locked)
+
+
+def _loosened(stack: Stack, locked: Mapping[str, str], resolve: Resolve) -> Lock:
+    """What has to leave the lock file's version gets one of the pins' own day."""
+    exact = {name: text[2:] for name, text in locked.items() if text.startswith("==") and "*" not in text}
+    stack = dataclasses.replace(stack, held=(*stack.held, *exact.items()))
+    lock = _best_of(stack, resolve)
+    staying = tuple(name for name in stack.undated if lock.packages.get(name) == exact.get(name))
+    return _best_of(dataclasses.replace(stack, undated=staying), resolve)
 
 
 def _best_of(stack: Stack, resolve: Resolve) -> Lock:

@@ -11,7 +11,7 @@ from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.models import Model
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.core.files import shown
-from torchmatrix.core.packages import package_of, runtime_axis
+from torchmatrix.core.packages import package_name, package_of, runtime_axis
 from torchmatrix.core.versions import LOCKED, VersionSpec
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.stack import AsOf, Lock
@@ -89,7 +89,8 @@ def _pairs_of(
 def forced_moves(pairs: Sequence[Pair], sides: Sides) -> dict[str, list[str]]:
     named = {axis for before, _ in pairs for name in sides.goal.pins if (axis := before.axis_for(name))}
     moves = [moved_too(before, after, named) for before, after in pairs if before.lock and after.lock]
-    names = sorted({name for moved in moves for name in moved})
+    asked_for = {package_name(text) for _, after in pairs for text in after.requirements}
+    names = sorted({name for moved in moves for name in moved}, key=lambda name: (name not in asked_for, name))
     return {name: list(dict.fromkeys(str(moved[name][1]) for moved in moves if name in moved)) for name in names}
 
 
