@@ -17,7 +17,7 @@ from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.models import Model
 from torchmatrix.config.settings import Settings
 from torchmatrix.config.values import OWN_AXES
-from torchmatrix.core.errors import UsageError
+from torchmatrix.core.errors import UsageError, suggest
 from torchmatrix.core.packages import is_runtime_axis, package_of
 from torchmatrix.core.records import MatrixName, Scope, Shard
 from torchmatrix.core.versions import LOCKED
@@ -186,6 +186,11 @@ def lock_of(existing: Existing) -> Lock:
 
 def _check_runtimes(matrix: Matrix, cells: Sequence[Cell]) -> None:
     """Or a run would be green without having met the runtime that it was asked about."""
+    backends = [*built_in().values(), *(entry.backend for entry in matrix.as_in_file.backends)]
+    known, listed = {name for backend in backends for name in backend.runtime[:1]}, matrix.settings.runtimes.keys()
+    beside = {"numpy", "python", "onnxruntime-gpu", *(name for backend in backends for name in backend.runtime)}
+    for name in listed - known - (beside if listed & {*known, "onnxruntime-gpu"} else set()):
+        raise UsageError(f"`{name}` under `runtimes:` is the runtime of no back end. {suggest(name, known)}")
     for name in filter(is_runtime_axis, matrix.flagged if cells else ()):
         names = {name, f"{name}-gpu"}
         if not any(cell.axis_for(one) in cell.choices for cell in cells for one in names):

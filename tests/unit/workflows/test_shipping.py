@@ -58,6 +58,26 @@ def test_a_runtime_can_be_upgraded_excused_and_saved_in_a_plan(command, world):
 def test_a_runtime_that_no_cell_has_is_a_mistake(command):
     run = command("run", "--runtime", "onnx==1.15")
     assert (run.exit_code, "Name one of: onnxruntime" in run.printed) == (2, True)
+    run = command("run", config="runtimes: {onnxrutime: 1.16}")
+    assert (run.exit_code, "Did you mean onnxruntime?" in run.printed) == (2, True)
+
+
+def test_artifacts_and_runtimes_go_through_shards_a_saved_plan_and_a_baseline(command, world, tmp_path):
+    write_files(tmp_path / "project", {"shipped.onnx": ONNX})
+    config = "{torch: 2.1, backends: [eager, onnxruntime], models: [net.py, shipped.onnx], runtimes: {onnxruntime: %s}}"
+    command("plan", "--save", "plan.json", config=config % "[1.16, 1.20]")
+    compared = []
+    for part in "123":
+        command("run", "--plan", "plan.json", "--shard", f"{part}/3", "--out", part)
+        compared += [older.versions["onnxruntime"] for cell in world.ran for older in cell.references if older.lock]
+    merged = command("report", "1", "2", "3")
+    assert (merged.exit_code, len(merged.results["cells"]), compared) == (0, 5, ["1.16.0"])
+    assert command("accept", "reports").exit_code == 0
+    assert [command("run", *flags).exit_code for flags in ((), BOTH_RUNTIMES[2:], ("--backend", "eager"))] == [0, 0, 0]
+    world.outcome_of = failing_if(lambda cell: cell.versions.get("runtime:onnxruntime") == "1.21.0")
+    broke = command("run", config=config % "[1.16, 1.21]")
+    assert (broke.exit_code, "onnxruntime 1.20.0 → 1.21.0" in broke.printed) == (1, True)
+    assert len(command("run", config=config % "[1.20]").results["baseline"]["dropped"]) == 2
 
 
 def test_an_artifact_needs_no_torch_and_is_compared_with_the_oldest_runtime(command, world, tmp_path):
