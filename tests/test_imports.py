@@ -13,7 +13,8 @@ PACKAGE = ROOT / "harness" / "torchmatrix"
 WORKER = sorted((PACKAGE / "worker").rglob("*.py"))
 HOST = sorted(set(PACKAGE.rglob("*.py")) - set(WORKER))
 OWN_IMPORTS = {
-    "coreml.py": {"coremltools", "PIL"},  # its image inputs are Pillow's
+    "coreml.py": {"coremltools"},
+    "coreml_runtime.py": {"coremltools", "PIL"},  # its image inputs are Pillow's
     "executorch.py": {"executorch"},
     "onnx_export.py": {"onnx"},
     "onnxruntime.py": {"onnxruntime", "onnx"},

@@ -4,7 +4,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Iterable
 
-from torchmatrix.execution.worker_slot import worker_key
+from torchmatrix.execution.slot_workers import worker_key
 from torchmatrix.plan.cells import Cell
 
 WORTH_A_SECOND_WORKER = 2  # waiting cells; for fewer, importing torch again costs more than it saves

@@ -16,7 +16,7 @@ from torchmatrix.core.processes import OutOfTime, time_limit
 from torchmatrix.core.records import CellResult, Outcome, SpeedCheck
 from torchmatrix.execution.executor import Setup
 from torchmatrix.execution.result_cache import stored_results
-from torchmatrix.execution.worker_slot import worker_key
+from torchmatrix.execution.slot_workers import worker_key
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.variants import Variants
 

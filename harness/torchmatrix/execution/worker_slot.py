@@ -21,21 +21,20 @@ from torchmatrix.core.timing_lock import Alternation, Hold, SetHold, timing_lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.conditions import Conditions
 from torchmatrix.execution.dependencies import Read
-from torchmatrix.execution.environment_worker import EnvironmentWorker
 from torchmatrix.execution.evidence_files import read_other_answers
 from torchmatrix.execution.foreign_artifacts import with_remarks
 from torchmatrix.execution.kept_artifacts import Kept, keep_artifact
-from torchmatrix.execution.other_runtime import LastExport, run_on_runtime
+from torchmatrix.execution.other_runtime import run_on_runtime
 from torchmatrix.execution.outcomes import edge_finding, outcome_of, with_edge_inputs_as_mismatches
 from torchmatrix.execution.self_references import SelfReferences
 from torchmatrix.execution.shared_work import SharedWork
-from torchmatrix.execution.supervisor import Worker, import_options
+from torchmatrix.execution.slot_workers import SlotWorkers
+from torchmatrix.execution.supervisor import Worker
 from torchmatrix.modelfiles.sample_files import write_samples
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import Experiment, TimingRound
 from torchmatrix.targets.canary import Canaries
 from torchmatrix.targets.observation import Observation
-from torchmatrix.targets.remote_runtime import RemoteRuntime
 from torchmatrix.targets.transports import Transports
 from torchmatrix.worker import protocol
 from torchmatrix.worker.messages import Job, Searched, Shipped, Stop, TieSearch, TurnWanted, encode
@@ -54,11 +53,6 @@ class Finished:
     exported_ns: int | None = None  # when its export began, which may have been for another cell
 
 
-def worker_key(cell: Cell) -> tuple[str, str]:
-    assert cell.lock
-    return cell.lock.key, f"{cell.backend.name} {import_options(cell)} {cell.target.name}"
-
-
 @dataclass
 class SharedBySlots:
     """What the worker slots of one run have in common."""
@@ -75,22 +69,17 @@ class SharedBySlots:
 
 class WorkerSlot:
     def __init__(self, shared: SharedBySlots) -> None:
-        self.key: tuple[str, str] | None = None
         self._shared = shared
         self._tools = shared.tools
         self._alternation: Alternation | None = None
-        self._exporter: EnvironmentWorker | None = None
-        self._local_runtime: EnvironmentWorker | None = None
-        self._remote_runtime: tuple[object, RemoteRuntime] | None = None  # with the locks that it is for
-        self._last_export = LastExport(shared.scratch)
+        self._workers = SlotWorkers(shared.tools, shared.scratch, shared.transports)
+
+    @property
+    def key(self) -> tuple[str, str] | None:
+        return self._workers.key
 
     def close(self) -> None:
-        with contextlib.ExitStack() as closing:
-            remote = self._remote_runtime[1] if self._remote_runtime else None
-            for part in (self._exporter, self._local_runtime, remote, self._last_export):
-                if part:
-                    closing.callback(part.close)
-            self.key = self._exporter = self._local_runtime = self._remote_runtime = None
+        self._workers.close()
 
     def run_in_turns(self, alternation: Alternation, cell: Cell, conditions: Conditions) -> Finished:
         """Its timed calls alternate with those of a cell in another slot."""
@@ -152,16 +141,13 @@ class WorkerSlot:
             return Finished(Outcome.of_problem(problem, "install"))
         try:
             with self._timing_lock():
-                worker = self._worker_for(cell, conditions.threads, on_stage)
-                self._start_runtime(cell, conditions.threads, on_stage)
+                worker = self._workers.start(cell, conditions.threads, on_stage)
         except (HarnessError, OSError) as error:
             return Finished(failed_builds.setdefault(cell.lock_keys, Outcome.of_problem(error, "install")))
         finished = self._run_with_retries(worker, cell, job, conditions, on_stage, keep_in)
         if conditions.edge_inputs == "mismatch":
             finished = dataclasses.replace(finished, outcome=with_edge_inputs_as_mismatches(finished.outcome))
-        if finished.outcome.failed and any(
-            one and one.was_disturbed() for one in (self._exporter, self._local_runtime)
-        ):
+        if finished.outcome.failed and self._workers.were_disturbed():
             self.close()
             trouble = HarnessError("Files of the stored environment changed while the cell ran. Run it again.")
             return Finished(Outcome.of_problem(trouble, None), finished.log)
@@ -212,30 +198,6 @@ class WorkerSlot:
             finished.outcome.transient = True
         return finished
 
-    def _worker_for(self, cell: Cell, threads: int, on_stage: OnStage) -> Worker:
-        if not (self._exporter and self._exporter.worker.usable and self.key == worker_key(cell)):
-            self.close()
-            self._exporter = EnvironmentWorker(cell, threads, self._tools, self._shared.scratch, on_stage)
-            self.key = worker_key(cell)
-        return self._exporter.worker
-
-    def _start_runtime(self, cell: Cell, threads: int, on_stage: OnStage) -> None:
-        """Unless the last cell's will do."""
-        if cell.target.elsewhere and not (self._remote_runtime and self._remote_runtime[0] == cell.lock_keys):
-            if self._remote_runtime:
-                self._remote_runtime[1].close()
-            runtime = self._shared.transports[cell.target].runtime_for(cell, threads)
-            self._remote_runtime = (cell.lock_keys, runtime) if runtime else None
-        elif cell.runtime_lock and not cell.target.elsewhere:
-            last, self._local_runtime = self._local_runtime, None
-            if last and last.lock.key == cell.runtime_lock.key and last.worker.usable:
-                self._local_runtime = last
-                return
-            if last:
-                last.close()
-            side = cell.runtime_side
-            self._local_runtime = EnvironmentWorker(side, threads, self._tools, self._shared.scratch, on_stage)
-
     def _attempt(
         self,
         worker: Worker,
@@ -275,16 +237,16 @@ class WorkerSlot:
 
             kept, exported_ns = None, time.time_ns()
             try:
-                if earlier := self._last_export.take(cell, job, folder):
+                if earlier := self._workers.last_export.take(cell, job, folder):
                     seen, exported_ns = earlier
                 else:
                     seen = run(job, folder)
-                    self._last_export.leave(cell, job, folder, seen, exported_ns)
+                    self._workers.last_export.leave(cell, job, folder, seen, exported_ns)
                 if isinstance(seen.ending, Shipped) and cell.target.elsewhere:
                     self._run_on_target(cell, job, folder, seen, on_stage, set_hold)
                 elif isinstance(seen.ending, Shipped):
-                    assert self._local_runtime
-                    run_on_runtime(self._local_runtime.worker, job, folder, seen, run_in)
+                    assert self._workers.local_runtime
+                    run_on_runtime(self._workers.local_runtime.worker, job, folder, seen, run_in)
                 if not seen.ran and shutil.disk_usage(folder).free < protocol.NEARLY_FULL_BYTES:
                     raise HarnessError(f"The disk that holds {self._tools.store.root} is full. Free some space.")
                 outcome = outcome_of(seen, folder, conditions.tolerances, cell.environment, search_ties)
@@ -310,9 +272,9 @@ class WorkerSlot:
     def _run_on_target(
         self, cell: Cell, job: Job, folder: Path, seen: Observation, on_stage: OnStage, set_hold: SetHold
     ) -> None:
-        assert self._remote_runtime
+        assert self._workers.remote_runtime
         try:
-            self._remote_runtime[1].run(cell, job, folder, seen, on_stage, set_hold)
+            self._workers.remote_runtime.run(cell, job, folder, seen, on_stage, set_hold)
         except (Unavailable, HarnessError) as problem:
             outcome = Outcome.of_problem(problem, "run")
             seen.ending = Stop(outcome.status, outcome.stage, outcome.message or "", transient=outcome.transient)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit, urlunsplit
@@ -176,7 +176,7 @@ def _from_pylock(label: str, table: Table) -> ProjectLock:
     )
 
 
-def read_conda_environment(path: Path) -> ProjectLock:
+def read_conda_environment(path: Path, read_included: Callable[[Path], Iterable[str]]) -> ProjectLock:
     """Only its pip section says what to install, since a conda package's name may be a stranger's on an index."""
     try:
         listed = yaml.safe_load(path.read_bytes())["dependencies"] or []
@@ -184,7 +184,9 @@ def read_conda_environment(path: Path) -> ProjectLock:
         from_conda = list(filter(None, (_from_conda(str(item)) for item in listed if not isinstance(item, dict))))
     except (yaml.YAMLError, LookupError, TypeError):
         raise ValueError(f"{shown(path)} is not a conda environment file in valid YAML.") from None
-    requirements = [Requirement(line) for line in from_pip if re.match(r"\w[\w.\[\],-]*\s*($|[<>=!~;])", line)]
+    included = (re.fullmatch(r"(?:-r|--requirement)[ =]*(?:file:)?(.+)", line) for line in list(from_pip))
+    from_pip += [line for file in included if file for line in read_included(path.parent / file[1])]
+    requirements = [Requirement(line) for line in from_pip if re.match(r"\w[\w.\[\],-]*\s*($|[<>=!~;@])", line)]
     by_pip = list(map(from_requirement, requirements))
     entries = [*by_pip, *(entry for entry in from_conda if entry.name not in {"python", *(e.name for e in by_pip)})]
     lock = ProjectLock(shown(path), tuple(entries), direct=tuple(map(str, requirements)))

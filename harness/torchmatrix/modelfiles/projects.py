@@ -20,7 +20,8 @@ from torchmatrix.modelfiles.lock_formats import from_requirement, is_toml_lock, 
 from torchmatrix.modelfiles.project_lock import Locked, ProjectLock, with_marker
 from torchmatrix.modelfiles.python_files import is_local
 
-LIST_SUFFIXES = (".txt", ".in", ".toml", ".lock", ".yml", ".yaml")
+_CONDA_SUFFIXES = (".yml", ".yaml")
+LIST_SUFFIXES = (".txt", ".in", ".toml", ".lock", *_CONDA_SUFFIXES)
 _ROOT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 _LOCAL_ARCHIVE = "is not a folder. For a local wheel, name its package, and its folder in UV_FIND_LINKS."
 
@@ -72,8 +73,8 @@ def _together(first: ProjectLock | None, last: ProjectLock | None) -> ProjectLoc
 
 
 def _from_file(path: Path) -> Needs:
-    if path.suffix in (".yml", ".yaml"):
-        lock = read_conda_environment(path)
+    if path.suffix.lower() in _CONDA_SUFFIXES:
+        lock = read_conda_environment(path, lambda included: _from_requirements_file(included).packages)
     elif is_toml_lock(path):
         lock = read_toml_lock(path)
     else:
@@ -93,7 +94,7 @@ def _from_file(path: Path) -> Needs:
 
 def _direct_requirements(lock: ProjectLock, path: Path) -> tuple[str, ...]:
     """Only uv's lock tells them. A pylock.toml without a project beside it is installed whole."""
-    if path.suffix in (".yml", ".yaml"):
+    if path.suffix.lower() in _CONDA_SUFFIXES:
         return ()
     declared = _from_project(path.parent).packages if (path.parent / "pyproject.toml").is_file() else ()
     if declared or path.suffix != ".toml":

@@ -144,7 +144,7 @@ def _add_file(side: Side, path: Path, checkout: Checkout | None) -> None:
         raise ValueError(
             f"There is no file {name}. Name a lock or requirements file, an interpreter, or NAME==VERSION."
         )
-    is_a_file = there.is_file() and there.suffix in LIST_SUFFIXES
+    is_a_file = there.is_file() and there.suffix.lower() in LIST_SUFFIXES
     lock = read_lock(there) if is_a_file else _installed_in(there)
     lock = dataclasses.replace(lock, label=checkout.label(there)) if checkout else lock
     if side.lock:

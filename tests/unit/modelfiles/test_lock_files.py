@@ -96,7 +96,8 @@ def test_pip_freeze_in_conda_gives_the_versions_that_it_tells_and_installs_none_
 
 def test_a_conda_environment_installs_only_its_pip_section(tmp_path):
     listed = "python=3.10.13=h955, pytorch::pytorch=2.1.2=py3.10_cpu_0, numpy=1.26, scipy 1.11.*, 'pillow<10', mkl"
-    text = f"dependencies: [{listed}, {{pip: [timm==0.9.2, '--extra-index-url https://example.com']}}]"
+    text = f"dependencies: [{listed}, {{pip: [-r more.txt, '--extra-index-url https://example.com']}}]"
+    write_files(tmp_path, {"more.txt": "timm==0.9.2"})
     lock = lock_of(tmp_path, "environment.yml", text)
     versions = {"torch": "==2.1.2", "numpy": "==1.26.*", "scipy": "==1.11.*", "pillow": "<10", "timm": "==0.9.2"}
     assert lock.specifiers_for("3.10") == {name: {text} for name, text in versions.items()}

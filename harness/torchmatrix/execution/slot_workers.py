@@ -1,0 +1,63 @@
+"""The processes that one slot keeps warm: a worker that exports, and a runtime for what it ships."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.execution.environment_worker import EnvironmentWorker
+from torchmatrix.execution.other_runtime import LastExport
+from torchmatrix.execution.supervisor import Worker, import_options
+from torchmatrix.plan.cells import Cell
+from torchmatrix.targets.remote_runtime import RemoteRuntime
+from torchmatrix.targets.transports import Transports
+
+
+def worker_key(cell: Cell) -> tuple[str, str]:
+    assert cell.lock
+    return cell.lock.key, f"{cell.backend.name} {import_options(cell)} {cell.target.name}"
+
+
+class SlotWorkers:
+    def __init__(self, tools: Toolbox, scratch: Path, transports: Transports) -> None:
+        self.key: tuple[str, str] | None = None
+        self.local_runtime: EnvironmentWorker | None = None
+        self.remote_runtime: RemoteRuntime | None = None
+        self.last_export = LastExport(scratch)
+        self._tools = tools
+        self._scratch = scratch
+        self._transports = transports
+        self._exporter: EnvironmentWorker | None = None
+        self._runtime_locks: object = None
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as closing:  # so that one failure leaves no other running
+            closing.callback(self.last_export.close)
+            closing.callback(self._close_runtime)
+            if self._exporter:
+                closing.callback(self._exporter.close)
+            self.key = self._exporter = None
+
+    def start(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> Worker:
+        """Only those that the last cell's cannot stand in for. Returns the one that the cell begins in."""
+        if not (self._exporter and self._exporter.worker.usable and self.key == worker_key(cell)):
+            self.close()
+            self._exporter = EnvironmentWorker(cell, threads, self._tools, self._scratch, on_stage)
+            self.key = worker_key(cell)
+        if self._runtime_locks != cell.lock_keys or (self.local_runtime and not self.local_runtime.worker.usable):
+            self._close_runtime()
+            if cell.target.elsewhere:
+                self.remote_runtime = self._transports[cell.target].runtime_for(cell, threads)
+            elif cell.runtime_lock:
+                self.local_runtime = EnvironmentWorker(cell.runtime_side, threads, self._tools, self._scratch, on_stage)
+            self._runtime_locks = cell.lock_keys
+        return self._exporter.worker
+
+    def were_disturbed(self) -> bool:
+        return any(one.was_disturbed() for one in (self._exporter, self.local_runtime) if one)
+
+    def _close_runtime(self) -> None:
+        runtime = self.local_runtime or self.remote_runtime
+        self.local_runtime = self.remote_runtime = self._runtime_locks = None
+        if runtime:
+            runtime.close()
