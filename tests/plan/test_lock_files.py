@@ -75,7 +75,7 @@ def test_each_side_has_its_locks_versions_and_what_both_lack_is_equal(upgrade):
     assert OLD.items() <= before.versions.items()
     assert (NEW | {"protobuf": "4.21.0"}).items() <= after.versions.items()
     assert all(before.versions[name] == after.versions[name] for name in ("onnxruntime", "onnx", "python"))
-    assert any(note.startswith("Not in pr/uv.lock") and "onnxruntime" in note for note in planned.plan.notes)
+    assert any(note.startswith("Not in uv.lock or pr/uv.lock") and "onnxruntime" in note for note in planned.plan.notes)
     assert (planned.title, before.side, after.side) == ("from uv.lock to pr/uv.lock", "uv.lock", "pr/uv.lock")
 
 

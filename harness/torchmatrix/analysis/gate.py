@@ -128,6 +128,9 @@ def _of_support(results: Results) -> Decision:
             colour, answer = (
                 ("red", "None of those tried.") if found.fails else ("unknown", "Unknown: none gave an answer.")
             )
+    reasons += [
+        f"Only the runtime's {one.package} was varied, not the export's." for one in results.support if one.as_runtime
+    ]
     if converted := sum(cell.status == "converted" for cell in results.cells):
         reasons.append(f"{counted(converted, 'cell')} only converted, since the runtime cannot run on this machine.")
     decision = _decision(question, colour, answer, reasons)

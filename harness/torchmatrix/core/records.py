@@ -300,6 +300,7 @@ class Support(BaseModel):
     no_answer: list[str] = []
     inferred_to_work: list[str] = []  # these two were not: each lies between two runs that agree
     inferred_to_fail: list[str] = []
+    as_runtime: bool = False  # only the environment that runs the artifact was varied
     declared: str | None = None  # with --check, the specifier in pyproject.toml
     rows: list[SupportRow] = []
 

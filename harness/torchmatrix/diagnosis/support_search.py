@@ -14,7 +14,7 @@ from torchmatrix.analysis.supported_range import (
 )
 from torchmatrix.analysis.wording import backend_label, versions_label
 from torchmatrix.config.matrix import Matrix
-from torchmatrix.core.packages import package_of
+from torchmatrix.core.packages import is_runtime_axis, package_of
 from torchmatrix.core.records import CellResult, Support, SupportRow
 from torchmatrix.diagnosis.trials import TrialRunner
 from torchmatrix.plan.cells import Cell
@@ -77,6 +77,7 @@ class SupportSearch:
             no_answer=those(answers, "unknown"),
             inferred_to_work=those(between, "works"),
             inferred_to_fail=those(between, "fails"),
+            as_runtime=is_runtime_axis(self._axis),
             declared=declared,
             rows=[self._described(name, row, with_specifier=not declared) for name, row in rows.items()],
         )

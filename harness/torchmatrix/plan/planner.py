@@ -146,18 +146,20 @@ def notes_on_new(models: Sequence[Model]) -> list[str]:
 
 
 def notes_on_unlocked(cells: Sequence[Cell]) -> list[str]:
-    """One for each lock file that lacks a package."""
+    """One for the lock files that lack the same packages."""
     lacking: dict[str, dict[str, set[str]]] = {}
     for cell in cells:
         for name in cell.lock.unlocked if cell.lock and cell.project_lock else ():
             assert cell.project_lock
             lacking.setdefault(cell.project_lock.label, {}).setdefault(name, set()).add(cell.versions[name])
-    notes = []
+    labels: defaultdict[str, list[str]] = defaultdict(list)
     for label, packages in lacking.items():
         chosen = [f"{name} {' or '.join(sorted(versions))}" for name, versions in packages.items()]
         more = f" and {len(chosen) - MOST_UNLOCKED} more" if len(chosen) > MOST_UNLOCKED else ""
-        notes.append(f"{NOT_IN_LOCK} {label}, and so chosen by torchmatrix: {', '.join(chosen[:MOST_UNLOCKED])}{more}.")
-    return notes
+        labels[", ".join(chosen[:MOST_UNLOCKED]) + more].append(label)
+    return [
+        f"{NOT_IN_LOCK} {' or '.join(files)}, and so chosen by torchmatrix: {text}." for text, files in labels.items()
+    ]
 
 
 def noted_for(model: Model, lock: Lock) -> Lock:

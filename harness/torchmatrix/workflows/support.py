@@ -151,7 +151,7 @@ def _finish(
     planned = {cell.id: cell for search, _ in searches for cell in search.cells}
     cells = [ran[cell] for cell in planned.values() if cell in ran]
     not_run = [name for name, cell in planned.items() if cell not in ran]
-    changes = find_changes(cells) if len(searches) == 1 else []
+    changes = find_changes(cells) if searches[0][1] is None else []  # the two ends of a range are no neighbours
     results = context.results(Plan.of(matrix, list(planned.values()), notes), cells, changes, not_run)
     results.support = [search.conclude(declared) for search, declared in searches]
     return context.finish(results)

@@ -154,8 +154,8 @@ def _hook_for_backend(module: ModuleType | None, name: str, backend: str, *other
     function = getattr(module, name, None)
     if callable(function) and accepts(function, backend, *others):
         return functools.partial(function, backend)
-    # A file from before these hooks may have a helper of such a name. Ignoring export_for would check another export.
-    if function is not None and name == "export_for":
+    # A file without an export of its own may have a helper of such a name.
+    if function is not None and hasattr(module, "export_for"):
         raise BadModelFile(f"`{name}` must be a function that takes (backend, {', '.join(others)}).")
     return None
 
