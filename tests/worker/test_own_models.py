@@ -68,7 +68,7 @@ def test_samples_fill_the_inputs(tmp_path):
         pixels[:16, 16 * number : 16 * number + 16], pixels[32:48, :16] = 240 + number, 250
         Image.fromarray(pixels).save(tmp_path / "photos" / f"{number}.png")
     np.savez(tmp_path / "stack.npz", level=-1 - np.arange(6.0).reshape(3, 2), ids=np.arange(100, 106).reshape(3, 2))
-    np.save(tmp_path / "wrong.npy", np.zeros((5, 5)))
+    np.savez(tmp_path / "wrong.npz", level=np.zeros((5, 5)))  # only the model knows which input that is
     pair, gray = (
         "file: 'checked.py:Pair', input_shapes: '1,2:int64 1,2'",
         "file: 'checked.py:Gray', input_shapes: 1x1x8x8",
@@ -78,13 +78,13 @@ def test_samples_fill_the_inputs(tmp_path):
         "{file: detector.py, name: on_photos, samples: photos}",
         f"{{{pair}, name: by_name, samples: stack.npz}}",
         f"{{{gray}, name: one_image, samples: photos/0.png, normalize: {{mean: 0.5, std: 0.5}}}}",
-        f"{{{gray}, name: misshapen, samples: wrong.npy}}",
+        f"{{{pair}, name: misshapen, samples: wrong.npz}}",
     ]
     run = torchmatrix(tmp_path, "run", *OLD, config=f"{QUICK}backends: torchscript\nmodels: [{', '.join(models)}]")
     passing = dict.fromkeys(["on_photos", "by_name", "one_image"], "pass")
     assert statuses(run) == passing | {"on_noise": "unverified", "misshapen": "error"}
     assert "--samples" in run.cell("on_noise")["message"]
-    assert "wrong.npy has shape (5, 5)" in run.cell("misshapen")["message"]
+    assert "wrong.npz has shape (5, 5)" in run.cell("misshapen")["message"]
     assert "5 cells: 4 cached" in torchmatrix(tmp_path, "plan", *OLD).printed
     Image.new("RGB", (9, 9)).save(tmp_path / "photos" / "1.png")
     assert "5 cells: 0 cached" in torchmatrix(tmp_path, "plan", *OLD).printed
