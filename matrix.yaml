@@ -6,7 +6,7 @@ torch:
   - {version: 1.12, pins: {coremltools: 6.2}}
   - latest
 
-# There is also tensorrt, which needs a GPU.
+# There is also tensorrt, which needs a GPU. The nightly profile below adds litert and aotinductor.
 backends: [eager, torchscript, inductor, onnxruntime, openvino, executorch, coreml, tvm]
 
 # Where the artifacts run. There are also cuda, qemu-aarch64, and machines like {name: pi, ssh: pi@lab}.
@@ -43,7 +43,7 @@ expected:
     message: for size is currently unsupported
     reason: TVM's ONNX importer cannot resize to a size that the graph computes.
   - model: fasterrcnn*
-    backend: [onnxruntime, openvino, executorch, coreml, tvm]
+    backend: [aotinductor, onnxruntime, openvino, executorch, litert, coreml, tvm]
     stage: export
     message: Could not guard on data-dependent expression
     reason: torchvision's batched_nms branches on the number of boxes, which torch.export cannot know.
@@ -51,3 +51,25 @@ expected:
     torch: ">=2.16"
     message: no longer offers torch.jit.trace
     reason: torch withdrew trace, script, save and load from torch.jit.
+
+# `--profile nightly` adds the back ends and models that run only when named.
+profiles:
+  nightly:
+    torch:
+      - {version: 1.11, pins: {coremltools: 6.2}}
+      - {version: 1.12, pins: {coremltools: 6.2}}
+      - 2.14  # LiteRT's converter takes no later torch
+      - latest
+    backends: [eager, torchscript, inductor, aotinductor, onnxruntime, openvino, executorch, litert, coreml, tvm]
+    exclude:
+      - {torch: "<2", backend: [inductor, aotinductor, executorch, litert]}
+    models:
+      - fasterrcnn_mobilenet_v3_large_fpn
+      - inception_v3
+      - resnet18
+      - mobilenet_v2
+      - vit_small
+      - digits_cnn
+      - unet_small
+      - packed_detector
+      - tiny_decoder

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from measuring import TORCHMATRIX
-from torchmatrix.config.references import zoo
+from torchmatrix.config.references import usual_zoo
 from torchmatrix.core.records import CellResult
 from torchmatrix.history.run_folder import read_results
 
 HERE = Path(__file__).parent / "planted"
 OUT = Path("reports", "mutants").absolute()
 TORCH = "2.14"
-MODELS = [*sorted(zoo()), str(HERE / "packed_detector.py"), str(HERE / "text_encoder.py")]
+MODELS = [*usual_zoo(), str(HERE / "faint_scores.py"), str(HERE / "text_encoder.py")]
 LARGE_MODELS = ("fasterrcnn*", "inception_v3")  # one site of each kind, to save time
 KINDS = (
     *("zeroed-layer", "swapped-channels", "scaled-weights", "transposed-kernel", "dropped-bias", "padding"),

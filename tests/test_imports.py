@@ -16,9 +16,11 @@ OWN_IMPORTS = {
     "coreml.py": {"coremltools"},
     "coreml_runtime.py": {"coremltools", "PIL"},  # its image inputs are Pillow's
     "executorch.py": {"executorch"},
+    "litert.py": {"ai_edge_litert", "ai_edge_quantizer"},
+    "onnx_quantization.py": {"onnx", "onnxruntime"},
     "onnx_export.py": {"onnx"},
     "onnxruntime.py": {"onnxruntime", "onnx"},
-    "openvino.py": {"openvino"},
+    "openvino.py": {"openvino", "nncf"},
     "reader.py": {"coremltools"},
     "tensorrt_engine.py": {"tensorrt"},
     "tensorrt_torch.py": {"torch_tensorrt"},
@@ -56,7 +58,7 @@ def test_the_host_never_imports_torch_or_a_back_end():
         f"torchmatrix.worker.{name}"
         for name in (
             *("arrays", "artifacts", "artifacts.contents", "artifacts.recordings", "backends", "events", "fitting"),
-            *("messages", "pickles", "protocol", "stages", "wire"),
+            *("data", "data.streams", "messages", "pickles", "protocol", "stages", "wire"),
         )
     }
 

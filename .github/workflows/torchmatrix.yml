@@ -40,7 +40,7 @@ jobs:
           echo "TORCHMATRIX_CACHE=$RUNNER_TEMP/store" >> "$GITHUB_ENV"
       - name: Resolve the versions, once for all shards
         # Exit code 3 leaves some cells for the shards to resolve.
-        run: torchmatrix plan --config "$CONFIG" --save plan.json || [ $? = 3 ]
+        run: torchmatrix plan --config "$CONFIG" --profile nightly --save plan.json || [ $? = 3 ]
       - uses: actions/upload-artifact@v6
         with:
           name: plan
@@ -90,7 +90,7 @@ jobs:
         # The report job gives the verdict. This one fails only if it has no results, and so keeps its cache.
         run: |
           read -ra flags <<< "$FLAGS"
-          torchmatrix run --config "$CONFIG" --plan plan.json "${flags[@]}" --no-cache \
+          torchmatrix run --config "$CONFIG" --profile nightly --plan plan.json "${flags[@]}" --no-cache \
             --history "$RUNNER_TEMP/history" --out "$RUNNER_TEMP/part" || [ -f "$RUNNER_TEMP/part/results.json" ]
       - uses: actions/upload-artifact@v6
         with:
@@ -120,7 +120,7 @@ jobs:
         # Each part is named, so that one which did not arrive is noticed.
         run: |
           code=0
-          torchmatrix report parts/part-{linux-1,linux-2,linux-3,macos} --config "$CONFIG" \
+          torchmatrix report parts/part-{linux-1,linux-2,linux-3,macos} --config "$CONFIG" --profile nightly \
             --history "$RUNNER_TEMP/history" --out "$RUNNER_TEMP/report" || code=$?
           echo "code=$code" >> "$GITHUB_OUTPUT"
           cat "$RUNNER_TEMP/report/summary.md" >> "$GITHUB_STEP_SUMMARY"
@@ -177,5 +177,5 @@ jobs:
           run-id: ${{ inputs.accept }}
           github-token: ${{ github.token }}
       - name: Accept
-        run: torchmatrix accept accepted --config "$CONFIG" --history "$RUNNER_TEMP/history"
+        run: torchmatrix accept accepted --config "$CONFIG" --profile nightly --history "$RUNNER_TEMP/history"
       - *keep

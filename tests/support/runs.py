@@ -29,7 +29,7 @@ OLD_TORCH, NEW_TORCH = "1.12", "2.16"
 OLD, NEW = ("--torch", OLD_TORCH, "--python", "3.10"), ("--torch", NEW_TORCH, "--python", "3.13")
 OLDEST_PYTHON = ("--torch", OLD_TORCH, "--python", "3.7")
 MIDDLE = ("--torch", "2.9.1", "--python", "3.13")  # it has both torch.jit and torch.export
-QUICK = "latency_seconds: 0.05\nslowdowns: {budget: 0}\n"
+QUICK = "latency_seconds: 0.05\nslowdowns: {budget: 0}\nmeasure_memory: false\n"
 
 
 @dataclass

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from torchmatrix.analysis.changes import change_of, differences, find_changes, kind_of, worst_first
+from torchmatrix.analysis.changes import change_of, differences, find_changes, kind_of, measured_changes, worst_first
 from torchmatrix.analysis.coverage import Coverage
 from torchmatrix.analysis.fault import more_wrong, progress_of, stops_short
 from torchmatrix.core.records import BASELINE, NO_VERDICT, Baseline, CellResult, Change, ChangeKind, Results
@@ -101,11 +101,16 @@ class Comparison:
             cell.status_in_baseline = old.status if old else None
             if old and (kind := _kind_since(old, cell)):
                 changes.append(change_of(kind, old, cell, BASELINE))
+            changes += measured_changes(old, cell, BASELINE) if old else []
         by_id, of_speed = results.by_id, [change for change in results.changes if change.speed]
         for change in of_speed:
             if change.axis != BASELINE and self._slowdown(by_id[change.before], by_id[change.after]):
                 change.accepted = True
-        results.changes = worst_first([*changes, *find_changes(results.cells), *of_speed])
+        between_versions = find_changes(results.cells)
+        for change in between_versions:
+            if change.figures and self._had(change.kind, by_id[change.before], by_id[change.after]):
+                change.accepted = True
+        results.changes = worst_first([*changes, *between_versions, *of_speed])
         named = {change.before for change in results.changes} | {check.before for check in results.speed_checks}
         used = {old.id: old for old in self.counterparts.values()}
         dropped = self._dropped(results)
@@ -126,9 +131,13 @@ class Comparison:
                 yield change_of("slower", before, after, axis).model_copy(update={"accepted": True, "speed": speed})
 
     def _slowdown(self, before: CellResult, after: CellResult) -> Change | None:
+        return self._had("slower", before, after)
+
+    def _had(self, kind: ChangeKind, before: CellResult, after: CellResult) -> Change | None:
+        """The same change between their counterparts."""
         ends = [old.id for cell in (before, after) if (old := self.counterparts.get(cell.id))]
-        slowdowns = (change for change in self._baseline.changes if change.kind == "slower")
-        return next((c for c in slowdowns if [_renamed(c.before), _renamed(c.after)] == ends), None)
+        alike = (change for change in self._baseline.changes if change.kind == kind)
+        return next((c for c in alike if [_renamed(c.before), _renamed(c.after)] == ends), None)
 
 
 def comparison_of(results: Results, baseline: Results | None) -> Comparison | None:
@@ -197,7 +206,13 @@ def _is_checked_less(old: CellResult, cell: CellResult) -> bool:
         return False
     if cell.status == "unavailable" or (not old.failed and set(cell.outputs_left_out) - set(old.outputs_left_out)):
         return True
+    if _is_scored(old) and not old.failed and not _is_scored(cell):
+        return True
     return stops_short(cell, old) if old.failed else progress_of(cell) < progress_of(old)
+
+
+def _is_scored(cell: CellResult) -> bool:
+    return bool(cell.accuracy and cell.accuracy.value is not None)
 
 
 def no_longer_failing(cells: Iterable[CellResult]) -> list[str]:

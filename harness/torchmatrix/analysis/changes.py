@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import get_args
 
 from torchmatrix.analysis.fault import stops_short
+from torchmatrix.analysis.measures import regressions
 from torchmatrix.analysis.neighbours import neighbours
 from torchmatrix.core.packages import is_runtime_axis, runtime_axis
 from torchmatrix.core.records import NO_VERDICT, CellResult, Change, ChangeKind, Differences
@@ -22,9 +23,20 @@ def judged_neighbours(cells: Sequence[CellResult]) -> list[tuple[CellResult, Cel
 
 
 def changes_between(pairs: Iterable[tuple[CellResult, CellResult, str]]) -> list[Change]:
-    return worst_first(
-        change_of(kind, before, after, axis) for before, after, axis in pairs if (kind := kind_of(before, after))
-    )
+    changes = []
+    for before, after, axis in pairs:
+        if kind := kind_of(before, after):
+            changes.append(change_of(kind, before, after, axis))
+        changes += measured_changes(before, after, axis)
+    return worst_first(changes)
+
+
+def measured_changes(before: CellResult, after: CellResult, axis: str) -> list[Change]:
+    """In accuracy, size and memory."""
+    return [
+        change_of(kind, before, after, axis).model_copy(update={"figures": figures})
+        for kind, figures in regressions(before, after)
+    ]
 
 
 def change_of(kind: ChangeKind, before: CellResult, after: CellResult, axis: str) -> Change:

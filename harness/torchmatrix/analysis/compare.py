@@ -48,17 +48,11 @@ def compare(
     other_answers: Mapping[str, Others] | None = None,
 ) -> Comparison:
     """A value may also match `in_float64`: where torch disagrees with itself, either answer is right."""
-    result = Comparison()
-    if len(arrays) != len(expected):
-        detail = f"{len(arrays)} outputs, where eager torch gives {len(expected)}"
-        return Comparison([Difference("count", "the model", detail)])
-    actual = dict(zip(expected, map(complex_as_pairs, arrays), strict=True))
-    listed = {name for detections in detection_lists for name in detections.members}
-    for name in expected:
-        if difference := _layout_difference(name, expected[name], actual[name], any_length=name in listed):
-            result.differences.append(difference)
+    result = Comparison(layout_differences(expected, arrays, detection_lists))
     if result.differences:
         return result
+    actual = dict(zip(expected, map(complex_as_pairs, arrays), strict=True))
+    listed = {name for detections in detection_lists for name in detections.members}
     pairs = {name: (expected[name], actual[name]) for name in expected if name not in listed}
     with np.errstate(invalid="ignore", over="ignore"):
         for detections in detection_lists:
@@ -68,6 +62,18 @@ def compare(
             others = other_answers.get(name) if other_answers and name not in listed else None
             _compare_values(name, ours, theirs, second, others, tolerances[name], result)
     return result
+
+
+def layout_differences(expected: Outputs, arrays: Sequence[Array], lists: Sequence[DetectionList]) -> list[Difference]:
+    """In the number of outputs, or in their shapes and dtypes."""
+    if len(arrays) != len(expected):
+        return [Difference("count", "the model", f"{len(arrays)} outputs, where eager torch gives {len(expected)}")]
+    listed = {name for detections in lists for name in detections.members}
+    found = (
+        _layout_difference(name, expected[name], complex_as_pairs(array), any_length=name in listed)
+        for name, array in zip(expected, arrays, strict=True)
+    )
+    return list(filter(None, found))
 
 
 def _layout_difference(name: str, expected: Array, actual: Array, any_length: bool) -> Difference | None:

@@ -1,6 +1,6 @@
 """All that a verdict on a cell's outputs rests on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from torchmatrix.analysis.detections import Outputs
@@ -21,6 +21,32 @@ class EdgeCall:
 
 
 @dataclass(frozen=True)
+class Steps:
+    """Of a generation."""
+
+    eager: Sequence[Outputs]
+    eager_float64: Sequence[Answer]
+    outputs: Sequence[Answer]
+    own_cache: bool = True
+    other_token_at: int | None = None
+
+
+@dataclass(frozen=True)
+class DataCall:
+    eager: Answer | None  # None for an artifact without a model
+    outputs: Answer
+    label: Sequence[Array] = ()
+
+
+@dataclass(frozen=True)
+class DataSet:
+    calls: Iterable[DataCall]  # they can be gone through once
+    labels: str = "none"  # or numbers, boxes or other
+    has_eager: bool = True
+    own_scores: Callable[[], Iterable[tuple[Array, Array]]] | None = None  # from metric(): eager's, and the artifact's
+
+
+@dataclass(frozen=True)
 class Evidence:
     eager: Sequence[Outputs]  # the export example first
     eager_again: Answer  # on the example
@@ -36,6 +62,11 @@ class Evidence:
     eager_on_nan: Answer = ()  # with NaN in every float input
     edge_calls: Mapping[str, EdgeCall] = field(default_factory=dict)
     other_answers: Mapping[str, OtherAnswers] = field(default_factory=dict)  # by an input's number or an edge's name
+    calibrated_on: Sequence[int] = ()  # the inputs that a quantizer has seen
+    steps: Steps | None = None
+    data: DataSet | None = None
+    are_steps: bool = False  # `eager` and `outputs` are themselves those of a generation
+    is_only_timed: bool = False  # its data set was left out
 
     @property
     def usual_inputs(self) -> int:

@@ -8,6 +8,7 @@ from torchmatrix.core.records import Outcome, Stage
 
 _STAGES: tuple[Stage, ...] = get_args(Stage)
 WRONGER_BY = 10
+LOWER_SCORE_BY = 0.1
 
 
 def mentions(outcome: Outcome, text: str) -> bool:
@@ -34,8 +35,18 @@ def more_wrong(before: Outcome, after: Outcome) -> bool:
     """A signature names only the first output that differs, and not by how much."""
     old, new = before.max_abs_error, after.max_abs_error
     by_far = bool(old and (new is None or new > WRONGER_BY * old))
+    was, now = (one.accuracy.value if one.accuracy else None for one in (before, after))
+    if was is not None and now is not None and was - now > LOWER_SCORE_BY:
+        by_far = True
     further = not set(after.wrong_outputs) <= set(before.wrong_outputs)
     return before.status == after.status == "mismatch" and (by_far or further)
+
+
+def is_beyond_the_samples(outcome: Outcome) -> bool:
+    """It is right on the checked inputs, and wrong later in a generation or on the data set."""
+    said = (outcome.message or "").partition("\n")[0]
+    in_generation = said.startswith("It leaves eager torch")
+    return outcome.status == "mismatch" and (in_generation or (not outcome.lossy and "a drop of" in said))
 
 
 def met_a_limit(outcome: Outcome) -> bool:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 from torchmatrix.analysis.changes import judged_neighbours
 from torchmatrix.analysis.fault import stops_short
+from torchmatrix.analysis.measures import newly_over_budget, unmeasured_budgets
 from torchmatrix.analysis.slowdowns import is_worrying
 from torchmatrix.analysis.supported_range import describe_support
 from torchmatrix.analysis.upgrade_verdict import judge_upgrade, new_edge_findings
-from torchmatrix.analysis.wording import backend_label, counted, day, listed, stack_label
+from torchmatrix.analysis.wording import REGRESSED, backend_label, counted, day, listed, stack_label
 from torchmatrix.core.records import (
     NO_VERDICT,
+    REGRESSIONS,
     Bisection,
     CellResult,
     Colour,
@@ -80,7 +82,8 @@ def _of_upgrade(results: Results) -> Decision:
     if colour == "green" and (unchecked := _not_checked([after for _, after in pairs])):
         answer = f"Safe, but {unchecked}."
     decision = _decision(question, colour, answer, reasons)
-    worse = [change.after for change in results.changes if change.kind in ("broke", "changed", "slower")]
+    worse = [change.after for change in results.changes if change.kind in ("broke", "changed", "slower", *REGRESSIONS)]
+    worse += [after.id for before, after in pairs if newly_over_budget(before, after)]
     decision.red_cells = list(dict.fromkeys([*worse, *(b.id for a, b in pairs if new_edge_findings(a, b))]))
     return decision
 
@@ -177,9 +180,11 @@ def _why_no_answer(results: Results, cells: Sequence[CellResult]) -> str | None:
 
 
 def _what_is_wrong(results: Results, pairs: Sequence[tuple[CellResult, CellResult]]) -> str:
-    if worse := _worse_on_newer_versions(results):
+    if worse := _worse_on_newer_versions(results, only_red=True):
         return f"No: on newer versions, {worse}"
     unexpected = [cell for cell in results.cells if cell.unexpected]
+    if all(cell.over_budget and not cell.misses_requirement for cell in unexpected):
+        return f"No: {counted(len(unexpected), 'cell')} went over budget"
     count = counted(len(unexpected), "cell")
     if pairs and all(cell.failed and _works_later(cell, pairs) for cell in unexpected):
         return f"Upgrading helps: {count} failed, but only on older versions"
@@ -192,15 +197,20 @@ def _works_later(cell: CellResult, pairs: Sequence[tuple[CellResult, CellResult]
     return bool(working) or any(_works_later(one, pairs) for one in later if one.failed)
 
 
-def _cells_by_kind(results: Results) -> Counter[str]:
-    changed = {(change.kind, change.after) for change in results.changes if not change.accepted}
-    return Counter(kind for kind, _ in changed)
+def _cells_by_kind(results: Results, only_red: bool = False) -> Counter[str]:
+    new = [c for c in results.changes if not c.accepted and not (only_red and c.figures and not c.alarming)]
+    return Counter(kind for kind, _ in {(change.kind, change.after) for change in new})
 
 
-def _worse_on_newer_versions(results: Results) -> str:
-    kinds = _cells_by_kind(results)
+def _regressed(kinds: Counter[str]) -> list[tuple[int, str]]:
+    return [(kinds[kind], verb) for kind, (verb, _) in REGRESSED.items()]
+
+
+def _worse_on_newer_versions(results: Results, only_red: bool = False) -> str:
+    kinds = _cells_by_kind(results, only_red)
     differently = "fails differently" if kinds["changed"] == 1 else "fail differently"
-    return _some((kinds["broke"], "broke"), (kinds["changed"], differently), (kinds["slower"], "got slower"))
+    failures = (kinds["broke"], "broke"), (kinds["changed"], differently)
+    return _some(*failures, *_regressed(kinds), (kinds["slower"], "got slower"))
 
 
 def _new_since_baseline(results: Results) -> str:
@@ -208,13 +218,15 @@ def _new_since_baseline(results: Results) -> str:
     if results.dropped and not results.baseline.overlaps:
         return "Yes: this run has none of the baseline's cells"
     kinds, red = _cells_by_kind(results), [cell for cell in results.cells if cell.unexpected]
-    new = sum(cell.failed and not cell.known and not cell.expected for cell in red)
+    new = [cell for cell in red if cell.failed and not cell.known and not cell.expected]
     return "Yes: " + _some(
-        (new, "newly failed"),
+        (len(new), "newly failed"),
         (kinds["lost"], "can no longer be checked"),
         (len(results.dropped), "of the baseline left the matrix"),
         (kinds["slower"], "got slower"),
-        (len(red) - new, "under `require:` did not pass"),
+        *_regressed(kinds),
+        (sum(bool(cell.over_budget) for cell in red), "went over budget"),
+        (sum(cell.misses_requirement for cell in red if cell not in new), "under `require:` did not pass"),
     )
 
 
@@ -234,7 +246,7 @@ def _dropped(cells: Sequence[CellResult]) -> list[str]:
 def _nothing_wrong(
     results: Results, cells: Sequence[CellResult], pairs: Sequence[tuple[CellResult, CellResult]]
 ) -> tuple[Colour, str]:
-    unchecked, doubts = _not_checked(cells), _doubts(results)
+    unchecked, doubts = _not_checked(cells) or _budgets_not_checked(cells), _doubts(results)
     if worse := _worse_on_newer_versions(results):
         why = ", which `expected:` allows" if any(cell.expected for cell in cells) else ""
         also = f". Also, {unchecked}" if unchecked else ""
@@ -255,7 +267,11 @@ def _nothing_wrong(
 
 def _nothing_new(results: Results, cells: Sequence[CellResult]) -> tuple[Colour, str]:
     failing = (sum(cell.failed for cell in cells), "failed as accepted or expected")
-    caveats = " and ".join(filter(None, [_some(failing, *_doubts(results)), _not_checked(cells)]))
+    regressed = _some(*_regressed(_cells_by_kind(results)))
+    if regressed:
+        return "unknown", f"Check first: {regressed}"
+    unchecked = _not_checked(cells) or _budgets_not_checked(cells)
+    caveats = " and ".join(filter(None, [_some(failing, *_doubts(results)), unchecked]))
     checked = any(cell.status not in NOT_CHECKED for cell in cells)
     return "green" if checked else "unknown", f"No, but {caveats}" if caveats else "No"
 
@@ -266,6 +282,10 @@ def _not_checked(cells: Sequence[CellResult]) -> str:
         return ""
     kinds = ", ".join(f"{counts[status]} {status}" for status in NOT_CHECKED if status in counts)
     return f"{counted(counts.total(), 'cell')} {'was' if counts.total() == 1 else 'were'} not checked ({kinds})"
+
+
+def _budgets_not_checked(cells: Sequence[CellResult]) -> str:
+    return _some((sum(bool(unmeasured_budgets(cell)) for cell in cells), "had a budget that could not be checked"))
 
 
 def _doubts(results: Results) -> list[tuple[int, str]]:

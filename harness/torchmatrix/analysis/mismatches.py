@@ -33,6 +33,8 @@ def describe_mismatch(
         said += what_happened(shown, tolerance)
         finite = tolerance and math.isfinite(max(needed))
         said.append(f"{_limits(tolerance, shown)}." if tolerance and finite else "No tolerance would pass.")
+    if evidence.are_steps:
+        return " ".join(said), f"{first.kind} of {first.output}"
     if 0 < first_call < evidence.usual_inputs and evidence.stateful:
         said.append("The first call matches and the model keeps state, so export may have frozen that state.")
     elif 0 < first_call < evidence.usual_inputs and not offer:
@@ -58,6 +60,8 @@ def _has_become_zero(values: WrongValues) -> bool:
 
 
 def _call_name(call: int, evidence: Evidence) -> str:
+    if evidence.are_steps:
+        return f"step {call + 1}"
     if call == len(evidence.eager):
         return "the export example, after warm-up"
     if call >= evidence.usual_inputs:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from torchmatrix.analysis.fault import met_a_limit, more_wrong, progress_of, stops_short
+from torchmatrix.analysis.measures import newly_over_budget, unmeasured_budgets
 from torchmatrix.analysis.slowdowns import is_worrying
-from torchmatrix.analysis.wording import counted, listed, outcome_label, subject, versions_of
+from torchmatrix.analysis.wording import REGRESSED, counted, listed, outcome_label, overrun_label, subject, versions_of
 from torchmatrix.core.records import (
     EDGE_INPUT,
     CellResult,
@@ -16,6 +17,12 @@ from torchmatrix.core.records import (
 )
 
 MOST_REASONS = 5
+_HARMS = {
+    "broke": "broke",
+    "changed": "failed differently",
+    **{kind: verb for kind, (verb, _) in REGRESSED.items()},
+    "slower": "got slower",
+}
 Pair = tuple[CellResult, CellResult]
 
 
@@ -41,9 +48,11 @@ def judge_upgrade(
     """The verdict, and what it rests on."""
     harm = [
         f"{counted(count, 'cell')} {verb}."
-        for kind, verb in (("broke", "broke"), ("changed", "failed differently"), ("slower", "got slower"))
+        for kind, verb in _HARMS.items()
         if (count := sum(change.kind == kind for change in changes))
     ]
+    over_budget = [after for before, after in pairs if newly_over_budget(before, after)]
+    harm += [f"{_name(after)} went over budget: {overrun_label(after)}." for after in over_budget[:MOST_REASONS]]
     harm += [f"The eager outputs of {one.model} changed: {one.message}" for one in eager if one.outcome == "shifted"]
     harm += [
         f"{_name(after)} is newly wrong on an edge input. {finding.message}"
@@ -77,6 +86,7 @@ def judge_upgrade(
         (sum(after.status == "pass" for _, after in pairs), "passed"),
         (sum(after.status == "converted" for _, after in pairs), "converted, but could not be run here"),
         (sum(after.failed for _, after in pairs), "failed as before"),
+        (sum(bool(after.over_budget) for _, after in pairs), "stayed over budget"),
         (sum(after.status == "unavailable" for _, after in pairs), "cannot exist on either side"),
     )
     reasons = [f"{counted(count, 'cell')} {words}." for count, words in facts if count]
@@ -123,6 +133,10 @@ def _gaps(before: CellResult, after: CellResult) -> Iterator[str]:
         yield f"{name} is under `require:`, and {outcome_label(after)}."
     elif gone := [one for one in after.outputs_left_out if one not in before.outputs_left_out and _works(before)]:
         yield f"{name} no longer returns {', '.join(gone)} from its artifact."
+    elif unmeasured := unmeasured_budgets(after):
+        yield f"{name} has no figure for its budget {' or '.join(unmeasured)}."
+    elif _works(after) and before.memory_runs_mb and not after.memory_runs_mb:
+        yield f"{name} could not have its memory measured after the upgrade. Its log says why."
     elif more_wrong(before, after):
         yield f"{name} was wrong before, and is now far more wrong, or wrong in more outputs."
     elif (before.unknown_name and after.unknown_name) or _stops_early_on_both(before, after):

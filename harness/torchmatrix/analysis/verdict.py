@@ -15,6 +15,7 @@ from torchmatrix.analysis.mismatches import describe_mismatch
 from torchmatrix.analysis.noise import derive_tolerances
 from torchmatrix.analysis.ties import with_quantization_steps
 from torchmatrix.analysis.tolerance import Tolerance, coarsest, is_exact
+from torchmatrix.core.records import Accuracy, Generation
 from torchmatrix.worker.arrays import complex_as_pairs
 
 MOST_UNCHECKED = 0.9  # of an output's values
@@ -31,26 +32,55 @@ class Verdict:
     wrong_outputs: Sequence[str] = ()
     wrong_inputs: Sequence[str] = ()  # the numbers of those with wrong values, which ties might explain
     edges: EdgeResults = field(default_factory=EdgeResults)
+    first_wrong_call: int = 0
+    has_reference: bool = True  # false if eager torch does not agree with itself
+    accuracy: Accuracy | None = None
+    generation: Generation | None = None
 
 
-def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
+@dataclass(frozen=True)
+class Reference:
+    """Eager torch's answers, and what they show of the model."""
+
+    eager: Sequence[Outputs]
+    float64: Sequence[Outputs | None]
+    lists: Sequence[DetectionList]
+    tolerances: Mapping[str, Tolerance]
+
+
+def measure_reference(evidence: Evidence) -> Reference:
     eager = [{name: complex_as_pairs(array) for name, array in sample.items()} for sample in evidence.eager]
-    evidence = replace(evidence, eager=eager)
     lists = find_detection_lists(eager, evidence.score_thresholds, evidence.detection_caps)
-    precisions = coarsest(evidence.dtypes), coarsest([evidence.precision])
-    unmeasured = derive_tolerances(eager[:1], [None], lists, precisions[0], precisions[0])
-    if compare(eager[0], evidence.eager_again, unmeasured, lists).differences:
-        return Verdict(
-            "unverified",
-            "Eager torch answers differently when given the same input twice, so there is nothing to compare with. "
-            "Take randomness out of forward(), and keep any state in the model's buffers or attributes.",
-        )
     float64: list[Outputs | None] = [None] * len(eager)
     for number, answer in enumerate(evidence.eager_float64):
         float64[number] = named(answer, eager[number])
+    precisions = coarsest(evidence.dtypes), coarsest([evidence.precision])
+    return Reference(eager, float64, lists, derive_tolerances(eager, float64, lists, *precisions))
+
+
+def not_repeatable(evidence: Evidence, reference: Reference) -> Verdict | None:
+    eager, precision = reference.eager, coarsest(evidence.dtypes)
+    unmeasured = derive_tolerances(eager[:1], [None], reference.lists, precision, precision)
+    if not compare(eager[0], evidence.eager_again, unmeasured, reference.lists).differences:
+        return None
+    return Verdict(
+        "unverified",
+        "Eager torch answers differently when given the same input twice, so there is nothing to compare with. "
+        "Take randomness out of forward(), and keep any state in the model's buffers or attributes.",
+        has_reference=False,
+    )
+
+
+def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
+    """Value by value."""
+    reference = measure_reference(evidence)
+    if verdict := not_repeatable(evidence, reference):
+        return verdict
+    eager, float64, lists = reference.eager, reference.float64, reference.lists
+    evidence = replace(evidence, eager=eager)
     others = [others_by_output(evidence.other_answers.get(str(n), {}), sample) for n, sample in enumerate(eager)]
     tolerances = {}
-    for name, derived in derive_tolerances(eager, float64, lists, *precisions).items():
+    for name, derived in reference.tolerances.items():
         calls = [(sample[name], own[name]) for sample, own in zip(eager, others, strict=True) if name in sample]
         tolerances[name] = with_quantization_steps(derived, calls).overridden(overrides.get(name, {}))
     # After warm-up, a stateful model has a history that eager torch did not share.
@@ -76,6 +106,7 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
             fault=fault,
             wrong_outputs=list(dict.fromkeys(found.output for _, found in wrong)),
             wrong_inputs=list(dict.fromkeys(number for number, found in wrong if found.values)),
+            first_wrong_call=int(wrong[0][0]),
         )
     verdict = replace(verdict, edges=check_edge_inputs(evidence, tolerances, lists))
     doubt, remarks = _weigh_agreement(evidence, comparisons[: len(eager)], float64, tolerances, lists, list(overrides))

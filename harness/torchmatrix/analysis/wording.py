@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from statistics import median
 from typing import Any, get_args
@@ -11,8 +11,10 @@ from torchmatrix.analysis.signatures import headline
 from torchmatrix.core.packages import runtime_axis
 from torchmatrix.core.records import (
     FAILURES,
+    Accuracy,
     CellResult,
     Differences,
+    Figures,
     Outcome,
     SpeedCheck,
     Statement,
@@ -34,6 +36,21 @@ STATUSES: dict[Status, tuple[str, str]] = {
     "timeout": ("✗", "ran out of time"),
     "unavailable": ("∅", "this combination cannot exist here"),
     "error": ("!", "trouble in torchmatrix or this machine; says nothing of the model"),
+}
+METRICS = {
+    "top1": "Top-1 accuracy",
+    "top5": "Top-5 accuracy",
+    "agreement": "Agreement with eager torch",
+    "cosine": "Cosine similarity to eager torch",
+    "detections": "The share of matched detections",
+    "snr": "The signal-to-noise ratio",
+    "custom": "The score from metric()",
+}
+# What a cell did, and what a diagnosis calls that.
+REGRESSED: dict[str, tuple[str, str]] = {
+    "less-accurate": ("got less accurate", "fall in accuracy"),
+    "larger": ("got larger", "growth in size"),
+    "more-memory": ("took more memory", "growth in memory"),
 }
 SHOWS = {True: "yes", False: "no", None: "cannot tell"}
 EXECUTIONS = {
@@ -86,12 +103,18 @@ def outcome_label(outcome: Outcome | Trial | WayOut) -> str:
     return {"pass": "passes", "converted": "converts"}.get(outcome.status, f"is {outcome.status} (“{said}”)")
 
 
+def trouble_label(kind: str | None) -> str:
+    """What a diagnosis of that kind follows."""
+    return REGRESSED[kind][1] if kind in REGRESSED else "failure"
+
+
 def in_order(statements: Iterable[Statement]) -> list[Statement]:
     return sorted(statements, key=lambda statement: get_args(Topic).index(statement.topic))
 
 
 def marks(cell: CellResult) -> list[str]:
-    how = [cell.execution] if cell.execution and cell.execution != "native" else []
+    how: list[str] = [cell.execution] if cell.execution and cell.execution != "native" else []
+    how += ["over budget"] if cell.over_budget else []
     return [*how, *(name for name in ("expected", "known", "flaky", "context") if getattr(cell, name))]
 
 
@@ -116,6 +139,64 @@ def latency_label(cell: CellResult) -> str:
     return milliseconds(cell.latency_ms.median) + against
 
 
+def score_label(score: float) -> str:
+    return f"{100 * score:.1f}%" if 0 <= score <= 1 else f"{score:.4g}"
+
+
+def points(value: float) -> str:
+    return f"{round(value, 1):g} point{'' if round(value, 1) == 1 else 's'}"
+
+
+def metric_label(metric: str) -> str:
+    """To begin a sentence."""
+    return METRICS[metric]
+
+
+def bytes_label(count: float) -> str:
+    unit, size = next(
+        ((unit, size) for unit, size in (("GB", 1e9), ("MB", 1e6)) if count >= 0.9995 * size), ("KB", 1e3)
+    )
+    return f"{count / size:.3g} {unit}"
+
+
+def figure_label(value: float, unit: str) -> str:
+    if unit == "score":
+        return score_label(value)
+    return f"{value:.1f} dB" if unit == "dB" else bytes_label(value if unit == "bytes" else value * 1e6)
+
+
+def figures_label(figures: Figures) -> str:
+    before, after = (figure_label(value, figures.unit) for value in (figures.before, figures.after))
+    if figures.unit == "score":
+        return f"its score fell by {points(100 * (figures.before - figures.after))}, from {before} to {after}"
+    if figures.unit == "dB":
+        return f"its signal-to-noise ratio fell from {before} to {after}"
+    ratio = figures.after / figures.before if figures.before else 0
+    growth = f" ({ratio:.{0 if ratio >= 10 else 2}f} times)" if ratio else ""
+    return f"{'the artifact' if figures.unit == 'bytes' else 'peak memory'} grew from {before} to {after}{growth}"
+
+
+def accuracy_label(accuracy: Accuracy) -> str:
+    if accuracy.value is None:
+        return "" if accuracy.snr_db is None else f"SNR {accuracy.snr_db:.0f} dB"
+    return f"{accuracy.metric} {score_label(accuracy.value)}"
+
+
+def overrun_label(cell: CellResult) -> str:
+    """To follow a colon."""
+    labels: dict[str, tuple[str, Callable[[float], str]]] = {
+        "size_mb": ("the artifact takes {}, and its budget is {}", lambda mb: figure_label(mb, "MB")),
+        "memory_mb": ("peak memory is {}, and its budget is {}", lambda mb: figure_label(mb, "MB")),
+        "latency_ms": ("a call takes {}, and its budget is {}", milliseconds),
+        "accuracy": ("its score is {}, and its budget asks for {}", score_label),
+    }
+    said = []
+    for name in cell.over_budget:
+        sentence, label = labels[name]
+        said.append(sentence.format(label(cell.budgeted[name] or 0), label(cell.budget[name])))
+    return "; ".join(said)
+
+
 def ratio_label(ratio: float) -> str:
     return f"{ratio:.2f}×"  # noqa: RUF001
 
@@ -131,7 +212,9 @@ def day(moment: datetime) -> str:
 
 
 def detail(cell: CellResult) -> str:
-    return f"at {cell.stage}" if cell.failed else latency_label(cell)
+    if cell.failed:
+        return f"at {cell.stage}"
+    return ", ".join(filter(None, [latency_label(cell), accuracy_label(cell.accuracy) if cell.accuracy else ""]))
 
 
 def counted(count: int, noun: str) -> str:

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from torchmatrix.cli.console import make_console
-from torchmatrix.config.config_file import DEFAULT_NAMES, find_config, load_config
+from torchmatrix.config.config_file import DEFAULT_NAMES, find_config, load_config, with_profile
 from torchmatrix.config.github_workflow import (
     PLACE,
     PULL_REQUEST_PLACE,
@@ -33,9 +33,11 @@ def write_starter(config: Path | None, github: bool = False) -> int:
         command = shlex.join(["torchmatrix", "run", *(flag_words("--config", str(path)) if config else ())])
         console.print(f"{text}\nWrote {path}. Look it over, then: {command}", soft_wrap=True)
     if github:
-        backends = [entry.backend.name for entry in load_config(path, target_types()).backends]
+        settings = load_config(path, target_types())
+        profile = "nightly" if "nightly" in settings.profiles else None
+        backends = [entry.backend.name for entry in with_profile(settings, profile, path).backends]
         within = path.resolve().relative_to(repository_of(path)).as_posix()
-        nightly = workflow_for(within, core_ml=not backends or "coreml" in backends)
+        nightly = workflow_for(within, core_ml=not backends or "coreml" in backends, nightly_profile=bool(profile))
         texts = {workflow: nightly, check: pull_request_check_for(within)}
         missing = [place for place in texts if not place.exists()]
         for place in missing:

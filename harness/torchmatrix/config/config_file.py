@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from torchmatrix.config.backends import Backend, built_in, installed_plugins
 from torchmatrix.config.document import QUOTE_COMMAS, Document, read_document
 from torchmatrix.config.references import zoo
-from torchmatrix.config.selectors import Expected, Selector, ToleranceOverride
+from torchmatrix.config.selectors import Budget, Expected, Selector, ToleranceOverride
 from torchmatrix.config.settings import Config, ExistingEntry, ModelEntry, Settings, Slowdowns, TorchEntry
 from torchmatrix.config.targets import Target, TargetTypes, built_in_targets, defined_in, find_target, target_keys
 from torchmatrix.core.errors import UsageError, suggest
@@ -20,7 +20,7 @@ DEFAULT_HISTORY = ".torchmatrix"
 MOST_ERRORS = 10
 Location = tuple[str | int, ...]
 Mistake = tuple[Location, str]
-_SELECTOR_KEYS = ("exclude", "expected", "require", "tolerances")
+_SELECTOR_KEYS = ("exclude", "expected", "require", "tolerances", "budgets")
 _ENTRY_TYPES: dict[str | int, type[BaseModel]] = {
     "torch": TorchEntry,
     "python": ExistingEntry,
@@ -29,6 +29,7 @@ _ENTRY_TYPES: dict[str | int, type[BaseModel]] = {
     "require": Selector,
     "expected": Expected,
     "tolerances": ToleranceOverride,
+    "budgets": Budget,
 }
 
 

@@ -15,9 +15,11 @@ def repository_of(config: Path) -> Path:
     return next((folder for folder in folders if (folder / ".git").exists()), folders[0])
 
 
-def workflow_for(config: str, *, core_ml: bool) -> str:
+def workflow_for(config: str, *, core_ml: bool, nightly_profile: bool) -> str:
     """The nightly one. `config` is the matrix file's path within the repository."""
     text = _filled("github_workflow.yml", config)
+    if nightly_profile:
+        text = text.replace('--config "$CONFIG"', '--config "$CONFIG" --profile nightly')
     return text if core_ml else re.sub(r".*name: macos.*\n|,macos(?=})", "", text)
 
 

@@ -253,7 +253,7 @@ def _backends(listed: list[BackendEntry], flagged: Sequence[str]) -> list[Backen
     )
     entries = [
         entry
-        for backend in named or ([] if listed else built_in().values())
+        for backend in named or ([] if listed else [one for one in built_in().values() if not one.only_when_named])
         for entry in [e for e in listed if e.backend == backend] or [BackendEntry.model_construct(backend=backend)]
     ] or listed
     for one, other in itertools.combinations({entry.backend.file: entry.backend for entry in entries}.values(), 2):

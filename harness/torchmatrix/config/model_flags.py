@@ -12,7 +12,7 @@ from torchmatrix.config.git_ref import Checkout
 from torchmatrix.config.lists import flag_words, split_commas
 from torchmatrix.config.models import Model, has_own_inputs, read_model
 from torchmatrix.config.models_at_ref import read_model_at
-from torchmatrix.config.references import Reference, find_model, zoo
+from torchmatrix.config.references import Reference, find_model, usual_zoo
 from torchmatrix.config.selection import Selection
 from torchmatrix.config.settings import ModelEntry, Settings, find_weights
 from torchmatrix.core.errors import UsageError, for_flag
@@ -33,13 +33,13 @@ def flagged_names(flags: Selection) -> list[str]:
 
 
 def listed_names(settings: Settings) -> list[str]:
-    return _names(settings.models) or list(zoo())
+    return _names(settings.models) or usual_zoo()
 
 
 def select_models(settings: Settings, flags: Selection, checkout: Checkout | None = None) -> list[Model]:
     named = {entry.called for entry in settings.models}
     entries = [entry for text in _texts(flags, named) for entry in _entries_for(text, settings.models)]
-    entries = entries or settings.models or [ModelEntry.model_validate(name) for name in zoo()]
+    entries = entries or settings.models or [ModelEntry.model_validate(name) for name in usual_zoo()]
     entries = [entry for index, entry in enumerate(entries) if entry not in entries[:index]]
     names = _names(entries)
     if flags.weights and len(entries) > 1:

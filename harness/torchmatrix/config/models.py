@@ -14,7 +14,9 @@ from torchmatrix.config.artifacts import (
 from torchmatrix.config.settings import ModelEntry
 from torchmatrix.core.errors import UsageError, suggest
 from torchmatrix.core.files import shown
+from torchmatrix.core.records import MetricName
 from torchmatrix.modelfiles import advice
+from torchmatrix.modelfiles.data_sets import DataFiles, read_data_set
 from torchmatrix.modelfiles.early_check import check_samples
 from torchmatrix.modelfiles.identify import identify
 from torchmatrix.modelfiles.project_lock import ProjectLock
@@ -23,7 +25,7 @@ from torchmatrix.modelfiles.python_files import PythonFile, read_python
 from torchmatrix.modelfiles.sample_files import decode
 from torchmatrix.modelfiles.saved_file import SavedFile
 from torchmatrix.worker.messages import ModelSource
-from torchmatrix.worker.protocol import MOST_SAMPLES
+from torchmatrix.worker.protocol import CALIBRATION_SAMPLES, MOST_SAMPLES
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,16 @@ class Model:
     artifact_files: tuple[str, ...] = ()
     own_lock_file: Path | None = None  # one that its entry names, as opposed to the whole matrix
     is_new: bool = False  # its git ref has no usable file of it, so the work tree's stands in
+    spare_samples: tuple[Path, ...] = ()  # beyond those that are checked; a quantizer calibrates on them
+    dataset: DataFiles | None = None
+    metric: MetricName | None = None
 
     @property
     def files(self) -> list[str]:
         source = self.source
         own = [] if self.is_artifact else [source.file]
-        return [*own, *self.artifact_files, *filter(None, [source.weights, source.recording]), *map(str, self.samples)]
+        given = [*filter(None, [source.weights, source.recording]), *map(str, self.samples + self.spare_samples)]
+        return [*own, *self.artifact_files, *given]
 
     @property
     def is_artifact(self) -> bool:
@@ -69,6 +75,31 @@ def read_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...], here: P
     """`here` is the current folder as a git ref has it."""
     if problem := entry.contradiction():
         raise UsageError(f"{entry.called}: {problem}")
+    model = _read_any_model(entry, shared, flags, here)
+    dataset = read_data_set(entry.dataset) if entry.dataset else None
+    _check_data(model, dataset, entry)
+    samples = [path for found in entry.samples for path in found]
+    spare = tuple(samples[MOST_SAMPLES:][:CALIBRATION_SAMPLES])
+    return dataclasses.replace(model, spare_samples=spare, dataset=dataset, metric=entry.metric)
+
+
+def _check_data(model: Model, dataset: DataFiles | None, entry: ModelEntry) -> None:
+    source = model.source
+    code = read_python(Path(source.file)) if source.kind == "python" else None
+    if entry.metric and not dataset and not (code and code.may_define("dataset")):
+        raise UsageError(f"{model.name}: `metric` needs data. Add `dataset:`, or dataset() in the model file.")
+    if not dataset:
+        return
+    if not dataset.labelled and (model.is_artifact or entry.metric in ("top1", "top5")):
+        needs = "An artifact without a model" if model.is_artifact else f"`metric: {entry.metric}`"
+        raise UsageError(
+            f"{needs} needs labels, and {shown(dataset.path)} has none. Give a subfolder for each class, "
+            "or an array called `labels`."
+        )
+    next(dataset.rows())  # so that a file which cannot be read costs no environment
+
+
+def _read_any_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...], here: Path | None) -> Model:
     file = identify(entry.file.path)
     if file.kind != "artifact" and not entry.reference:
         return _read_torch_model(entry, file, shared, flags, here)

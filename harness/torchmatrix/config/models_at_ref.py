@@ -30,6 +30,7 @@ def _read(
         "reference": entry.reference and _moved(entry.reference, checkout),
         "weights": checkout.nearest(entry.weights) if isinstance(entry.weights, Path) else entry.weights,
         "samples": [list(map(checkout.nearest, found)) for found in entry.samples],
+        "dataset": entry.dataset and checkout.nearest(entry.dataset),
         "requirements": [needs_at(checkout, needs) for needs in entry.requirements],
         "depends_on": [pattern.replace(work_tree, at_ref, 1) for pattern in entry.depends_on],
     }

@@ -11,6 +11,7 @@ from torchmatrix.modelfiles.identify import is_core_ml_package
 from torchmatrix.worker.artifacts.contents import artifacts_at
 
 TORCHVISION = "torchvision:"
+ONLY_WHEN_NAMED = ("packed_detector", "tiny_decoder")  # so that a matrix keeps the cells that it had
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ def _zoo_folder() -> Path:
 @cache
 def zoo() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_zoo_folder().glob("[!_]*.py"))}
+
+
+def usual_zoo() -> list[str]:
+    """The models of a matrix that names none."""
+    return [name for name in zoo() if name not in ONLY_WHEN_NAMED]
 
 
 def find_file(text: str, folder: Path) -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Self
 
-from pydantic import NonNegativeFloat, model_validator
+from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 
 from torchmatrix.analysis.fault import mentions
 from torchmatrix.config.backends import Backend
@@ -75,9 +75,39 @@ class ToleranceOverride(Selector):
     output: Some[str] = []
     atol: NonNegativeFloat | None = None
     rtol: NonNegativeFloat | None = None
+    drop: NonNegativeFloat | None = None
+    snr_db: float | None = None
 
     @model_validator(mode="after")
     def _sets_something(self) -> Self:
-        if self.atol is None and self.rtol is None:
-            raise ValueError("Give `atol`, `rtol` or both.")
+        is_for_lossy = self.drop is not None or self.snr_db is not None
+        if self.atol is None and self.rtol is None and not is_for_lossy:
+            raise ValueError("Give `atol`, `rtol` or both. For int8, give `drop` or `snr_db`.")
+        if self.output and is_for_lossy:
+            raise ValueError("`drop` and `snr_db` hold for all outputs. Give them an entry without `output`.")
+        return self
+
+
+class Budget(Selector):
+    size_mb: PositiveFloat | None = None
+    memory_mb: PositiveFloat | None = None
+    latency_ms: PositiveFloat | None = None
+    accuracy: float | None = None
+    size_growth_percent: NonNegativeFloat | None = None
+    memory_growth_percent: NonNegativeFloat | None = None
+    accuracy_drop: NonNegativeFloat | None = None
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return self.model_dump(exclude=set(Selector.model_fields), exclude_none=True)
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if not self.limits:
+            keys = ", ".join(name for name in Budget.model_fields if name not in Selector.model_fields)
+            raise ValueError(f"Give a limit: any of {keys}. If this belongs to the entry above, remove its dash.")
+        if self.accuracy is not None and self.accuracy > 1:
+            raise ValueError(
+                f"`accuracy` is a score from 0 to 1. For {self.accuracy:g}%, write {self.accuracy / 100:g}."
+            )
         return self

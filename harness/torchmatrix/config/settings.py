@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -19,7 +20,7 @@ from pydantic import (
 
 from torchmatrix.config.backends import Backend, find_backend
 from torchmatrix.config.references import Reference, find_file, find_model
-from torchmatrix.config.selectors import Expected, Selector, ToleranceOverride
+from torchmatrix.config.selectors import Budget, Expected, Selector, ToleranceOverride
 from torchmatrix.config.targets import CPU, TargetEntry
 from torchmatrix.config.values import (
     AsOfValue,
@@ -35,9 +36,11 @@ from torchmatrix.config.values import (
     parse_requires_python,
 )
 from torchmatrix.core.files import typed_path
+from torchmatrix.core.records import LeastEffects, MetricName
 from torchmatrix.core.versions import VersionSpec
 from torchmatrix.environments.existing import Existing, default_name, find_interpreter
 from torchmatrix.environments.index_settings import IndexUrl
+from torchmatrix.modelfiles.data_sets import find_data_set
 from torchmatrix.modelfiles.input_shapes import InputShape, parse_shapes
 from torchmatrix.modelfiles.projects import Needs, parse_needs
 from torchmatrix.modelfiles.sample_files import find_samples
@@ -142,6 +145,11 @@ Requirements = Listed[
 ]
 
 
+def _plain_metric(value: Any) -> Any:
+    """Top-1 is top1."""
+    return re.sub(r"[-_ ]", "", value.lower()) if isinstance(value, str) else value
+
+
 class ModelEntry(Entry):
     MAIN_KEY = "file"
     file: Annotated[Reference, _located(find_model, "a zoo name or the path of a model file")]
@@ -154,6 +162,8 @@ class ModelEntry(Entry):
     normalize: Annotated[
         list[list[float]] | None, PlainValidator(parse_normalize, json_schema_input_type=str | Normalize)
     ] = None
+    dataset: Annotated[Path | None, _located(find_data_set, "an .npz file, or a folder of images")] = None
+    metric: Annotated[MetricName | None, BeforeValidator(_plain_metric)] = None
     requirements: Requirements = []
     trust_pickle: bool = False
     depends_on: Many[Annotated[str, AfterValidator(_existing_pattern)]] = []
@@ -165,7 +175,9 @@ class ModelEntry(Entry):
     def contradiction(self) -> str | None:
         if isinstance(self.weights, str) and not (self.reference or self.file).torchvision:
             return f"There is no weights file {self.weights}. Such names are for torchvision:NAME models."
-        return "`normalize` is for `samples`, and there are none." if self.normalize and not self.samples else None
+        if self.normalize and not self.samples and not (self.dataset and self.dataset.is_dir()):
+            return "`normalize` is for `samples`, and there are none."
+        return None
 
 
 class ExistingEntry(Entry):
@@ -199,6 +211,17 @@ class Slowdowns(Strict):
     budget: NonNegativeFloat = 600
 
 
+class Regressions(Strict):
+    """The least effects. Without `accuracy_points`, it is each cell's allowed drop."""
+
+    accuracy_points: NonNegativeFloat | None = None
+    snr_db: PositiveFloat = LeastEffects().snr_db
+    size_percent: NonNegativeFloat = LeastEffects().size_percent
+    size_mb: NonNegativeFloat = LeastEffects().size_mb
+    memory_percent: NonNegativeFloat = LeastEffects().memory_percent
+    memory_mb: PositiveFloat = LeastEffects().memory_mb
+
+
 class Settings(Strict):
     """An empty list of torch versions, back ends or models stands for the default."""
 
@@ -217,6 +240,11 @@ class Settings(Strict):
     expected: Many[Expected] = []
     require: Many[Selector] = []
     tolerances: Many[ToleranceOverride] = []
+    budgets: Many[Budget] = []
+    regressions: Regressions = Regressions()
+    dataset_samples: PositiveInt = 100_000
+    generation_steps: Annotated[int, Field(gt=0, le=4096)] = 16
+    measure_memory: bool = True
     edge_inputs: Literal["report", "mismatch", "off"] = "report"
     as_of: AsOfValue = "era"
     timeout: PositiveFloat = 600

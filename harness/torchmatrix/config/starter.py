@@ -36,12 +36,18 @@ _MODEL_SUFFIXES = (
     ".safetensors",
     ".onnx",
     ".pte",
+    ".tflite",
     ".xml",
     ".mlpackage",
 )
 _FOLLOWED = (*LOCK_NAMES, "requirements.txt", "environment.yml", "environment.yaml")
 _SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__", "build", "reports")
-_OTHER_NAMES = {"onnxruntime-gpu": "onnxruntime", "onnx": "onnxruntime"}
+_OTHER_NAMES = {
+    "onnxruntime-gpu": "onnxruntime",
+    "onnx": "onnxruntime",
+    "ai-edge-torch": "litert",
+    "ai-edge-litert": "litert",
+}
 
 
 def starter_matrix(root: Path) -> str:
@@ -61,11 +67,15 @@ def starter_matrix(root: Path) -> str:
     if pythons:
         lines += [f"requires_python: {_flow(pythons)}  # from pyproject.toml"]
     lines += ["", f"# Any of: {', '.join(built_in())}."]
-    lines += [f"backends: {_flow(['eager', *dict.fromkeys(backends or USUAL_BACKENDS)])}", ""]
+    backends = ["eager", *dict.fromkeys(backends or USUAL_BACKENDS)]
+    lines += [f"backends: {_flow(backends)}", ""]
     lines += _model_lines(root)
     if needed := _requirements(files, followed):
         lines += ["", "# What the models import. The versions above override what it pins."]
         lines += [f"requirements: {_flow(needed)}"]
+    slow = [name for name, backend in built_in().items() if backend.only_when_named and name not in backends]
+    lines += ["", "# `--profile nightly` adds the back ends that take longest.", "profiles:"]
+    lines += [f"  nightly: {_flow({'backends': [*backends, *slow]})}"]
     return "\n".join(lines) + "\n"
 
 

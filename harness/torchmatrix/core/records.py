@@ -13,7 +13,9 @@ from torchmatrix.worker.messages import Clues
 
 Status = Literal["pass", "converted", "unverified", "mismatch", "fail", "crash", "timeout", "unavailable", "error"]
 Stage = Literal["install", "import", "load", "reference", "export", "convert", "run", "compare"]
-ChangeKind = Literal["broke", "changed", "lost", "slower", "fixed", "faster"]
+Regression = Literal["less-accurate", "larger", "more-memory"]
+ChangeKind = Literal["broke", "changed", "lost", Regression, "slower", "fixed", "faster"]
+MetricName = Literal["top1", "top5", "agreement", "cosine", "detections", "snr"]
 Measure = Literal["steady", "first_call"]
 Topic = Literal["Cause", "Where", "Way out", "Advice", "Repro", "Not done"]
 UpgradeVerdict = Literal["safe", "unsafe", "unknown"]
@@ -21,6 +23,7 @@ Colour = Literal["green", "red", "unknown"]
 Differences = dict[str, tuple[str | None, str | None]]
 
 FAILURES: tuple[Status, ...] = ("mismatch", "fail", "crash", "timeout")
+REGRESSIONS: tuple[Regression, ...] = ("less-accurate", "larger", "more-memory")
 NO_VERDICT: tuple[Status, ...] = ("unavailable", "error")
 EDGE_INPUT = "edge-input"  # the kind of finding that a comparison makes
 BASELINE = "baseline"  # the axis of a change between a cell and its baseline
@@ -54,6 +57,32 @@ class Latency(BaseModel):
         return (self.mean or self.median) if measure == "steady" else self.first_call
 
 
+class Accuracy(BaseModel):
+    metric: Literal[MetricName, "custom"]
+    samples: int
+    eager: float | None = None  # this and `value` are from 0 to 1, and null for `snr`
+    value: float | None = None
+    snr_db: float | None = None  # of the worst part of any output
+    drop: tuple[float, float] | None = None  # the 95% interval of eager's score less this one, in points
+
+
+class Generation(BaseModel):
+    steps: int
+    left_at: int | None = None  # the first token, from 1, at which it leaves eager torch
+    own_cache: bool = True
+
+
+class LeastEffects(BaseModel):
+    """The smallest regressions that count. Size and memory must reach both of their figures."""
+
+    accuracy_points: float = 1
+    snr_db: float = 10
+    size_percent: float = 10
+    size_mb: float = 1
+    memory_percent: float = 20
+    memory_mb: float = 20
+
+
 class Outcome(BaseModel):
     """What running a cell showed. This is the part that is cached."""
 
@@ -72,6 +101,14 @@ class Outcome(BaseModel):
     part_tolerances: dict[str, dict[str, float]] = {}  # where an output has parts, these hold in place of its own
     edge_inputs: list[str] = []  # those that were compared
     latency_ms: Latency | None = None
+    accuracy: Accuracy | None = None
+    calibration: str | None = None  # what the quantizer was calibrated on
+    generation: Generation | None = None
+    lossy: bool = False  # it is in int8 or lower, and so was not judged value by value
+    artifact_bytes: int | None = None
+    peak_memory_mb: float | None = None  # the lowest of the next
+    memory_runs_mb: list[float] = []
+    delegated_share: float | None = None
     findings: list[Finding] = []
     model_files: dict[str, str] = {}  # a digest of each, by its path from the model's folder
     seconds: float = 0
@@ -107,6 +144,9 @@ class Trial(BaseModel):
     packages: dict[str, str] = {}
     log: str | None = None
     cached: bool = False
+    accuracy: Accuracy | None = None
+    artifact_bytes: int | None = None
+    peak_memory_mb: float | None = None
 
 
 class CellResult(Outcome):
@@ -142,6 +182,8 @@ class CellResult(Outcome):
     flaky: bool = False
     other_attempt: Trial | None = None  # where a retry ended otherwise
     required: bool = False
+    least_effects: LeastEffects = LeastEffects()
+    budget: dict[str, float] = {}  # the limits of the entries under `budgets:` that select it
     cached: bool = False
     context: bool = False
     clues: Clues = Field(default_factory=Clues, exclude=True)
@@ -167,12 +209,36 @@ class CellResult(Outcome):
         return self.machine if self.target == "cpu" else f"{self.target} from {self.machine}"
 
     @property
+    def budgeted(self) -> dict[str, float | None]:
+        """Its figure for each absolute limit that it has."""
+        figures = {
+            "size_mb": self.artifact_bytes and self.artifact_bytes / 1e6,
+            "memory_mb": self.peak_memory_mb,
+            "latency_ms": self.latency_ms.median if self.latency_ms else None,
+            "accuracy": self.accuracy.value if self.accuracy else None,
+        }
+        return {name: figure for name, figure in figures.items() if name in self.budget}
+
+    @property
+    def over_budget(self) -> list[str]:
+        measured = {name: figure for name, figure in self.budgeted.items() if figure is not None and not self.failed}
+        return [
+            name
+            for name, figure in measured.items()
+            if (figure < self.budget[name] if name == "accuracy" else figure > self.budget[name])
+        ]
+
+    @property
     def unexpected(self) -> bool:
         """Whether this cell makes the run fail."""
         if self.context:
             return False
         is_new = self.failed and self.expected is None and not self.known
-        return is_new or (self.required and (self.status != "pass" or self.other_attempt is not None))
+        return is_new or self.misses_requirement or bool(self.over_budget)
+
+    @property
+    def misses_requirement(self) -> bool:
+        return self.required and (self.status != "pass" or self.other_attempt is not None)
 
 
 class SpeedCheck(BaseModel):
@@ -192,6 +258,15 @@ class SpeedCheck(BaseModel):
     least_ms: float = 0  # the smallest increase that counts
 
 
+class Figures(BaseModel):
+    """Of a regression in accuracy, size or memory."""
+
+    before: float
+    after: float
+    unit: Literal["score", "dB", "bytes", "MB"]
+    over_budget: bool = False
+
+
 class Change(BaseModel):
     kind: ChangeKind
     before: str
@@ -201,11 +276,13 @@ class Change(BaseModel):
     edited: list[str] = []  # the model's files that differ
     accepted: bool = False  # the baseline has it too
     speed: SpeedCheck | None = None
+    figures: Figures | None = None
 
     @property
     def alarming(self) -> bool:
         """Whether it makes the run fail although no cell did."""
-        return self.kind in ("lost", "slower") and not self.accepted
+        over_budget = bool(self.figures and self.figures.over_budget)
+        return (self.kind in ("lost", "slower") or over_budget) and not self.accepted
 
 
 class Statement(BaseModel):
@@ -365,6 +442,9 @@ class Span(BaseModel):
 class Trend(BaseModel):
     spans: list[Span]
     medians_ms: list[float]  # on this hardware and route only
+    accuracies: list[float] = []
+    artifact_bytes: list[float] = []
+    peak_memories_mb: list[float] = []  # on this hardware only
     first_bad: datetime | None = None
     run_before: datetime | None = None
     changed: Differences = {}  # between those two

@@ -1,12 +1,21 @@
 """Finds the adjacent releases between which a cell's outcome flips."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from packaging.version import Version
 
 from torchmatrix.analysis.boundary_search import Answers, boundary, from_both_ends, next_probe
 from torchmatrix.analysis.fault import Fault, got_as_far, mentions
-from torchmatrix.analysis.wording import backend_label, moved_label, outcome_label, versions_label
+from torchmatrix.analysis.measures import MeasureFault, figures_between, regressions
+from torchmatrix.analysis.wording import (
+    REGRESSED,
+    backend_label,
+    figures_label,
+    moved_label,
+    outcome_label,
+    versions_label,
+)
 from torchmatrix.core.packages import package_of
 from torchmatrix.core.records import NO_VERDICT, Bisection, CellResult
 from torchmatrix.diagnosis.trials import TrialRunner, as_evidence
@@ -30,6 +39,14 @@ def releases_between(axis: str, older: str, newer: str, tools: Toolbox) -> tuple
         str(r.version): "yanked" if r.yanked else "no wheel for this platform" for r in inside if not r.is_final
     }
     return [older, *(str(release.version) for release in inside if release.is_final), newer], unusable
+
+
+def _measure_fault(ends: Sequence[CellResult]) -> MeasureFault | None:
+    """Where both ends work. The first is taken for the worse one, and then the other."""
+    for worse, better in (ends, ends[::-1]) if ends else ():
+        for kind, figures in regressions(better, worse):
+            return MeasureFault(worse, better, kind=kind, figures=figures)
+    return None
 
 
 @dataclass
@@ -130,7 +147,7 @@ class Bisector:
         ends = oldest + newest if self.towards_older else newest + oldest  # --to comes first
         if not self.match:
             failing = next((end for end in ends if end.failed), None)
-            return Fault(failing, ends[1] if failing is ends[0] else ends[0]) if failing else None
+            return Fault(failing, ends[1] if failing is ends[0] else ends[0]) if failing else _measure_fault(ends)
         failing = next((result for result in (*ends, *judged) if mentions(result, self.match)), None)
         if not failing:
             return None
@@ -179,6 +196,9 @@ class Bisector:
             found.summary = self._without_a_flip(answers)
             return
         low, high = ends
+        if isinstance(fault, MeasureFault):
+            self._conclude_on_measure(fault, low, high, is_worse=bool(answers[high]))
+            return
         found.before, found.after, found.message = self.releases[low], self.releases[high], fault.example.message
         changed = results[low].failed and results[high].failed and not self.match
         if changed:
@@ -191,6 +211,23 @@ class Bisector:
         found.summary = (
             f"{found.subject} {verb} {self.package} {self.place}. On {found.before} it {outcome_label(results[low])}. "
             f"On {found.after}{moved_label(found.moved)} it {outcome_label(results[high])}. "
+            + ("Confirmed by running both again." if found.confirmed else f"Not confirmed: {self._doubt}.")
+        )
+
+    def _conclude_on_measure(self, fault: MeasureFault, low: int, high: int, is_worse: bool) -> None:
+        found, results = self.bisection, self.results
+        better, worse = (low, high) if is_worse else (high, low)
+        found.before, found.after, found.kind = (
+            self.releases[low],
+            self.releases[high],
+            fault.kind if is_worse else "fixed",
+        )
+        found.hidden, found.confirmed = self.hidden_between(low, high), not self._doubt
+        found.message = figures_label(figures_between(fault.kind, results[better], results[worse]) or fault.figures)
+        verb, trouble = REGRESSED[fault.kind]
+        found.summary = (
+            f"{found.subject} {verb if is_worse else f'was rid of a {trouble}'} in {self.package} {self.place}"
+            f"{moved_label(found.moved)}. From {self.releases[better]} to {self.releases[worse]}, {found.message}. "
             + ("Confirmed by running both again." if found.confirmed else f"Not confirmed: {self._doubt}.")
         )
 

@@ -94,7 +94,7 @@ class _Inquiry:
             but = self._repeat(best)
             case.diagnosis.confirmed = not but
         opening = "{}. Confirmed." if case.diagnosis.confirmed else "Perhaps {}. Not confirmed."
-        case.say("Cause", f"{opening.format(self._versions(best.package))} {_both_ways(best)}{but}")
+        case.say("Cause", f"{opening.format(self._versions(best.package))} {_both_ways(best, case.trouble)}{but}")
 
     def _repeat(self, swap: Swap) -> str:
         """A failure that comes and goes would confirm any package, one time in four."""
@@ -224,8 +224,8 @@ def _borrowing(cell: Cell, giver: Cell, package: str, only: str | None = None) -
     return dataclasses.replace(cell, lock=dataclasses.replace(cell.lock, borrowed=source))
 
 
-def _both_ways(swap: Swap) -> str:
-    put_in = {True: "brings the failure", False: "does not bring the failure", None: "gave no answer"}
+def _both_ways(swap: Swap, trouble: str) -> str:
+    put_in = {True: f"brings the {trouble}", False: f"does not bring the {trouble}", None: "gave no answer"}
     taken_out = {False: "removes it", True: "does not remove it", None: "gave no answer"}
     sentences = [
         f"{swap.put_in.cell.work.description} {put_in[swap.put_in.shows]}.",

@@ -24,7 +24,7 @@ def blame_an_edit(case: Case, other: Cell) -> bool:
     edited = edited_files(taken_out.result, case.whole.result) or ["the project's files"]
     if put_in.shows:
         case.diagnosis.edited, case.diagnosis.confirmed = edited, True
-        said = "Confirmed. Those files bring the failure to the other side's packages too."
+        said = f"Confirmed. Those files bring the {case.trouble} to the other side's packages too."
         case.say("Cause", f"An edit to {', '.join(edited)}. {said}")
         return True
     if taken_out.shows is False:
@@ -37,5 +37,8 @@ def blame_an_edit(case: Case, other: Cell) -> bool:
 
 
 def with_files_of(giver: Cell, cell: Cell) -> Cell:
-    files = {name: getattr(giver.model, name) for name in ("source", "samples", "depends_on", "artifact_files")}
+    files = {
+        name: getattr(giver.model, name)
+        for name in ("source", "samples", "spare_samples", "dataset", "depends_on", "artifact_files")
+    }
     return dataclasses.replace(cell, model=dataclasses.replace(cell.model, **files))

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from torchmatrix.analysis.fault import Fault
 from torchmatrix.analysis.known_failures import advice_for
-from torchmatrix.analysis.wording import outcome_label, subject
+from torchmatrix.analysis.measures import MeasureFault
+from torchmatrix.analysis.wording import figures_label, outcome_label, subject
 from torchmatrix.core.errors import HarnessError, UsageError
 from torchmatrix.core.processes import OutOfTime, check_interrupted, time_limit
-from torchmatrix.core.records import BASELINE, CellResult, Diagnosis, Results, Statement
+from torchmatrix.core.records import BASELINE, REGRESSIONS, CellResult, Change, Diagnosis, Results, Statement
 from torchmatrix.diagnosis.blame import blame
 from torchmatrix.diagnosis.locate import locate
 from torchmatrix.diagnosis.reproduce import reproduce, write_report_for_upstream
@@ -24,6 +25,7 @@ class Question:
     failing: CellResult
     other: CellResult | None
     diagnosis: Diagnosis
+    measure: MeasureFault | None = None  # for a regression in accuracy, size or memory
 
 
 def questions_about(results: Results, only: str | None = None) -> list[Question]:
@@ -61,14 +63,31 @@ def questions_about(results: Results, only: str | None = None) -> list[Question]
             )
             diagnosis.statements.append(Statement(topic="Cause", text=said))
         questions.append(Question(cell, other, diagnosis))
-    return questions
+    return questions + _questions_on_measures([c for c in changes if only in (None, c.after)], by_id)
+
+
+def _questions_on_measures(changes: Sequence[Change], by_id: Mapping[str, CellResult]) -> list[Question]:
+    questions: dict[object, Question] = {}
+    for change in changes:
+        before, after = by_id[change.before], by_id[change.after]
+        if change.figures and change.kind in REGRESSIONS:
+            diagnosis = Diagnosis(
+                cell=after.id,
+                cells=[after.id],
+                other_side=before.id,
+                kind=change.kind,
+                subject=subject(after),
+                message=figures_label(change.figures),
+            )
+            measure = MeasureFault(after, before, kind=change.kind, figures=change.figures)
+            questions.setdefault((after.id, change.kind), Question(after, before, diagnosis, measure))
+    return list(questions.values())
 
 
 def open_case(runner: TrialRunner, question: Question, cells: Mapping[str, Cell]) -> Case:
     failing, other = question.failing, question.other
-    case = Case(
-        runner, cells[failing.id], cells[other.id] if other else None, Fault(failing, other), question.diagnosis
-    )
+    fault = question.measure or Fault(failing, other)
+    case = Case(runner, cells[failing.id], cells[other.id] if other else None, fault, question.diagnosis)
     for advice in advice_for(failing):
         case.say("Advice", advice)
     return case
@@ -81,7 +100,9 @@ def run_again(case: Case) -> None:
         case.closed = True
         case.diagnosis.flaky = again.result.status not in ("error", "unavailable")
         case.diagnosis.statements = [said for said in case.diagnosis.statements if said.topic != "Cause"]
-        why = " Either the failure comes and goes, or the model has been edited." if case.diagnosis.flaky else ""
+        why = (
+            f" Either the {case.trouble} comes and goes, or the model has been edited." if case.diagnosis.flaky else ""
+        )
         case.say("Cause", f"Not confirmed: when run again, the model {outcome_label(again.result)}.{why}")
 
 
@@ -120,6 +141,8 @@ def _suits(step: str, case: Case) -> bool:
     """A fix needs no way out, and shifted outputs have no second environment inside a script."""
     if case.diagnosis.kind == "shifted":
         return step in ("rerun", "blame")
+    if case.diagnosis.kind in REGRESSIONS:
+        return step in ("rerun", "blame", "way-out")
     if case.diagnosis.kind == "fixed":
         return step in ("rerun", "blame", "locate")
     return True

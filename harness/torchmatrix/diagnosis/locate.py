@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from torchmatrix.analysis.fault import is_beyond_the_samples
 from torchmatrix.analysis.wording import counted
+from torchmatrix.core.records import CellResult
 from torchmatrix.diagnosis.trials import Case, Tried
 from torchmatrix.worker.messages import Layer, Probe
 from torchmatrix.worker.protocol import FOREIGN_ROUTES, tap_name
@@ -12,6 +14,12 @@ _NO_DIVERGENCE = {
     "pass": "The mismatch goes away when each layer's output is read, so the back end probably fuses layers wrongly.",
     "mismatch": "Each layer's output is right, so the fault is probably in the code between the layers.",
 }
+_NO_LOSS = {
+    "mismatch": "Every layer keeps the signal, so it is lost in the model's own forward(), probably after `{last}`.",
+    "pass": "No layer loses the signal by itself. The drop is the sum of small errors.",
+}
+_NO_LOSS["unverified"] = _NO_LOSS["pass"]
+_NOT_COMPARED = "The outputs of its layers could not be compared."
 
 
 def locate(case: Case) -> None:
@@ -21,6 +29,10 @@ def locate(case: Case) -> None:
         case.diagnosis.source = source = case.whole.result.clues.source
         said = "torchmatrix did not export this artifact, so no submodule can be tried alone."
         case.say("Where", f"{said} {_line(case, source)}" if source else said)
+    elif is_beyond_the_samples(case.whole.result):
+        case.say("Where", "It is right on the checked inputs, so no submodule shows it when run alone.")
+    elif case.whole.result.lossy and case.whole.result.status == "mismatch":
+        _where_the_signal_is_lost(case)
     elif _any_model_shows_it(case):
         case.say("Where", "The failure does not depend on your model. One linear layer fails the same way.")
     else:
@@ -43,6 +55,37 @@ def _any_model_shows_it(case: Case) -> bool:
     if failure.status not in ("fail", "crash") or failure.stage not in ("export", "convert", "run"):
         return False
     return bool(case.attempt(case.cell, "one linear layer in place of the model", Probe(control=True)).shows)
+
+
+def _where_the_signal_is_lost(case: Case) -> None:
+    """Within the whole model, since a layer that is quantized alone gets scales of its own."""
+    diagnosis, layers, prefix = case.diagnosis, case.whole.result.clues.layers, ""
+    said = "The model has no layers whose outputs could be compared."
+    while layers:
+        names = [_within(prefix, layer.name) for layer in layers]
+        result = case.attempt(
+            case.cell,
+            f"with the outputs of the layers in {f'`{prefix}`' if prefix else 'the model'}",
+            Probe(taps=names),
+        ).result
+        if (first := _first_wrong(names, result)) is None:
+            if not prefix:
+                said = _NO_LOSS.get(result.status, _NOT_COMPARED).format(last=names[-1])
+            elif result.status in _NO_LOSS:
+                said += " Its own layers keep the signal, so it is lost in the code of its forward()."
+            break
+        prefix, diagnosis.source = names[first], layers[first].called_at or diagnosis.source
+        diagnosis.layer, said = (
+            prefix,
+            f"The first layer where the signal is lost is `{prefix}` ({layers[first].kind}).",
+        )
+        layers = case.attempt(case.cell, f"only `{prefix}`", Probe(part=prefix)).result.clues.layers
+    case.say("Where", f"{said} {_line(case, None)}" if diagnosis.source else said)
+
+
+def _first_wrong(names: list[str], result: CellResult) -> int | None:
+    wrong = (at for at, name in enumerate(names) if any(one.startswith(tap_name(name)) for one in result.wrong_outputs))
+    return next(wrong, None)
 
 
 def _by_reduction(case: Case) -> None:
@@ -85,13 +128,8 @@ def _first_divergence(case: Case) -> tuple[str, str | None]:
         names, inside = [_within(prefix, layer.name) for layer in layers], _within(case.part, prefix)
         description = f"with the outputs of the layers in {f'`{inside}`' if inside else 'the model'}"
         result = case.attempt(case.cell, description, Probe(part=case.part, taps=names)).result
-        diverging = (
-            at for at, name in enumerate(names) if any(w.startswith(tap_name(name)) for w in result.wrong_outputs)
-        )
-        if (first := next(diverging, None)) is None:
-            return said or _NO_DIVERGENCE.get(
-                result.status, "The outputs of its layers could not be compared."
-            ), called_at
+        if (first := _first_wrong(names, result)) is None:
+            return said or _NO_DIVERGENCE.get(result.status, _NOT_COMPARED), called_at
         prefix, called_at = names[first], layers[first].called_at or called_at
         case.diagnosis.layer = name = _within(case.part, prefix)
         said = f"The first layer whose output diverges is `{name}`."

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchmatrix.analysis.fault import met_a_limit
+from torchmatrix.analysis.fault import is_beyond_the_samples, met_a_limit
 from torchmatrix.analysis.wording import outcome_label
 from torchmatrix.core.files import write_atomically
 from torchmatrix.diagnosis.repro.bug_report import write_bug_report
@@ -14,7 +14,7 @@ from torchmatrix.diagnosis.repro.model_sources import Sources
 from torchmatrix.diagnosis.repro.script import Draft, has_setup, write_script
 from torchmatrix.diagnosis.trials import Case
 from torchmatrix.worker.messages import Probe
-from torchmatrix.worker.protocol import FOREIGN_ROUTES, RECORDED
+from torchmatrix.worker.protocol import FOREIGN_ROUTES, LOSSY, RECORDED
 
 MOST_LINES = 3000
 
@@ -71,6 +71,10 @@ def _obstacle(case: Case) -> str | None:
         return "it fails on import, before any model is loaded."
     if result.route in FOREIGN_ROUTES:
         return "torchmatrix did not export this artifact. --keep-artifacts saves it with its inputs and outputs."
+    if case.cell.options.get("precision") in LOSSY and result.stage in ("convert", "run", "compare"):
+        return "it takes the quantizer and its data. --keep-artifacts saves the artifact with its inputs and outputs."
+    if is_beyond_the_samples(result):
+        return "it shows only in a generation or on the data set. --keep-artifacts saves the artifact."
     if case.cell.runtime_lock and result.stage in ("run", "compare"):
         return "it takes two environments. --keep-artifacts saves the artifact with its inputs and outputs."
     if result.execution == "evaluated":

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchmatrix.analysis.fault import Fault
+from torchmatrix.analysis.wording import trouble_label
 from torchmatrix.config.settings import Settings
 from torchmatrix.core.records import CellResult, Diagnosis, Statement, Topic, Trial
 from torchmatrix.environments.toolbox import Toolbox
@@ -66,6 +67,10 @@ class Case:
     def part(self) -> str:
         return self.smallest.cell.probe.part if self.smallest.cell.probe else ""
 
+    @property
+    def trouble(self) -> str:
+        return trouble_label(self.diagnosis.kind)
+
     def say(self, topic: Topic, text: str) -> None:
         self.diagnosis.statements.append(Statement(topic=topic, text=text))
 
@@ -74,6 +79,11 @@ class Case:
 
     def attempt_all(self, cells: Sequence[Cell], *, fresh: bool = False) -> list[Tried]:
         tried = []
+        if self.diagnosis.kind == "more-memory":
+            cells = [
+                cell.for_work(Experiment(cell.work.description, cell.probe or Probe(), measures_memory=True))
+                for cell in cells
+            ]
         for cell, result in zip(cells, self.runner.executor.run(cells, fresh=fresh), strict=True):
             shows = self.fault.shown_by(result, renamed=bool(cell.probe and (cell.probe.part or cell.probe.taps)))
             self.diagnosis.evidence.append(as_evidence(cell.work.description, result, shows))
@@ -87,4 +97,5 @@ def experiment_on(cell: Cell, description: str, probe: Probe | None = None) -> C
 
 def as_evidence(what: str, result: CellResult, shows: bool | None) -> Trial:
     facts = result.model_dump(include={"status", "stage", "message", "python", "packages", "log", "cached"})
+    facts |= result.model_dump(include={"accuracy", "artifact_bytes", "peak_memory_mb"})
     return Trial(what=what, shows=shows, **facts)

@@ -10,7 +10,7 @@ from torchmatrix.analysis.boundary_search import boundary, galloping, next_probe
 from torchmatrix.analysis.fault import Fault, got_as_far
 from torchmatrix.analysis.wording import counted, moved_label, outcome_label
 from torchmatrix.core.packages import RELEASED_WITH_TORCH, is_runtime_axis, package_name, package_of, runtime_axis
-from torchmatrix.core.records import WayOut
+from torchmatrix.core.records import REGRESSIONS, WayOut
 from torchmatrix.core.versions import line
 from torchmatrix.diagnosis.trials import Case, Tried
 from torchmatrix.environments.interpreters import minor_of
@@ -23,7 +23,7 @@ MOST_PACKAGES = 3
 
 def way_out_by_back_end(case: Case) -> None:
     """Through its packages in turn, until one has a way out."""
-    if case.diagnosis.edited:
+    if case.diagnosis.edited or (case.diagnosis.kind in REGRESSIONS and case.blamed):
         return
     if case.cell.existing:
         case.say("Way out", "Not searched: an existing environment is used as it is.")
@@ -91,7 +91,9 @@ class _Search:
         self._refused = False
         # A run that stops earlier, as the other side may, says nothing of whether the fault is gone.
         example, other = self.case.fault.example, self.case.fault.other_side
-        self._fault = Fault(example, other if other and got_as_far(other, example) else None)
+        self._fault = self.case.fault
+        if self.case.diagnosis.kind not in REGRESSIONS:
+            self._fault = Fault(example, other if other and got_as_far(other, example) else None)
 
     def run(self) -> bool:
         """Whether a way out was found."""
@@ -160,14 +162,16 @@ class _Search:
         between = range(low + 1, high)
         verb = "fixes" if self.later else "does not have"
         then = "but the model then" if found.result.failed else "and the model"
-        text = f"{self._label(high)}{moved_label(moved)} {verb} this failure, {then} {outcome_label(found.result)}."
+        text = (
+            f"{self._label(high)}{moved_label(moved)} {verb} this {case.trouble}, {then} {outcome_label(found.result)}."
+        )
         if any(position not in self._answers for position in between):
             return f"{text} The releases between it and {self.releases[low]} were not all tried."
         if self.later:
             case.diagnosis.fixed_in[package_of(self.package)] = version
         elif not between:
             case.diagnosis.broke_in[package_of(self.package)] = str(self.releases[low])
-            return f"{text} The failure came with {self.releases[low]}."
+            return f"{text} The {case.trouble} came with {self.releases[low]}."
         unclear = ", ".join(str(self.releases[position]) for position in between)
         return f"{text} {unclear} gave no answer." if unclear else text
 
@@ -180,8 +184,9 @@ class _Search:
         why = " A larger --more-torches would try more." if self._refused else ""
         if not self._tried:
             return f"No {which} {self.package} was tried, out of {among}.{why}"
-        said = [f"No {which} {self.package} was found without this failure, among {among}."]
-        for answer, label in ((True, "Fails the same way"), (None, "Gave no answer")):
+        said = [f"No {which} {self.package} was found without this {self.case.trouble}, among {among}."]
+        same = "Has it too" if self.case.diagnosis.kind in REGRESSIONS else "Fails the same way"
+        for answer, label in ((True, same), (None, "Gave no answer")):
             if named := [str(self.releases[at]) for at in sorted(self._tried) if self._answers[at] is answer]:
                 said.append(f"{label}: {', '.join(named)}.")
         if untried := len(self.releases) - len(self._answers):

@@ -4,12 +4,14 @@ import contextlib
 from pathlib import Path
 
 from torchmatrix.config.matrix import Matrix
+from torchmatrix.config.settings import Settings
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.files import write_atomically
 from torchmatrix.core.machine import hardware_of
 from torchmatrix.core.packages import package_name, split_axes
-from torchmatrix.core.records import CellResult, Outcome
+from torchmatrix.core.records import CellResult, LeastEffects, Outcome
 from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.execution.conditions import allowed_for
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.rerun import rerun_command
 
@@ -51,9 +53,21 @@ def result_of(cell: Cell, outcome: Outcome, matrix: Matrix, log: str | None = No
         expected=next((entry.reason for entry in listed.values() if entry.describes(outcome)), None),
         listed_under=[f"{number} ({e.reason.rstrip('.')})" for number, e in listed.items() if e.tried_by(outcome)],
         required=any(map(cell.may_be_in, settings.require)),
+        least_effects=_least_effects(cell, settings),
+        budget=_budget(cell, settings),
         cached=cached,
         context=cell.context,
     )
+
+
+def _least_effects(cell: Cell, settings: Settings) -> LeastEffects:
+    given = settings.regressions.model_dump(exclude_none=True)
+    return LeastEffects(**{"accuracy_points": allowed_for(cell, settings).drop, **given})
+
+
+def _budget(cell: Cell, settings: Settings) -> dict[str, float]:
+    """The last match wins."""
+    return {name: limit for entry in filter(cell.is_in, settings.budgets) for name, limit in entry.limits.items()}
 
 
 def save_log(log: str, out: Path, cell: Cell) -> str | None:

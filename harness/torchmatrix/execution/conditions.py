@@ -1,7 +1,8 @@
 """The settings that can change a cell's result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from torchmatrix.analysis.lossy import Allowed
 from torchmatrix.analysis.overrides import Override
 from torchmatrix.config.settings import Settings
 from torchmatrix.core.files import GB
@@ -10,6 +11,8 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import Experiment, TimingRound
 
 ROUND_SECONDS = 0.18  # of timed calls; more rounds tell more than longer ones
+MEMORY_RUNS = 4
+TAPPED_SAMPLES = 40  # of a data set, when the outputs of layers are kept too
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Conditions:
     latency_seconds: float
     tolerances: tuple[Override, ...] = ()
     edge_inputs: str = "off"
+    allowed: Allowed = field(default_factory=Allowed)
+    dataset_samples: int = 0
+    generation_steps: int = 0
+    memory_runs: int = 0
 
 
 def conditions_for(cell: Cell, settings: Settings) -> Conditions:
@@ -35,7 +42,29 @@ def conditions_for(cell: Cell, settings: Settings) -> Conditions:
         _latency_seconds(cell, settings),
         _tolerances(cell, settings),
         settings.edge_inputs,
+        allowed_for(cell, settings),
+        min(settings.dataset_samples, TAPPED_SAMPLES) if cell.probe and cell.probe.taps else settings.dataset_samples,
+        settings.generation_steps,
+        _memory_runs(cell, settings),
     )
+
+
+def allowed_for(cell: Cell, settings: Settings) -> Allowed:
+    """The last match wins."""
+    limits: dict[str, float] = {}
+    for entry in filter(cell.is_in, settings.tolerances):
+        limits |= entry.model_dump(include={"drop", "snr_db"}, exclude_none=True)
+    return Allowed(**limits)
+
+
+def _memory_runs(cell: Cell, settings: Settings) -> int:
+    """A trial's figure is evidence, so it is taken several times."""
+    is_measurable = cell.backend.runtime and cell.target.device == "cpu"
+    if not settings.measure_memory or not is_measurable or isinstance(cell.work, TimingRound):
+        return 0
+    if isinstance(cell.work, Experiment):
+        return MEMORY_RUNS if cell.work.measures_memory else 0
+    return MEMORY_RUNS if cell.is_trial else 1
 
 
 def _latency_seconds(cell: Cell, settings: Settings) -> float:
@@ -53,5 +82,5 @@ def _tolerances(cell: Cell, settings: Settings) -> tuple[Override, ...]:
     return tuple(
         Override(tuple(entry.output), entry.model_dump(include={"atol", "rtol"}, exclude_none=True))
         for entry in settings.tolerances
-        if cell.is_in(entry) and not (entry.output and has_other_outputs)
+        if cell.is_in(entry) and not (entry.output and has_other_outputs) and (entry.atol, entry.rtol) != (None, None)
     )

@@ -1,13 +1,15 @@
 """Reads the arrays that a worker left in a cell's folder."""
 
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from torchmatrix.analysis.evidence import Answer, EdgeCall, Evidence, OtherAnswers
+from torchmatrix.analysis.evidence import Answer, DataCall, DataSet, EdgeCall, Evidence, OtherAnswers, Steps
 from torchmatrix.analysis.tolerance import Array
 from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
 from torchmatrix.worker.arrays import load_samples
+from torchmatrix.worker.data.streams import read_stream
 from torchmatrix.worker.messages import Searched
 
 Item = TypeVar("Item")
@@ -31,7 +33,49 @@ def read_evidence(seen: Observation, precision: str, folder: Path) -> Evidence:
         detection_caps=reference.detection_caps,
         eager_on_nan=next(iter(read_answers(folder / protocol.EAGER_ON_NAN, seen)), ()),
         edge_calls=_edge_calls(seen, folder),
+        calibrated_on=seen.left_out.samples,
+        steps=_steps(seen, folder),
     )
+
+
+def _steps(seen: Observation, folder: Path) -> Steps | None:
+    if not seen.generated or not seen.reference:
+        return None
+    names, eager = _compared(seen.reference.names, seen)[0], read_answers(folder / protocol.EAGER_STEPS, seen)
+    return Steps(
+        [dict(zip(names, arrays, strict=False)) for arrays in eager],
+        read_answers(folder / protocol.EAGER_STEPS_FLOAT64, seen),
+        load_samples(folder / protocol.STEPS),
+        seen.generated.own_cache,
+        seen.generated.other_token_at,
+    )
+
+
+def read_data(seen: Observation, folder: Path, score_outputs: Callable[[], None]) -> DataSet | None:
+    """`score_outputs` has metric() score the artifact. Eager torch's own cell has no outputs but the reference's."""
+    facts, streams = seen.data, folder / protocol.DATA
+    if not facts:
+        return None
+    is_eager = not (folder / protocol.DATA_OUTPUTS).exists()
+    left_out = set(seen.left_out.data_calls)
+
+    def scored(path: Path) -> Iterator[list[Array]]:
+        return (record for number, record in enumerate(read_stream(path)) if number not in left_out)
+
+    def calls() -> Iterator[DataCall]:
+        eager = scored(streams / protocol.DATA_EAGER) if facts.has_eager else None
+        outputs = scored(streams / protocol.DATA_EAGER if is_eager else folder / protocol.DATA_OUTPUTS)
+        for own, label in zip(outputs, scored(streams / protocol.DATA_LABELS), strict=True):
+            yield DataCall(_compared([next(eager)], seen)[0] if eager else None, own, label)
+
+    def own_scores() -> Iterator[tuple[Array, Array]]:
+        of_eager = streams / protocol.DATA_EAGER_SCORES
+        if not is_eager:
+            score_outputs()
+        pairs = zip(scored(of_eager), scored(of_eager if is_eager else folder / protocol.DATA_SCORES), strict=True)
+        return ((eager[0], own[0]) for eager, own in pairs)
+
+    return DataSet(calls(), facts.labels, facts.has_eager, own_scores if facts.has_own_metric else None)
 
 
 def _edge_calls(seen: Observation, folder: Path) -> dict[str, EdgeCall]:

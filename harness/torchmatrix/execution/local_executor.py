@@ -23,6 +23,7 @@ from torchmatrix.execution.cell_results import result_of, save_log
 from torchmatrix.execution.conditions import conditions_for
 from torchmatrix.execution.dependencies import digests_of
 from torchmatrix.execution.executor import Setup
+from torchmatrix.execution.given_data import DecodedData
 from torchmatrix.execution.kept_artifacts import Kept
 from torchmatrix.execution.queue import CellQueue
 from torchmatrix.execution.result_cache import ResultCache
@@ -46,7 +47,9 @@ class LocalExecutor:
         transports = Transports(setup.tools, setup.scratch)
         artifacts = setup.selection.out / kept_artifacts.FOLDER if setup.selection.keep_artifacts else None
         work, references = SharedWork(setup.scratch), SelfReferences(setup.scratch)
-        self._shared = SharedBySlots(setup.tools, setup.scratch, transports, work, references, artifacts)
+        self._shared = SharedBySlots(
+            setup.tools, setup.scratch, transports, work, references, DecodedData(setup.scratch), artifacts
+        )
         self._slots = [self.new_slot() for _ in range(settings.jobs or default_jobs(settings.threads))]
 
     def new_slot(self) -> WorkerSlot:

@@ -74,6 +74,6 @@ def run_on_runtime(worker: Worker, job: Job, folder: Path, seen: Observation, ru
     with (folder / protocol.LOG).open("ab") as log:
         log.write(b"[torchmatrix] in the runtime's own environment\n")
         log.writelines(path.read_bytes() for path in (worker.log, there / protocol.LOG) if path.exists())
-    for name in (protocol.OUTPUTS, protocol.OUTPUTS_ON_EDGES):
+    for name in protocol.OUTPUT_FILES:
         if (there / name).exists():
             (there / name).replace(folder / name)

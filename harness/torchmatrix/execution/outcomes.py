@@ -2,22 +2,29 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchmatrix.analysis.evidence import OtherAnswers
+from torchmatrix.analysis.evidence import Evidence, OtherAnswers
 from torchmatrix.analysis.latency import summarise
+from torchmatrix.analysis.lossy import Allowed, accuracy_of
+from torchmatrix.analysis.metrics import UnfitData
 from torchmatrix.analysis.overrides import NoSuchOutput, Override, by_output
+from torchmatrix.analysis.scoring import score_data
 from torchmatrix.analysis.signatures import clean_message, signature
 from torchmatrix.analysis.tolerance import Tolerance
-from torchmatrix.analysis.verdict import Verdict, judge
+from torchmatrix.analysis.verdict import Verdict
+from torchmatrix.analysis.whole_verdict import judge_calls, with_score
 from torchmatrix.analysis.wording import listed
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.machine import describe_machine
-from torchmatrix.core.records import EDGE_INPUT, Finding, Outcome
-from torchmatrix.execution.evidence_files import read_evidence
+from torchmatrix.core.records import EDGE_INPUT, Finding, MetricName, Outcome
+from torchmatrix.execution.evidence_files import read_data, read_evidence
 from torchmatrix.targets.observation import Observation
+from torchmatrix.worker.arrays import load_samples
 from torchmatrix.worker.messages import Ran, Stop, TieSearch
+from torchmatrix.worker.protocol import LOSSY, MOST_DATA_BYTES, OUTPUTS
 
 EDGE_REMEDY = (
     "If the model can meet such inputs, keep them away from it or try another release of the back end. "
@@ -32,9 +39,19 @@ _WITHOUT_REFERENCE = Verdict(
 SearchTies = Callable[[TieSearch], Mapping[str, OtherAnswers] | None]  # None if the search did not finish
 
 
-def outcome_of(
-    seen: Observation, folder: Path, overrides: Sequence[Override], existing: str | None, search_ties: SearchTies
-) -> Outcome:
+@dataclass(frozen=True)
+class Judging:
+    """What a verdict needs beyond the files that a cell left."""
+
+    overrides: Sequence[Override]
+    allowed: Allowed
+    metric: MetricName | None
+    is_only_timed: bool
+    search_ties: SearchTies
+    score_outputs: Callable[[], None]
+
+
+def outcome_of(seen: Observation, folder: Path, existing: str | None, judging: Judging) -> Outcome:
     ending = seen.ending
     common: dict[str, Any] = {
         **seen.facts,
@@ -52,7 +69,11 @@ def outcome_of(
         return _signed(outcome, outcome.message or "")
     assert isinstance(ending, Ran)
     try:
-        verdict = _verdict(seen, ending, folder, overrides, search_ties) if seen.reference else _WITHOUT_REFERENCE
+        verdict = (
+            _verdict(seen, ending, folder, judging) if seen.reference else _without_reference(seen, folder, judging)
+        )
+    except UnfitData as mistake:
+        return Outcome(status="error", stage="compare", message=str(mistake), bad_model_file=True, **common)
     except NoSuchOutput as mistake:
         return Outcome(status="unavailable", stage="compare", message=str(mistake), unknown_name=True, **common)
     parts = {name: part for output, whole in verdict.tolerances.items() for name, part in whole.by_part(output).items()}
@@ -69,11 +90,14 @@ def outcome_of(
         outputs_left_out=_left_out(seen),
         # How fast a wrong answer came is not worth showing.
         latency_ms=summarise(first, times, eager) if first and times and verdict.status != "mismatch" else None,
+        accuracy=verdict.accuracy,
+        generation=verdict.generation,
+        lossy=ending.precision in LOSSY,
         transient=bool(verdict.edges.suspects),
         **common,
     )
     outcome.findings += [edge_finding(name, message) for name, message in verdict.edges.differences.items()]
-    outcome.message = "\n".join(filter(None, [outcome.message, *_on_uncompared_outputs(seen)])) or None
+    outcome.message = "\n".join(filter(None, [outcome.message, *_on_uncompared_outputs(seen), *_on_data(seen)])) or None
     if ending.not_run:
         outcome = _only_evaluated(outcome, ending.not_run)
     return _signed(outcome, verdict.fault)
@@ -92,19 +116,31 @@ def with_edge_inputs_as_mismatches(outcome: Outcome) -> Outcome:
     return _signed(outcome.model_copy(update=changes), " and ".join(str(finding.input) for finding in found))
 
 
-def _verdict(
-    seen: Observation, ran: Ran, folder: Path, overrides: Sequence[Override], search_ties: SearchTies
-) -> Verdict:
+def _without_reference(seen: Observation, folder: Path, judging: Judging) -> Verdict:
+    """Labels can still score it, so that a fall between runtimes shows."""
+    if not seen.matched or not (data := read_data(seen, folder, judging.score_outputs)):
+        return _WITHOUT_REFERENCE
+    own = [dict(zip(seen.matched.outputs, arrays, strict=True)) for arrays in load_samples(folder / OUTPUTS)]
+    accuracy = accuracy_of(score_data(data, judging.metric, own, [], []), [], 0)
+    return dataclasses.replace(_WITHOUT_REFERENCE, accuracy=accuracy)
+
+
+def _verdict(seen: Observation, ran: Ran, folder: Path, judging: Judging) -> Verdict:
     """Ties are searched for only where outputs differ."""
     assert seen.reference
     evidence = read_evidence(seen, ran.precision, folder)
-    limits = by_output(overrides, list(evidence.eager[0]))
-    verdict = judge(evidence, limits)
+    limits = by_output(judging.overrides, list(evidence.eager[0]))
+
+    def with_data(evidence: Evidence) -> Evidence:
+        data = read_data(seen, folder, judging.score_outputs)
+        return dataclasses.replace(evidence, data=data, is_only_timed=judging.is_only_timed)
+
+    verdict = judge_calls(with_data(evidence), limits, judging.allowed, judging.metric)
     asked: set[str] = set()
     # Edge inputs are compared once the usual ones agree, so they may need a second search.
     while inputs := [name for name in (*verdict.wrong_inputs, *verdict.edges.suspects) if name not in asked]:
         asked.update(inputs)
-        found = search_ties(
+        found = judging.search_ties(
             TieSearch(
                 inputs, verdict.edges.suspects, evidence.precision, evidence.stateful, seen.reference.first_answer
             )
@@ -115,8 +151,17 @@ def _verdict(
                 f"a larger `timeout` or `memory_gb` may help. {verdict.message}"
             )
         evidence = dataclasses.replace(evidence, other_answers={**evidence.other_answers, **(found or {})})
-        verdict = judge(evidence, limits)
-    return verdict
+        verdict = judge_calls(with_data(evidence), limits, judging.allowed, judging.metric)
+    return with_score(verdict, with_data(evidence), judging.allowed, judging.metric)
+
+
+def _on_data(seen: Observation) -> Iterator[str]:
+    if calibration := seen.facts.get("calibration"):
+        yield f"Calibrated on {calibration}."
+    if seen.data and seen.data.limit == "samples":
+        yield "Only the start of the data set was scored. `dataset_samples` in matrix.yaml sets how much."
+    elif seen.data and seen.data.limit:
+        yield f"Only the first {MOST_DATA_BYTES / 1e9:g} GB of the data set were scored, which is the limit."
 
 
 def _left_out(seen: Observation) -> list[str]:
@@ -157,7 +202,7 @@ def _only_evaluated(outcome: Outcome, reason: str) -> Outcome:
         return outcome.model_copy(update={"message": said})
     if outcome.status == "unverified":
         unproven: dict[str, Any] = {"execution": None, "ran_on": {}, "max_abs_error": None}
-        unproven |= {"tolerances": {}, "part_tolerances": {}}
+        unproven |= {"accuracy": None, "generation": None, "tolerances": {}, "part_tolerances": {}}
         said = f"{reason} Evaluating it proves nothing: {outcome.message}"
         return outcome.model_copy(update={"status": "converted", "message": said, **unproven})
     said = f"{reason} Evaluated by torchmatrix, the saved program agrees with eager torch.\n{outcome.message or ''}"

@@ -1,6 +1,7 @@
 """The processes that one slot keeps warm: a worker that exports, and a runtime for what it ships."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -29,14 +30,15 @@ class SlotWorkers:
         self._transports = transports
         self._exporter: EnvironmentWorker | None = None
         self._runtime_locks: object = None
+        self._bare_runtime: EnvironmentWorker | None = None
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:  # so that one failure leaves no other running
             closing.callback(self.last_export.close)
             closing.callback(self._close_runtime)
-            if self._exporter:
-                closing.callback(self._exporter.close)
-            self.key = self._exporter = None
+            for worker in filter(None, (self._exporter, self._bare_runtime)):
+                closing.callback(worker.close)
+            self.key = self._exporter = self._bare_runtime = None
 
     def start(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> Worker:
         """Only those that the last cell's cannot stand in for. Returns the one that the cell begins in."""
@@ -52,6 +54,18 @@ class SlotWorkers:
                 self.local_runtime = EnvironmentWorker(cell.runtime_side, threads, self._tools, self._scratch, on_stage)
             self._runtime_locks = cell.lock_keys
         return self._exporter.worker
+
+    def runtime_alone(self, cell: Cell, threads: int) -> Worker:
+        """One on this machine that has imported the cell's runtime, and neither a model nor a converter."""
+        if existing := self.local_runtime or (self._exporter if cell.runtime_only else None):
+            return existing.worker
+        if self._bare_runtime and not self._bare_runtime.worker.usable:
+            self._bare_runtime.close()
+            self._bare_runtime = None
+        if not self._bare_runtime:
+            alone = dataclasses.replace(cell, is_runtime_side=True)
+            self._bare_runtime = EnvironmentWorker(alone, threads, self._tools, self._scratch, lambda _: None)
+        return self._bare_runtime.worker
 
     def were_disturbed(self) -> bool:
         return any(one.was_disturbed() for one in (self._exporter, self.local_runtime) if one)

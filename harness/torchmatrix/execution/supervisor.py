@@ -112,6 +112,7 @@ class Worker:
         self._process.stdin.write(json.dumps(str(folder)).encode() + b"\n")
         pid, checked, heard = None, time.monotonic(), time.monotonic()
         seconds_in: defaultdict[str | None, float] = defaultdict(float)  # by extra step; None is the cell's own work
+        silent_seconds = 0.0
         try:
             with (folder / protocol.EVENTS).open("rb") as events:
                 while True:
@@ -119,11 +120,13 @@ class Worker:
                     reply = self._reply(protocol.pause_since(heard))
                     seen.read(events)
                     if events.tell() > position:
-                        heard = time.monotonic()
+                        heard, silent_seconds = time.monotonic(), 0.0
                     # A spawned cell's imports count as little towards its timeout as a forked one's.
                     step = "import" if seen.stage == "import" else seen.extra_step
                     # Capped, so that a suspended run or a sleeping laptop times nothing out.
-                    seconds_in[step] += min(time.monotonic() - started, 1)
+                    elapsed = min(time.monotonic() - started, 1)
+                    seconds_in[step] += elapsed
+                    silent_seconds += elapsed
                     seen.seconds = earlier_seconds + sum(seconds_in.values())
                     if isinstance(reply, Started):
                         pid = reply.pid
@@ -143,6 +146,8 @@ class Worker:
                         on_stage(seen.stage)
                         allowed = {None: limits.seconds, "import": protocol.IMPORT_SECONDS}
                         late = seconds_in[step] > allowed.get(step, extra_step_seconds)
+                        if step == protocol.DATA_SET:
+                            late = silent_seconds > limits.seconds
                         if self._stop_if_over(pid, late, limits, folder, seen):
                             return seen
         except _WorkerGone:

@@ -3,45 +3,36 @@
 import contextlib
 import dataclasses
 import functools
-import os
-import shutil
 import tempfile
-import time
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchmatrix.analysis.evidence import OtherAnswers
 from torchmatrix.analysis.fault import met_a_limit
-from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
-from torchmatrix.core.packages import split_axes
 from torchmatrix.core.records import Outcome
 from torchmatrix.core.timing_lock import Alternation, Hold, SetHold, timing_lock
 from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.execution.attempt import Attempt, OnStage
 from torchmatrix.execution.conditions import Conditions
 from torchmatrix.execution.dependencies import Read
-from torchmatrix.execution.evidence_files import read_other_answers
 from torchmatrix.execution.foreign_artifacts import with_remarks
+from torchmatrix.execution.given_data import DecodedData
+from torchmatrix.execution.jobs import job_for
 from torchmatrix.execution.kept_artifacts import Kept, keep_artifact
-from torchmatrix.execution.other_runtime import run_on_runtime
-from torchmatrix.execution.outcomes import edge_finding, outcome_of, with_edge_inputs_as_mismatches
+from torchmatrix.execution.outcomes import edge_finding, with_edge_inputs_as_mismatches
 from torchmatrix.execution.self_references import SelfReferences
 from torchmatrix.execution.shared_work import SharedWork
 from torchmatrix.execution.slot_workers import SlotWorkers
 from torchmatrix.execution.supervisor import Worker
-from torchmatrix.modelfiles.sample_files import write_samples
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.work import Experiment, TimingRound
+from torchmatrix.plan.work import TimingRound
 from torchmatrix.targets.canary import Canaries
 from torchmatrix.targets.observation import Observation
 from torchmatrix.targets.transports import Transports
 from torchmatrix.worker import protocol
-from torchmatrix.worker.messages import Job, Searched, Shipped, Stop, TieSearch, TurnWanted, encode
+from torchmatrix.worker.messages import Job, Stop, TurnWanted
 
 CANARY_SECONDS = 600
-LOG_END_BYTES = 1_000_000  # kept of each end
-OnStage = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -62,6 +53,7 @@ class SharedBySlots:
     transports: Transports
     work: SharedWork
     self_references: SelfReferences
+    data: DecodedData
     artifacts: Path | None = None  # the folder to keep them in
     canaries: Canaries = field(default_factory=Canaries)
     failed_builds: dict[object, Outcome] = field(default_factory=dict)  # by locks
@@ -110,7 +102,7 @@ class WorkerSlot:
 
     def _run_artifact(self, cell: Cell, conditions: Conditions, on_stage: OnStage, keep_in: Path | None) -> Finished:
         def record(older: Cell, folder: Path) -> tuple[Outcome, Path | None]:
-            untimed = dataclasses.replace(conditions, latency_seconds=0)
+            untimed = dataclasses.replace(conditions, latency_seconds=0, dataset_samples=0, memory_runs=0)
             finished = self._run(older, untimed, lambda stage: on_stage(f"reference, {stage}"), keep_in=folder)
             return finished.outcome, finished.kept.recording if finished.kept else None
 
@@ -139,6 +131,8 @@ class WorkerSlot:
             job = dataclasses.replace(self._job_for(cell, conditions, obstacle), keeps_artifact=bool(keep_in))
         except (Unavailable, HarnessError) as problem:
             return Finished(Outcome.of_problem(problem, "install"))
+        except UsageError as mistake:  # a file of its data set
+            return Finished(Outcome(status="error", stage="load", message=str(mistake), bad_model_file=True))
         try:
             with self._timing_lock():
                 worker = self._workers.start(cell, conditions.threads, on_stage)
@@ -154,23 +148,11 @@ class WorkerSlot:
         return finished
 
     def _job_for(self, cell: Cell, conditions: Conditions, obstacle: Stop | None) -> Job:
-        shared_folder = self._shared.work.folder_for(cell)
-        return Job(
-            model=cell.model.source,
-            backend=cell.backend.name,
-            options=cell.options,
-            threads=conditions.threads,
-            latency_seconds=conditions.latency_seconds,
-            timeout=conditions.limits.seconds,
-            skipped_steps=_unwanted_steps(cell, conditions),
-            target=self._shared.transports[cell.target].hardware(cell.backend),
-            obstacle=obstacle,
-            probe=cell.probe,
-            has_partner=bool(self._alternation) and isinstance(cell.work, TimingRound),
-            shared=str(shared_folder) if shared_folder else None,
-            versions=split_axes(cell.versions)[0],
-            ships=cell.ships,
-        )
+        shared = self._shared
+        hardware = shared.transports[cell.target].hardware(cell.backend)
+        job = job_for(cell, conditions, hardware, shared.work.folder_for(cell), shared.data)
+        has_partner = bool(self._alternation) and isinstance(cell.work, TimingRound)
+        return dataclasses.replace(job, obstacle=obstacle, has_partner=has_partner)
 
     def _run_with_retries(
         self, worker: Worker, cell: Cell, job: Job, conditions: Conditions, on_stage: OnStage, keep_in: Path | None
@@ -208,56 +190,22 @@ class WorkerSlot:
         keep_in: Path | None,
         alone: bool,
     ) -> tuple[Finished, Observation]:
-        limits = conditions.limits
-        extra_step_seconds = limits.seconds + 2 * conditions.latency_seconds
         with (
             self._timing_lock() as set_hold,
             tempfile.TemporaryDirectory(dir=self._shared.scratch, ignore_cleanup_errors=True) as name,
         ):
-            folder, seen = Path(name), Observation()
             if alone:
                 set_hold(Hold.EXCLUSIVE)
                 set_hold = _keep_hold
-
-            def run_in(worker: Worker, folder: Path, so_far: Observation | None = None) -> Observation:
-                grant_turn = functools.partial(self._grant_turn, set_hold)
-                return worker.run(folder, limits, extra_step_seconds, on_stage, grant_turn, so_far)
-
-            def run(job: Job, folder: Path) -> Observation:
-                (folder / protocol.JOB).write_text(encode(job), encoding="utf-8")
-                write_samples(cell.model.samples, folder)
-                return worker.import_failure() or run_in(worker, folder)
-
-            def search_ties(wanted: TieSearch) -> Mapping[str, OtherAnswers] | None:
-                if cell.model.is_artifact:  # a recording cannot be asked
-                    return {}
-                own = Path(tempfile.mkdtemp(dir=folder, prefix="ties-"))
-                ending = run(dataclasses.replace(job, tie_search=wanted), own).ending
-                return read_other_answers(ending, own, seen) if isinstance(ending, Searched) else None
-
-            kept, exported_ns = None, time.time_ns()
+            grant_turn, kept = functools.partial(self._grant_turn, set_hold), None
+            attempt = Attempt(cell, job, conditions, Path(name), worker, self._workers, on_stage, set_hold, grant_turn)
             try:
-                if earlier := self._workers.last_export.take(cell, job, folder):
-                    seen, exported_ns = earlier
-                else:
-                    seen = run(job, folder)
-                    self._workers.last_export.leave(cell, job, folder, seen, exported_ns)
-                if isinstance(seen.ending, Shipped) and cell.target.elsewhere:
-                    self._run_on_target(cell, job, folder, seen, on_stage, set_hold)
-                elif isinstance(seen.ending, Shipped):
-                    assert self._workers.local_runtime
-                    run_on_runtime(self._workers.local_runtime.worker, job, folder, seen, run_in)
-                if not seen.ran and shutil.disk_usage(folder).free < protocol.NEARLY_FULL_BYTES:
-                    raise HarnessError(f"The disk that holds {self._tools.store.root} is full. Free some space.")
-                outcome = outcome_of(seen, folder, conditions.tolerances, cell.environment, search_ties)
-                kept = keep_artifact(seen, outcome, folder, keep_in) if keep_in else None
+                outcome = attempt.run(self._tools.store.root)
+                kept = keep_artifact(attempt.seen, outcome, attempt.folder, keep_in) if keep_in else None
             except (HarnessError, UsageError, OSError) as error:
                 outcome = Outcome.of_problem(error, None)
                 self.close()  # its unread replies would be taken for the next cell's
-            logs = [path for path in (worker.log, folder / protocol.LOG) if path.exists()]
-            logs += sorted(folder.glob(f"ties-*/{protocol.LOG}"))
-            log = without_secrets("".join(map(_read_log, logs)))
-        return Finished(outcome, log, tuple(seen.reads), kept, exported_ns), seen
+            return Finished(outcome, attempt.log(), tuple(attempt.seen.reads), kept, attempt.exported_ns), attempt.seen
 
     def _timing_lock(self) -> contextlib.AbstractContextManager[SetHold]:
         return self._alternation.timing_lock() if self._alternation else timing_lock(self._tools.store.root)
@@ -269,40 +217,11 @@ class WorkerSlot:
         else:
             set_hold(Hold.EXCLUSIVE if turn.alone else Hold.SHARED)
 
-    def _run_on_target(
-        self, cell: Cell, job: Job, folder: Path, seen: Observation, on_stage: OnStage, set_hold: SetHold
-    ) -> None:
-        assert self._workers.remote_runtime
-        try:
-            self._workers.remote_runtime.run(cell, job, folder, seen, on_stage, set_hold)
-        except (Unavailable, HarnessError) as problem:
-            outcome = Outcome.of_problem(problem, "run")
-            seen.ending = Stop(outcome.status, outcome.stage, outcome.message or "", transient=outcome.transient)
-
 
 def _keep_hold(_: Hold) -> None:
     """For a cell that has the machine to itself from start to end."""
 
 
-def _unwanted_steps(cell: Cell, conditions: Conditions) -> list[str]:
-    if isinstance(cell.work, TimingRound):
-        return [protocol.FINDINGS, protocol.EAGER_TIMING, protocol.EDGE_CALLS]
-    if isinstance(cell.work, Experiment):
-        # It needs edge inputs only where they can decide its status.
-        return [protocol.FINDINGS] if conditions.edge_inputs == "mismatch" else [protocol.FINDINGS, protocol.EDGE_CALLS]
-    return [protocol.EDGE_CALLS] if conditions.edge_inputs == "off" else []
-
-
 def _died_of_the_input(outcome: Outcome) -> bool:
     """And not of a limit, or in our own evaluator, which reports how it ran only at its end."""
     return outcome.status == "crash" and outcome.execution is not None and not met_a_limit(outcome)
-
-
-def _read_log(path: Path) -> str:
-    with path.open("rb") as file:
-        head, cut = file.read(LOG_END_BYTES), path.stat().st_size - 2 * LOG_END_BYTES
-        if cut > 0:  # between lines, so that no secret is cut in two and missed
-            file.seek(cut, os.SEEK_CUR)
-            file.readline(LOG_END_BYTES)
-            head = head.rpartition(b"\n")[0] + f"\n[about {cut:,} bytes are left out]\n".encode()
-        return (head + file.read()).decode(errors="replace")

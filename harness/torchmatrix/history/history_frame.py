@@ -25,7 +25,8 @@ def history_frame(runs: Sequence[PastRun]) -> "DataFrame":
         columns=["stack", *_FROM_THE_STACK],
     )
     frame = pd.concat([repeated, frame], axis="columns").merge(stacks, on="stack", how="left")
-    return frame.rename(columns={"model": "model_digest"}).astype({"median_ms": "float64", "flaky": "bool"})
+    numbers = dict.fromkeys(["median_ms", "accuracy", "artifact_bytes", "peak_memory_mb"], "float64")
+    return frame.rename(columns={"model": "model_digest"}).astype({**numbers, "flaky": "bool"})
 
 
 def all_stacks(runs: Sequence[PastRun]) -> dict[str, dict[str, str]]:

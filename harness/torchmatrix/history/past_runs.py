@@ -30,6 +30,9 @@ class Sighting(NamedTuple):
     flaky: bool
     replaces: str | None  # the identity that it had before a pin was edited
     model: str | None = None  # a digest of the model's files
+    accuracy: float | None = None
+    artifact_bytes: int | None = None
+    peak_memory_mb: float | None = None
 
 
 class PastRun(BaseModel):
@@ -57,7 +60,19 @@ def _sighting(cell: CellResult, stack: str) -> Sighting:
     replaces = cell.baseline if cell.baseline != cell.identity else None
     model = digest(cell.model_files)[:8] if cell.model_files else None
     return Sighting(
-        cell.identity, cell.id, cell.status, cell.signature, stack, median, cell.hardware, cell.flaky, replaces, model
+        cell.identity,
+        cell.id,
+        cell.status,
+        cell.signature,
+        stack,
+        median,
+        cell.hardware,
+        cell.flaky,
+        replaces,
+        model,
+        cell.accuracy.value if cell.accuracy else None,
+        cell.artifact_bytes,
+        cell.peak_memory_mb,
     )
 
 

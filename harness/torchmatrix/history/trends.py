@@ -42,9 +42,13 @@ def add_trends(results: Results, earlier: Sequence[PastRun]) -> None:
     spans, medians, flaky = _spans(shown), _medians(shown), _coming_and_going(series)
     first_alike, last_unlike = _start_of_current_outcome(series)
     stacks = all_stacks(runs)
+    accuracies, sizes = _figures(shown, "accuracy"), _figures(shown, "artifact_bytes")
+    memories = _figures(shown[_as_now(shown, "hardware")], "peak_memory_mb")
     for number in spans:
         cell = cells[number]
         trend = results.history[cell.id] = Trend(spans=spans[number], medians_ms=medians.get(number, []))
+        trend.accuracies, trend.artifact_bytes = accuracies.get(number, []), sizes.get(number, [])
+        trend.peak_memories_mb = memories.get(number, [])
         if number in flaky:
             cell.flaky = True
         before = last_unlike.get(number)
@@ -104,6 +108,10 @@ def _spans(shown: "DataFrame") -> dict[Any, list[Span]]:
 def _medians(shown: "DataFrame") -> dict[Any, list[float]]:
     comparable = shown[(shown["median_ms"] > 0) & _as_now(shown, "hardware", "route")]
     return comparable.groupby("cell")["median_ms"].agg(list).to_dict()
+
+
+def _figures(shown: "DataFrame", column: str) -> dict[Any, list[float]]:
+    return shown.dropna(subset=column).groupby("cell")[column].agg(list).to_dict()
 
 
 def _start_of_current_outcome(series: "DataFrame") -> tuple[dict[Any, Any], dict[Any, Any]]:

@@ -18,6 +18,7 @@ _UNPACK = "Unpack it, and name the model file in it."
 _ARTIFACTS = [
     (rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>)?\s*<net\s", "an OpenVINO IR model", ".xml"),
     (rb"....ET\d\d", "an ExecuTorch program", ".pte"),
+    (rb"....TFL3", "a LiteRT model", ".tflite"),
     (rb"....ORTM", "a model in ONNX Runtime's own format", ".ort"),
     # Both begin with a version number. ONNX goes on with its producer's name, or with the graph.
     (rb"\x08[\x01-\x1f](\x12[\x01-\x7f][ -~]{3}|\x12\x00|[\x1a\x22\x28\x32\x3a\x42])", "an ONNX model", ".onnx"),
@@ -27,7 +28,6 @@ _BY_OPENING = [
     (rb"(\xef\xbb\xbf)?version https://git-lfs", "a Git LFS pointer, not the file itself", "Run `git lfs pull`."),
     (rb"/annex/objects/", "a git-annex pointer, not the file itself", "Run `git annex get`."),
     (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)", "a web page, as a failed download leaves", FETCH_AGAIN),
-    (rb"....TFL3", "a TensorFlow Lite model", FROM_TORCH),
     (rb"GGUF", "a GGUF model", FROM_TORCH),
     (rb"\x89HDF", "an HDF5 file, as Keras saves", FROM_TORCH),
     (rb"\x93NUMPY", "a NumPy array", "If it is an input, name it with --samples."),

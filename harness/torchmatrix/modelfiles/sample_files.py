@@ -19,7 +19,8 @@ from torchmatrix.worker.artifacts.recordings import write_arrays
 LONGEST_SIDE = 2048
 FEWEST_BITS = 4
 LARGEST_ARRAY_BYTES = 2_000_000_000
-_SUFFIXES = (".npy", ".npz", ".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+_SUFFIXES = (".npy", ".npz", *IMAGE_SUFFIXES)
 
 
 def find_samples(text: str, folder: Path) -> list[Path]:
@@ -68,10 +69,10 @@ def _arrays(path: Path) -> dict[str, Any]:
         raise ValueError(f"it holds more than {LARGEST_ARRAY_BYTES:,} bytes, which is the limit.")
     if not arrays:
         raise ValueError("it holds no array.")
-    return {name: _as_torch_takes_it(array) for name, array in arrays.items()}
+    return {name: as_torch_takes_it(array) for name, array in arrays.items()}
 
 
-def _as_torch_takes_it(array: Any) -> Any:
+def as_torch_takes_it(array: Any) -> Any:
     if array.dtype.kind not in "biufc":
         raise ValueError(f"it holds {array.dtype}.")
     unsigned = array.dtype.kind == "u" and array.itemsize > 1

@@ -52,6 +52,8 @@ def _may_read(model: Model, path: Path, root: Path, has_untracked_files: bool) -
     named = [real_place(Path(name)) for name in model.files]
     if path in named or any(fnmatchcase(str(path), f"{pattern}*") for pattern in model.depends_on):
         return True
+    if model.dataset and path.is_relative_to(real_place(model.dataset.path)):
+        return True
     if model.built_in or (model.is_artifact and not has_untracked_files):
         return False
     home, folders = Path(model.source.file).parent, path.relative_to(root).parts[:-1]

@@ -26,6 +26,7 @@ class Experiment:
 
     description: str
     probe: Probe
+    measures_memory: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,19 @@ STACK_AXES = ("torch", "torchvision", "python")
 LATENCIES = ("median", "p10", "p95", "first_call", "eager_median")
 FLAGS = ("unexpected", "known", "flaky", "context", "cached")
 _NESTED = ("ran_on", "runtime_packages", "wrong_outputs", "tolerances", "part_tolerances", "edge_inputs", "latency_ms")
+_MEASURED = ("accuracy", "generation", "memory_runs_mb")
+_FLAT = ("metric", "accuracy", "eager_accuracy", "snr_db", "left_eager_at")
 _INTERNAL = ("findings", "outputs_left_out", "model_files", "bad_model_file", "unknown_name", "transient", "clues")
-_OUTCOME_KEYS = [key for key in Outcome.model_fields if key not in (*_NESTED, *_INTERNAL)]
+# After the columns of the first release, which keep their places.
+_LATER_KEYS = ("lossy", "calibration", "artifact_bytes", "peak_memory_mb", "delegated_share")
+_OUTCOME_KEYS = [key for key in Outcome.model_fields if key not in (*_NESTED, *_MEASURED, *_INTERNAL, *_LATER_KEYS)]
 _NUMBERS = ["max_abs_error", "seconds", *(f"{name}_ms" for name in LATENCIES), "ratio_to_eager"]
+_NUMBERS += [*_FLAT[1:], *_LATER_KEYS[2:]]
 _COLUMNS = [
     *("id", "model", "backend", "options", "target", "machine", "environment"),
     *("torch", "torchvision", "python", "backend_version", "runtime_version", "versions"),
     *(*_OUTCOME_KEYS, *(f"{name}_ms" for name in LATENCIES), "ratio_to_eager"),
-    *("expected", "changes", *FLAGS, "backend_label", "stack_label"),
+    *("expected", "changes", *FLAGS, *_FLAT, *_LATER_KEYS, "backend_label", "stack_label"),
 ]
 
 
@@ -41,11 +46,30 @@ def stack_axes(cell: CellResult) -> dict[str, str]:
 
 
 def _row(cell: CellResult) -> dict[str, Any]:
-    same_name = ("id", "model", "backend", "target", "machine", "environment", "expected", *_OUTCOME_KEYS, *FLAGS)
+    same_name = (
+        "id",
+        "model",
+        "backend",
+        "target",
+        "machine",
+        "environment",
+        "expected",
+        *_OUTCOME_KEYS,
+        *FLAGS,
+        *_LATER_KEYS,
+    )
     row = {key: getattr(cell, key) for key in same_name}
     if latency := cell.latency_ms:
         row |= {f"{name}_ms": getattr(latency, name) for name in LATENCIES}
         row["ratio_to_eager"] = latency.ratio_to_eager
+    if accuracy := cell.accuracy:
+        row |= {
+            "metric": accuracy.metric,
+            "accuracy": accuracy.value,
+            "eager_accuracy": accuracy.eager,
+            "snr_db": accuracy.snr_db,
+        }
+    row["left_eager_at"] = cell.generation.left_at if cell.generation else None
     stack = stack_axes(cell)
     pins = versions_label({name: version for name, version in cell.axes.items() if name not in stack})
     backend = backend_label(cell.backend_title, cell.options, cell.place)

@@ -9,7 +9,9 @@ from torchmatrix.analysis.wording import (
     MOST_NAMED,
     backend_label,
     day,
+    figures_label,
     listed,
+    overrun_label,
     ratio_label,
     shown_versions,
     speed_label,
@@ -23,6 +25,9 @@ _LABELS = {
     "broke": "Broke",
     "changed": "Fails differently",
     "lost": "No longer checked",
+    "less-accurate": "Less accurate",
+    "larger": "Larger",
+    "more-memory": "More memory",
     "slower": "Slower",
     "fixed": "Fixed",
     "faster": "Faster",
@@ -71,13 +76,27 @@ def sentences(results: Results, decision: Decision) -> list[Sentence]:
     since_baseline = {_topic(change) for change in new if change.axis == BASELINE}
     new = [change for change in new if change.axis == BASELINE or _topic(change) not in since_baseline]
     changes = _of_changes(new, results)
-    told = {change.after for change in new if change.kind not in _GOOD and not change.speed}
+    told = {change.after for change in new if change.kind not in _GOOD and not _measured(change)}
     rest = [cell for cell in results.cells if (cell.status in NO_VERDICT or not cell.context) and cell.id not in told]
     found = [sentence for sentence in changes if sentence.kind not in _GOOD]
     found += _by_cause("broke", "Fails", [cell for cell in rest if cell.unexpected and cell.failed])
     found += _by_cause(
-        "broke", "Required, did not pass", [cell for cell in rest if cell.unexpected and not cell.failed]
+        "broke",
+        "Required, did not pass",
+        [cell for cell in rest if cell.unexpected and cell.misses_requirement and not cell.failed],
     )
+    found += [
+        Sentence(
+            "broke",
+            "Over budget",
+            _subject([cell]),
+            (f"({versions_of(cell)}): {overrun_label(cell)}.",),
+            cell,
+            cells=(cell.id,),
+        )
+        for cell in rest
+        if cell.over_budget
+    ]
     red = set(decision.red_cells)
     found = [replace(one, excused=decision.colour != "red" or red.isdisjoint(one.cells)) for one in found]
     for status in ("error", "unverified", "unavailable"):
@@ -99,7 +118,14 @@ def old_failures(results: Results) -> list[Sentence]:
 
 
 def _topic(change: Change) -> object:
-    return change.after, change.speed and change.kind
+    return change.after, _measured(change) and change.kind
+
+
+def _measured(change: Change) -> str | None:
+    """Its figures, if it has some."""
+    if change.figures:
+        return figures_label(change.figures) + (", which is past its budget" if change.figures.over_budget else "")
+    return speed_label(change.speed) if change.speed else None
 
 
 def _subject(cells: Sequence[CellResult]) -> str:
@@ -119,10 +145,10 @@ def _of_changes(changes: Sequence[Change], results: Results) -> list[Sentence]:
     for change in changes:
         ends = [by_id[change.before], by_id[change.after]]
         # The figures of a mismatch or a timing are its model's own.
-        own = (change.speed or "mismatch" in (end.status for end in ends)) and ends[0].model
+        own = (_measured(change) or "mismatch" in (end.status for end in ends)) and ends[0].model
         # Against a clock each environment has figures of its own to tell, and against a baseline what has moved.
         moved = change.axis == BASELINE and (change.packages, change.edited)
-        apart = (ends[1].line[1:], ends[1].axes) if change.speed else moved
+        apart = (ends[1].line[1:], ends[1].axes) if _measured(change) else moved
         level = _level(ends)
         cause = [(c.status, c.signature, c.environment, _apart(c, level)) for c in ends]
         groups.setdefault(str([change.kind, own, apart, cause]), []).append(change)
@@ -156,8 +182,8 @@ def _between_versions(
     others = [versions_label({n: v for n, v in shown_versions(cell).items() if n in level}) for cell in group]
     setting = f", with {listed(others, 'setting', '; ')}" if all(others) else ""
     rest = setting + _ending(group, others)
-    if change.speed:
-        return (f"from {old or 'before'} to {new}: {speed_label(change.speed)}", rest)
+    if figures := _measured(change):
+        return (f"from {old or 'before'} to {new}: {figures}", rest)
     return "went from ", _state(before), f" ({old or 'before'})", " to ", _state(after), f" ({new})", rest
 
 
@@ -173,8 +199,8 @@ def _since_baseline(
     where = f"({listed(stacks, 'version', '; ')})"
     edited = f"{listed(change.edited, 'file')} changed, and " if change.edited else ""
     moved = f" Since the baseline, {edited}{_moves(change.packages, after)}." if after.packages else ""
-    if change.speed:
-        return f"{where}: {speed_label(change.speed)}.", moved
+    if figures := _measured(change):
+        return f"{where}: {figures}.", moved
     why = (": ", Quote(headline(after.message))) if change.kind == "lost" and after.message else ()
     return f"{where} went from ", _state(before), " to ", _state(after), *why, _ending(group, stacks), moved
 
@@ -196,7 +222,9 @@ def _moves(packages: Differences, cell: CellResult) -> str:
 def _since(trend: Trend | None, change: Change) -> str:
     lasting = trend and trend.first_bad and trend.first_bad < trend.spans[-1].last
     return (
-        f" First seen on {day(trend.first_bad)}." if trend and trend.first_bad and lasting and not change.speed else ""
+        f" First seen on {day(trend.first_bad)}."
+        if trend and trend.first_bad and lasting and not _measured(change)
+        else ""
     )
 
 

@@ -16,7 +16,10 @@ from torchmatrix.report.working import requirements
 
 def page_data(results: Results) -> dict[str, Any]:
     changes: dict[str, list[str]] = {}
+    regressed: dict[str, dict[str, str]] = {}  # the worst kind, by the cell's id and that of the one before it
     for change in results.changes:
+        if change.figures:
+            regressed.setdefault(change.after, {}).setdefault(change.before, change.kind)
         changes.setdefault(change.after, []).append(change.kind)
     examples = {_shape(cell): cell for cell in results.cells}
     lines, stacks, cells = dict[object, int](), dict[str, int](), {}
@@ -31,6 +34,7 @@ def page_data(results: Results) -> dict[str, Any]:
             "status": cell.status,
             "failed": cell.failed,
             "changed": bool(kinds),
+            "regressions": regressed.get(cell.id, {}),
             "shape": _shape(cell),
             "cause": cause_of(cell),
             "words": " ".join([cell.backend, *kinds, *wording.marks(cell), headline(cell.message or "")]),

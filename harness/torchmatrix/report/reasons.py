@@ -1,7 +1,9 @@
 """The sentences that go with a run's answer."""
 
-from torchmatrix.analysis.wording import MOST_NAMED, counted, listed, outcome_label, subject
+from torchmatrix.analysis.measures import unmeasured_budgets
+from torchmatrix.analysis.wording import MOST_NAMED, counted, listed, outcome_label, subject, trouble_label
 from torchmatrix.core.records import FAILURES, Decision, Diagnosis, Results
+from torchmatrix.report.other_routes import other_routes
 
 MOST_MOVES = 10
 
@@ -32,6 +34,12 @@ def remarks(results: Results) -> list[str]:
         for cell in results.cells
         if cell.outputs_left_out and not cell.failed and not cell.context
     )
+    said += dict.fromkeys(
+        f"{subject(cell)} has no figure for its budget {' or '.join(unmeasured)}."
+        for cell in results.cells
+        if not cell.context and not results.upgrade and (unmeasured := unmeasured_budgets(cell))
+    )
+    said += other_routes(results)
     if results.is_a_shard:
         said.append(f"This is only shard {results.shards[0].number}/{results.shards[0].count}.")
     return said + results.notes
@@ -45,5 +53,5 @@ def _cause_and_ways_out(diagnosis: Diagnosis) -> str:
         release = f"{way.package} {way.version}"
         verb = "fixes" if diagnosis.fixed_in.get(way.package) == way.version else "does not have"
         then = f", but the model then {outcome_label(way)}" if way.status in FAILURES else ""
-        sentences.append(f"{release} {verb} this failure{then}.")
+        sentences.append(f"{release} {verb} this {trouble_label(diagnosis.kind)}{then}.")
     return " ".join(sentences)

@@ -33,6 +33,8 @@ class Canaries:
         """What keeps cells like this one from its target, and the canary's log if anything does."""
         assert cell.lock
         options = {name: value for name, value in cell.options.items() if name != "dynamic"}
+        if options.get("precision") in cell.backend.declared_precisions:
+            del options["precision"]
         key = str((cell.lock_keys, cell.backend.name, options, cell.target.name))
         with self._locks.setdefault(key, threading.Lock()):
             if key in self._answers:

@@ -33,6 +33,10 @@ class Observation:
     edge_inputs: list[str] = field(default_factory=list)
     last_edge_call: str = ""
     edge_answers: messages.EdgeAnswers | None = None
+    data: messages.DataFacts | None = None
+    left_out: messages.LeftOutOfScore = field(default_factory=lambda: messages.LeftOutOfScore([], []))
+    generated: messages.Generated | None = None
+    packed: list[str] = field(default_factory=list)  # the files with which another process can load the artifact
     clues: messages.Clues = field(default_factory=messages.Clues)
     gpu: dict[str, str] = field(default_factory=dict)
     remote: RemoteRun | None = None
@@ -58,7 +62,14 @@ class Observation:
 
     def record(self, message: messages.Message) -> None:
         match message:
-            case messages.Stop() | messages.Ran() | messages.Shipped() | messages.Searched():
+            case (
+                messages.Stop()
+                | messages.Ran()
+                | messages.Shipped()
+                | messages.Searched()
+                | messages.Scored()
+                | messages.MemoryUsed()
+            ):
                 self.ending = message
             case messages.Facts():
                 self.facts |= {name: value for name, value in vars(message).items() if value is not None}
@@ -86,6 +97,16 @@ class Observation:
                 self.last_edge_call = message.name
             case messages.EdgeAnswers():
                 self.edge_answers = message
+            case messages.DataFacts():
+                self.data = message
+            case messages.LeftOutOfScore():
+                self.left_out = message
+            case messages.Generated():
+                self.generated = message
+            case messages.Packed():
+                self.packed = message.files
+            case messages.Heartbeat():
+                pass
             case messages.Clues():
                 self.clues = message
             case _:

@@ -85,6 +85,8 @@ class RemoteRuntime:
         files = seen.ending.files
         size = sum((folder / name).stat().st_size for name in files)
         timeouts = 2 + len(seen.edge_inputs)  # each of these steps gets the whole timeout there
+        timeouts += seen.data.calls if seen.data else 0
+        timeouts += job.generation_steps if (folder / protocol.EAGER_STEPS).exists() else 0
         if self._target.emulated:
             timeouts += len(seen.reference.names) if seen.reference else protocol.MOST_SAMPLES
         running = timeouts * (job.timeout + job.latency_seconds)
@@ -165,7 +167,7 @@ class RemoteRuntime:
         seen.stage = "import"
         with (there / protocol.EVENTS).open("rb") as events:
             seen.read(events)
-        for name in (protocol.OUTPUTS, protocol.OUTPUTS_ON_EDGES):
+        for name in protocol.OUTPUT_FILES:
             if (there / name).exists():
                 (there / name).replace(folder / name)
         return log

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import Any, Sequence
 
@@ -14,9 +15,11 @@ from .artifacts.recordings import Notes, read_recording
 from .backends.hooks import Backend
 from .backends.interface import Arrays, Port, Task
 from .backends.matching import pair_up
+from .data.batches import batched, given_samples
+from .data.streams import write_record
 from .events import Events
 from .findings import Findings
-from .messages import Facts, Job, Ran, ReferenceFacts, Shipped
+from .messages import DataFacts, Facts, Job, Ran, ReferenceFacts, Shipped
 from .running import Calls, announce_artifact, run_here
 from .stages import BadModelFile, Stopped, Unavailable, stage
 
@@ -38,13 +41,37 @@ def run_artifact(backend: Backend, job: Job, folder: Path, events: Events) -> Ra
         ports = backend.open_artifact(artifact, task).inputs
     samples = _replayed(Path(source.recording), ports, task, events) if source.recording else _drawn(job, ports, task)
     task.inputs, task.input_aliases = samples[0], [[port.name] for port in ports]
-    calls = Calls(samples)
+    calls = Calls(samples, has_data=_spooled(job, task, events))
     announce_artifact(artifact, calls, job, task, events)
     if job.ships:
         return shipping.pack(artifact, {artifact.parent}, task, job, calls)
     if on_gpu:
         task.device = "cuda"
+    shipping.pack_for_memory(artifact, {artifact.parent}, task, job, calls, events)
     return run_here(backend, artifact, calls, job, task, events)
+
+
+def _spooled(job: Job, task: Task, events: Events) -> bool:
+    """Whether there is a data set. Without a model, only its labels can score the artifact."""
+    if not job.data or protocol.DATA_SET in job.skipped_steps:
+        return False
+    specs = job.model.shapes if len(job.model.shapes) == len(task.inputs) else [{} for _ in task.inputs]
+    inputs = [fitting.Input(n, a.shape, a.dtype.name, s) for n, a, s in zip(task.input_aliases, task.inputs, specs)]
+    samples = given_samples(job.data, inputs, task.inputs, job.model.normalize, fitting.resize_to_nearest)
+    facts, labels = DataFacts(0, "numbers", has_eager=False, limit=job.data.limit), task.folder / protocol.DATA
+    labels.mkdir()
+    with events.extra_step(protocol.DATA_SET), contextlib.ExitStack() as stack:
+        input_file = stack.enter_context((task.folder / protocol.FED_INPUTS).open("wb"))
+        label_file = stack.enter_context((labels / protocol.DATA_LABELS).open("wb"))
+        for arrays, label in batched(samples, [array.shape for array in task.inputs]):
+            write_record(input_file, arrays)
+            write_record(label_file, [label])
+            facts.calls += 1
+            events.still_at_work()
+    if not facts.calls:
+        raise BadModelFile("The data set has too few samples to fill one batch of the artifact's input.")
+    events.send(facts)
+    return True
 
 
 def _replayed(path: Path, ports: Sequence[Port], task: Task, events: Events) -> list[Arrays]:

@@ -6,14 +6,16 @@ import contextlib
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
 from . import cuda, findings, protocol, shipping
 from .backends.hooks import Backend
-from .backends.interface import Task
+from .backends.interface import Arrays, Task
 from .backends.torch_runtime import torch_runner
+from .beyond_samples import BeyondSamples
+from .data.own_metric import score_outputs
 from .eager_side import EagerSide, arrays_of, no_bytecode
 from .events import Events
 from .graphs import read_model
@@ -21,7 +23,7 @@ from .messages import Ending, Job, Ran, Stop
 from .models.loading import LoadedModel
 from .models.saved import jit
 from .models.state import Snapshot, state_kept
-from .own_export import describe_for_matching, own_artifact
+from .own_export import calls_for_artifact, describe_for_matching, own_artifact
 from .probing.probe import Probing
 from .reads import Watcher, watching
 from .running import Calls, announce_artifact, measure, run_here
@@ -54,11 +56,18 @@ class CellRun:
             task.note = self.probing.note
         self.eager.choose_route(task)
         scratch = [self.folder, *([Path(self.job.shared).parent] if self.job.shared else [])]
+        scratch += [Path(self.job.data.stream)] if self.job.data else []
         with watching(self.events, scratch, [*self.source.first_paths, *self.source.last_paths]) as watcher:
             model = self.eager.load(task)
             if self.job.tie_search:
-                return self.eager.search_ties(model, self.job.tie_search)
+                return self.eager.search_ties(model, task, self.job.tie_search)
+            if self.job.scores_outputs:
+                with self.events.extra_step(protocol.DATA_SET), no_bytecode():
+                    return score_outputs(model, task, Path(self.job.scores_outputs), self.events)
             self.eager.compute_reference(model, task)
+            beyond = BeyondSamples(model, self.job, task, self.events)
+            with no_bytecode():
+                beyond.run_eager(self.eager.stateful, watcher.modules)
             obstacle = self.job.obstacle or self._take_gpu(model, task)
             if obstacle and self.name == "eager":
                 raise Stopped(obstacle.status, "run", obstacle.message)
@@ -67,14 +76,18 @@ class CellRun:
             calls = Calls(arrays_of(model), model.sizes, self.eager.edge_inputs)
             if self.name != "eager":
                 artifact, made = self._make_artifact(model, task, obstacle, watcher)
+            for_artifact = None
             if task.route in protocol.FOREIGN_ROUTES:
-                calls = describe_for_matching(model, calls, self.eager.output_names, self.job, task)
+                for_artifact = describe_for_matching(model, self.eager.output_names, self.job, task)
+                calls = calls_for_artifact(calls, for_artifact)
+            beyond.add_to(calls, for_artifact)
         if self.name == "eager":
             return self._run_eager(model, calls, task)
-        announce_artifact(artifact, calls, self.job, task, self.events)
+        convert = self._converts_there(task) and self.backend.converts and task.route not in protocol.FOREIGN_ROUTES
+        announce_artifact(artifact, calls, self.job, task, self.events, is_final=not convert)
         if self.job.ships:
-            convert = self._converts_there(task) and self.backend.converts and task.route not in protocol.FOREIGN_ROUTES
             return shipping.pack(artifact, made, task, self.job, calls, convert)
+        shipping.pack_for_memory(artifact, made, task, self.job, calls, self.events)
         return run_here(
             self.backend, artifact, calls, self.job, task, self.events, lambda: self._eager_times(model, task)
         )
@@ -115,7 +128,15 @@ class CellRun:
             raise Stopped(obstacle.status, "convert", f"{obstacle.message}\nThe model was exported.")
         if own:
             return own, {own.parent}
-        if task.device == "cpu":
+        precision = task.options.get("precision")
+        if precision in self.backend.declared_precisions:
+            raise Unavailable(
+                f"torchmatrix does not export {precision} for {self.name}. That precision is for what export_for() "
+                "makes, or for an artifact."
+            )
+        if task.is_lossy:
+            task.calibration = _watched(task.calibration, watcher)
+        if task.device == "cpu" and not model.has_hooks:
             task.shared.allow_exports(model.module, self.job.versions, self.events, watcher.modules)
         return self._export_and_convert(model, task, obstacle)
 
@@ -173,3 +194,16 @@ class CellRun:
             task.shared.file(path, time_it)
             return list(json.loads(path.read_text()))
         return []
+
+
+def _watched(calibration: Callable[[], list[Arrays]], watcher: Watcher) -> Callable[[], list[Arrays]]:
+    """Whatever a library reads while the inputs are gathered is read for the model."""
+
+    def gather() -> list[Arrays]:
+        watcher.libraries_too = True
+        with no_bytecode():
+            inputs = calibration()
+        watcher.libraries_too = False
+        return inputs
+
+    return gather

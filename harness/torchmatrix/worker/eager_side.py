@@ -18,6 +18,7 @@ from .arrays import save_samples
 from .backends.hooks import Backend
 from .backends.interface import Arrays, Task
 from .backends.torch_runtime import to_array, torch_runner
+from .data.generation import eager_steps, step_tensors
 from .events import Events
 from .messages import EdgeInputs, Facts, Job, Searched, TieSearch
 from .models.edge_inputs import edge_inputs
@@ -107,7 +108,7 @@ class EagerSide:
         self.stateful, self.output_names = reference.facts.stateful, reference.facts.names[0]
         save_samples(self.folder / protocol.EAGER, reference.outputs)
         save_samples(self.folder / protocol.EAGER_AGAIN, [reference.again])
-        if self.job.shared and not model.has_hooks:
+        if self.job.shared and not model.varies_with_backend:
             task.shared.open(Path(self.job.shared), itertools.chain(*arrays_of(model), *reference.outputs))
         precise, poisoned = self.folder / protocol.EAGER_FLOAT64, self.folder / protocol.EAGER_ON_NAN
         for path in (precise, poisoned):
@@ -119,7 +120,9 @@ class EagerSide:
         if has_a_still_output(reference.outputs[: len(model.usual_samples)]):
             self._unless_skipped(protocol.NAN_INPUT, lambda: save_samples(poisoned, on_nan(model)))
         # A stateful artifact cannot be started afresh for each of them.
-        if self.job.backend != "eager" and not self.stateful and protocol.EDGE_CALLS not in self.job.skipped_steps:
+        # A quantized one is meant to saturate on them.
+        wants_edges = self.job.backend != "eager" and not self.stateful and not task.is_lossy
+        if wants_edges and protocol.EDGE_CALLS not in self.job.skipped_steps:
             self._unless_skipped(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model))
         facts = self.probing.reference(reference.facts) if self.probing else reference.facts
         self.events.send(dataclasses.replace(facts, first_answer=reference.facts.first_answer))
@@ -140,9 +143,12 @@ class EagerSide:
         save_samples(self.folder / protocol.EAGER_ON_EDGES, answers)
         self.events.send(EdgeInputs(list(self.edge_inputs)))
 
-    def search_ties(self, model: LoadedModel, wanted: TieSearch) -> Searched:
+    def search_ties(self, model: LoadedModel, task: Task, wanted: TieSearch) -> Searched:
         samples = {str(number): sample for number, sample in enumerate(model.samples)}
         with self.events.extra_step("ties"), no_bytecode():
+            if model.next_inputs and any(name.startswith("step") for name in wanted.inputs):
+                steps = step_tensors(eager_steps(model, task, task.inputs, self.job.generation_steps), task)
+                samples.update({f"step {number}": sample for number, sample in enumerate(steps)})
             return search_ties(model.module, {**samples, **self._edge_samples(model)}, wanted, self.folder)
 
     def _doubt_about(self, task: Task) -> str:

@@ -42,28 +42,36 @@ def read_samples(names: Sequence[str], folder: Path) -> list[SampleFile]:
 
 
 def fit_samples(
-    files: Sequence[SampleFile], inputs: Sequence[Input], normalize: Any, resize: Resize
+    files: Sequence[SampleFile], inputs: Sequence[Input], normalize: Any, resize: Resize, most: int = MOST_SAMPLES
 ) -> list[dict[int, np.ndarray]]:
     """For each sample, the inputs that it holds, by their place."""
     if len(files) == 1 and IMAGE in files[0][1]:
         files = [*files, (files[0][0], {IMAGE: files[0][1][IMAGE][:, ::-1]})]  # a second input to check
-    rows: list[dict[int, np.ndarray]] = []
-    for file, arrays in files:
-        if IMAGE in arrays:
-            place = next((place for place, one in enumerate(inputs) if one.takes_images), None)
-            if place is None:
-                shapes = ", ".join(str(one.shape) for one in inputs)
-                raise BadModelFile(f"{file} is an image, but no input has 1 or 3 channels ({shapes}). Use .npy files.")
-            columns = {place: [_image(arrays[IMAGE], inputs[place], normalize, resize)]}
-        elif normalize:
-            raise BadModelFile(f"`normalize` is for images, and {file} holds arrays, which are used as they are.")
-        else:
-            places = _places(list(arrays), inputs, file)
-            columns = {place: _split(array, inputs[place], file) for place, array in zip(places, arrays.values())}
-        if len({len(column) for column in columns.values()}) > 1:
-            raise BadModelFile(f"The arrays in {file} hold different numbers of samples.")
-        rows += (dict(zip(columns, row)) for row in zip(*columns.values()))
-    return rows[:MOST_SAMPLES]
+    return [row for file, arrays in files for row in fit_file(file, arrays, inputs, normalize, resize, most)][:most]
+
+
+def fit_file(
+    file: str,
+    arrays: dict[str, np.ndarray],
+    inputs: Sequence[Input],
+    normalize: Any,
+    resize: Resize,
+    most: int = MOST_SAMPLES,
+) -> list[dict[int, np.ndarray]]:
+    if IMAGE in arrays:
+        place = next((place for place, one in enumerate(inputs) if one.takes_images), None)
+        if place is None:
+            shapes = ", ".join(str(one.shape) for one in inputs)
+            raise BadModelFile(f"{file} is an image, but no input has 1 or 3 channels ({shapes}). Use .npy files.")
+        columns = {place: [_image(arrays[IMAGE], inputs[place], normalize, resize)]}
+    elif normalize:
+        raise BadModelFile(f"`normalize` is for images, and {file} holds arrays, which are used as they are.")
+    else:
+        places = _places(list(arrays), inputs, file)
+        columns = {place: _split(array, inputs[place], file, most) for place, array in zip(places, arrays.values())}
+    if len({len(column) for column in columns.values()}) > 1:
+        raise BadModelFile(f"The arrays in {file} hold different numbers of samples.")
+    return [dict(zip(columns, row)) for row in zip(*columns.values())]
 
 
 def resize_to_nearest(image: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -83,7 +91,7 @@ def _places(keys: list[str], inputs: Sequence[Input], file: str) -> list[int]:
     raise BadModelFile(f"{file} holds {', '.join(keys)}, and the model takes {taken}. Name the arrays after those.")
 
 
-def _split(array: np.ndarray, like: Input, file: str) -> list[np.ndarray]:
+def _split(array: np.ndarray, like: Input, file: str, most: int) -> list[np.ndarray]:
     """One sample, one without its batch axis, or a stack of either."""
     takes_fractions = like.is_float or "complex" in like.dtype
     if array.dtype.kind == "f" and not takes_fractions and not np.array_equal(array, array.round()):
@@ -92,7 +100,7 @@ def _split(array: np.ndarray, like: Input, file: str) -> list[np.ndarray]:
     if array.shape in shapes:
         return [array.reshape(like.shape)]
     if array.ndim and array.shape[1:] in shapes and len(array):
-        return [np.array(item).reshape(like.shape) for item in array[:MOST_SAMPLES]]
+        return [np.array(item).reshape(like.shape) for item in array[:most]]
     raise BadModelFile(
         f"{file} has shape {array.shape}, where the model takes {like.shape}. "
         "Give samples of one shape, and name that shape with --input-shapes."

@@ -77,7 +77,17 @@ class Searched(Message):
     answers: list[list[str]]  # for each saved answer, its input and how it came about
 
 
-Ending = Union[Stop, Ran, Shipped, Searched]
+@dataclass
+class Scored(Message):
+    """metric() has scored the artifact's outputs."""
+
+
+@dataclass
+class MemoryUsed(Message):
+    peak_mb: float
+
+
+Ending = Union[Stop, Ran, Shipped, Searched, Scored, MemoryUsed]
 
 
 # What a cell reports while it runs.
@@ -89,6 +99,9 @@ class Facts(Message):
 
     route: str | None = None
     execution: str | None = None
+    artifact_bytes: int | None = None
+    delegated_share: float | None = None
+    calibration: str | None = None
 
 
 @dataclass
@@ -146,6 +159,39 @@ class ReferenceFacts(Message):
     score_thresholds: list[float]
     detection_caps: list[float]
     first_answer: str  # a digest
+
+
+@dataclass
+class DataFacts(Message):
+    """What the host must know to read a data set's streams."""
+
+    calls: int
+    labels: str  # none, numbers, boxes or other
+    has_own_metric: bool = False
+    has_eager: bool = True
+    limit: str | None = None  # the one that cut it short: samples or bytes
+    odd_shape: str | None = None  # of the first inputs that the built-in export does not take
+
+
+@dataclass
+class LeftOutOfScore(Message):
+    """The quantizer has seen these inputs."""
+
+    data_calls: list[int]
+    samples: list[int]
+
+
+@dataclass
+class Generated(Message):
+    own_cache: bool  # false if some input that may be a cache had to come from eager torch
+    other_token_at: int | None = None  # the first step after which next_inputs() chose otherwise than for eager torch
+
+
+@dataclass
+class Packed(Message):
+    """With these files, another process can load the artifact."""
+
+    files: list[str]
 
 
 @dataclass
@@ -262,7 +308,7 @@ class RunShipment(Message):
 
 @dataclass
 class Heartbeat(Message):
-    """The host is still there."""
+    """The host is still there, or a cell is still getting through its data set."""
 
 
 @dataclass
@@ -285,6 +331,17 @@ class ModelSource(Message):
     artifact: str | None = None  # the file to run, if this model is only its reference
     artifact_format: str = ""  # the usual suffix of that file, or of the model if it is an artifact itself
     recording: str | None = None  # the .npz that an artifact is compared with
+
+
+@dataclass
+class GivenData(Message):
+    """A data set from matrix.yaml, which the host has decoded. Each record has its arrays, and then any label."""
+
+    name: str
+    stream: str
+    keys: list[str]
+    labelled: bool
+    limit: str | None
 
 
 @dataclass
@@ -341,3 +398,9 @@ class Job(Message):
     versions: dict[str, str] = field(default_factory=dict)  # of Python and of every package in the environment
     ships: bool = False  # another process runs the artifact: on another target, or with another runtime
     keeps_artifact: bool = False
+    data: GivenData | None = None
+    data_samples: int = 0  # the most that are scored
+    metric: str | None = None  # the one that matrix.yaml names
+    generation_steps: int = 0
+    spare_samples: list[str] = field(default_factory=list)  # to calibrate on; their files follow the model's samples
+    scores_outputs: str | None = None  # a cell's folder. In place of the usual work, metric() scores its outputs

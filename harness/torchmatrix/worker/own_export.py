@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -50,26 +51,29 @@ def own_artifact(backend: Backend, model: LoadedModel, job: Job, task: Task, eve
     return copy_artifact(artifact, artifact.suffix, place)
 
 
-def describe_for_matching(model: LoadedModel, calls: Calls, names: list[str], job: Job, task: Task) -> Calls:
-    """Gives the task the names of the model's inputs and outputs. Returns the calls as the artifact takes them."""
+def describe_for_matching(model: LoadedModel, names: list[str], job: Job, task: Task) -> Callable[[Arrays], Arrays]:
+    """Gives the task the names of the model's inputs and outputs. Returns how a call's inputs become the artifact's."""
     task.precision = task.options.get("precision", "float32")
     task.output_aliases = [[artifact_name(name)] for name in names]
-    example = model.module.arguments(model.samples[0])
+    example, model_task = model.module.arguments(model.samples[0]), copy.copy(task)
     task.input_aliases = input_names(example, job.model, model.module.model, model.program)
-    mapped = _mapped(model, calls.samples[0], task)
+    mapped = _mapped(model, task.inputs, task)
     if mapped is None:
-        return _in_the_order_of_forward(calls, model, task) if example.keywords else calls
+        return _in_the_order_of_forward(model, task) if example.keywords else list
     task.input_aliases = [[name] for name in mapped] if isinstance(mapped, dict) else [[] for _ in mapped]
-    samples = [_arrays(_mapped(model, sample, task)) for sample in calls.samples]
+    task.inputs, task.input_orders = _arrays(mapped), []
+    return lambda sample: _arrays(_mapped(model, sample, model_task))
+
+
+def calls_for_artifact(calls: Calls, for_artifact: Callable[[Arrays], Arrays]) -> Calls:
     edge_inputs = {}
     for name, sample in calls.edge_inputs.items():
-        with contextlib.suppress(BadModelFile):  # it need not take the inputs that we derived
-            edge_inputs[name] = _arrays(_mapped(model, sample, task))
-    task.inputs, task.input_orders = samples[0], []
-    return Calls(samples, calls.sizes, edge_inputs)
+        with contextlib.suppress(BadModelFile):  # map_inputs() need not take the inputs that we derived
+            edge_inputs[name] = for_artifact(sample)
+    return Calls(list(map(for_artifact, calls.samples)), calls.sizes, edge_inputs)
 
 
-def _in_the_order_of_forward(calls: Calls, model: LoadedModel, task: Task) -> Calls:
+def _in_the_order_of_forward(model: LoadedModel, task: Task) -> Callable[[Arrays], Arrays]:
     """An exporter takes keywords in that order, whatever the order of the dict."""
     rank = {name: place for place, name in enumerate(parameter_names(model.module.model, model.program))}
     order = sorted(range(len(task.inputs)), key=lambda place: rank.get(task.input_aliases[place][0], len(rank)))
@@ -79,8 +83,7 @@ def _in_the_order_of_forward(calls: Calls, model: LoadedModel, task: Task) -> Ca
 
     task.inputs, task.input_aliases = reordered(task.inputs), reordered(task.input_aliases)
     task.input_orders = reordered(task.input_orders)
-    edge_inputs = {name: reordered(sample) for name, sample in calls.edge_inputs.items()}
-    return Calls(list(map(reordered, calls.samples)), calls.sizes, edge_inputs)
+    return reordered
 
 
 def _example(model: LoadedModel, sample: Any) -> Any:

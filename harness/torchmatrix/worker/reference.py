@@ -111,13 +111,13 @@ def in_float64(module: FlatModel, samples: list[list[torch.Tensor]]) -> list[Arr
     """Empty if the model does not run in float64, which is no fault."""
     try:
         double = copy.deepcopy(module).double()
-        return [answer(double, [_doubled(tensor) for tensor in sample]) for sample in samples]
+        return [answer(double, [doubled(tensor) for tensor in sample]) for sample in samples]
     except Exception as error:
         print(f"[torchmatrix] the model does not run in float64: {describe(error)}")
         return []
 
 
-def _doubled(tensor: torch.Tensor) -> torch.Tensor:
+def doubled(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_complex():
         return tensor.to(torch.complex128)
     return tensor.double() if tensor.is_floating_point() else tensor

@@ -9,9 +9,11 @@ from typing import Any, Callable
 
 from . import protocol
 from .arrays import save_samples
+from .artifacts.contents import files_in
 from .backends.hooks import Backend
 from .backends.interface import Arrays, Runner, Task
 from .backends.matching import matched_runner
+from .data.artifact_calls import Call, Steps, run_data, run_steps, staged
 from .events import Events
 from .messages import ArtifactMade, Facts, Job, Ran
 from .stages import BadModelFile, Stopped, Unavailable, describe, stage
@@ -25,16 +27,34 @@ class Calls:
     samples: list[Arrays]  # the export example first
     sizes: list[str] = field(default_factory=list)  # the shapes of the last samples, where dimensions vary
     edge_inputs: dict[str, Arrays] = field(default_factory=dict)
+    steps: Steps | None = None
+    has_data: bool = False  # its inputs are in the cell's folder
 
     @property
     def usual(self) -> int:
         return len(self.samples) - len(self.sizes)
 
 
-def announce_artifact(artifact: Any, calls: Calls, job: Job, task: Task, events: Events) -> None:
+def announce_artifact(artifact: Any, calls: Calls, job: Job, task: Task, events: Events, is_final: bool = True) -> None:
+    if is_final:
+        report_size(artifact, task, events)
     if job.keeps_artifact and isinstance(artifact, Path) and artifact.exists():
         save_samples(task.folder / protocol.INPUTS, calls.samples[: calls.usual])
         events.send(ArtifactMade(str(artifact.relative_to(task.folder))))
+
+
+def report_size(artifact: Any, task: Task, events: Events) -> None:
+    if isinstance(artifact, Path) and artifact.exists():
+        size = sum(file.stat().st_size for file in files_in(artifact, artifact.suffix))
+        events.send(Facts(artifact_bytes=size, delegated_share=task.delegated_share))
+
+
+def further_calls(call: Call, calls: Calls, task: Task, events: Events) -> None:
+    """Straight after the checked ones, in the order that eager torch had them."""
+    if calls.steps:
+        run_steps(call, calls.steps, task, events)
+    if calls.has_data:
+        run_data(call, task, events)
 
 
 def load(backend: Backend, artifact: Any, task: Task, events: Events) -> Runner:
@@ -80,8 +100,13 @@ def measure(
     runner: Runner, calls: Calls, job: Job, task: Task, events: Events, time_eager: Callable[[], list[float]] = list
 ) -> Ran:
     events.take_turn(alone=True)
-    events.send(Facts(execution="native"))
+    events.send(Facts(execution="native", delegated_share=task.delegated_share))
     checked = checked_calls(runner, calls.samples, calls.sizes, events)
+    if calls.has_data:
+        events.take_turn(alone=False)
+    further_calls(staged(runner), calls, task, events)
+    if calls.has_data:
+        events.take_turn(alone=True)
     with stage("run", events), events.extra_step("timing"):
         # Checked too: a JIT swaps in optimised code after its first calls.
         if job.has_partner:
@@ -95,7 +120,7 @@ def measure(
         events.take_turn(alone=False)
     if calls.edge_inputs:
         edge_calls(runner, calls.edge_inputs, task.folder, events)
-    return Ran(task.precision, checked[0][1], times, eager_times)
+    return Ran(task.judged_precision, checked[0][1], times, eager_times)
 
 
 def _evaluate(backend: Backend, artifact: Any, calls: Calls, job: Job, task: Task, events: Events, reason: str) -> Ran:
@@ -110,6 +135,7 @@ def _evaluate(backend: Backend, artifact: Any, calls: Calls, job: Job, task: Tas
             is_foreign = task.route in protocol.FOREIGN_ROUTES
             evaluator = load(backend, artifact, task, events) if is_foreign else backend.evaluate(artifact, task)
             outputs = list(map(evaluator, calls.samples))
+            further_calls(lambda inputs, _: evaluator(inputs), calls, task, events)
         except BadModelFile:
             raise
         except Exception as error:
@@ -121,4 +147,4 @@ def _evaluate(backend: Backend, artifact: Any, calls: Calls, job: Job, task: Tas
     if calls.edge_inputs:
         edge_calls(evaluator, calls.edge_inputs, task.folder, events)
     events.send(Facts(execution="evaluated"))
-    return Ran(task.precision, not_run=reason)
+    return Ran(task.judged_precision, not_run=reason)

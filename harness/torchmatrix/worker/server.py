@@ -32,7 +32,7 @@ from .forking import (
     take_standard_streams,
 )
 from .messages import Ending, Exited, Job, Message, Ready, Started, decode, encode
-from .protocol import JOB
+from .protocol import JOB, MEMORY_WANTED
 from .stages import Stopped, stage
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -92,7 +92,7 @@ def _run_cell(backend: Backend, options: dict[str, Any], folder: Path) -> NoRetu
     def run(events: Events) -> Ending:
         os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder)
         job: Job = decode((folder / JOB).read_text(encoding="utf-8"))
-        if job.model.kind == "artifact":
+        if job.model.kind == "artifact" and not (folder / MEMORY_WANTED).exists():
             from .artifact_cell import run_artifact
 
             return run_artifact(backend, job, folder, events)

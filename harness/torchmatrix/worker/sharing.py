@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import shutil
+import time
 from pathlib import Path
-from typing import Any, Callable, Iterable
+from typing import IO, Any, Callable, Iterable, cast
 
 import numpy as np
 
 from .events import Events
 from .findings import Findings
-from .messages import FindingSeen, Read, decode, encode
+from .messages import DataFacts, FindingSeen, Read, decode, encode
 from .reads import local_modules
 
 LARGEST_BYTES = 1_000_000_000
@@ -51,6 +53,36 @@ class Shared:
         if not self._take(path.name, path):
             make()
             self._leave(path.name, path)
+
+    def data_set(self, name: str, folder: Path, events: Events, make: Callable[[], DataFacts]) -> DataFacts:
+        """`make` fills the folder. A cell that comes meanwhile waits for it, and takes over what it read too."""
+        if not self._folder:
+            return make()
+        kept = self._folder / f"data-{hashlib.sha256(name.encode()).hexdigest()[:24]}"
+        kept.mkdir(parents=True, exist_ok=True)
+        with (kept / "lock").open("w") as lock:
+            while not _got_lock(lock):
+                events.still_at_work()
+                time.sleep(0.05)
+            if (kept / "facts").exists():
+                print("[torchmatrix] eager torch's answers on the data set are from another cell of this model")
+                for stream in kept.glob("*.*"):
+                    os.link(stream, folder / stream.name)
+                facts, reads = decode((kept / "facts").read_bytes())
+                for read in reads:
+                    events.send(read)
+            else:
+                start = len(events.sent)
+                facts = make()
+                for stream in folder.iterdir():
+                    with contextlib.suppress(FileNotFoundError):  # left by a cell that died here
+                        (kept / stream.name).unlink()
+                    os.link(stream, kept / stream.name)
+                reads = [message for message in events.sent[start:] if isinstance(message, Read)]
+                (kept / "partial").write_text(encode([facts, reads]), encoding="utf-8")
+                (kept / "partial").replace(kept / "facts")
+            fcntl.flock(lock, fcntl.LOCK_UN)  # a data loader's processes have the file open too
+        return cast(DataFacts, facts)
 
     def export(
         self,
@@ -108,3 +140,11 @@ class Shared:
 
 def _files_beside(path: Path) -> set[Path]:
     return {file for file in path.parent.iterdir() if not file.name.startswith("turn-")}
+
+
+def _got_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

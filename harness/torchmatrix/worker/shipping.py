@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import faulthandler
+import importlib
 import os
 import pickle
 import re
@@ -18,14 +19,17 @@ from . import cuda, protocol
 from .arrays import load_samples, save_samples
 from .backends.hooks import Backend
 from .backends.interface import Arrays, Runner, Task
+from .data.artifact_calls import Steps, staged
 from .events import Events
 from .findings import Findings
-from .messages import Facts, Job, Ran, Shipped
-from .running import Calls, learn_names, load, run_here
-from .stages import Stopped, stage
+from .memory import peak_mb
+from .messages import Facts, Job, MemoryUsed, Packed, Ran, Shipped
+from .running import Calls, further_calls, learn_names, load, report_size, run_here
+from .stages import Stopped, describe, stage
 from .timing import checked_calls, edge_calls, steady_calls, timed_call
 
 SHIPMENT, ARRAYS = "shipment.pickle", "shipment.npz"
+MEMORY_CALLS = 2  # ONNX Runtime plans its memory on the first, and takes it on the second
 PICKLE_PROTOCOL = 4  # the newest that Python 3.7 reads
 _CUSTOM_OP = re.compile(
     r"Unknown builtin op: (?!aten::|prim::|quantized::)(\w+::\w+)|Unknown type name '__torch__.torch.classes.([\w.]+)"
@@ -44,6 +48,8 @@ class Shipment:
     input_dtypes: list[str]
     edge_inputs: list[str]
     sizes: list[str]
+    steps: tuple[int, dict[int, int], bool] | None  # how many, and how they are wired
+    has_data: bool
     findings: bool  # whether to look for them
     convert: bool  # whether that is still to do
     wants_names: bool
@@ -58,6 +64,7 @@ def pack(artifact: Path, made: set[Path], task: Task, job: Job, calls: Calls, co
     state = {name: getattr(task, name) for name in _AS_THEY_ARE}
     if convert:
         state["convert_options"] = task.convert_options
+    steps = calls.steps
     paths = [inner for path in made for inner in (path, *path.rglob("*"))]
     shipment = Shipment(
         artifact=str(artifact.relative_to(task.folder)),
@@ -66,6 +73,8 @@ def pack(artifact: Path, made: set[Path], task: Task, job: Job, calls: Calls, co
         input_dtypes=[str(dtype).replace("torch.", "") for dtype in task.input_dtypes],
         edge_inputs=list(calls.edge_inputs),
         sizes=calls.sizes,
+        steps=(len(steps.inputs), steps.carried, steps.is_all_carried) if steps else None,
+        has_data=calls.has_data,
         findings=task.findings.enabled,
         convert=convert,
         wants_names=job.keeps_artifact and protocol.NAMES not in job.skipped_steps,
@@ -73,9 +82,19 @@ def pack(artifact: Path, made: set[Path], task: Task, job: Job, calls: Calls, co
         latency_seconds=job.latency_seconds,
     )
     (task.folder / SHIPMENT).write_bytes(pickle.dumps(shipment, PICKLE_PROTOCOL))
-    save_samples(task.folder / ARRAYS, [task.outputs, *calls.edge_inputs.values(), *calls.samples])
+    step_inputs = steps.inputs if steps else []
+    save_samples(task.folder / ARRAYS, [task.outputs, *calls.edge_inputs.values(), *step_inputs, *calls.samples])
     files = [str(path.relative_to(task.folder)) for path in paths if path.is_file()]
-    return Shipped([SHIPMENT, ARRAYS, *files])
+    return Shipped([SHIPMENT, ARRAYS, *files, *([protocol.FED_INPUTS] if calls.has_data else [])])
+
+
+def pack_for_memory(artifact: Any, made: set[Path], task: Task, job: Job, calls: Calls, events: Events) -> None:
+    """For a cell that runs its artifact itself, beside torch and the converter."""
+    if protocol.MEMORY not in job.skipped_steps and task.device == "cpu" and isinstance(artifact, Path):
+        try:
+            events.send(Packed(pack(artifact, made, task, job, Calls(calls.samples[:1])).files))
+        except Exception as error:  # a plugin may keep what cannot be carried
+            print(f"[torchmatrix] memory is not measured: {describe(error)}")
 
 
 def _unpack(folder: Path, events: Events) -> tuple[Shipment, Calls, Task]:
@@ -84,7 +103,8 @@ def _unpack(folder: Path, events: Events) -> tuple[Shipment, Calls, Task]:
         (folder / name).mkdir(parents=True, exist_ok=True)
     outputs, *samples = load_samples(folder / ARRAYS)
     edge_inputs = {name: samples.pop(0) for name in shipment.edge_inputs}
-    calls = Calls(samples, shipment.sizes, edge_inputs)
+    steps = shipment.steps and Steps([samples.pop(0) for _ in range(shipment.steps[0])], *shipment.steps[1:])
+    calls = Calls(samples, shipment.sizes, edge_inputs, steps, shipment.has_data)
     task = Task(folder, findings=Findings(events, shipment.findings), outputs=outputs, **shipment.task)
     task.inputs, task.larger_inputs = samples[0], samples[calls.usual if shipment.sizes else 0]
     if "torch" in sys.modules:
@@ -96,14 +116,30 @@ def _unpack(folder: Path, events: Events) -> tuple[Shipment, Calls, Task]:
     return shipment, calls, task
 
 
-def run_shipment_here(backend: Backend, job: Job, folder: Path, events: Events) -> Ran:
+def _memory_used(backend: Backend, artifact: Path, task: Task, events: Events) -> MemoryUsed:
+    def load_and_run() -> Runner:
+        runner = load(backend, artifact, task, events)
+        for _ in range(MEMORY_CALLS):
+            runner([array.copy() for array in task.inputs])
+        return runner
+
+    task.uses_defaults = True
+    with stage("run", events):
+        for module in backend.runtime_imports():
+            importlib.import_module(module)
+        return MemoryUsed(peak_mb(load_and_run, task.folder))
+
+
+def run_shipment_here(backend: Backend, job: Job, folder: Path, events: Events) -> Ran | MemoryUsed:
     """On this machine, where the host enforces the limits."""
     shipment, calls, task = _unpack(folder, events)
+    if (folder / protocol.MEMORY_WANTED).exists():
+        return _memory_used(backend, folder / shipment.artifact, task, events)
     with _blaming_no_model_for_custom_ops():
         return run_here(backend, folder / shipment.artifact, calls, job, task, events)
 
 
-def run_shipment(backend: Backend, folder: Path, events: Events) -> Ran:
+def run_shipment(backend: Backend, folder: Path, events: Events) -> Ran | MemoryUsed:
     """On another target, where this process times itself out."""
     os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder)
     shipment, calls, task = _unpack(folder, events)
@@ -111,15 +147,19 @@ def run_shipment(backend: Backend, folder: Path, events: Events) -> Ran:
     faulthandler.register(signal.SIGALRM, chain=True)  # the log shows where time ran out
     signal.setitimer(signal.ITIMER_REAL, shipment.seconds)
     artifact = folder / shipment.artifact
+    if (folder / protocol.MEMORY_WANTED).exists():
+        return _memory_used(backend, artifact, task, events)
     if shipment.convert:
         with stage("convert", events):
             artifact = backend.convert(artifact, task)
+        report_size(artifact, task, events)
     events.send(Facts(execution="emulated" if task.target.emulated else "native"))
     with _blaming_no_model_for_custom_ops(), stage("run", events):
         runner = load(backend, artifact, task, events)
     if task.target.emulated:
         runner = _with_time_for_each_call(runner, shipment.seconds)
     checked = checked_calls(runner, samples, shipment.sizes, events)
+    further_calls(staged(_with_time_for_each_call(runner, shipment.seconds)), calls, task, events)
     seconds = shipment.latency_seconds
     times: list[float] = []
     signal.setitimer(signal.ITIMER_REAL, shipment.seconds + 2 * seconds)
@@ -134,7 +174,7 @@ def run_shipment(backend: Backend, folder: Path, events: Events) -> Ran:
         learn_names(backend, artifact, task, events)
     signal.alarm(0)
     save_samples(folder / protocol.OUTPUTS, [outputs for outputs, _ in checked] + [warm_outputs])
-    return Ran(task.precision, first_call_ms=checked[0][1], times_ms=times)
+    return Ran(task.judged_precision, first_call_ms=checked[0][1], times_ms=times)
 
 
 def _with_time_for_each_call(run: Runner, seconds: float) -> Runner:

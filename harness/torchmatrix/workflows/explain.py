@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from torchmatrix.analysis.wording import trouble_label
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.selection import Effort, Selection, parse_flags
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError, suggest
@@ -73,14 +74,22 @@ def _keep_the_more_complete(results: Results, made: Sequence[Diagnosis], out: Pa
         return said - {"Not done"} if "Not done" in said else said | {"Complete"}
 
     for new in made:
-        for old in [old for old in results.diagnoses if old is not new and new.cell in old.cells]:
+        for old in [
+            old for old in results.diagnoses if old is not new and new.cell in old.cells and _follow_the_same(old, new)
+        ]:
             kept, other = (new, old) if topics(new) >= topics(old) or new.flaky else (old, new)
             kept.cells = list(dict.fromkeys([*kept.cells, *other.cells]))
             forget_diagnoses(results, [other], out)
 
 
+def _follow_the_same(one: Diagnosis, other: Diagnosis) -> bool:
+    """A cell may have grown in both size and memory."""
+    return trouble_label(one.kind) == trouble_label(other.kind)
+
+
 def _checked_id(cell_id: str | None, results: Results) -> str | None:
-    failing = [cell.id for cell in results.cells if cell.failed]
+    regressed = {change.after for change in results.changes if change.figures}
+    failing = [cell.id for cell in results.cells if cell.failed or cell.id in regressed]
     if cell_id is not None and cell_id not in failing:
         hint = suggest(cell_id, failing) if failing else "None of its cells failed."
         raise UsageError(f"The run has no failing cell `{cell_id}`. {hint}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from torchmatrix.analysis.baseline import Asked, Comparison, no_longer_failing
-from torchmatrix.analysis.changes import edited_files, worst_first
+from torchmatrix.analysis.changes import edited_files, judged_neighbours, worst_first
 from torchmatrix.analysis.slowdowns import Suspect, comparable, nominate, speed_changes
 from torchmatrix.analysis.wording import counted
 from torchmatrix.core.records import BASELINE, NO_VERDICT, CellResult, Results
@@ -14,6 +14,7 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.variants import Variants
 from torchmatrix.workflows.context import Context
+from torchmatrix.workflows.second_runs import confirm_measures
 
 
 class Regressions:
@@ -37,6 +38,13 @@ class Regressions:
             first = new_failures[cell]
             if second.status not in NO_VERDICT and second.signature != first.signature:
                 self._mark_flaky(cell, first, second)
+
+    def confirm_measures(self) -> None:
+        finished = [result for cell, result in self._executor.results.items() if not cell.is_trial]
+        counterparts = self._comparison.counterparts if self._comparison else {}
+        pairs = [(before, after) for before, after, _ in judged_neighbours(finished)]
+        pairs += [(counterparts[cell.id], cell) for cell in finished if cell.id in counterparts]
+        confirm_measures(self._executor, self._cells, pairs)
 
     def check_speed(self, results: Results, *, fresh: bool) -> None:
         plan, limits = self._plan, self._plan.settings.slowdowns

@@ -43,6 +43,7 @@ def run_matrix(
         with context.until_interrupted():
             _run_cells(plan, context.executor)
             regressions.retry_new_failures()
+            regressions.confirm_measures()
         results = _results_so_far(plan, context)
         results.notes += notes
         with context.until_interrupted():

@@ -59,6 +59,8 @@ def accept_run(folder: Path, archive: Archive) -> list[str]:
     lines = [f"The run of {run.started:%Y-%m-%d %H:%M} UTC is now the baseline: {tally(baseline.cells)}."]
     for cell in sorted((cell for cell in run.cells if cell.unexpected), key=lambda cell: cell.required):
         fate = "Still red, under `require:`" if cell.required else "Accepted failure"
+        if cell.over_budget:
+            fate = "Still red, under `budgets:`"
         lines += [f"  {fate}: {subject(cell)} ({stack_label(cell.axes, cell.environment)}), {cell.status}"]
     if errors := sum(cell.status == "error" and not cell.context for cell in run.cells):
         lines += [f"For {counted(errors, 'cell')} in error, it keeps whatever the old baseline had."]

@@ -19,6 +19,7 @@ from torchmatrix.targets.transports import read_matrix
 from torchmatrix.workflows.context import Context, open_context
 from torchmatrix.workflows.diagnosing import diagnose_cases, open_cases
 from torchmatrix.workflows.ending import Ending
+from torchmatrix.workflows.second_runs import confirm_measures
 
 
 def check_upgrade(
@@ -33,6 +34,7 @@ def check_upgrade(
         both_sides = _BothSides(context, planned.plan, planned.pairs, axis=next(iter(sides.goal.pins), "lock"))
         with context.until_interrupted():
             context.executor.run(planned.plan.cells)
+            both_sides.confirm_measures()
             both_sides.compare_eager_outputs()
             both_sides.check_speed(fresh=selection.no_cache)
         results = both_sides.results(planned, forced_moves(planned.pairs, sides))
@@ -56,6 +58,10 @@ class _BothSides:
     @property
     def cells(self) -> dict[str, Cell]:
         return {cell.id: cell for cell in self.plan.cells}
+
+    def confirm_measures(self) -> None:
+        ran = self.context.executor.results
+        confirm_measures(self.context.executor, self.cells, [(ran[old], ran[new]) for old, new in self.pairs])
 
     def compare_eager_outputs(self) -> None:
         self.eager_outputs, self.changed_output_cases = compare_eager_outputs(self.context.trials, self.pairs)

@@ -49,6 +49,8 @@ def _wanted(matrix: Matrix, flags: Selection) -> Iterator[Path]:
     plugins = [one.file for one in backends if one.name not in built_in() and one.name not in installed_plugins()]
     named = [find_config(flags.config), *plugins, *flags.requirements]
     named += [path for model in own for path in model.files] + [p for m in matrix.models for p in m.samples]
+    named += [path for model in matrix.models for path in model.spare_samples]
+    named += [path for model in matrix.models if model.dataset for path in model.dataset.files]
     named += [model.source.weights for model in matrix.models]
     patterns = (given + more for model in own for given in model.depends_on for more in ("", "/**"))
     named += [path for pattern in patterns for path in glob.glob(pattern, recursive=True)]  # noqa: PTH207  # absolute

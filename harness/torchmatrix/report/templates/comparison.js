@@ -1,6 +1,7 @@
 const MOST_COMPARED = 200;
 const OUTCOMES = {
-  broke: "broke", changed: "fails differently", unknown: "cannot be compared", fixed: "fixed", same: "the same",
+  broke: "broke", changed: "fails differently", "less-accurate": "less accurate", larger: "larger",
+  "more-memory": "more memory", unknown: "cannot be compared", fixed: "fixed", same: "the same",
 };
 const { from: fromVersion, to: toVersion } = byId("versions").elements;
 const axisOf = (version) => Object.keys(axes).find((axis) => axes[axis].includes(version));
@@ -20,7 +21,7 @@ function outcomeOf(before, after) {
   if (!before || !after) return "unknown";
   if (before.failed && after.failed && before.cause === after.cause) return "same";
   const works = before.status === after.status && ["pass", "converted"].includes(after.status);
-  return kinds[before.shape][after.shape] ?? (works ? "same" : "unknown");
+  return after.regressions[before.id] ?? kinds[before.shape][after.shape] ?? (works ? "same" : "unknown");
 }
 
 function pairsOf(line, axis) {

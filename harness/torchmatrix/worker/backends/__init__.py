@@ -4,9 +4,11 @@
 BUILT_IN = (
     "eager",
     "inductor",
+    "aotinductor",
     "torchscript",
     "coreml",
     "executorch",
+    "litert",
     "onnxruntime",
     "openvino",
     "tensorrt",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -23,15 +24,16 @@ BACKEND = {
     "loads": [".mlpackage", ".mlmodel"],
     "options": {
         "route": ["torchscript", "export"],
-        "precision": ["float32", "float16"],
+        "precision": ["float32", "float16", "int8", "int4"],
         "convert_to": ["mlprogram", "neuralnetwork"],
         "deployment_target": "text",
         "input_type": ["tensor", "image"],
         "dynamic": "dimensions",
     },
     "implies": {"precision": {"convert_to": "mlprogram"}},
+    "declared_precisions": ["int4"],
 }
-FIRST_WITH_PROGRAMS = "iOS15"
+FIRST_WITH_PROGRAMS, FIRST_WITH_INT8_WEIGHTS = "iOS15", "iOS16"
 
 
 def route(task: Task) -> str:
@@ -83,6 +85,8 @@ def convert(exported: Any, task: Task) -> Path:
         task.note("source = program.run_decompositions({})")
         source = exported.run_decompositions({})
     target = _deployment_target(task.options.get("deployment_target"))
+    if task.is_lossy:
+        target = _target_for_int8(target)
     before_programs = target is not None and target.value < coremltools.target[FIRST_WITH_PROGRAMS].value
     hook = task.hook_options(
         convert_to="convert_to",
@@ -94,7 +98,9 @@ def convert(exported: Any, task: Task) -> Path:
         "inputs": [_input(index, task) for index in range(len(task.inputs))],
         "convert_to": task.options.get("convert_to", "neuralnetwork" if before_programs else "mlprogram"),
         "minimum_deployment_target": target,
-        "compute_precision": coremltools.precision[task.options.get("precision", "float32").upper()],
+        "compute_precision": coremltools.precision[
+            "FLOAT16" if task.options.get("precision") == "float16" else "FLOAT32"
+        ],
         "skip_model_load": True,
         **hook,
     }
@@ -108,9 +114,26 @@ def convert(exported: Any, task: Task) -> Path:
     task.note(f"import coremltools\nconverted = coremltools.convert(source{task.spell(spelled)})")
     with task.findings.unsupported_on_failure(lambda error: _unsupported(error, source)):
         converted = coremltools.convert(source, **arguments)
+    if task.is_lossy:
+        converted = _with_int8_weights(converted)
     path = task.folder / ("model.mlpackage" if arguments["convert_to"] == "mlprogram" else "model.mlmodel")
     converted.save(str(path))
     return path
+
+
+def _target_for_int8(target: Any) -> Any:
+    first = coremltools.target.__members__.get(FIRST_WITH_INT8_WEIGHTS)
+    if first is None or (target is not None and target.value < first.value):
+        raise Unavailable(f"int8 weights in an ML Program need coremltools 6, and {FIRST_WITH_INT8_WEIGHTS} or later.")
+    return first if target is None else target
+
+
+def _with_int8_weights(model: Any) -> Any:
+    if not importlib.util.find_spec("coremltools.optimize"):
+        return coremltools.compression_utils.affine_quantize_weights(model)
+    from coremltools.optimize import coreml as optimize
+
+    return optimize.linear_quantize_weights(model, optimize.OptimizationConfig(optimize.OpLinearQuantizerConfig()))
 
 
 def _spelled(value: Any) -> Any:
@@ -141,10 +164,9 @@ def _deployment_target(text: str | None) -> Any:
 
 
 def _input(index: int, task: Task) -> Any:
-    name, array, larger = task.input_names[index], task.inputs[index], task.larger_inputs[index]
-    shape = [
-        low if low == high else coremltools.RangeDim(low, high, low) for low, high in zip(array.shape, larger.shape)
-    ]
+    name, array = task.input_names[index], task.inputs[index]
+    ranges = [task.size_range(index, axis) for axis in range(array.ndim)]
+    shape = [n if low == high else coremltools.RangeDim(low, high, n) for n, (low, high) in zip(array.shape, ranges)]
     if index not in task.kept.get("levels", ()):
         return coremltools.TensorType(name=name, shape=shape or (1,), dtype=carrier(array.dtype))
     if 0 in task.dynamic[index]:

@@ -131,7 +131,7 @@ def _fed(inputs: Arrays, index: int, task: Task) -> np.ndarray:
     if index not in task.kept.get("levels", ()):
         return np.atleast_1d(inputs[index]).astype(carrier(inputs[index].dtype))
     low, step = task.kept["levels"][index]
-    pixels: np.ndarray = np.rint((inputs[index] - low) / step).astype(np.uint8)
+    pixels: np.ndarray = np.rint((inputs[index] - low) / step).clip(0, 255).astype(np.uint8)
     return pixels
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ BACKEND = {
     "targets": ["qemu", "ssh"],
     "runtime": ["executorch", "torch"],
     "loads": [".pte"],
-    "options": {"dynamic": "dimensions"},
+    "options": {"precision": ["float32", "int8", "int4"], "dynamic": "dimensions"},
+    "declared_precisions": ["int4"],
 }
 
 
@@ -58,6 +60,8 @@ def convert(program: Any, task: Task) -> Path:
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
+    if task.is_lossy:
+        program = _quantized(program, task)
     spelled = task.spell({"partitioner": [Code("XnnpackPartitioner()")], **task.convert_options})
     task.note(
         "from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner\n"
@@ -68,11 +72,55 @@ def convert(program: Any, task: Task) -> Path:
         edge = to_edge_transform_and_lower(program, **{"partitioner": [XnnpackPartitioner()], **task.convert_options})
     # The runtime returns the inputs that the model wrote to, ahead of its outputs.
     task.kept["written_inputs"] = len(edge.exported_program().graph_signature.user_inputs_to_mutate)
+    task.delegated_share = _delegated_share(edge)
     lowered = edge.to_executorch()
     task.findings.look(lambda: task.findings.unsupported(_without_kernel(lowered)))
     path = task.folder / "model.pte"
     path.write_bytes(lowered.buffer)
     return path
+
+
+def _quantized(program: Any, task: Task) -> Any:
+    import torch
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
+
+    from ..models.nesting import Arguments, FlatModel
+    from .torch_runtime import export_program, to_tensors
+
+    # These functions moved from torch to torchao, and each release takes only its own quantizer's.
+    is_torchao = xnnpack_quantizer.Quantizer.__module__.startswith("torchao")
+    pt2e = importlib.import_module(
+        f"{'torchao.quantization.pt2e' if is_torchao else 'torch.ao.quantization'}.quantize_pt2e"
+    )
+    config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True)
+    observed = pt2e.prepare_pt2e(program.module(), xnnpack_quantizer.XNNPACKQuantizer().set_global(config))
+    with torch.no_grad():
+        for sample in task.calibration():
+            observed(*to_tensors([array.copy() for array in sample], task))
+    _register_quantized_kernels()
+    example = to_tensors([array.copy() for array in task.inputs], task)
+    return export_program(FlatModel(pt2e.convert_pt2e(observed), Arguments(example, {})), example, task)
+
+
+def _register_quantized_kernels() -> None:
+    """For the quantized ops that XNNPACK does not take."""
+    importlib.import_module("executorch.kernels.quantized")
+
+
+def _delegated_share(edge: Any) -> float | None:
+    def ops(module: Any) -> list[Any]:
+        calls = (node for node in module.graph.nodes if node.op == "call_function")
+        return [node for node in calls if hasattr(node.target, "_schema") and "quantize" not in str(node.target)]
+
+    module = edge.exported_program().graph_module
+    lowered = (part.original_module.graph_module for part in module.children() if hasattr(part, "original_module"))
+    delegated = sum(len(ops(part)) for part in lowered)
+    own = sum("executorch_call_delegate" not in str(node.target) for node in ops(module))
+    return delegated / (delegated + own) if delegated + own else None
+
+
+def runtime_imports() -> list[str]:
+    return [f"{__package__}.torch_runtime"]
 
 
 def _outside_core(error: Exception) -> list[str]:
@@ -122,7 +170,10 @@ def open_artifact(artifact: Path, task: Task) -> Opened:
 
 
 def _method(artifact: Path, task: Task) -> Any:
-    portable_lib._unsafe_reset_threadpool(task.threads)
+    if not task.uses_defaults:
+        portable_lib._unsafe_reset_threadpool(task.threads)
+    if task.is_lossy:
+        _register_quantized_kernels()
     program = Runtime.get().load_program(artifact)
     task.kept.setdefault("programs", []).append(program)  # the method points into it
     return program.load_method("forward")

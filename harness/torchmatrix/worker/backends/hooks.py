@@ -32,6 +32,7 @@ class Backend:
         self.needs_gpu = bool(module.BACKEND.get("needs_gpu"))
         self.links = bool(module.BACKEND.get("links"))
         self.loads: list[str] = module.BACKEND.get("loads", [])
+        self.declared_precisions: list[str] = module.BACKEND.get("declared_precisions", [])
         self.converts = self._optional("convert") is not None
         self.evaluates = self._optional("evaluate") is not None
 
@@ -83,6 +84,10 @@ class Backend:
         """In place of `load`, if `cannot_run` gave a reason."""
         runner: Runner = self._call("evaluate", artifact, task)
         return runner
+
+    def runtime_imports(self) -> list[str]:
+        """Before memory is measured: what `load` would import, so that it is not in the figure."""
+        return list(self._call("runtime_imports", default=()))
 
     def load(self, artifact: Any, task: Task) -> Runner:
         """Where the artifact runs. On another target, only the back end's `runtime` and NumPy are there."""

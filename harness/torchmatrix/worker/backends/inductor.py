@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-import sys
-import sysconfig
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..models.nesting import FlatModel
 from ..stages import Stopped, Unavailable
+from .cpp_toolchain import require_toolchain
 from .interface import Runner, Task
 from .torch_runtime import torch_runner
 
@@ -53,12 +49,7 @@ def takes_smaller_sizes(task: Task) -> bool:
 def export(model: FlatModel, example: tuple[torch.Tensor, ...], task: Task) -> FlatModel:
     if task.form == "torchscript":
         raise Unavailable("torch.compile leaves TorchScript as it is. Give the model's source.")
-    if not shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")):
-        raise Unavailable("Inductor needs a C++ compiler. Install g++, or name another in CXX.")
-    if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        raise Unavailable("Inductor needs this Python's headers. Install its development package.")
-    if task.device == "cuda" and torch.cuda.get_device_capability() < (7, 0):
-        raise Unavailable("Inductor compiles with Triton, which needs compute capability 7.0 or later.")
+    require_toolchain(task)
     torch._dynamo.config.suppress_errors = False  # or a failure would become a pass in eager torch
     torch._dynamo.config.cache_size_limit = MOST_COMPILATIONS  # past its own limit, it falls back on eager torch
     options: dict[str, Any] = {name: task.options[name] for name in ("mode", "fullgraph") if name in task.options}

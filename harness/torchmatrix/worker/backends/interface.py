@@ -14,6 +14,7 @@ import numpy as np
 
 from ..findings import Findings
 from ..messages import Hardware
+from ..protocol import LOSSY
 from ..sharing import Shared
 
 Arrays = List[np.ndarray]
@@ -69,13 +70,34 @@ class Task:
     input_orders: list[list[int]] = field(default_factory=list)  # the axes of each in memory; empty if row-major
     dynamic: list[dict[int, str]] = field(default_factory=list)  # for each input, the axes that vary and their names
     larger_inputs: Arrays = field(default_factory=list)  # at the second size, or the example if nothing varies
+    step_sizes: list[dict[int, tuple[int, int]]] = field(default_factory=list)  # the bounds of a growing cache
     outputs: Arrays = field(default_factory=list)  # what eager torch gives for the example
     precision: str = "float32"  # a back end that computes in less says so here
+    output_places: list[int] = field(default_factory=list)  # among eager's, if an artifact of others has fewer
+    calibration: Callable[[], list[Arrays]] = list  # the inputs for a quantizer
+    delegated_share: float | None = None  # of the graph's ops, those that the back end runs itself
+    uses_defaults: bool = False  # memory is being measured, so `load` should set only what matrix.yaml asks for
     boundary_dtypes: list[str] = field(default_factory=list)
     kept: dict[str, Any] = field(default_factory=dict)  # whatever a back end carries from one step to the next
     shared: Shared = field(default_factory=Shared)
     reset_state: Callable[[], object] = lambda: None  # makes a stateful model forget the calls that export made
     note: Callable[[str], None] = lambda code: None  # adds the call that is about to be made to the repro script
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.judged_precision in LOSSY
+
+    @property
+    def judged_precision(self) -> str:
+        """A quantized artifact may well have float16 parts."""
+        declared: str = self.options.get("precision", "")
+        return declared if declared in LOSSY else self.precision
+
+    def size_range(self, index: int, axis: int) -> tuple[int, int]:
+        """The least and the greatest size of an input's axis."""
+        if self.step_sizes and axis in self.step_sizes[index]:
+            return self.step_sizes[index][axis]
+        return self.inputs[index].shape[axis], self.larger_inputs[index].shape[axis]
 
     def spell(self, arguments: dict[str, Any]) -> str:
         """Keywords for `note`. The script has the model's `convert_options` as `options`."""

@@ -37,6 +37,7 @@ def matched_runner(opened: Opened, task: Task, send: Callable[[Matched], None]) 
         outputs = opened.run([_fed(inputs[places[port.name]], port, task) for port in opened.inputs])
         if not compared:  # some runtimes name their outputs only as they return them
             compared.update(sorted(_output_places(list(outputs), task).items(), key=lambda pair: pair[1]))
+            task.output_places = list(compared.values())
             send(Matched(places, compared, [name for name in outputs if name not in compared]))
             if any(array.dtype == np.float16 for array in outputs.values()):
                 task.precision = "float16"

@@ -29,10 +29,14 @@ BACKEND = {
     "options": {
         "opset": "integer",
         "exporter": ["torchscript", "dynamo"],
-        "precision": ["float32", "float16"],
+        "precision": ["float32", "float16", "int8", "int4"],
+        "quantization": ["static", "dynamic"],
+        "per_channel": "boolean",
         "optimization": ["none", "basic", "extended", "all"],
         "dynamic": "dimensions",
     },
+    "implies": {"quantization": {"precision": "int8"}, "per_channel": {"precision": "int8"}},
+    "declared_precisions": ["int4"],
 }
 CUDA = "CUDAExecutionProvider"
 FIRST_WITH_USE_TF32 = (1, 18)  # earlier ones obey only NVIDIA_TF32_OVERRIDE
@@ -71,6 +75,10 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
 
 
 def convert(exported: Path, task: Task) -> Path:
+    if task.is_lossy:
+        from .onnx_quantization import quantize
+
+        return quantize(exported, task)
     if task.options.get("precision") != "float16":
         return exported
     import onnx
@@ -115,8 +123,9 @@ def _port(node: Any) -> Port:
 
 def _session(artifact: Path, task: Task, first_call: Callable[[Any], object]) -> Any:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = task.threads
-    options.inter_op_num_threads = 1
+    if not task.uses_defaults:
+        options.intra_op_num_threads = task.threads
+        options.inter_op_num_threads = 1
     level = task.options.get("optimization", "all")
     name = "ORT_DISABLE_ALL" if level == "none" else f"ORT_ENABLE_{level.upper()}"
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, name)

@@ -26,6 +26,7 @@ BACKEND = {
         {"package": "onnx", "torch": "<1.13"},
         {"package": "onnx", "options": {"route": "onnx"}},
         {"package": "onnxscript", "options": {"route": "onnx"}, "torch": ">=2.9"},
+        {"package": "nncf>=2.6", "options": {"precision": "int8"}},
     ],
     "targets": ["qemu", "ssh"],
     "runtime": ["openvino"],
@@ -33,12 +34,14 @@ BACKEND = {
     "options": {
         "route": ["torchscript", "export", "onnx"],
         "opset": "integer",
-        "precision": ["float32", "float16", "bfloat16"],
+        "precision": ["float32", "float16", "bfloat16", "int8", "int4"],
+        "model_type": ["transformer"],
         "dynamic": "dimensions",
     },
-    "implies": {"opset": {"route": "onnx"}},
+    "implies": {"opset": {"route": "onnx"}, "model_type": {"precision": "int8"}},
+    "declared_precisions": ["int4"],
 }
-_HINTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+_HINTS = {"float16": "f16", "bfloat16": "bf16"}
 
 
 def route(task: Task) -> str:
@@ -87,10 +90,21 @@ def convert(exported: Any, task: Task) -> Path:
             used = {place: shapes[index] for place, index in enumerate(_used_inputs(converted, task))}
             task.note(f"converted.reshape({ {place: _spelled(shape) for place, shape in used.items()} })")
             converted.reshape(used)
+    if task.is_lossy:
+        converted = _quantized(converted, task)
     task.precision, path = task.options.get("precision", "float32"), task.folder / "model.xml"
     task.note(f'openvino.save_model(converted, "model.xml", compress_to_fp16={task.precision == "float16"})')
     openvino.save_model(converted, str(path), compress_to_fp16=task.precision == "float16")
     return path
+
+
+def _quantized(model: Any, task: Task) -> Any:
+    import nncf
+
+    samples, used = task.calibration(), _used_inputs(model, task)
+    data = nncf.Dataset([[sample[index] for index in used] for sample in samples])
+    model_type = nncf.ModelType.TRANSFORMER if "model_type" in task.options else None
+    return nncf.quantize(model, data, subset_size=len(samples), model_type=model_type)
 
 
 def _spelled(shape: Any) -> Code:
@@ -134,7 +148,9 @@ def _compiled(artifact: Path, task: Task, precision: str) -> Any:
     if precision == "bfloat16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
         raise Unavailable("OpenVINO does not compute in bfloat16 on this CPU.")
     # Left to itself, it lowers the precision on some CPUs.
-    settings = {"INFERENCE_PRECISION_HINT": _HINTS[precision], "INFERENCE_NUM_THREADS": str(task.threads)}
+    settings = {"INFERENCE_PRECISION_HINT": _HINTS.get(precision, "f32"), "INFERENCE_NUM_THREADS": str(task.threads)}
+    if task.uses_defaults:
+        settings = {"INFERENCE_PRECISION_HINT": _HINTS[precision]} if precision in _HINTS else {}
     task.note(f'compiled = openvino.Core().compile_model("model.xml", "CPU", {settings})')
     with _cause_first():
         return core.compile_model(str(artifact), "CPU", settings)

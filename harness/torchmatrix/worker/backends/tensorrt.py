@@ -51,10 +51,11 @@ BACKEND = {
     "loads": [".engine", ".plan"],
     "fork": False,  # importing it starts CUDA
     "cache": False,  # the cache's key knows neither the GPU nor its driver
+    "declared_precisions": ["int8", "int4"],
     "options": {
         "route": ["torchscript", "dynamo", "onnx"],
         "opset": "integer",
-        "precision": ["float32", "float16"],
+        "precision": ["float32", "float16", "int8", "int4"],
         "truncate_long_and_double": "boolean",
         "require_full_compilation": "boolean",
         "dynamic": "dimensions",

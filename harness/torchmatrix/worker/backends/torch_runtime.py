@@ -94,21 +94,24 @@ def with_dynamic_shapes(example: tuple[torch.Tensor, ...], task: Task) -> tuple[
     if not any(task.dynamic):
         return example, None
     bounds = {
-        name: (small.shape[axis], large.shape[axis])
-        for axes, small, large in zip(task.dynamic, task.inputs, task.larger_inputs)
-        for axis, name in axes.items()
+        name: task.size_range(index, axis) for index, axes in enumerate(task.dynamic) for axis, name in axes.items()
     }
     # The hint lets export narrow a range to what strides allow; a named dimension makes that an error.
     hint = getattr(torch.export.Dim, "DYNAMIC", None)
     dimensions = {}
     for name, (low, high) in bounds.items():
-        if callable(hint) and low > 1:
+        if callable(hint) and (low > 1 or task.step_sizes):  # a mask is one longer than its cache
             task.note(f"{name} = torch.export.Dim.DYNAMIC(min={low}, max={high})")
             dimensions[name] = hint(min=low, max=high)
         else:
             task.note(f"{name} = torch.export.Dim({name!r}, min={low}, max={high})")
             dimensions[name] = torch.export.Dim(name, min=low, max=high)
-    if any(low == 1 for low, _ in bounds.values()):  # export takes a size of 1 for a constant
+    if any(low <= 1 for low, _ in bounds.values()):  # export takes a size of 0 or 1 for a constant
+        if any(array.shape[axis] <= 1 for array, axes in zip(task.larger_inputs, task.dynamic) for axis in axes):
+            raise Unavailable(
+                "torch.export needs a step in which each size that changes is at least 2. "
+                "Let every step take the same number of tokens, or use a cache of a fixed size."
+            )
         task.note("example = max(samples, key=lambda sample: sum(tensor.numel() for tensor in sample))")
         example = to_tensors([array.copy() for array in task.larger_inputs], task)
     return example, (tuple({axis: dimensions[name] for axis, name in axes.items()} for axes in task.dynamic),)

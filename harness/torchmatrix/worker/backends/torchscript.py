@@ -20,7 +20,8 @@ BACKEND = {
     "targets": ["cuda", "qemu", "ssh"],
     "runtime": ["torch", "torchvision"],
     "loads": [".pt", ".pth", ".torchscript", ".ts", ".jit"],
-    "options": {"api": ["public", "private"], "dynamic": "dimensions"},
+    "options": {"api": ["public", "private"], "precision": ["float32", "int8", "int4"], "dynamic": "dimensions"},
+    "declared_precisions": ["int8", "int4"],
 }
 
 

@@ -25,7 +25,13 @@ BACKEND = {
     "runtime": ["apache-tvm"],
     "loads": [".so", ".tar"],
     "links": True,
-    "options": {"route": ["export", "onnx", "relay"], "opset": "integer", "dynamic": "dimensions"},
+    "options": {
+        "route": ["export", "onnx", "relay"],
+        "opset": "integer",
+        "precision": ["float32", "int8", "int4"],
+        "dynamic": "dimensions",
+    },
+    "declared_precisions": ["int8", "int4"],
     "implies": {"opset": {"route": "onnx"}},
 }
 FIRST_TORCH_FOR_EXPORT = (2, 8)  # before it, torch.export was strict by default, and people went through ONNX
@@ -73,6 +79,10 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
 
 def convert(exported: Any, task: Task) -> Any:
     return _compiler(task).convert(exported, task)
+
+
+def runtime_imports() -> list[str]:
+    return [f"{__package__}.tvm_relay"] if _has_relay() else [f"{__package__}.tvm_relax", "tvm.relax"]
 
 
 def load(artifact: Any, task: Task) -> Runner:

@@ -77,13 +77,19 @@ class Program:
             key: [self._name_of(binding, package) for binding in argument.arguments]
             for key, argument in operation.inputs.items()
         }
+        if operation.type == "constexpr_affine_dequantize":  # its inputs are saved as attributes
+            for key in _parameters(operation.type) & set(operation.attributes):
+                inputs[key] = [self._literal(operation.attributes[key], package)]
         self._steps.append(Step(operation.type, inputs, [declared(item) for item in operation.outputs]))
 
     def _name_of(self, binding: Any, package: Package) -> str:
         if binding.WhichOneof("binding") == "name":
             return str(binding.name)
+        return self._literal(binding.value, package)
+
+    def _literal(self, value: Any, package: Package) -> str:
         name = f"literal {len(self._constants)}"  # no name in MIL has a space
-        self._constants[name] = package.constant(binding.value)
+        self._constants[name] = package.constant(value)
         return name
 
     def _results(self, step: Step, values: dict[str, Any]) -> list[Any]:

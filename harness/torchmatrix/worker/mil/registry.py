@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from . import activations, elementwise, indexing, linear, norms, reductions, resampling, shapes, windows
+from . import activations, compression, elementwise, indexing, linear, norms, reductions, resampling, shapes, windows
 
 LIST_INPUT = "values"
 OPSET_PARAMETER = "ios"  # a function with this parameter is told the opset, as its iOS release
 
 OPS: dict[str, Callable[..., Any]] = {
     **activations.OPS,
+    **compression.OPS,
     **elementwise.OPS,
     **indexing.OPS,
     **linear.OPS,

@@ -25,19 +25,7 @@ def seed_all(seed: int) -> None:
 
 def draw_inputs(source: ModelSource, inputs: Callable[[], Any] | None, model: Any, program: Any) -> list[Arguments]:
     """Empty if only real samples say what the model takes."""
-    drawn = []
-    for seed in SEEDS:
-        seed_all(seed)
-        if source.shapes:
-            tensors = [
-                _random(**{key: value for key, value in spec.items() if key != "name"}) for spec in source.shapes
-            ]
-            if source.layout and not program:
-                drawn.append(Arguments(tuple(with_tensors(source.layout, tensors, type(None))), {}))
-            else:
-                drawn.append(as_arguments([spec["name"] for spec in source.shapes], tensors, model, program))
-        elif inputs:
-            drawn.append(_from_hook(inputs()))
+    drawn = [draw_one(source, inputs, model, program, seed) for seed in SEEDS] if source.shapes or inputs else []
     if not drawn and not source.samples:
         raise BadModelFile("The file has no inputs(). Add one, or give --input-shapes.")
     layouts = [repr(map_tensors(lambda t: (t.dtype, list(t.shape)), a.keywords or a.positional)) for a in drawn]
@@ -47,6 +35,16 @@ def draw_inputs(source: ModelSource, inputs: Callable[[], Any] | None, model: An
                 f"inputs() returned {layouts[0]} and then {layout}. Only the tensors' values may differ between calls."
             )
     return drawn
+
+
+def draw_one(source: ModelSource, inputs: Callable[[], Any] | None, model: Any, program: Any, seed: int) -> Arguments:
+    seed_all(seed)
+    if inputs and not source.shapes:
+        return _from_hook(inputs())
+    tensors = [_random(**{key: value for key, value in spec.items() if key != "name"}) for spec in source.shapes]
+    if source.layout and not program:
+        return Arguments(tuple(with_tensors(source.layout, tensors, type(None))), {})
+    return as_arguments([spec["name"] for spec in source.shapes], tensors, model, program)
 
 
 def as_arguments(names: list[str | None], tensors: list[torch.Tensor], model: Any, program: Any) -> Arguments:

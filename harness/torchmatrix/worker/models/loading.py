@@ -20,9 +20,9 @@ from ..reads import is_local
 from ..sources import import_file
 from ..stages import BadModelFile
 from . import saved
-from .inputs import accepts, draw_inputs, seed_all
+from .inputs import accepts, draw_inputs, draw_one, seed_all
 from .layouts import laid_out_like
-from .nesting import FlatModel, tensors_in
+from .nesting import Arguments, FlatModel, tensors_in
 from .resizing import dynamic_axes, resized
 from .samples import filled_from_samples
 from .weights import load_weights
@@ -40,6 +40,12 @@ class LoadedModel:
     has_hooks: bool = False  # which may make it differ from one back end to the next
     export_for: Callable[[Any, Any, Path], Any] | None = None  # these two have been given the back end's name
     map_inputs: Callable[[Any], Any] | None = None
+    varies_with_backend: bool = False  # a hook may change what eager torch answers
+    draw: Callable[[int], Arguments] | None = None  # inputs under another seed
+    dataset: Callable[[], Any] | None = None
+    metric: Callable[[Any, Any], Any] | None = None
+    calibration: Callable[[], Any] | None = None
+    next_inputs: Callable[[Any, Any], Any] | None = None
 
     @property
     def as_built(self) -> Any:
@@ -102,7 +108,8 @@ def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
         raise BadModelFile(f"{source.factory}() returned {type(model).__name__}. Return a torch.nn.Module.")
     if source.weights:
         load_weights(model, source)
-    drawn = draw_inputs(source, _hook(hooks, "inputs", source.arguments, source), model, program)
+    inputs = _hook(hooks, "inputs", source.arguments, source)
+    drawn = draw_inputs(source, inputs, model, program)
     if source.samples:
         drawn = filled_from_samples(source, folder, drawn, model, program)
     convert_options = _hook(hooks, "convert_options", [job.backend], source)
@@ -122,6 +129,10 @@ def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
     loaded.export_for = _hook_for_backend(hooks, "export_for", job.backend, "model", "example", "folder")
     loaded.map_inputs = _hook_for_backend(hooks, "map_inputs", job.backend, "inputs")
     loaded.has_hooks = any([setup, convert_options, map_outputs, loaded.export_for])
+    loaded.varies_with_backend = any([setup, map_outputs])
+    loaded.draw = functools.partial(draw_one, source, inputs, model, program) if inputs or source.shapes else None
+    loaded.dataset, loaded.calibration = _data_hook(hooks, "dataset", 0), _data_hook(hooks, "calibration", 0)
+    loaded.metric, loaded.next_inputs = _data_hook(hooks, "metric", 2), _data_hook(hooks, "next_inputs", 2)
     if any(dynamic):
         loaded.add_size(resized(samples, dynamic))
     return loaded
@@ -157,6 +168,18 @@ def _hook_for_backend(module: ModuleType | None, name: str, backend: str, *other
     # A file without an export of its own may have a helper of such a name.
     if function is not None and hasattr(module, "export_for"):
         raise BadModelFile(f"`{name}` must be a function that takes (backend, {', '.join(others)}).")
+    return None
+
+
+def _data_hook(module: ModuleType | None, name: str, arguments: int) -> Callable[..., Any] | None:
+    """These are common names, so whatever else a file calls so is left alone."""
+    function = getattr(module, name, None)
+    is_function = callable(function) and not isinstance(function, (type, torch.nn.Module))
+    if is_function and accepts(function, *[None] * arguments):
+        hook: Callable[..., Any] = function  # type: ignore[assignment]
+        return hook
+    if is_function:
+        print(f"[torchmatrix] {name}() is not used, since it cannot be called with {arguments} argument(s)")
     return None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import numbers
 import re
@@ -68,6 +69,13 @@ def named_outputs(value: Any, name: str = "output") -> Iterator[tuple[str, torch
         yield from held
 
 
+def with_outputs(returned: Any, arrays: list[np.ndarray]) -> Any:
+    """A copy of what a model returned, of the same classes, with these values in place of its tensors."""
+    tensors = [tensor for _, tensor in named_outputs(returned)]
+    replaced = {id(old): torch.from_numpy(array.copy()).to(old.dtype) for old, array in zip(tensors, arrays)}
+    return copy.deepcopy(returned, replaced)
+
+
 def artifact_name(output: str) -> str:
     """As exporters call it: output['logits'] is `logits`, and output['past'][0] is `past.0`."""
     keys = [text or number for text, number in re.findall(r"\[(?:'(.*?)'|(\d+))\]", output)]
@@ -99,11 +107,15 @@ class FlatModel(torch.nn.Module):
         filled: Arguments = with_tensors(self.layout, tensors, _Slot)
         return filled
 
-    def named(self, *tensors: torch.Tensor) -> list[tuple[str, torch.Tensor]]:
+    def call(self, *tensors: torch.Tensor) -> Any:
+        """The outputs, nested as the model returns them."""
         positional, keywords = self.arguments(tensors)
         outputs = self.model(*positional, **keywords)
         mapped = self.map_outputs(outputs) if self.map_outputs else None
-        return list(named_outputs(outputs if mapped is None else mapped))
+        return outputs if mapped is None else mapped
+
+    def named(self, *tensors: torch.Tensor) -> list[tuple[str, torch.Tensor]]:
+        return list(named_outputs(self.call(*tensors)))
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple([tensor for _, tensor in self.named(*tensors)])  # dynamo needs a list

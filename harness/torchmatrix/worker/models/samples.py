@@ -18,21 +18,35 @@ from .nesting import Arguments, tensors_in, with_tensors
 def filled_from_samples(
     source: ModelSource, folder: Path, drawn: list[Arguments], model: Any, program: Any
 ) -> list[Arguments]:
+    return filled_from_files(fitting.read_samples(source.samples, folder), source, drawn, model, program)
+
+
+def filled_from_files(
+    files: list[fitting.SampleFile],
+    source: ModelSource,
+    drawn: list[Arguments],
+    model: Any,
+    program: Any,
+    most: int = protocol.MOST_SAMPLES,
+) -> list[Arguments]:
     """Inputs that a sample does not hold keep their drawn values."""
-    files = fitting.read_samples(source.samples, folder)
     drawn = drawn or [_shaped_like(files[0][1], model, program)]
-    example = tensors_in(drawn[0])
-    specs = source.shapes or [{} for _ in example]
-    inputs = [
-        fitting.Input(names, tuple(tensor.shape), str(tensor.dtype).replace("torch.", ""), spec)
-        for names, tensor, spec in zip(input_names(drawn[0], source, model, program), example, specs)
-    ]
+    example, inputs = tensors_in(drawn[0]), described_inputs(drawn[0], source, model, program)
     filled = []
-    for number, row in enumerate(fitting.fit_samples(files, inputs, source.normalize, _resize)):
+    for number, row in enumerate(fitting.fit_samples(files, inputs, source.normalize, resize, most)):
         base = drawn[number % len(drawn)]
         given = {place: torch.from_numpy(array).to(example[place].dtype) for place, array in row.items()}
         filled.append(with_tensors(base, [given.get(at, tensor) for at, tensor in enumerate(tensors_in(base))]))
     return filled
+
+
+def described_inputs(example: Arguments, source: ModelSource, model: Any, program: Any) -> list[fitting.Input]:
+    tensors = tensors_in(example)
+    specs = source.shapes or [{} for _ in tensors]
+    return [
+        fitting.Input(names, tuple(tensor.shape), str(tensor.dtype).replace("torch.", ""), spec)
+        for names, tensor, spec in zip(input_names(example, source, model, program), tensors, specs)
+    ]
 
 
 def input_names(example: Arguments, source: ModelSource, model: Any, program: Any) -> list[list[str]]:
@@ -54,7 +68,7 @@ def _shaped_like(arrays: dict[str, np.ndarray], model: Any, program: Any) -> Arg
     return as_arguments(list(arrays), [t.float() if t.dtype == torch.float64 else t for t in tensors], model, program)
 
 
-def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
     batch = torch.from_numpy(image)[None]
     if height <= image.shape[1] and width <= image.shape[2]:
         return np.asarray(functional.interpolate(batch, (height, width), mode="area")[0])

@@ -85,6 +85,8 @@ def take_part(model: LoadedModel, name: str) -> LoadedModel:
         convert_options=_without(model.convert_options, *_ABOUT_INPUTS, *_ABOUT_OUTPUTS),
         dynamic=_varying_axes(example, resized[0] if resized else []),
         sizes=[],
+        dataset=None,
+        next_inputs=None,
     )
     for sample in resized:
         if any(alone.dynamic) and _differs_only_along(alone.dynamic, example, sample):
@@ -98,7 +100,15 @@ def as_control(model: LoadedModel) -> LoadedModel:
     module = FlatModel(torch.nn.Linear(4, 4), Arguments(tuple(samples[0]), {})).eval()
     options = _without(model.convert_options, *_ABOUT_INPUTS, *_ABOUT_OUTPUTS)
     return dataclasses.replace(
-        model, module=module, program=None, samples=samples, convert_options=options, dynamic=[{}], sizes=[]
+        model,
+        module=module,
+        program=None,
+        samples=samples,
+        convert_options=options,
+        dynamic=[{}],
+        sizes=[],
+        dataset=None,
+        next_inputs=None,
     )
 
 
@@ -112,7 +122,8 @@ def with_taps(model: LoadedModel, layers: list[str]) -> LoadedModel:
     for name in layers:
         modules[name].register_forward_hook(functools.partial(_tap, name))
     module = FlatModel(_Tapped(model.module), Arguments(tuple(model.samples[0]), {})).eval()
-    return dataclasses.replace(model, module=module, convert_options=_without(model.convert_options, *_ABOUT_OUTPUTS))
+    options = _without(model.convert_options, *_ABOUT_OUTPUTS)
+    return dataclasses.replace(model, module=module, convert_options=options, metric=None, next_inputs=None)
 
 
 class _Tapped(torch.nn.Module):

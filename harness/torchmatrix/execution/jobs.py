@@ -1,0 +1,60 @@
+"""What a worker is asked to do for a cell."""
+
+from pathlib import Path
+
+from torchmatrix.core.files import shown
+from torchmatrix.core.packages import split_axes
+from torchmatrix.core.records import MetricName
+from torchmatrix.execution.conditions import Conditions
+from torchmatrix.execution.given_data import DecodedData
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.work import Experiment, TimingRound
+from torchmatrix.worker import protocol
+from torchmatrix.worker.messages import Hardware, Job
+
+
+def job_for(cell: Cell, conditions: Conditions, target: Hardware, shared: Path | None, decoded: DecodedData) -> Job:
+    skipped, dataset = _unwanted_steps(cell, conditions), cell.model.dataset
+    wants_data = dataset and protocol.DATA_SET not in skipped
+    return Job(
+        model=cell.model.source,
+        backend=cell.backend.name,
+        options=cell.options,
+        threads=conditions.threads,
+        latency_seconds=conditions.latency_seconds,
+        timeout=conditions.limits.seconds,
+        skipped_steps=skipped,
+        target=target,
+        probe=cell.probe,
+        shared=str(shared) if shared else None,
+        versions=split_axes(cell.versions)[0],
+        ships=cell.ships,
+        data=decoded.of(dataset, conditions.dataset_samples) if dataset and wants_data else None,
+        data_samples=conditions.dataset_samples,
+        metric=metric_for(cell),
+        generation_steps=conditions.generation_steps,
+        spare_samples=list(map(shown, spare_samples(cell))),
+    )
+
+
+def metric_for(cell: Cell) -> MetricName | None:
+    """No metric reads the outputs of layers."""
+    return "snr" if cell.probe and cell.probe.taps else cell.model.metric
+
+
+def spare_samples(cell: Cell) -> tuple[Path, ...]:
+    return cell.model.spare_samples if cell.options.get("precision") in protocol.LOSSY else ()
+
+
+def _unwanted_steps(cell: Cell, conditions: Conditions) -> list[str]:
+    skipped = [] if conditions.memory_runs else [protocol.MEMORY]
+    is_recorded = cell.probe and (cell.probe.record or cell.probe.replay)
+    if isinstance(cell.work, TimingRound) or is_recorded or not conditions.dataset_samples:
+        skipped += [protocol.DATA_SET, protocol.GENERATION]
+    if isinstance(cell.work, TimingRound):
+        return [*skipped, protocol.FINDINGS, protocol.EAGER_TIMING, protocol.EDGE_CALLS]
+    if isinstance(cell.work, Experiment):
+        skipped.append(protocol.FINDINGS)
+    # An experiment needs edge inputs only where they can decide its status.
+    wanted = ("mismatch",) if isinstance(cell.work, Experiment) else ("mismatch", "report")
+    return skipped if conditions.edge_inputs in wanted else [*skipped, protocol.EDGE_CALLS]

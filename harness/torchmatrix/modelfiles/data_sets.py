@@ -1,0 +1,159 @@
+"""A data set that matrix.yaml names: an .npz file, or a folder of images with a subfolder for each class."""
+
+import contextlib
+import itertools
+import math
+import os
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from torchmatrix.core.errors import UsageError
+from torchmatrix.core.files import digest, shown, typed_path
+from torchmatrix.modelfiles.identify import identify
+from torchmatrix.modelfiles.sample_files import IMAGE_SUFFIXES, as_torch_takes_it, decode
+from torchmatrix.worker import protocol
+
+LABEL_KEYS = ("labels", "label", "targets", "target", "y")
+Row = list[Any]  # one sample's arrays, and then any label
+
+
+def find_data_set(text: str, folder: Path) -> Path:
+    path = typed_path(text, folder.absolute())
+    if not path.exists():
+        raise ValueError(f"There is no data set {text} (looked for {path}).")
+    return path
+
+
+@dataclass(frozen=True)
+class DataFiles:
+    path: Path
+    keys: tuple[str, ...]  # of the inputs
+    labelled: bool
+    stamp: str  # it changes with any of the files
+    images: tuple[tuple[Path, int], ...] = ()  # each with its class
+    label_key: str | None = None
+
+    def __repr__(self) -> str:
+        return f"DataFiles({self.path}, {self.stamp})"
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for file, _ in self.images] or [self.path]
+
+    def rows(self) -> Iterator[Row]:
+        """One in memory at a time."""
+        for file, number in self.images:
+            yield [*decode(file).values(), *([np.array(number)] if self.labelled else [])]
+        if not self.images:
+            with _reading(self.path), zipfile.ZipFile(self.path) as archive, contextlib.ExitStack() as stack:
+                names = [*self.keys, *filter(None, [self.label_key])]
+                columns = [_rows_in(stack.enter_context(archive.open(f"{name}.npy"))) for name in names]
+                for row in zip(*columns, strict=True):
+                    yield [*row[:-1], _as_classes(row[-1])] if self.labelled else list(row)
+
+
+def read_data_set(path: Path) -> DataFiles:
+    return _of_folder(path) if path.is_dir() else _of_arrays(path)
+
+
+def _stamp(files: list[Path]) -> str:
+    stats = ((str(file), file.stat()) for file in files)
+    return digest([(name, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns) for name, facts in stats])
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "__MACOSX"))
+
+
+def _images_in(folder: Path) -> list[Path]:
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not _is_hidden(name)]
+        found += [Path(parent, n) for n in names if not _is_hidden(n) and n.lower().endswith(IMAGE_SUFFIXES)]
+    return sorted(file for file in found if file.is_file())
+
+
+def _of_folder(path: Path) -> DataFiles:
+    folders = sorted(one for one in path.iterdir() if one.is_dir() and not _is_hidden(one.name))
+    by_class, everything = list(map(_images_in, folders)), _images_in(path)
+    if not everything:
+        raise UsageError(f"The data set {shown(path)} has no image. Give it a subfolder of images for each class.")
+    if any(by_class) and (loose := [file for file in everything if file.parent == path]):
+        raise UsageError(f"{shown(loose[0])} is in no class's subfolder. Move it into one, or out of the data set.")
+    numbers = _class_numbers([folder.name for folder in folders], path)
+    # The classes take turns, so that the first samples stand for all.
+    turns = itertools.zip_longest(*([(file, n) for file in files] for files, n in zip(by_class, numbers, strict=True)))
+    images = [image for turn in turns for image in turn if image] or [(file, 0) for file in everything]
+    return DataFiles(path, (protocol.IMAGE,), any(by_class), _stamp(everything), tuple(images))
+
+
+def _class_numbers(names: list[str], path: Path) -> list[int]:
+    """By their order as text, as torchvision's ImageFolder has it. Folders that are numbers must agree with that."""
+    places = list(range(len(names)))
+    if all(name.isdecimal() for name in names) and [int(name) for name in names] != places:
+        raise UsageError(
+            f"The subfolders of {shown(path)} are numbers, but in text order they are {', '.join(names[:4])}…, "
+            "so their classes are unclear. Name them 0 to N with leading zeros, such as 00 to 11, "
+            "or use dataset() in the model file."
+        )
+    return places
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # damaged bytes can raise anything in a decoder
+        cause = str(error)
+        if "pointer" in (found := identify(path)).description:
+            cause = f"it is {found.description}. {found.remedy}"
+        raise UsageError(
+            f"The data set {shown(path)} is not an .npz file of numbers that can be read: {cause}"
+        ) from None
+
+
+def _of_arrays(path: Path) -> DataFiles:
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        counts = {}
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                shape, _, dtype = _header(member)
+            if dtype.kind not in "biufc":
+                raise ValueError(f"`{name.removesuffix('.npy')}` holds {dtype}. Give classes as their numbers.")
+            counts[name.removesuffix(".npy")] = shape[0] if shape else 0
+    label_keys = [name for name in counts if name.lower() in LABEL_KEYS]
+    keys = tuple(name for name in counts if name not in label_keys)
+    if not keys or label_keys[1:]:
+        held = ", ".join(counts) or "nothing"
+        raise UsageError(f"The data set {shown(path)} holds {held}. It needs inputs, and may have one array `labels`.")
+    if len(set(counts.values())) > 1 or not all(counts.values()):
+        listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
+        raise UsageError(f"The arrays of {shown(path)} must have one row for each sample, but {listed}.")
+    return DataFiles(path, keys, bool(label_keys), _stamp([path]), label_key=next(iter(label_keys), None))
+
+
+def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, Any]:
+    version = np.lib.format.read_magic(member)
+    read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    return read(member)
+
+
+def _rows_in(member: IO[bytes]) -> Iterator[Any]:
+    """NumPy would read a member of an archive whole."""
+    shape, is_column_major, dtype = _header(member)
+    if is_column_major:  # its rows are scattered, as after a transposition
+        rows = iter(np.frombuffer(member.read(), dtype).reshape(shape, order="F"))
+    else:
+        size = math.prod(shape[1:]) * dtype.itemsize
+        rows = (np.frombuffer(member.read(size), dtype).reshape(shape[1:]) for _ in range(shape[0]))
+    return (as_torch_takes_it(np.asarray(row)) for row in rows)
+
+
+def _as_classes(label: Any) -> Any:
+    """pandas and spreadsheets save whole numbers as floats."""
+    return label.astype(np.int64) if label.dtype.kind == "f" and label.size == 1 and label % 1 == 0 else label

@@ -1,0 +1,36 @@
+"""int8 with ONNX Runtime's own quantizer, at that release's defaults."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnxruntime import quantization
+
+from ..artifacts.contents import files_in
+from .interface import Arrays, Task
+
+LARGEST_PROTOBUF_BYTES = 2_000_000_000
+
+
+class _Reader(quantization.CalibrationDataReader):
+    def __init__(self, samples: list[Arrays], places: dict[str, int]) -> None:
+        self._feeds = ({name: sample[place] for name, place in places.items()} for sample in samples)
+
+    def get_next(self) -> dict[str, Any] | None:
+        return next(self._feeds, None)
+
+
+def quantize(exported: Path, task: Task) -> Path:
+    path = task.folder / "int8.onnx"
+    is_large = sum(file.stat().st_size for file in files_in(exported, ".onnx")) > LARGEST_PROTOBUF_BYTES
+    options = {"per_channel": task.options.get("per_channel", False), "use_external_data_format": is_large}
+    if task.options.get("quantization") == "dynamic":
+        # With signed weights, a convolution becomes an op that most releases have no kernel for.
+        quantization.quantize_dynamic(exported, path, weight_type=quantization.QuantType.QUInt8, **options)
+        return path
+    graph = onnx.load(str(exported), load_external_data=False).graph
+    places = {node.name: task.input_names.index(node.name) for node in graph.input if node.name in task.input_names}
+    quantization.quantize_static(str(exported), str(path), _Reader(task.calibration(), places), **options)
+    return path
