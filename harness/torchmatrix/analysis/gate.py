@@ -217,7 +217,7 @@ def _new_since_baseline(results: Results) -> str:
     assert results.baseline
     if results.dropped and not results.baseline.overlaps:
         return "Yes: this run has none of the baseline's cells"
-    kinds, red = _cells_by_kind(results), [cell for cell in results.cells if cell.unexpected]
+    kinds, red = _cells_by_kind(results, only_red=True), [cell for cell in results.cells if cell.unexpected]
     new = [cell for cell in red if cell.failed and not cell.known and not cell.expected]
     return "Yes: " + _some(
         (len(new), "newly failed"),
@@ -248,7 +248,7 @@ def _nothing_wrong(
 ) -> tuple[Colour, str]:
     unchecked, doubts = _not_checked(cells) or _budgets_not_checked(cells), _doubts(results)
     if worse := _worse_on_newer_versions(results):
-        why = ", which `expected:` allows" if any(cell.expected for cell in cells) else ""
+        why = ", which `expected:` allows" if any(results.by_id[c.after].expected for c in results.changes) else ""
         also = f". Also, {unchecked}" if unchecked else ""
         return "unknown", f"Check first: on newer versions, {worse}{why}{also}"
     if edges := {newer.id for older, newer in pairs if new_edge_findings(older, newer)}:

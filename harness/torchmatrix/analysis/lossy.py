@@ -20,6 +20,7 @@ from torchmatrix.core.records import Accuracy
 
 GROSS_DROP = 10  # points; samples that leave this much open have checked nothing
 CLEAR_CHANGE_DB = 30  # where a constant would score less, the output moves by several steps of int8
+UNQUANTIZED_DB = 90
 LEAST_EQUAL, MOSTLY_EQUAL = 0.5, 0.9  # the share of an integer output's values
 
 
@@ -137,6 +138,9 @@ def _weigh(scores: Scores | None, signals: Sequence[Signal], allowed: Allowed) -
     if others := [one for one in signals if one.output not in covered and one.power and not one.exact]:
         worst = min(others, key=lambda one: one.snr_db)
         remarks.append(f"The lowest signal-to-noise ratio is {worst.snr_db:.1f} dB, in {worst.name}.")
+    floats = [one for one in signals if one.power and not one.exact]
+    if floats and min(one.snr_db for one in floats) > UNQUANTIZED_DB:
+        remarks.append("Its outputs are as exact as float32's, so little or nothing seems to be quantized.")
     remarks += [
         f"{one.equal_values} of {one.values} values of {one.name} equal eager torch's."
         for one in signals

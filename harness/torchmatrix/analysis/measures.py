@@ -7,6 +7,7 @@ from torchmatrix.analysis.fault import Fault
 from torchmatrix.core.records import NO_VERDICT, REGRESSIONS, CellResult, Figures, Outcome, Regression
 
 MB = 1e6
+LUCKY_SAMPLES = 2  # any change in rounding may tip this many, however few there are in all
 BEST_INT8_DB = 50  # above that, some op was left in float, which is no loss when it ends
 # The keys under `budgets:` that limit a change.
 BUDGET_KEYS: dict[Regression, str] = {
@@ -80,7 +81,8 @@ def _counts(figures: Figures, cell: CellResult) -> bool:
     """A budget below the least effect lowers its percentage or its points."""
     least, amount, growth = cell.least_effects, _amount(figures), figures.after - figures.before
     if figures.unit == "score":
-        return amount > min(least.accuracy_points, cell.budget.get("accuracy_drop", least.accuracy_points))
+        is_luck = cell.accuracy and round(amount / 100 * cell.accuracy.samples, 6) <= LUCKY_SAMPLES
+        return not is_luck and amount > min(least.accuracy_points, cell.budget.get("accuracy_drop", least.accuracy_points))
     if figures.unit == "dB":
         return amount > least.snr_db
     if figures.unit == "bytes":

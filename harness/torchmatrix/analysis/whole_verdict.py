@@ -25,8 +25,7 @@ def judge_calls(evidence: Evidence, overrides: Overrides, allowed: Allowed, metr
         return verdict
     steps = judge_steps(evidence, overrides, allowed if is_lossy else None)
     if verdict.status == "mismatch":
-        generation = steps.generation if steps.status == "mismatch" else None
-        return replace(verdict, generation=generation or Generation(steps=len(evidence.steps.eager)))
+        return replace(verdict, generation=steps.generation)
     return replace(_worse(verdict, steps), generation=steps.generation)
 
 

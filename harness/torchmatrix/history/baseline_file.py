@@ -45,7 +45,8 @@ def accept(run: Results, history: Path) -> tuple[Results, int]:
         comparison = Comparison(earlier, map(Asked.of, cells))
         cells = [_unless_in_error(cell, comparison.counterparts.get(cell.id)) for cell in cells]
         dropped = len(comparison.unmatched)
-    kept = {"cells": cells, "changes": [change for change in run.changes if change.speed and change.axis != BASELINE]}
+    measured = [change for change in run.changes if (change.speed or change.figures) and change.axis != BASELINE]
+    kept = {"cells": cells, "changes": measured}
     baseline = run.model_copy(update={**kept, "baseline": None, "history": {}, "diagnoses": [], "speed_checks": []})
     baseline.decision = None  # it was made against the baseline before
     write_atomically(history / NAME, baseline.model_dump_json(indent=1), durable=True)

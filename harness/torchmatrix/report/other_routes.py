@@ -6,7 +6,7 @@ from torchmatrix.analysis.wording import backend_label, listed
 from torchmatrix.core.records import CellResult, Results
 
 WITHDRAWN = "no longer offers torch."  # how the worker words a function that torch has removed
-_NONE_PASSES = "No other back end of this run passes there. To look for one, add --backend aotinductor,onnxruntime."
+_NONE_PASSES = "No other back end of this run passes there. To look for one, name others with --backend."
 _NOTHING_TO_SHIP = ("eager", "inductor")
 
 

@@ -8,6 +8,7 @@ COLUMNS = (
     *("id", "model", "backend", "options", "target", "machine", "torch", "python", "versions"),
     *("route", "status", "stage", "message", "signature", "execution", "max_abs_error", "expected"),
     *("median_ms", "p10_ms", "p95_ms", "first_call_ms", "changes", *FLAGS),
+    *("metric", "accuracy", "eager_accuracy", "snr_db", "artifact_bytes", "peak_memory_mb", "delegated_share"),
 )
 
 

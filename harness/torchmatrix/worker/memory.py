@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Callable
 
 MB = 1_000_000
+SMALLEST_MB = 0.1  # a tiny model fits in the heap that the imports left free
 _MAPPING = re.compile(r"^[0-9a-f]+-[0-9a-f]+ \S+ \S+ \S+ \d+ *(.*)\n(?:.*\n)*?Rss: +(\d+) kB", re.MULTILINE)
 
 
@@ -24,7 +25,7 @@ def peak_mb(work: Callable[[], object], folder: Path) -> float:
     loaded = work()
     grown = _peak_bytes() - before - (_library_bytes(folder) - code)
     del loaded
-    return round(max(grown, 0) / MB, 1)
+    return max(round(grown / MB, 1), SMALLEST_MB)
 
 
 def _peak_bytes() -> int:

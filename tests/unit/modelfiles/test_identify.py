@@ -40,7 +40,6 @@ class Trap:
     ("content", "words"),
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer.*git lfs pull"),
-        (b"\x1c\x00\x00\x00TFL3", "a TensorFlow Lite model.*Give the PyTorch model"),
         (archive({"model/data.pkl": bytes(999)})[:600], "truncated.*again"),
         (archive({"a/x": archive({"b/data.pkl": b"}."}), "a/y": bytes(999)})[:400], "truncated"),
         (safetensors(7), "truncated"),

@@ -107,7 +107,7 @@ def _opened(session: Any) -> Opened:
 
     def run(arrays: Arrays) -> dict[str, np.ndarray]:
         returned = session.run(None, {port.name: array for port, array in zip(inputs, arrays)})
-        return dict(zip(outputs, map(np.asarray, returned)))
+        return dict(zip(outputs, _arrays(returned)))
 
     return Opened(inputs, run)
 
@@ -141,9 +141,15 @@ def _runner(session: Any, task: Task) -> Runner:
 
     def run(inputs: Arrays) -> Arrays:
         outputs = session.run(None, {name: complex_as_pairs(inputs[place]) for name, place in positions.items()})
-        return [np.asarray(output) for output in outputs]
+        return _arrays(outputs)
 
     return run
+
+
+def _arrays(outputs: list[Any]) -> Arrays:
+    if any(output is None for output in outputs):  # as after an old quantizer, if two outputs are one tensor
+        raise ValueError("ONNX Runtime returned no value for an output.")
+    return [np.asarray(output) for output in outputs]
 
 
 def _on_cuda(artifact: Path, options: Any, task: Task, first_call: Callable[[Any], object]) -> Any:
