@@ -80,6 +80,8 @@ def test_data_comes_in_any_of_its_forms_and_is_never_calibrated_on(tmp_path):
         "own.py": SCORED + "\ndef metric(outputs, labels): return float(outputs.argmax() == labels)",
         "leaky.py": SCORED + "\ndef calibration(): return (given for given, _ in dataset())",
         "few.py": SCORED + "\ndef dataset(): return [((row[None],), label) for row, label in zip(*draw(10, 2))]",
+        "helper.py": SCORED + "\ndef dataset(split='train'): return [{'text': split}]",
+        "misshapen.py": SCORED + "\ndef dataset(): yield (torch.randn(1, 3),), 1",
         "mislabelled.py": SCORED + "\ndef dataset(): yield (torch.randn(1, 16),), 10",
     }
     write_files(tmp_path, files)
@@ -91,6 +93,7 @@ def test_data_comes_in_any_of_its_forms_and_is_never_calibrated_on(tmp_path):
     ]
     run = torchmatrix(tmp_path, "run", *OLD, config=f"{QUICK}{INT8}models: [{', '.join(models)}]")
     cells = by_model(run)
+    assert "has the shape (1, 3), where the example has (1, 16)" in cells.pop("misshapen")["message"]
     mistake = cells.pop("mislabelled")
     assert (mistake["status"], "classes 0 to 9" in mistake["message"], run.exit_code) == ("error", True, 2)
     assert {name: (c["status"], c["accuracy"]["metric"], c["accuracy"]["samples"]) for name, c in cells.items()} == {
@@ -101,6 +104,7 @@ def test_data_comes_in_any_of_its_forms_and_is_never_calibrated_on(tmp_path):
         "unlabelled": ("pass", "agreement", 600),
         "own": ("pass", "custom", 600),
         "leaky": ("pass", "top1", 480),
+        "helper": ("pass", "snr", 4),
         "few": ("unverified", "top1", 10),
     }
     assert cells["own"]["accuracy"]["value"] == cells["loader"]["accuracy"]["value"]

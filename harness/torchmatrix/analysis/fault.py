@@ -7,6 +7,7 @@ from typing import get_args
 from torchmatrix.core.records import Outcome, Stage
 
 _STAGES: tuple[Stage, ...] = get_args(Stage)
+IN_GENERATION, ON_THE_DATA_SET = "It leaves eager torch", "It is wrong on the data set."  # how such messages begin
 WRONGER_BY = 10
 LOWER_SCORE_BY = 0.1
 
@@ -44,9 +45,7 @@ def more_wrong(before: Outcome, after: Outcome) -> bool:
 
 def is_beyond_the_samples(outcome: Outcome) -> bool:
     """It is right on the checked inputs, and wrong later in a generation or on the data set."""
-    said = (outcome.message or "").partition("\n")[0]
-    in_generation = said.startswith("It leaves eager torch")
-    return outcome.status == "mismatch" and (in_generation or (not outcome.lossy and "a drop of" in said))
+    return outcome.status == "mismatch" and (outcome.message or "").startswith((IN_GENERATION, ON_THE_DATA_SET))
 
 
 def met_a_limit(outcome: Outcome) -> bool:

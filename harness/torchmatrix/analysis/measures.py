@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchmatrix.analysis.fault import Fault
+from torchmatrix.analysis.paired_drop import points_lost
 from torchmatrix.core.records import NO_VERDICT, REGRESSIONS, CellResult, Figures, Outcome, Regression
 
 MB = 1e6
@@ -72,8 +73,10 @@ def figures_between(kind: Regression, before: Outcome, after: Outcome) -> Figure
 
 def _amount(figures: Figures) -> float:
     """In points, dB or percent."""
-    if figures.unit in ("score", "dB"):
-        return round((figures.before - figures.after) * (100 if figures.unit == "score" else 1), 6)
+    if figures.unit == "score":
+        return points_lost(figures.before, figures.after)
+    if figures.unit == "dB":
+        return figures.before - figures.after
     return 100 * (figures.after - figures.before) / figures.before if figures.before else float("inf")
 
 
@@ -81,8 +84,10 @@ def _counts(figures: Figures, cell: CellResult) -> bool:
     """A budget below the least effect lowers its percentage or its points."""
     least, amount, growth = cell.least_effects, _amount(figures), figures.after - figures.before
     if figures.unit == "score":
-        is_luck = cell.accuracy and round(amount / 100 * cell.accuracy.samples, 6) <= LUCKY_SAMPLES
-        return not is_luck and amount > min(least.accuracy_points, cell.budget.get("accuracy_drop", least.accuracy_points))
+        is_luck = cell.accuracy and round(amount / 100 * cell.accuracy.samples, 3) <= LUCKY_SAMPLES
+        return not is_luck and amount > min(
+            least.accuracy_points, cell.budget.get("accuracy_drop", least.accuracy_points)
+        )
     if figures.unit == "dB":
         return amount > least.snr_db
     if figures.unit == "bytes":

@@ -1,5 +1,6 @@
 """The built-in metrics. Each scores every row of one call from 0 to 1, for eager torch and for the artifact."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -12,6 +13,7 @@ from torchmatrix.analysis.tolerance import Array, is_exact, widened
 from torchmatrix.core.records import MetricName
 
 Name = Literal[MetricName, "custom"]
+Labelled = tuple[Outputs, Sequence[Array]]
 
 
 class UnfitData(Exception):
@@ -24,6 +26,13 @@ class Metric:
     outputs: tuple[str, ...]  # those that it reads
     lists: tuple[DetectionList, ...] = ()
     uses_labels: bool = False
+    is_a_guess: bool = False  # neither the user nor the labels said what the output is
+    ignores_labels: bool = False
+
+    @property
+    def speaks_for(self) -> tuple[str, ...]:
+        """The outputs that need no other check. What metric() reads is not known."""
+        return () if self.name == "custom" or self.is_a_guess else self.outputs
 
     def score(self, eager: Outputs, own: Outputs, label: Sequence[Array]) -> tuple[Array, Array]:
         if self.name == "detections":
@@ -32,7 +41,8 @@ class Metric:
         if self.name == "cosine":
             return _cosines(ours, ours), _cosines(ours, theirs)
         truth, best = self.truth(eager, label), 5 if self.name == "top5" else 1
-        assert truth is not None
+        if truth is None:
+            raise UnfitData(f"A label is not a class number for {self.outputs[0]}, although the first one is.")
         return _hits(ours, truth, best), _hits(theirs, truth, best)
 
     def truth(self, eager: Outputs, label: Sequence[Array]) -> Array | None:
@@ -40,7 +50,7 @@ class Metric:
         if self.name == "agreement":
             ours = eager[self.outputs[0]]
             return ours if is_exact(ours) else np.asarray(ours.argmax(1 if ours.ndim > 3 else -1))
-        return label[0] if self.name in ("top1", "top5") else None
+        return _classes_in(label[0], eager[self.outputs[0]]) if self.name in ("top1", "top5") else None
 
     def _of_detections(self, eager: Outputs, own: Outputs, label: Sequence[Array]) -> tuple[Array, Array]:
         least = matching.least_confident(self.lists)
@@ -58,20 +68,27 @@ class Metric:
 
 
 def choose_metric(
-    named: Name | None, eager: Sequence[Outputs], lists: Sequence[DetectionList], labels: str, label: Sequence[Array]
+    named: Name | None,
+    eager: Sequence[Outputs],
+    lists: Sequence[DetectionList],
+    labels: str,
+    first_calls: Sequence[Labelled],
 ) -> Metric:
-    """`labels` is their kind, and `label` is the first."""
-    first = next(iter(eager[0]))
-    arrays = [sample[first] for sample in eager]
-    detects = bool(lists) or matching.are_rows_of_detections(arrays)
-    has_classes = labels == "numbers" and _are_classes(label[0], arrays[0])
-    name = named or ("detections" if detects else "top1" if has_classes else _without_labels(arrays))
+    """`labels` is their kind. `first_calls` are eager torch's answers at the start of the data set."""
+    classified = _classified_output(first_calls) if labels == "numbers" else None
+    first = classified if classified and named in (None, "top1", "top5") else next(iter(eager[0]))
+    arrays, label = [sample[first] for sample in eager], first_calls[0][1]
+    if bool(lists) or matching.are_rows_of_detections(arrays):
+        usual: Name = "detections"
+    else:
+        usual = "top1" if classified else _without_labels(arrays) if labels != "numbers" else "snr"
+    name = named or usual
     if name == "detections" and not lists and arrays[0].shape[1:][-1:] != (matching.ROW_WIDTH,):
         raise UnfitData(
             "`metric: detections` needs boxes and scores as outputs, or rows of x1, y1, x2, y2, score and class. "
             "For another layout, add metric(outputs, labels) to the model file."
         )
-    if name in ("top1", "top5") and not has_classes:
+    if name in ("top1", "top5") and not classified:
         given = f"labels of the shape {label[0].shape}" if labels == "numbers" else "no class numbers as labels"
         raise UnfitData(
             f"`metric: {name}` needs a class number for each row of scores. {first} has the shape {arrays[0].shape}, "
@@ -81,7 +98,27 @@ def choose_metric(
         members = tuple(member for one in lists for member in one.members) or (first,)
         return Metric(name, members, tuple(lists), uses_labels=labels == "boxes")
     read = {"snr": (), "custom": tuple(eager[0])}.get(name, (first,))
-    return Metric(name, read, uses_labels=name in ("top1", "top5", "custom"))
+    is_a_guess = not named and name in ("agreement", "cosine") and not is_exact(arrays[0])
+    uses_labels = name in ("top1", "top5", "custom")
+    return Metric(
+        name, read, (), uses_labels, is_a_guess, ignores_labels=not (named or uses_labels or labels == "none")
+    )
+
+
+def _classified_output(calls: Sequence[Labelled]) -> str | None:
+    """Of those that the labels fit, the one that eager torch gets right most often. Features may come first."""
+    fitting = [
+        name for name in calls[0][0] if all(_classes_in(label[0], one[name]) is not None for one, label in calls)
+    ]
+
+    def hits(name: str) -> float:
+        with contextlib.suppress(UnfitData):
+            return sum(
+                float(_hits(one[name], np.asarray(_classes_in(label[0], one[name])), 1).sum()) for one, label in calls
+            )
+        return -1
+
+    return max(fitting, key=hits, default=None)
 
 
 def _without_labels(arrays: Sequence[Array]) -> Name:
@@ -94,10 +131,19 @@ def _without_labels(arrays: Sequence[Array]) -> Name:
     return "agreement"
 
 
-def _are_classes(label: Array, output: Array) -> bool:
-    if label.dtype.kind not in "biu":
-        return False
-    return label.size == output.size if is_exact(output) else _class_axis(output, label) is not None
+def _classes_in(label: Array, output: Array) -> Array | None:
+    """None unless it names classes of that output: by their numbers, even as floats, or one-hot."""
+    if label.dtype.kind == "f" and not np.all(label % 1 == 0):
+        return None
+    if is_exact(output):
+        return label.astype(np.int64) if label.size == output.size else None
+    if _class_axis(output, label) is not None:
+        return label.astype(np.int64)
+    if label.size != output.size or output.ndim not in (1, 2):
+        return None
+    rows = label.reshape(output.shape)
+    is_one_hot = np.size(rows, -1) > 1 and np.isin(rows, (0, 1)).all() and np.all(rows.sum(-1) == 1)
+    return np.asarray(rows.argmax(-1)) if is_one_hot else None
 
 
 def _class_axis(scores: Array, label: Array) -> int | None:

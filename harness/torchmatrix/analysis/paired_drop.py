@@ -20,6 +20,15 @@ class Drop:
     high: float
 
 
+def full_score(score: float) -> float:
+    """What 100 points are. For a metric() in percent or in dB, a point is a hundredth of the score itself."""
+    return max(1, abs(score))
+
+
+def points_lost(before: float, after: float) -> float:
+    return round(POINTS * (before - after) / full_score(before), 6)
+
+
 def paired_drop(eager: Array, own: Array) -> Drop:
     """By Bonett and Price (2012): one more sample lost and one more won, so that few samples prove little."""
     differences = eager - own

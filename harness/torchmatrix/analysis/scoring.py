@@ -11,9 +11,12 @@ from torchmatrix.analysis.compare import Difference, layout_differences
 from torchmatrix.analysis.detections import DetectionList, Outputs
 from torchmatrix.analysis.evidence import DataCall, DataSet, named
 from torchmatrix.analysis.metrics import Metric, Name, UnfitData, choose_metric
-from torchmatrix.analysis.paired_drop import Drop, paired_drop
+from torchmatrix.analysis.paired_drop import Drop, full_score, paired_drop
 from torchmatrix.analysis.signal_to_noise import Signal
 from torchmatrix.analysis.tolerance import Array
+
+FIRST_CALLS, FIRST_BYTES = 64, 50_000_000  # from which the metric is chosen
+_OTHER_OUTPUTS = "The model returns more outputs on some samples than on others, so it cannot be scored."
 
 
 @dataclass
@@ -27,8 +30,10 @@ class Scores:
 
     @property
     def drop(self) -> Drop | None:
-        is_paired = self.eager and np.isfinite(self.own).all()
-        return paired_drop(np.array(self.eager), np.array(self.own)) if is_paired else None
+        if not self.eager or not np.isfinite(self.own).all():
+            return None
+        unit = full_score(float(np.mean(self.eager)))
+        return paired_drop(np.array(self.eager) / unit, np.array(self.own) / unit)
 
     @property
     def stuck_score(self) -> float | None:
@@ -48,12 +53,16 @@ def score_data(
 ) -> Scores:
     """`eager` holds the answers to the checked inputs. The signals are fed too."""
     calls = iter(data.calls)
-    first = next(calls)
+    first = _first_calls(calls)
+    answers = [(named(call.outputs if call.eager is None else call.eager, eager[0]), call.label) for call in first]
     name = "custom" if data.own_scores else named_metric
     if not data.has_eager and name not in (None, "top1", "top5"):
         raise UnfitData(f"`metric: {name}` compares with eager torch. Give the artifact a model as its reference.")
-    scores = Scores(choose_metric(name or (None if data.has_eager else "top1"), eager, lists, data.labels, first.label))
-    for ours, theirs, label in _named_calls(itertools.chain([first], calls), eager[0], lists, scores):
+    labelled = [(answer, label) for answer, label in answers if answer]
+    if not labelled:
+        raise UnfitData(_OTHER_OUTPUTS)
+    scores = Scores(choose_metric(name or (None if data.has_eager else "top1"), eager, lists, data.labels, labelled))
+    for ours, theirs, label in _named_calls(itertools.chain(first, calls), eager[0], lists, scores):
         scores.calls += 1
         for signal in signals if data.has_eager else ():
             signal.add(ours[signal.output], theirs[signal.output])
@@ -68,6 +77,15 @@ def score_data(
     return scores
 
 
+def _first_calls(calls: Iterator[DataCall]) -> list[DataCall]:
+    first, size = [], 0
+    for call in itertools.islice(calls, FIRST_CALLS):
+        first.append(call)
+        if (size := size + sum(array.nbytes for array in call.outputs)) > FIRST_BYTES:
+            break
+    return first
+
+
 def _named_calls(
     calls: Iterable[DataCall], like: Outputs, lists: Sequence[DetectionList], scores: Scores
 ) -> Iterator[tuple[Outputs, Outputs, Sequence[Array]]]:
@@ -75,7 +93,7 @@ def _named_calls(
     for call in calls:
         ours = named(call.outputs if call.eager is None else call.eager, like)
         if ours is None:
-            raise UnfitData("The model returns more outputs on some samples than on others, so it cannot be scored.")
+            raise UnfitData(_OTHER_OUTPUTS)
         if wrong := layout_differences(ours, call.outputs, lists):
             scores.wrong_layout = wrong[0]
             return

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from torchmatrix.analysis.compare import layout_differences
 from torchmatrix.analysis.evidence import Evidence, Steps
-from torchmatrix.analysis.lossy import Allowed
+from torchmatrix.analysis.fault import IN_GENERATION
+from torchmatrix.analysis.signal_checks import Allowed
 from torchmatrix.analysis.signal_to_noise import signals_for
 from torchmatrix.analysis.verdict import Overrides, Verdict, judge, measure_reference
 from torchmatrix.core.records import Generation
@@ -40,7 +41,7 @@ def judge_steps(evidence: Evidence, overrides: Overrides, allowed: Allowed | Non
     left_at = verdict.first_wrong_call + 1
     return replace(
         verdict,
-        message=f"It leaves eager torch at token {left_at} of {count}. {verdict.message}",
+        message=f"{IN_GENERATION} at token {left_at} of {count}. {verdict.message}",
         fault=f"generation, {verdict.fault}",
         wrong_inputs=[STEP + number for number in verdict.wrong_inputs],
         generation=Generation(steps=count, left_at=left_at, own_cache=steps.own_cache),

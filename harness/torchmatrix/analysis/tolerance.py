@@ -67,6 +67,7 @@ class Tolerance:
     too_noisy: bool = False  # eager torch disagrees with itself by more than the ceiling allows
     sensitivity: float = 4  # how many tolerances the output must move between inputs for agreeing to count
     parts: tuple[Part, ...] = ()  # if there are any, they cover the output, and their atol holds in place of this one
+    is_overridden: bool = False
 
     def allowance(self, expected: Array) -> Array:
         return np.asarray(self.atol_at(expected) + self.rtol * np.abs(expected))
@@ -95,7 +96,7 @@ class Tolerance:
             return self
         parts = tuple(replace(part, tolerance=part.tolerance.overridden(limits)) for part in self.parts)
         atol, rtol = limits.get("atol", self.atol), limits.get("rtol", self.rtol)
-        return replace(self, atol=atol, rtol=rtol, too_noisy=False, sensitivity=1, parts=parts)
+        return replace(self, atol=atol, rtol=rtol, too_noisy=False, sensitivity=1, is_overridden=True, parts=parts)
 
 
 def is_exact(array: Array) -> bool:

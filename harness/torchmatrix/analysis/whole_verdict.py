@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from torchmatrix.analysis.evidence import Evidence
-from torchmatrix.analysis.lossy import Allowed, judge_lossy, judge_score
+from torchmatrix.analysis.lossy import judge_lossy, judge_score
 from torchmatrix.analysis.metrics import Name
+from torchmatrix.analysis.signal_checks import Allowed
 from torchmatrix.analysis.step_verdict import judge_steps
 from torchmatrix.analysis.verdict import Overrides, Verdict, judge, measure_reference, not_repeatable
-from torchmatrix.core.records import Generation
 from torchmatrix.worker.protocol import LOSSY
 
 _WORST_FIRST = ("mismatch", "unverified", "pass")
@@ -32,7 +32,8 @@ def judge_calls(evidence: Evidence, overrides: Overrides, allowed: Allowed, metr
 def with_score(verdict: Verdict, evidence: Evidence, allowed: Allowed, metric: Name | None) -> Verdict:
     if not evidence.data or evidence.precision in LOSSY or not evidence.eager[0] or not verdict.has_reference:
         return verdict
-    scored = judge_score(evidence, measure_reference(evidence), allowed, metric)
+    is_loose = any(one.step or one.is_overridden for one in verdict.tolerances.values())
+    scored = judge_score(replace(evidence, has_loose_tolerance=is_loose), measure_reference(evidence), allowed, metric)
     return replace(verdict if verdict.status == "mismatch" else _worse(verdict, scored), accuracy=scored.accuracy)
 
 

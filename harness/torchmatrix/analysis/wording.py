@@ -7,6 +7,7 @@ from datetime import datetime
 from statistics import median
 from typing import Any, get_args
 
+from torchmatrix.analysis.paired_drop import points_lost
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.core.packages import runtime_axis
 from torchmatrix.core.records import (
@@ -168,7 +169,7 @@ def figure_label(value: float, unit: str) -> str:
 def figures_label(figures: Figures) -> str:
     before, after = (figure_label(value, figures.unit) for value in (figures.before, figures.after))
     if figures.unit == "score":
-        return f"its score fell by {points(100 * (figures.before - figures.after))}, from {before} to {after}"
+        return f"its score fell by {points(points_lost(figures.before, figures.after))}, from {before} to {after}"
     if figures.unit == "dB":
         return f"its signal-to-noise ratio fell from {before} to {after}"
     ratio = figures.after / figures.before if figures.before else 0
@@ -180,6 +181,15 @@ def accuracy_label(accuracy: Accuracy) -> str:
     if accuracy.value is None:
         return "" if accuracy.snr_db is None else f"SNR {accuracy.snr_db:.0f} dB"
     return f"{accuracy.metric} {score_label(accuracy.value)}"
+
+
+def trial_figure(trial: Trial, kind: str | None) -> str:
+    """The one that a diagnosis of that kind follows."""
+    if kind == "larger" and trial.artifact_bytes:
+        return bytes_label(trial.artifact_bytes)
+    if kind == "more-memory" and trial.peak_memory_mb:
+        return figure_label(trial.peak_memory_mb, "MB")
+    return accuracy_label(trial.accuracy) if kind == "less-accurate" and trial.accuracy else ""
 
 
 def overrun_label(cell: CellResult) -> str:

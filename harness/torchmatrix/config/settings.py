@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PlainValidator,
     PositiveFloat,
     PositiveInt,
@@ -242,8 +243,8 @@ class Settings(Strict):
     tolerances: Many[ToleranceOverride] = []
     budgets: Many[Budget] = []
     regressions: Regressions = Regressions()
-    dataset_samples: PositiveInt = 100_000
-    generation_steps: Annotated[int, Field(gt=0, le=4096)] = 16
+    dataset_samples: NonNegativeInt = 100_000
+    generation_steps: Annotated[int, Field(ge=0, le=4096)] = 16
     measure_memory: bool = True
     edge_inputs: Literal["report", "mismatch", "off"] = "report"
     as_of: AsOfValue = "era"

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from torchmatrix.analysis.lossy import Allowed
 from torchmatrix.analysis.overrides import Override
+from torchmatrix.analysis.signal_checks import Allowed
 from torchmatrix.config.settings import Settings
 from torchmatrix.core.files import GB
 from torchmatrix.core.machine import default_memory_limit

@@ -33,4 +33,4 @@ class DecodedData:
                     limit = "samples" if count == most else "bytes"
                     break
                 write_record(file, row)
-        return GivenData(shown(data.path), str(path), list(data.keys), data.labelled, limit)
+        return GivenData(shown(data.path), str(path), list(data.keys), data.labelled, limit, data.label_key)

@@ -49,8 +49,12 @@ def spare_samples(cell: Cell) -> tuple[Path, ...]:
 def _unwanted_steps(cell: Cell, conditions: Conditions) -> list[str]:
     skipped = [] if conditions.memory_runs else [protocol.MEMORY]
     is_recorded = cell.probe and (cell.probe.record or cell.probe.replay)
-    if isinstance(cell.work, TimingRound) or is_recorded or not conditions.dataset_samples:
-        skipped += [protocol.DATA_SET, protocol.GENERATION]
+    for step, amount in (
+        (protocol.DATA_SET, conditions.dataset_samples),
+        (protocol.GENERATION, conditions.generation_steps),
+    ):
+        if isinstance(cell.work, TimingRound) or is_recorded or not amount:
+            skipped.append(step)
     if isinstance(cell.work, TimingRound):
         return [*skipped, protocol.FINDINGS, protocol.EAGER_TIMING, protocol.EDGE_CALLS]
     if isinstance(cell.work, Experiment):

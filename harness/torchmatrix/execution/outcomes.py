@@ -8,10 +8,11 @@ from typing import Any
 
 from torchmatrix.analysis.evidence import Evidence, OtherAnswers
 from torchmatrix.analysis.latency import summarise
-from torchmatrix.analysis.lossy import Allowed, accuracy_of
+from torchmatrix.analysis.lossy import accuracy_of
 from torchmatrix.analysis.metrics import UnfitData
 from torchmatrix.analysis.overrides import NoSuchOutput, Override, by_output
 from torchmatrix.analysis.scoring import score_data
+from torchmatrix.analysis.signal_checks import Allowed
 from torchmatrix.analysis.signatures import clean_message, signature
 from torchmatrix.analysis.tolerance import Tolerance
 from torchmatrix.analysis.verdict import Verdict

@@ -53,8 +53,7 @@ class DataFiles:
             with _reading(self.path), zipfile.ZipFile(self.path) as archive, contextlib.ExitStack() as stack:
                 names = [*self.keys, *filter(None, [self.label_key])]
                 columns = [_rows_in(stack.enter_context(archive.open(f"{name}.npy"))) for name in names]
-                for row in zip(*columns, strict=True):
-                    yield [*row[:-1], _as_classes(row[-1])] if self.labelled else list(row)
+                yield from map(list, zip(*columns, strict=True))
 
 
 def read_data_set(path: Path) -> DataFiles:
@@ -89,7 +88,9 @@ def _of_folder(path: Path) -> DataFiles:
     # The classes take turns, so that the first samples stand for all.
     turns = itertools.zip_longest(*([(file, n) for file in files] for files, n in zip(by_class, numbers, strict=True)))
     images = [image for turn in turns for image in turn if image] or [(file, 0) for file in everything]
-    return DataFiles(path, (protocol.IMAGE,), any(by_class), _stamp(everything), tuple(images))
+    return DataFiles(
+        path, (protocol.IMAGE,), any(by_class), digest(_stamp(everything), [one.name for one in folders]), tuple(images)
+    )
 
 
 def _class_numbers(names: list[str], path: Path) -> list[int]:
@@ -126,9 +127,9 @@ def _of_arrays(path: Path) -> DataFiles:
             if dtype.kind not in "biufc":
                 raise ValueError(f"`{name.removesuffix('.npy')}` holds {dtype}. Give classes as their numbers.")
             counts[name.removesuffix(".npy")] = shape[0] if shape else 0
-    label_keys = [name for name in counts if name.lower() in LABEL_KEYS]
+    label_keys = [name for key in LABEL_KEYS for name in counts if name.lower() == key][:1]
     keys = tuple(name for name in counts if name not in label_keys)
-    if not keys or label_keys[1:]:
+    if not keys:
         held = ", ".join(counts) or "nothing"
         raise UsageError(f"The data set {shown(path)} holds {held}. It needs inputs, and may have one array `labels`.")
     if len(set(counts.values())) > 1 or not all(counts.values()):
@@ -152,8 +153,3 @@ def _rows_in(member: IO[bytes]) -> Iterator[Any]:
         size = math.prod(shape[1:]) * dtype.itemsize
         rows = (np.frombuffer(member.read(size), dtype).reshape(shape[1:]) for _ in range(shape[0]))
     return (as_torch_takes_it(np.asarray(row)) for row in rows)
-
-
-def _as_classes(label: Any) -> Any:
-    """pandas and spreadsheets save whole numbers as floats."""
-    return label.astype(np.int64) if label.dtype.kind == "f" and label.size == 1 and label % 1 == 0 else label

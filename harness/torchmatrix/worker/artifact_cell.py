@@ -64,6 +64,8 @@ def _spooled(job: Job, task: Task, events: Events) -> bool:
         input_file = stack.enter_context((task.folder / protocol.FED_INPUTS).open("wb"))
         label_file = stack.enter_context((labels / protocol.DATA_LABELS).open("wb"))
         for arrays, label in batched(samples, [array.shape for array in task.inputs]):
+            if label is None:
+                raise BadModelFile(f"{job.data.name} has no array `labels`, which an artifact without a model needs.")
             write_record(input_file, arrays)
             write_record(label_file, [label])
             facts.calls += 1

@@ -10,7 +10,7 @@ from .arrays import save_samples
 from .backends.interface import Arrays, Task
 from .data.artifact_calls import wired_steps
 from .data.calibration import Calibration
-from .data.eager_pass import run_data_set
+from .data.eager_pass import is_for_us, run_data_set
 from .data.generation import EagerSteps, OwnFeed, eager_steps, step_tensors, steps_in_float64, varying_sizes
 from .data.streams import read_stream, write_stream
 from .events import Events
@@ -40,15 +40,17 @@ class BeyondSamples:
                 self._generate(earlier)
                 earlier = [*earlier, *step_tensors(self._steps, task)] if stateful and self._steps else []
         is_a_part = job.probe and (job.probe.part or job.probe.control)
-        if (job.data or model.dataset) and protocol.DATA_SET not in job.skipped_steps and not is_a_part:
-            with self._events.extra_step(protocol.DATA_SET), state_kept(model.module):
-                for sample in earlier:
-                    answer(model.module, sample)
-                self._run_data(list_reads)
-        elif job.metric and protocol.DATA_SET not in job.skipped_steps and not job.probe:
-            raise BadModelFile(
-                f"`metric: {job.metric}` needs data. Add `dataset:` to the model, or dataset() to its file."
-            )
+        if protocol.DATA_SET not in job.skipped_steps and not is_a_part:
+            if job.data or model.dataset:
+                with self._events.extra_step(protocol.DATA_SET), state_kept(model.module):
+                    for sample in earlier:
+                        answer(model.module, sample)
+                    if job.data or is_for_us(model, task):
+                        self._run_data(list_reads)
+            if job.metric and not self._data and not job.probe:
+                raise BadModelFile(
+                    f"`metric: {job.metric}` needs data. Add `dataset:`, or dataset() in the model file."
+                )
         task.calibration = Calibration(model, job, task, self._data, self._events).inputs
 
     def _generate(self, earlier: list[list[object]]) -> None:

@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 from typing import Callable, Iterator
 
-from .messages import ExtraStep, Heartbeat, Message, TurnWanted, encode
+from .messages import ExtraStep, Heartbeat, Message, TurnWanted, decode, encode
 from .protocol import EVENTS, pause_since
 
 HEARTBEAT_SECONDS = 0.2
@@ -23,7 +23,6 @@ class Events:
         self.sent: list[Message] = []
         self._turns = 0
         self._alone = False
-        self._extra_step: str | None = None
         self._began = time.monotonic()
         self._last_heartbeat = self._began
         self._file = (folder / EVENTS).open("a", encoding="utf-8")
@@ -38,6 +37,10 @@ class Events:
             self.take_turn(alone=False)  # a cell that is ready to be timed need not wait for all our steps
         print(f"[torchmatrix {time.monotonic() - self._began:.1f} s] {step}", flush=True)
 
+    def written(self) -> list[Message]:
+        """Unlike `sent`, with the messages of forked processes, such as a data loader's."""
+        return list(map(decode, (self._folder / EVENTS).read_bytes().splitlines()))
+
     def still_at_work(self) -> None:
         if time.monotonic() - self._last_heartbeat > HEARTBEAT_SECONDS:
             self._last_heartbeat = time.monotonic()
@@ -46,14 +49,10 @@ class Events:
     @contextlib.contextmanager
     def extra_step(self, name: str) -> Iterator[None]:
         """Work that only serves our measurements. It does not count towards the cell's timeout."""
-        outer, self._extra_step = self._extra_step, name
         self.send(ExtraStep(name))
         self.begin(name)
-        try:
-            yield
-        finally:
-            self._extra_step = outer
-        self.send(ExtraStep(outer))
+        yield
+        self.send(ExtraStep(None))
 
     def try_extra_step(self, name: str, search: Callable[[], None]) -> None:
         """An exception in it does not change the cell's result."""

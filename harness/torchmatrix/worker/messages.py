@@ -342,6 +342,7 @@ class GivenData(Message):
     keys: list[str]
     labelled: bool
     limit: str | None
+    label_key: str | None = None  # the model may take an input of that name
 
 
 @dataclass

@@ -49,12 +49,13 @@ def report_size(artifact: Any, task: Task, events: Events) -> None:
         events.send(Facts(artifact_bytes=size, delegated_share=task.delegated_share))
 
 
-def further_calls(call: Call, calls: Calls, task: Task, events: Events) -> None:
+def further_calls(call: Call, calls: Calls, task: Task, events: Events, data_step: str = protocol.DATA_SET) -> None:
     """Straight after the checked ones, in the order that eager torch had them."""
     if calls.steps:
         run_steps(call, calls.steps, task, events)
     if calls.has_data:
-        run_data(call, task, events)
+        with events.extra_step(data_step):
+            run_data(call, task, events)
 
 
 def load(backend: Backend, artifact: Any, task: Task, events: Events) -> Runner:
@@ -135,7 +136,7 @@ def _evaluate(backend: Backend, artifact: Any, calls: Calls, job: Job, task: Tas
             is_foreign = task.route in protocol.FOREIGN_ROUTES
             evaluator = load(backend, artifact, task, events) if is_foreign else backend.evaluate(artifact, task)
             outputs = list(map(evaluator, calls.samples))
-            further_calls(lambda inputs, _: evaluator(inputs), calls, task, events)
+            further_calls(lambda inputs, _: evaluator(inputs), calls, task, events, protocol.EVALUATION)
         except BadModelFile:
             raise
         except Exception as error:

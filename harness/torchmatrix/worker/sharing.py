@@ -72,13 +72,13 @@ class Shared:
                 for read in reads:
                     events.send(read)
             else:
-                start = len(events.sent)
+                start = len(events.written())
                 facts = make()
                 for stream in folder.iterdir():
                     with contextlib.suppress(FileNotFoundError):  # left by a cell that died here
                         (kept / stream.name).unlink()
                     os.link(stream, kept / stream.name)
-                reads = [message for message in events.sent[start:] if isinstance(message, Read)]
+                reads = [message for message in events.written()[start:] if isinstance(message, Read)]
                 (kept / "partial").write_text(encode([facts, reads]), encoding="utf-8")
                 (kept / "partial").replace(kept / "facts")
             fcntl.flock(lock, fcntl.LOCK_UN)  # a data loader's processes have the file open too

@@ -171,3 +171,15 @@ def test_an_unknown_host_key_is_refused(tmp_path, sshd):
 def test_text_stays_text_in_the_other_shell(text, expanded):
     command = ["/bin/sh", "-c", f"printf '[%s]' {shell_word(text)}"]
     assert subprocess.check_output(command, env={"HOME": "/home/pi", "A": "a b"}, text=True) == f"[{expanded}]"
+
+
+@real
+def test_data_generation_and_memory_are_measured_there(tmp_path, sshd):
+    settings = config(sshd.target(python=str(python_of(OLD, "onnxruntime")))).replace("memory: false", "memory: true")
+    run = torchmatrix(
+        tmp_path, "run", *OLD, "--backend", "onnxruntime", *model_flags("scored", "decoders"), config=settings
+    )
+    scored, decoder = run.results["cells"]
+    assert (scored["accuracy"]["samples"], scored["accuracy"]["value"]) == (600, scored["accuracy"]["eager"])
+    assert decoder["generation"] == {"steps": 16, "left_at": None, "own_cache": True}
+    assert scored["peak_memory_mb"] > 0

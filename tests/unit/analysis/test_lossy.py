@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from torchmatrix.analysis.evidence import DataCall, DataSet, Evidence
-from torchmatrix.analysis.lossy import Allowed
 from torchmatrix.analysis.metrics import UnfitData
 from torchmatrix.analysis.paired_drop import paired_drop
+from torchmatrix.analysis.signal_checks import Allowed
 from torchmatrix.analysis.whole_verdict import judge_calls, with_score
 
 
@@ -56,7 +56,7 @@ def test_a_drop_counts_once_it_is_shown(count, lost, status, said):
 def test_the_metric_and_the_allowed_drop_can_be_chosen():
     assert verdict(draw(4, 1, 10), data=classified(400, 20), drop=5).status == "pass"
     assert verdict(draw(4, 1, 10), data=classified(400, 20), metric="top5").accuracy.value == 1
-    unlabelled = verdict(draw(4, 1, 10), data=classified(400, 20, labelled=False))
+    unlabelled = verdict(draw(4, 1, 10), data=classified(400, 20, labelled=False), metric="agreement")
     assert (unlabelled.status, unlabelled.accuracy.metric, unlabelled.accuracy.value) == ("mismatch", "agreement", 0.95)
     with pytest.raises(UnfitData, match="needs a class number"):
         verdict(draw(4, 1, 10), data=classified(400, labelled=False), metric="top1")
@@ -66,11 +66,70 @@ def test_a_score_that_a_constant_would_match_proves_nothing():
     assert verdict(draw(4, 1, 10), data=classified(400, shift=1)).status == "unverified"
 
 
-def test_labels_can_show_a_float_export_wrong_and_agreement_cannot():
-    found = [
-        verdict(draw(4, 1, 10), np.copy, classified(400, 20, labelled), None, "float32") for labelled in (True, False)
+def data_of(spoil, label=lambda answer: [], labels="none", width=10, **fields):
+    calls = [
+        DataCall([one], [spoil(one, number)], label(one)) for number, one in enumerate(draw(400, 1, width, seed=3))
     ]
-    assert [(one.status, one.accuracy.value) for one in found] == [("mismatch", 0.95), ("pass", 0.95)]
+    return DataSet(calls, labels, **fields)
+
+
+def jitter(share):
+    return lambda array, seed: array + share * draw(1, *array.shape, seed=seed + 10)[0]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "status"),
+    [
+        (jitter(1e-6), "pass"),
+        (jitter(0.05), "unverified"),
+        (lambda array, number: array * (number % 4 > 0), "mismatch"),
+    ],
+)
+def test_a_float_export_must_also_be_right_on_the_data_set(spoil, status):
+    assert verdict(draw(4, 1, 10), np.copy, data_of(spoil), None, "float32").status == status
+
+
+def test_a_guessed_metric_neither_accuses_close_outputs_nor_excuses_distant_ones():
+    embedding = verdict(draw(4, 1, 128), data=data_of(jitter(0.04), width=128))
+    assert (embedding.status, "Say what they are" in embedding.message) == ("unverified", True)
+    halved = verdict(draw(4, 1, 10), data=data_of(lambda array, _: array / 2))
+    assert (halved.status, halved.accuracy.value) == ("mismatch", 1)
+
+
+@pytest.mark.parametrize(
+    ("label", "metric"),
+    [
+        (lambda answer: [answer.argmax(1).astype(float)], "top1"),
+        (lambda answer: [np.eye(10)[answer.argmax()]], "top1"),
+        (lambda answer: [answer], "snr"),
+    ],
+)
+def test_labels_are_used_as_they_come_or_are_said_to_be_unused(label, metric):
+    found = verdict(draw(4, 1, 10), data=data_of(jitter(1e-3), label, "numbers"))
+    assert (found.status, found.accuracy.metric, "were not used" in found.message) == ("pass", metric, metric == "snr")
+
+
+def test_the_output_that_the_labels_are_for_need_not_be_the_first():
+    calls = [
+        DataCall([-call.eager[0], *call.eager], [-call.eager[0], *call.eager], call.label)
+        for call in classified(400).calls
+    ]
+    found = verdict([{"features": -a, "logits": a} for a in draw(4, 1, 10)], data=DataSet(calls, "numbers"))
+    assert found.accuracy.value == 1
+
+
+@pytest.mark.parametrize(
+    ("eager", "own", "noise", "status"),
+    [
+        (32.5, 32.4, 0.01, "pass"),
+        (92, 88, 0.01, "mismatch"),
+        (0, 0.23, 0.01, "unverified"),
+        (-1e-4, -2e-3, 0.6, "mismatch"),
+    ],
+)
+def test_a_metric_of_ones_own_may_have_any_scale(eager, own, noise, status):
+    scores = [(np.array([eager]), np.array([own + 1e-6 * (number % 3)])) for number in range(400)]
+    assert verdict(draw(4, 1, 10), data=data_of(jitter(noise), own_scores=lambda: scores)).status == status
 
 
 def test_the_interval_holds_the_true_drop_as_often_as_it_says():

@@ -23,13 +23,15 @@ def test_arrays_give_their_rows_and_then_their_label(tmp_path, save, rows):
     save(tmp_path / "data.npz", Labels=np.arange(4.0), x=rows)
     read = list(read_data_set(tmp_path / "data.npz").rows())
     assert np.array_equal([row for row, _ in read], ROWS)
-    assert [(label.item(), label.dtype.kind) for _, label in read] == [(number, "i") for number in range(4)]
+    assert [label.item() for _, label in read] == [0, 1, 2, 3]
 
 
 def test_classes_take_turns_and_hidden_files_are_no_class(tmp_path):
     data = read_data_set(images(tmp_path, "dog/1.JPG", "cat/1.png", "cat/more/2.png", ".cache/1.png", "cat/._1.png"))
     assert [int(label) for _, label in data.rows()] == [0, 1, 0]
-    assert read_data_set(images(tmp_path, "dog/2.png")).stamp != data.stamp
+    (tmp_path / "bird").mkdir()
+    stamps = [data.stamp, read_data_set(tmp_path).stamp, read_data_set(images(tmp_path, "dog/2.png")).stamp]
+    assert len(set(stamps)) == 3
 
 
 @pytest.mark.parametrize(

@@ -68,8 +68,7 @@ def run_data(call: Call, task: Task, events: Events) -> None:
             yield call(inputs, f"That was on sample {number} of the data set.")
             events.still_at_work()
 
-    with events.extra_step(protocol.DATA_SET):
-        write_stream(task.folder / protocol.DATA_OUTPUTS, answers())
+    write_stream(task.folder / protocol.DATA_OUTPUTS, answers())
 
 
 def staged(run: Runner) -> Call:

@@ -65,8 +65,10 @@ def given_samples(
     has_batch = all(array.ndim for array in example) and len({len(array) for array in example}) == 1
     has_batch = has_batch and not (IMAGE in data.keys and any(o.takes_images and len(o.shape) == 3 for o in inputs))
     rows = [fitting.Input(one.names, (1, *one.shape[1:]), one.dtype, one.spec) for one in inputs]
+    is_an_input = data.label_key and any(data.label_key in one.names for one in inputs)
+    keys = [*data.keys, str(data.label_key)] if is_an_input else data.keys
     for record in read_stream(Path(data.stream)):
-        arrays = dict(zip(data.keys, record))
+        arrays = dict(zip(keys, record))
         is_whole = IMAGE not in arrays and all(any(a.shape == one.shape for one in inputs) for a in arrays.values())
         like, base = (rows, [array[:1] for array in example]) if has_batch and not is_whole else (inputs, example)
         fitted = fitting.fit_file(data.name, arrays, like, normalize if IMAGE in arrays else None, resize)
@@ -74,7 +76,7 @@ def given_samples(
             raise BadModelFile(
                 f"Each row of {data.name} holds several samples. Keep samples along the first axis only."
             )
-        label = record[-1] if data.labelled else None
+        label = record[-1] if data.labelled and not is_an_input else None
         if label is not None and like is rows and label.shape[:1] != (1,):
             label = label[None]
         yield [np.asarray(fitted[0].get(at, array), array.dtype) for at, array in enumerate(base)], label

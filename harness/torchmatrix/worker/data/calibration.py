@@ -6,6 +6,8 @@ import itertools
 from pathlib import Path
 from typing import Iterable, Iterator
 
+import numpy as np
+
 from .. import fitting, protocol
 from ..arrays import digest_of
 from ..backends.interface import Arrays, Task
@@ -45,7 +47,8 @@ class Calibration:
         if self._model.next_inputs:  # or the cache would be calibrated empty
             for first in chosen[:GENERATIONS]:
                 chosen += eager_steps(self._model, self._task, first, self._job.generation_steps).inputs[1:]
-        return chosen
+        # An empty cache has no range, and some calibrators stop at it.
+        return [arrays for arrays in chosen if all(array.size for array in arrays)] or chosen
 
     def _choose(self) -> tuple[str, list[Arrays]]:
         model, source = self._model, self._job.model
@@ -106,14 +109,14 @@ class Calibration:
         )
 
     def _split(self, why: str) -> tuple[str, list[Arrays]]:
-        """Evenly over the whole, since a data set may be sorted by class."""
+        """At seeded random places, since a data set's classes may come in blocks or in turns."""
         count = self._data.calls if self._data else len(self._checked)
         if count < 2 or (not self._data and len(set(map(digest_of, self._checked))) < 2):
             message = f"There is nothing to calibrate on: {why}. Add calibration() to the model file."
             raise Stopped("unavailable", "convert", message)
-        stride = max(ONE_IN, -(-count // protocol.CALIBRATION_SAMPLES)) if self._data else 2
-        places = list(range(1, count, stride))
-        chosen = _limited(itertools.islice(self._scored(), 1, None, stride))
+        wanted = min(max(count // (ONE_IN if self._data else 2), 1), protocol.CALIBRATION_SAMPLES)
+        places = sorted(np.random.RandomState(0).permutation(count)[:wanted].tolist())
+        chosen = _limited(arrays for place, arrays in enumerate(self._scored()) if place in places)
         self._events.send(LeftOutOfScore(places, []) if self._data else LeftOutOfScore([], places))
         whole = "the data set" if self._data else "the checked inputs"
         return f"{len(chosen)} of the {count} samples of {whole}, which are then not scored, since {why}", chosen

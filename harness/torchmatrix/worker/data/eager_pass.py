@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
@@ -46,9 +47,9 @@ def run_data_set(model: LoadedModel, job: Job, task: Task, folder: Path, events:
                     f"Sample {facts.calls + 1} of the data set has another kind of label than the first."
                 )
             facts.calls, facts.labels = facts.calls + 1, kind
-            facts.odd_shape = facts.odd_shape or _odd_shape(arrays, task)
-            with stage("reference", hint=f"That was on sample {facts.calls} of the data set."), torch.no_grad():
-                outputs = model.module.call(*to_tensors([array.copy() for array in arrays], task))
+            odd_shape = _odd_shape(arrays, task)
+            facts.odd_shape = facts.odd_shape or odd_shape
+            outputs = _answer(model, arrays, task, facts.calls, odd_shape)
             write_record(inputs, arrays)
             write_record(answers, [to_array(tensor) for _, tensor in named_outputs(outputs)])
             write_record(labels, record)
@@ -61,17 +62,49 @@ def run_data_set(model: LoadedModel, job: Job, task: Task, folder: Path, events:
     return facts
 
 
+def _answer(model: LoadedModel, arrays: Arrays, task: Task, number: int, odd_shape: str | None) -> Any:
+    try:
+        with stage("reference", hint=f"That was on sample {number} of the data set."), torch.no_grad():
+            return model.module.call(*to_tensors([array.copy() for array in arrays], task))
+    except Stopped as stopped:
+        if odd_shape and stopped.stop.status == "fail":
+            said = f"Sample {number} of the data set has the shape {odd_shape}, and the model refuses it. Resize it."
+            raise BadModelFile(said) from None
+        raise
+
+
+def is_for_us(model: LoadedModel, task: Task) -> bool:
+    """A file may have a dataset(split="train") for training, which was never meant as the hook."""
+    if not model.dataset or not inspect.signature(model.dataset).parameters:
+        return bool(model.dataset)
+    try:
+        next(_from_hook(model, task))
+    except (Stopped, StopIteration) as problem:
+        print(
+            f"[torchmatrix] dataset() is not used, since it has parameters and its first item does not fit. {problem}"
+        )
+        return False
+    return True
+
+
 def _samples(model: LoadedModel, job: Job, task: Task) -> Iterator[Sample]:
     if job.data:
         example = model.module.arguments(model.samples[0])
         inputs = described_inputs(example, job.model, model.module.model, model.program)
         yield from given_samples(job.data, inputs, task.inputs, job.model.normalize, resize)
-        return
+    else:
+        yield from _from_hook(model, task)
+
+
+def _from_hook(model: LoadedModel, task: Task) -> Iterator[Sample]:
     assert model.dataset
     for item in items_of(model.dataset, "dataset"):
         is_pair = isinstance(item, (tuple, list)) and len(item) == 2
         if not is_pair:
-            raise BadModelFile("dataset() must yield pairs of (inputs, label). Without labels, yield (inputs, None).")
+            raise BadModelFile(
+                "dataset() must yield pairs of (inputs, label). Without labels, yield (inputs, None). "
+                "If it is not meant for torchmatrix, rename it, or set `dataset_samples: 0`."
+            )
         yield input_arrays(item[0], model, task, "dataset"), as_array(item[1])
 
 
@@ -89,6 +122,8 @@ def items_of(hook: Callable[[], Any], name: str) -> Iterator[Any]:
                 return
             yield item
     except Stopped as stopped:
+        if stopped.stop.message.startswith("FileNotFoundError"):
+            raise BadModelFile(f"{name}() cannot find its data. {stopped}") from None
         stopped.stop.message += f"\nThat was in {name}()."
         raise
 
