@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import os
 import re
 import sys
 import warnings
+from pathlib import Path
 from typing import Any, Iterable
 
 from .events import Events
@@ -23,6 +26,19 @@ def start(events: Events) -> None:
     if "torch" in sys.modules:
         _start_torch(sys.modules["torch"], gpu)
     events.send(GpuInUse(gpu))
+
+
+def preload(*libraries: str) -> None:
+    """NVIDIA's wheels put libraries where the loader does not look, and torch loads only those of its own CUDA."""
+    for library in libraries:
+        for path in (
+            path for folder in sys.path for path in sorted(Path(folder).glob(f"nvidia/*/lib/lib{library}.so.*"))
+        ):
+            try:
+                ctypes.CDLL(path.name, os.RTLD_NOLOAD)
+            except OSError:
+                with contextlib.suppress(OSError):  # whatever needs it will say so
+                    ctypes.CDLL(str(path))
 
 
 def describe_gpu() -> dict[str, str]:

@@ -28,6 +28,18 @@ _MACHINE_TROUBLE = (
 )
 _OUT_OF_MEMORY = (os.strerror(errno.ENOMEM), "can't allocate memory", "std::bad_alloc")
 _REFUSED_BY_LIBC = r"cannot enable executable stack|version .GLIBC(XX)?_[\d.]+. not found"
+_CUDA_LIBRARY = (
+    r"lib(cuda|cudart|cudnn|cublas|cufft|cufile|cupti|curand|cusolver|cusparse|nccl|nvinfer|nvonnxparser|nvrtc|nvshmem"
+    r"|nvJitLink|nvToolsExt|nvidia-ml|onnxruntime_providers_cuda)[\w-]*\.so"
+)
+CUDA_CANNOT_LOAD = re.compile(
+    rf"{_CUDA_LIBRARY}\S*:? (cannot open shared object|undefined symbol|version .* not found|not found)"
+    rf"|(Could not load library|Failed to load library|Unable to load any of|Unable to open library|, version)"
+    rf":? \S*{_CUDA_LIBRARY}"
+    r"|CUDNN_STATUS_(SUBLIBRARY_LOADING_FAILED|SUBLIBRARY_VERSION_MISMATCH|VERSION_MISMATCH)"
+    r"|cuDNN version incompatibility|CUDA driver version is insufficient|CUDA initialization failure with error:? 35"
+    r"|CUDA wasn'?t able to be loaded"
+)
 # By name, since the HTTP clients that models download with are not ours to import.
 _NETWORK_TROUBLE = {
     *("ConnectionError", "TransportError", "URLError", "gaierror", "timeout", "TimeoutError"),
@@ -105,6 +117,9 @@ def describe(error: BaseException) -> str:
 
 
 def _status(error: BaseException, stage_name: str, downloads: bool) -> str:
+    # Code that falls back from a missing library, and then fails in its own way, has failed.
+    if any(CUDA_CANNOT_LOAD.search(str(link)) for link in chain_of(error, implicit=stage_name == "import")):
+        return "unavailable"
     for link in chain_of(error, implicit=True):
         if any(text in str(link) for text in _MACHINE_TROUBLE):
             return "error"

@@ -1,13 +1,15 @@
 """The GPU's cells pass where there is one. Without one they still export, and never pass."""
 
+import ctypes
 import os
 import platform
 import shutil
+import subprocess
 
 import pytest
 
 from support.runs import NEW, OLD, QUICK, model_flags, torchmatrix
-from torchmatrix.worker.cuda import has_code_for
+from torchmatrix.worker.cuda import has_code_for, preload
 
 TORCH_1_12 = ["sm_37", "sm_50", "sm_60", "sm_70"]
 
@@ -29,6 +31,22 @@ TORCH_1_12 = ["sm_37", "sm_50", "sm_60", "sm_70"]
 )
 def test_whether_a_build_suits_the_card(built_for, card, runs):
     assert has_code_for(built_for, card) is runs
+
+
+@pytest.mark.skipif(platform.system() != "Linux" or not shutil.which("g++"), reason="needs Linux and g++")
+def test_a_library_finds_what_it_links_to_in_nvidias_wheels(tmp_path, monkeypatch):
+    needed, user = tmp_path / "nvidia/cu13/lib/libmadeup.so.13", tmp_path / "user.so"
+    needed.parent.mkdir(parents=True)
+    for code, output, flags in [
+        ("int version() { return 13; }", needed, [f"-Wl,-soname,{needed.name}"]),
+        ("int version(); int ask() { return version(); }", user, ["-xnone", needed]),
+    ]:
+        subprocess.run(["g++", "-shared", "-fPIC", "-xc", "-", "-o", output, *flags], input=code.encode(), check=True)
+    with pytest.raises(OSError, match="cannot open shared object"):
+        ctypes.CDLL(str(user))
+    monkeypatch.syspath_prepend(tmp_path)
+    preload("madeup")
+    assert ctypes.CDLL(str(user)).ask() == 13
 
 
 @pytest.mark.installs

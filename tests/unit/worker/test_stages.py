@@ -28,6 +28,16 @@ def outcome(name, error, cause=None):
         ("import", ImportError("libtorch_cpu.so: cannot enable executable stack"), "unavailable"),
         ("import", ImportError("libm.so.6: version `GLIBC_2.38' not found"), "unavailable"),
         ("import", ImportError("undefined symbol: nms"), "fail"),
+        ("import", OSError("libcudart.so.13: cannot open shared object file: No such file"), "unavailable"),
+        ("convert", ImportError("libnvinfer_plugin.so.10: cannot open shared object file"), "unavailable"),
+        ("import", ValueError("libcublas.so.*[0-9] not found in the system path ['/env']"), "unavailable"),
+        ("import", ImportError("libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1"), "unavailable"),
+        ("import", ImportError("libc10_cuda.so: undefined symbol: cudaGet, version libcudart.so.12"), "unavailable"),
+        ("run", RuntimeError("Failed to load library /env/libonnxruntime_providers_cuda.so with error"), "unavailable"),
+        ("run", RuntimeError("cuDNN error: CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED"), "unavailable"),
+        ("convert", RuntimeError("CUDA driver version is insufficient for CUDA runtime version"), "unavailable"),
+        ("run", RuntimeError("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED"), "fail"),
+        ("load", OSError("libcustom_ops.so: cannot open shared object file"), "fail"),
     ],
 )
 def test_whose_fault_it_is(name, error, status):
@@ -48,6 +58,13 @@ def test_a_failure_in_a_fallback_is_not_a_missing_package():
     error.__context__ = ModuleNotFoundError(name="fast_ops")
     assert outcome("export", error)["missing_module"] is None
     assert outcome("export", error.__context__)["missing_module"] == "fast_ops"
+
+
+def test_a_failure_in_a_fallback_is_not_a_missing_cuda_library():
+    error = ValueError("wrong shape")
+    error.__context__ = OSError("libcudart.so.12: cannot open shared object file")
+    assert outcome("export", error)["status"] == "fail"
+    assert outcome("export", RuntimeError("Could not load"), cause=error.__context__)["status"] == "unavailable"
 
 
 def test_a_failed_command_is_told_by_what_wraps_it():

@@ -10,6 +10,7 @@ from typing import Any, Callable
 import numpy as np
 import onnxruntime
 
+from .. import cuda
 from ..arrays import complex_as_pairs
 from ..stages import Stopped, Unavailable
 from .interface import Arrays, Opened, Port, Runner, Task, release
@@ -156,7 +157,8 @@ def _on_cuda(artifact: Path, options: Any, task: Task, first_call: Callable[[Any
     """Left to itself it falls back to the CPU with a warning, which would be a pass that checked no GPU."""
     if CUDA not in onnxruntime.get_available_providers():
         raise Unavailable("This ONNX Runtime is built without CUDA. Install onnxruntime-gpu in its place.")
-    if hasattr(onnxruntime, "preload_dlls"):  # from 1.21; before, it relies on the libraries that torch has loaded
+    cuda.preload("cudart", "nvJitLink", "nvrtc", "cublasLt", "cublas", "cufft", "curand", "cudnn")
+    if hasattr(onnxruntime, "preload_dlls"):  # from 1.21
         onnxruntime.preload_dlls()
     settings = {"use_tf32": "0"} if release(onnxruntime) >= FIRST_WITH_USE_TF32 else {}
 

@@ -21,7 +21,7 @@ BACKEND = {
     "title": "TensorRT",
     "package": [
         {"package": "tensorrt>=8.5,<8.6.1", "options": {"route": "onnx"}, "torch": "<2.3"},
-        {"package": "tensorrt-cu12>=10", "options": {"route": "onnx"}, "torch": "<2.9"},
+        {"package": "tensorrt-cu12>=10", "options": {"route": "onnx"}, "torch": "<2.11"},
         {"package": "tensorrt-cu13>=10", "options": {"route": "onnx"}},
         {"package": "torch-tensorrt==1.0.*", "torch": "==1.10.*"},
         {"package": "torch-tensorrt==1.1.*", "torch": "==1.11.*"},
@@ -35,7 +35,22 @@ BACKEND = {
         {"package": "tensorrt>=8.6,<8.6.1", "torch": ">=2.0,<2.3", "on": ["cpu", "cuda"]},
         {"package": "packaging", "torch": "==2.0.*"},  # Torch-TensorRT 1.4 does not declare it
         {"package": "tensorrt-cu12-libs", "torch": ">=2.3,<2.9", "on": ["cpu", "cuda"]},
-        {"package": "tensorrt-cu13-libs", "torch": ">=2.9", "on": ["cpu", "cuda"]},
+        # These two torch releases have CUDA 12, but their Torch-TensorRT is built for 13 only.
+        {"package": "tensorrt-cu12-libs", "torch": ">=2.9,<2.11", "options": {"route": "onnx"}, "on": ["cpu", "cuda"]},
+        {"package": "tensorrt-cu13-libs", "torch": ">=2.9,<2.11", "options": {"route": None}, "on": ["cpu", "cuda"]},
+        {
+            "package": "tensorrt-cu13-libs",
+            "torch": ">=2.9,<2.11",
+            "options": {"route": "dynamo"},
+            "on": ["cpu", "cuda"],
+        },
+        {
+            "package": "tensorrt-cu13-libs",
+            "torch": ">=2.9,<2.11",
+            "options": {"route": "torchscript"},
+            "on": ["cpu", "cuda"],
+        },
+        {"package": "tensorrt-cu13-libs", "torch": ">=2.11", "on": ["cpu", "cuda"]},
         {"package": "onnx", "options": {"route": "onnx"}},
         {"package": "onnxscript", "options": {"route": "onnx"}, "torch": ">=2.9"},
     ],
@@ -78,6 +93,7 @@ def imports(options: dict[str, Any]) -> list[str]:
         return onnx_imports() if from_onnx else []
     if from_onnx:
         return [*onnx_imports(), "tensorrt"]
+    tensorrt_torch.preload_cuda()
     name = tensorrt_torch.library_name()
     # From 2.2 it cannot be imported without a GPU, and that must not stop the export.
     return [name] if torch.cuda.is_available() or not importlib.util.find_spec(name) else []

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .. import protocol
+from .. import cuda, protocol
 from ..graphs import traced_nodes
 from ..stages import Stopped, Unavailable, describe
 from .interface import Runner, Task, release
@@ -23,9 +23,19 @@ def library_name() -> str:
     return "trtorch" if only_older else "torch_tensorrt"
 
 
+def preload_cuda() -> None:
+    """Releases 2.9 and 2.10 link to the runtime of CUDA 13, where their torch has 12."""
+    cuda.preload("cudart")
+
+
+def _import_library() -> Any:
+    preload_cuda()
+    return importlib.import_module(library_name())
+
+
 def unsupported_ops(exported: Any, task: Task) -> list[str]:
     try:
-        library = importlib.import_module(library_name())
+        library = _import_library()
     except Exception as error:
         print(f"[torchmatrix] ops are not checked, since the library does not import here: {describe(error)}")
         return []
@@ -58,7 +68,7 @@ def _without_converter(program: Any) -> list[str]:
 
 
 def build(exported: Any, task: Task) -> Any:
-    library = importlib.import_module(library_name())
+    library = _import_library()
     if library.__name__ == "trtorch":
         return _with_trtorch(library, torch.jit.load(str(exported), map_location="cuda"), task)
     arguments = {"inputs": _inputs(library, task), **_settings(release(library), task), **_hook_options(task)}
