@@ -199,18 +199,26 @@ def explain(
 
 
 @app.command
-def plan(*, selection: Selection | None = None, save: Path | None = None, verbose: Verbose = False) -> int:
+def plan(
+    *,
+    selection: Selection | None = None,
+    save: Path | None = None,
+    platform: str | None = None,
+    verbose: Verbose = False,
+) -> int:
     """List the cells, their versions and what is cached. Installs nothing.
 
     Parameters
     ----------
     save
         Also write them to this file, for `run --plan`.
+    platform
+        Resolve for another kind of machine, by uv's name for it, such as aarch64-apple-darwin.
     """
     from torchmatrix.cli.plan_listing import show_plan
 
     with showing_log(verbose):
-        return show_plan(selection or Selection(), save)
+        return show_plan(selection or Selection(), save, platform)
 
 
 @app.command

@@ -7,14 +7,15 @@ from torchmatrix.cli.console import make_console, make_table
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.packages import package_name
+from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.workflows.preview import preview_plan
 
 
-def show_plan(selection: Selection, save: Path | None = None) -> int:
+def show_plan(selection: Selection, save: Path | None = None, platform: str | None = None) -> int:
     console = make_console()
-    preview = preview_plan(selection, save, console.print)
+    preview = preview_plan(selection, save, console.print, platform)
     plan, tools, cached = preview.plan, preview.tools, preview.cached
     environments: dict[object, list[Cell]] = {}
     for cell in plan.cells:
@@ -25,7 +26,7 @@ def show_plan(selection: Selection, save: Path | None = None) -> int:
         table = make_table(console, "Model", "Back end", "State")
         table.show_header = False
         for cell in cells:
-            state = "cached" if cell in cached else "to run" if cell.lock else ""
+            state = "cached" if cell in cached else "to run" if cell.lock and not preview.platform else ""
             if cell.context:
                 state += " (context: only if the newer version fails)"
             backend = backend_label(cell.backend.name, cell.options, cell.target.name)
@@ -39,6 +40,11 @@ def show_plan(selection: Selection, save: Path | None = None) -> int:
         f"{sum(not cell.lock for cell in selected)} cannot run. {counted(len(locks), 'environment')}: "
         f"{sum(not lock.existing and not tools.store.has(lock) for lock in locks.values())} to build."
     )
+    if preview.platform:
+        summary = (
+            f"{counted(len(selected), 'cell')} for {preview.platform}: "
+            f"{sum(not cell.lock for cell in selected)} cannot run. {counted(len(locks), 'environment')}."
+        )
     console.print("\n".join([*plan.notes, summary]), soft_wrap=True)
     return preview.exit_code
 
@@ -54,6 +60,9 @@ def _heading(cell: Cell, tools: Toolbox) -> str:
     )
     if lock.existing:
         return f"{packages}; Python {lock.python}; {lock.existing.path}, used as it is"
+    dated = f"as of {lock.day or 'today'}"
+    if lock.platform:
+        return "\n  ".join([f"{packages}; Python {minor_of(lock.python)}; {dated}", *lock.notes])
     python = f"Python {lock.python}" + ("" if tools.interpreters.find(lock.python) else " (to obtain)")
     state = "built" if tools.store.has(lock) else "to build"
-    return "\n  ".join([f"{packages}; {python}; as of {lock.day or 'today'}; {state}", *lock.notes])
+    return "\n  ".join([f"{packages}; {python}; {dated}; {state}", *lock.notes])

@@ -14,19 +14,24 @@ from packaging.version import Version
 
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.packages import comes_with_torch, package_name
+from torchmatrix.environments.cuda_matching import with_matching_cuda
 from torchmatrix.environments.dating import resolution_day
 from torchmatrix.environments.following import follow_lock
 from torchmatrix.environments.incompatibilities import Rule, rules, wheels_from_elsewhere
-from torchmatrix.environments.index import Index
+from torchmatrix.environments.index import Index, Release
+from torchmatrix.environments.late_wheels import late_wheels
+from torchmatrix.environments.platforms import Platform, this_platform
 from torchmatrix.environments.pylock import read_pylock, spell_pylock
 from torchmatrix.environments.resolutions import Resolutions
 from torchmatrix.environments.stack import Lock, Stack
+from torchmatrix.environments.torchvision_pins import TorchvisionPins
 from torchmatrix.environments.uv import complaint, found_no_solution
 
 # Every stack has these. Knowing that they are compiled saves uv from trying to build them.
 _ALWAYS_COMPILED = ("numpy", "pillow")
 _RELEASED_NIGHTLY = ("torchvision", "torchaudio")
 _BEYOND_ANY_MINOR = 40
+_PYTHONS_TO_ASK = 5  # a pure wheel suits dozens
 
 
 class _BuildFailed(HarnessError):
@@ -40,9 +45,12 @@ class _Undated(Unavailable):
 
 
 class Locker:
-    def __init__(self, index: Index, resolutions: Resolutions) -> None:
+    def __init__(self, index: Index, resolutions: Resolutions, platform: Platform | None = None) -> None:
         self._index = index
         self._resolutions = resolutions
+        self._platform = platform
+        is_x86_64 = (platform.machine if platform else this_platform()).endswith("x86_64")
+        self._torchvision_pins = None if is_x86_64 else TorchvisionPins(resolutions, platform)
         self._answers: dict[tuple[Stack, str], Lock | Unavailable | HarnessError] = {}
         self._in_progress: dict[tuple[Stack, str], threading.Lock] = {}
 
@@ -68,12 +76,16 @@ class Locker:
         return None
 
     def wheel_offer(self, name: str, version: str) -> str:
-        release = self._index.project(name).versions[Version(version)]
-        offered = [f"3.{minor}" for minor in range(6, _BEYOND_ANY_MINOR + 1) if release.supports(f"3.{minor}")]
+        offered = self._pythons_of(name, version)
         if not offered:
             return f"{name} {version} has no wheel for this platform."
         last = "any later one" if offered[-1] == f"3.{_BEYOND_ANY_MINOR}" else offered[-1]
         return f"{name} {version} has wheels for Python {offered[0]} to {last}."
+
+    def _pythons_of(self, name: str, version: str) -> list[str]:
+        release = self._index.project(name).versions.get(Version(version))
+        pythons = (f"3.{minor}" for minor in range(6, _BEYOND_ANY_MINOR + 1))
+        return list(filter(release.supports, pythons)) if release else []
 
     def torch_for(self, pins: Mapping[str, str], preferred: str | None, python: str) -> str:
         """The torch that these packages' metadata asks for."""
@@ -97,7 +109,7 @@ class Locker:
         elif torch.is_prerelease:
             day = None  # its index has no upload times, and neither do its dependencies there
         lock = self._pulled_back(self._lock_dated(stack, pins, python, day), stack, pins)
-        return dataclasses.replace(lock, held=bool(stack.held), undated=stack.undated)
+        return dataclasses.replace(lock, held=bool(stack.held), platform=self._platform)
 
     def _pulled_back(self, lock: Lock, stack: Stack, pins: dict[str, str]) -> Lock:
         """uv only prefers held versions, and passes over any that a folder of wheels has too. So we insist."""
@@ -172,6 +184,38 @@ class Locker:
         raise refusals[0]
 
     def _lock_at(self, stack: Stack, pins: dict[str, str], python: str, day: date | None) -> Lock:
+        decided = {*pins, *dict(stack.locked), *dict(stack.insisted), *map(package_name, stack.forced)}
+
+        def resolve(attempt: Stack) -> Lock:
+            try:
+                lock = self._lock_by_rules(attempt, pins, python, day)
+            except Unavailable:
+                others = {*decided, *map(package_name, filter(None, [stack.backend_package]))}
+                if not day or not (late := late_wheels(stack.requirements, others, python, day, self._index)):
+                    raise
+                return self._lock_with_late(late, attempt, pins, python, day)
+            return dataclasses.replace(lock, undated=attempt.undated)
+
+        return with_matching_cuda(stack, decided, self._index, resolve)
+
+    def _lock_with_late(
+        self, late: dict[str, Release], stack: Stack, pins: dict[str, str], python: str, day: date
+    ) -> Lock:
+        """The rest stays as it was on that day, but for what these releases need to be newer."""
+        others = tuple(text for text in stack.requirements if package_name(text) not in late)
+        base = self._lock_by_rules(dataclasses.replace(stack, requirements=others), pins, python, day).packages
+        named = {name: base[name] for name in map(package_name, others) if name in base}
+        exact = named | {name: str(release.version) for name, release in late.items()}
+        limits = (*stack.limits, *(f"{name}==={version}" for name, version in exact.items()))
+        later = max(day, *(release.day or day for release in late.values()))
+        undated = (*stack.undated, *late)
+        firmer = dataclasses.replace(stack, limits=limits, held=tuple(base.items()), undated=undated)
+        lock = self._lock_by_rules(firmer, pins, python, later)
+        moved = [name for name, version in lock.packages.items() if base.get(name) != version]
+        notes = [f"{name} had no wheel for this platform on {day}, so its oldest with one is used." for name in late]
+        return dataclasses.replace(lock, day=day, undated=(*stack.undated, *moved), notes=[*notes, *lock.notes])
+
+    def _lock_by_rules(self, stack: Stack, pins: dict[str, str], python: str, day: date | None) -> Lock:
         """Resolve until no known incompatibility is left, and no compiled package lacks a wheel."""
         direct = [package_name(requirement) for requirement in stack.requirements]
         wheels_only = {*_ALWAYS_COMPILED, *(n for n in (*direct, *pins) if self._index.project(n).compiled)}
@@ -213,6 +257,38 @@ class Locker:
         applied: list[Rule],
         wheels_only: set[str],
     ) -> Lock:
+        """On Arm, as if each torchvision wheel pinned torch as that release's x86-64 wheel does."""
+        decided = {*pins, *dict(stack.locked)}
+        stands = (stack.overriding and "torch" in pins) or "torch" in map(package_name, stack.forced)
+        stands |= stack.is_as_shipped and {"torch", "torchvision"} <= decided
+        while True:
+            lock = self._ask_uv(stack, pins, python, day, applied, wheels_only)
+            if stands or not self._torchvision_pins or not {"torch", "torchvision"} <= lock.packages.keys():
+                return lock
+            torch, torchvision = Version(lock.packages["torch"]), lock.packages["torchvision"]
+            pythons = [python, *self._pythons_of("torchvision", torchvision)[:_PYTHONS_TO_ASK]]
+            wanted = self._torchvision_pins.torch_wanted(lock, pythons)
+            if not wanted:
+                note = f"torchvision {torchvision} does not say which torch it needs, and no x86-64 wheel of it does."
+                return dataclasses.replace(lock, notes=[*lock.notes, note])
+            if Version(wanted) == Version(torch.public):
+                return lock
+            if {"torch", "torchvision"} <= decided:
+                raise Unavailable(f"torchvision {torchvision} needs torch {wanted}, not {torch}.")
+            limit = f"torchvision!={torchvision}" if "torch" in decided else f"torch=={wanted}"
+            if limit in stack.limits:  # an override keeps it there
+                return lock
+            stack = dataclasses.replace(stack, limits=(*stack.limits, limit))
+
+    def _ask_uv(
+        self,
+        stack: Stack,
+        pins: dict[str, str],
+        python: str,
+        day: date | None,
+        applied: list[Rule],
+        wheels_only: set[str],
+    ) -> Lock:
         locked = dict(stack.locked)
         # A pin overrides the oldest back end that we vouch for, but not a model's own requirement.
         requirements = [
@@ -225,6 +301,7 @@ class Locker:
         applied = [rule for rule in applied if rule.needs.name not in stack.above_rules]
         limits = [*(str(rule.needs) for rule in applied), *(f"{name}==={version}" for name, version in stack.insisted)]
         limits += [name + specifier for name, specifier in locked.items()]
+        limits += stack.limits
         preferred = [(name, version) for name, version in stack.held if name not in {*pins, *dict(stack.insisted)}]
         options = ["--only-binary", ",".join(sorted(wheels_only))]
         options += ["--exclude-newer", f"{day}T23:59:59.999Z" if day else "false"]
@@ -247,7 +324,7 @@ class Locker:
             ("--", "requirements.in"): "\n".join(requirements),
         }
         named = [*pins, *map(package_name, stack.requirements)]
-        done = self._resolutions.compile(arguments, files, named if day else ())
+        done = self._resolutions.compile_for(self._platform, arguments, files, named if day else ())
         if done.returncode:
             raise refusal_of(done, python, day, applied)
         notes = [f"{'Added' if rule.add else 'Held to'} {rule.needs}: {rule.reason}." for rule in applied]

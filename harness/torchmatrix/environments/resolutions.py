@@ -16,7 +16,7 @@ from torchmatrix.core.credentials import without_credentials
 from torchmatrix.core.files import digest
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.index_cache import IndexCache
-from torchmatrix.environments.platforms import this_platform
+from torchmatrix.environments.platforms import Platform, this_platform
 from torchmatrix.environments.uv import Uv, complaint, found_no_solution
 
 DATED_LASTS = timedelta(hours=12)  # only a yank or a removal can change the past
@@ -78,6 +78,15 @@ class Resolutions:
             self._index_cache.fall_back_on(key)
             return kept.done
         return done
+
+    def compile_for(
+        self, platform: Platform | None, arguments: Sequence[str], files: Files, dated_but_for: Collection[str]
+    ) -> subprocess.CompletedProcess[str]:
+        """None is this machine."""
+        if not platform:
+            return self.compile(arguments, files, dated_but_for)
+        arguments = [*arguments, "--python-platform", platform.for_wheels]
+        return self.compile(arguments, files, dated_but_for, **platform.uv_variables)
 
     def _ask(
         self, arguments: Sequence[str], files: Files, variables: dict[str, str]

@@ -30,6 +30,7 @@ class Stack:
     undated: tuple[str, ...] = ()  # the packages that the date does not hold back
     is_as_shipped: bool = False  # the locked versions are what the team runs, so they override our rules
     forced: tuple[str, ...] = ()  # requirements that replace any other on their package
+    limits: tuple[str, ...] = ()  # constraints that the locker has found it needs
 
     @property
     def above_rules(self) -> set[str]:
@@ -58,11 +59,11 @@ class Lock:
     notes: list[str]
     existing: Existing | None = None  # then it only records what is there
     held: bool = False  # then its date alone would not give it again
-    undated: tuple[str, ...] = ()  # those that a lock file let be younger than `day`
+    undated: tuple[str, ...] = ()  # those that may be younger than `day`
     unlocked: tuple[str, ...] = ()  # the packages that the project's lock file has no version for
     borrowed: BorrowedSource | None = None
     from_source: tuple[str, ...] = ()  # the packages that have no wheel
-    platform: Platform | None = None  # set for a runtime, which is for another target
+    platform: Platform | None = None  # set if it is for another target, or for `plan --platform`
 
     @property
     def exact(self) -> dict[str, str]:

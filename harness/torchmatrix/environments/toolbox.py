@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from torchmatrix.core.errors import UsageError
+from torchmatrix.environments.foreign_pages import ForeignPages
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.index_cache import IndexCache
 from torchmatrix.environments.index_settings import IndexUrl, read_index_settings
 from torchmatrix.environments.interpreters import Interpreters
 from torchmatrix.environments.locking import Locker
+from torchmatrix.environments.platforms import Platform
 from torchmatrix.environments.resolutions import Resolutions
 from torchmatrix.environments.runtimes import Runtimes
 from torchmatrix.environments.store import Store, store_cap, store_root
@@ -15,7 +17,10 @@ from torchmatrix.environments.uv import Uv
 
 
 class Toolbox:
-    def __init__(self, announce: Callable[[str], None], indexes: Sequence[IndexUrl] = ()) -> None:
+    def __init__(
+        self, announce: Callable[[str], None], indexes: Sequence[IndexUrl] = (), *, platform: Platform | None = None
+    ) -> None:
+        """With a `platform`, locks are for that one, and must not be installed."""
         root, settings = store_root(), read_index_settings().with_indexes(indexes)
         try:
             root.mkdir(parents=True, exist_ok=True)
@@ -27,8 +32,10 @@ class Toolbox:
         self.uv = uv = Uv(settings, root / "downloads")
         self.index_cache = IndexCache(root / "answers", announce)
         self.index = Index(settings, self.index_cache)
+        if platform:
+            self.index.pages = ForeignPages(settings, self.index_cache, platform)
         resolutions = Resolutions(self.index, uv, self.index_cache)
-        self.locker = Locker(self.index, resolutions)
+        self.locker = Locker(self.index, resolutions, platform)
         self.interpreters = Interpreters(root / "pythons", uv, self.index_cache, announce)
         self.runtimes = Runtimes(root / "pythons" / ".for-targets", uv, resolutions, announce)
         self.store = Store(root, store_cap(), uv, announce)
