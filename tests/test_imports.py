@@ -26,7 +26,8 @@ OWN_IMPORTS = {
     "tensorrt_torch.py": {"torch_tensorrt"},
     "tvm.py": {"tvm"},
     "tvm_relax.py": {"tvm", "onnx"},
-    "tvm_relay.py": {"tvm"},
+    "tvm_relay.py": {"tvm", "onnx"},
+    "relay_runtime.py": {"tvm"},
     "tvm_targets.py": {"tvm"},
 }
 

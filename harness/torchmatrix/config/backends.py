@@ -77,7 +77,7 @@ class Backend(BaseModel):
     python: Annotated[list[_Python], _plain_text_as("python")] = []  # to choose from, when the user names none
     torch: _Versions = ""
     options: dict[str, OptionKind] = {}
-    implies: dict[str, dict[str, str]] = {}  # options that mean something only beside another's value
+    implies: dict[str, dict[str, str | list[str]]] = {}  # options that need another's value; the first is the default
     environment: dict[str, str] = {}
     scratch_variables: list[str] = []  # each gets an empty folder, for a cache that must not outlive the worker
     version_from: dict[str, str] = {}  # by package, the module to ask where an existing environment lacks metadata
@@ -153,9 +153,11 @@ class Backend(BaseModel):
             raise ValueError(f"{self.name} has no option `{name}`. {hint}")
         options = {name: parse_option(name, self.options[name], value) for name, value in written.items()}
         for name in written:
-            for other, value in self.implies.get(name, {}).items():
-                if options.setdefault(other, value) != value:
-                    raise ValueError(f"`{name}` is for `{other}: {value}`, not for `{other}: {options[other]}`.")
+            for other, implied in self.implies.get(name, {}).items():
+                values = [implied] if isinstance(implied, str) else implied
+                if options.setdefault(other, values[0]) not in values:
+                    wanted = " or ".join(f"`{other}: {value}`" for value in values)
+                    raise ValueError(f"`{name}` is for {wanted}, not for `{other}: {options[other]}`.")
         return dict(sorted(options.items()))
 
 

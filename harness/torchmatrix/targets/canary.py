@@ -54,7 +54,7 @@ def _obstacle(outcome: Outcome, cell: Cell) -> Stop | None:
     if cell.runtime_lock and (outcome.status, outcome.stage) == ("fail", "run"):
         return None  # that runtime started there and refused the file, as an old one does on any machine
     if outcome.status in ("unavailable", "error"):
-        return Stop(outcome.status, None, (outcome.message or "").partition("\nThe model was")[0])
+        return Stop(outcome.status, outcome.stage, (outcome.message or "").partition("\nThe model was")[0])
     where = f" at {outcome.stage}" if outcome.stage else ""
     return Stop(
         "error",

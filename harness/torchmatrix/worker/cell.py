@@ -160,6 +160,13 @@ class CellRun:
         with stage("export", self.events):
             device = task.device if self.backend.runs_on_torch else "cpu"
             artifact = self.backend.export(model.module, tuple(t.clone().to(device) for t in model.samples[0]), task)
+        if obstacle and self.backend.links and (obstacle.status, obstacle.stage) == ("unavailable", "run"):
+            with stage("convert", self.events):  # an SDK may compile for a board whose runtime only the board has
+                artifact = self.backend.convert(artifact, task)
+            announce_artifact(artifact, Calls(arrays_of(model), model.sizes), self.job, task, self.events)
+            raise Stopped(
+                "converted", None, f"Compiled for {task.target.triple}, not run. {obstacle.message}", transient=True
+            )
         if obstacle:
             task.findings.look(lambda: self.backend.check_ops(artifact, task))
             checked = " and its ops were checked" if task.kept.get("ops_checked") else ""

@@ -70,9 +70,17 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
 
     if task.route == "torchscript":
         return trace(model, example, task)
-    if int(coremltools.__version__.partition(".")[0]) < 8:
+    if not _takes_programs():
         raise Unavailable("coremltools takes torch.export programs from release 8.")
     return export_program(model, example, task)
+
+
+def _takes_programs() -> bool:
+    name = "coremltools.converters.mil.frontend.torch.utils"
+    front_ends = (
+        getattr(importlib.import_module(name), "TorchFrontend", None) if importlib.util.find_spec(name) else None
+    )
+    return hasattr(front_ends, "TORCHEXPORT")
 
 
 def convert(exported: Any, task: Task) -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import io
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,15 @@ from ..findings import locals_at
 from ..graphs import read_program, read_trace
 from ..stages import Unavailable
 from .interface import Task, release
-from .torch_runtime import spelled_shapes, with_dynamic_shapes
+from .torch_runtime import defaults_of, spelled_shapes, with_dynamic_shapes
 
-FIRST_DYNAMO, FIRST_DYNAMO_BY_DEFAULT = (2, 5), (2, 9)
 FIRST_TO_IMPORT_ONNX = (1, 13)
+_EXPORT_DEFAULTS = defaults_of(torch.onnx.export)
 EXPORTER_PACKAGES = ("onnx", "onnxscript", "onnx-ir", "protobuf", "sympy", "ml-dtypes")
 
 
 def onnx_route(task: Task) -> str:
-    by_default = release(torch) >= FIRST_DYNAMO_BY_DEFAULT and task.form != "torchscript"  # which it does not take
+    by_default = _EXPORT_DEFAULTS.get("dynamo") and task.form != "torchscript"  # which it does not take
     if "exporter" in task.options:
         return "onnx-dynamo" if task.options["exporter"] == "dynamo" else "onnx"
     return "onnx-dynamo" if task.convert_options.get("dynamo", by_default) else "onnx"
@@ -32,7 +33,7 @@ def onnx_hook_options(task: Task) -> dict[str, Any]:
 
 
 def onnx_imports() -> list[str]:
-    return ["onnx", "onnxscript", "torch._dynamo"] if release(torch) >= FIRST_DYNAMO_BY_DEFAULT else []
+    return ["onnx", "onnxscript", "torch._dynamo"] if _EXPORT_DEFAULTS.get("dynamo") else []
 
 
 def export_onnx(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task, **options: Any) -> Path:
@@ -41,13 +42,13 @@ def export_onnx(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task:
     named = list(options.pop("input_names", None) or ())
     task.input_names[: len(named)] = named
     arguments: dict[str, Any] = {"input_names": task.input_names, "opset_version": opset}
-    if release(torch) >= FIRST_DYNAMO:
+    if "dynamic_shapes" in _EXPORT_DEFAULTS:  # the `dynamo` of torch 2.4 is another exporter
         arguments["dynamo"] = dynamo
     elif dynamo:
         raise Unavailable("torch.onnx.export has the dynamo exporter from torch 2.5.")
     if dynamo and task.form == "torchscript":
         raise Unavailable("The dynamo exporter does not take TorchScript. Set `exporter: torchscript`.")
-    if release(torch) == (2, 9):
+    if _EXPORT_DEFAULTS.get("fallback"):
         arguments["fallback"] = False  # it would retry with the older exporter, unasked
     if not dynamo:
         arguments["dynamic_axes"] = {name: axes for name, axes in zip(task.input_names, task.dynamic) if axes}
@@ -74,7 +75,9 @@ def _export_with_dynamo(
 
 def _default_opset() -> int | None:
     """Before torch 1.12 its own default was 9, which has no resize or RoIAlign. It has 13 from 1.8."""
-    return None if release(torch) >= (1, 12) else 13 if release(torch) >= (1, 8) else 11
+    if getattr(importlib.import_module("torch.onnx.symbolic_helper"), "_default_onnx_opset_version", None) != 9:
+        return None
+    return 13 if importlib.util.find_spec("torch.onnx.symbolic_opset13") else 11
 
 
 def _without_function(error: Exception, task: Task) -> list[str]:

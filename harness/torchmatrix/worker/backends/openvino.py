@@ -11,7 +11,7 @@ from typing import Any, Iterator
 from ..arrays import complex_as_pairs
 from ..findings import listed_after
 from ..stages import Unavailable
-from .interface import Arrays, Code, Opened, Port, Runner, Task, release
+from .interface import Arrays, Code, Opened, Port, Runner, Task
 
 # OpenVINO reports its use to Intel from the moment it is imported, unless this import fails.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -45,14 +45,22 @@ _HINTS = {"float16": "f16", "bfloat16": "bf16"}
 
 
 def route(task: Task) -> str:
-    import torch
-
     from .onnx_export import onnx_route
     from .torch_runtime import graph_route
 
-    # Its PyTorch front end reads weights with numpy(force=True), which came in torch 1.13.
-    chosen = task.options.get("route", "onnx" if release(torch) < (1, 13) else None)
+    chosen = task.options.get("route", None if _reads_torch_weights() else "onnx")
     return onnx_route(task) if chosen == "onnx" else graph_route(task)
+
+
+def _reads_torch_weights() -> bool:
+    """Its PyTorch front end calls numpy(force=True), which came in torch 1.13."""
+    import torch
+
+    try:
+        torch.empty(0).numpy(force=True)
+    except TypeError:
+        return False
+    return True
 
 
 def takes_smaller_sizes(task: Task) -> bool:

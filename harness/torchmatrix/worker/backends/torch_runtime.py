@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..graphs import read_program, read_trace
 from ..models.layouts import in_order
 from ..models.saved import jit, jit_name
 from ..stages import Unavailable
-from .interface import Arrays, Code, Runner, Task, release
+from .interface import Arrays, Code, Runner, Task
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
@@ -52,6 +53,19 @@ def torch_runner(module: Any, task: Task) -> Runner:
     return run
 
 
+def defaults_of(function: Any) -> dict[str, Any]:
+    """What a function takes says more than a version does, since vendors number their builds as they like."""
+    return {name: one.default for name, one in inspect.signature(function).parameters.items()} if function else {}
+
+
+def _export_defaults() -> dict[str, Any]:
+    return defaults_of(getattr(getattr(torch, "export", None), "export", None))
+
+
+def export_is_strict_by_default() -> bool:
+    return bool(_export_defaults().get("strict", True))
+
+
 def graph_route(task: Task) -> str:
     """For converters that take either graph. They are at their best with a trace, while torch offers one."""
     traces = task.form == "torchscript" or (task.form == "module" and hasattr(torch.jit, "trace"))
@@ -79,7 +93,7 @@ def trace(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task,
 def export_program(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task) -> Any:
     if task.form == "torchscript":
         raise Unavailable("This route needs torch.export, which does not take TorchScript. Give the model's source.")
-    if release(torch) < (2, 2):
+    if "strict" not in _export_defaults():
         raise Unavailable("This route needs torch.export, as torch 2.2 and later have it.")
     example, shapes = with_dynamic_shapes(example, task)
     task.note(f"program = torch.export.export(model, example, dynamic_shapes={spelled_shapes(task)}, strict=False)")

@@ -1,4 +1,4 @@
-"""Apache TVM, compiled without tuning: through Relax, or through Relay before 0.20."""
+"""Apache TVM, compiled without tuning: through Relax, or through Relay and tvmc where it has those."""
 
 from __future__ import annotations
 
@@ -12,29 +12,33 @@ from typing import Any
 import tvm
 
 from ..stages import Unavailable
-from .interface import Opened, Runner, Task, release
+from .interface import Opened, Runner, Task
 
 BACKEND = {
     "title": "TVM",
     "package": "apache-tvm>=0.25",
     "requirements": ["onnx", {"package": "cuda-bindings", "on": ["cuda"]}],  # for NVRTC
-    # Or importing TVM compiles a torch extension, which we never use, into the user's home.
-    "environment": {"TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"},
+    "environment": {
+        "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",  # or importing TVM compiles a torch extension into the user's home
+        "TOPHUB_LOCATION": "NONE",  # or Relay downloads tuning logs as it compiles
+    },
     "version_from": {"apache-tvm": "tvm"},  # a source build seldom has metadata
     "targets": ["cuda", "qemu", "ssh"],
     "runtime": ["apache-tvm"],
     "loads": [".so", ".tar"],
     "links": True,
     "options": {
-        "route": ["export", "onnx", "relay"],
+        "route": ["export", "onnx", "relay", "tvmc", "tvmc-onnx"],
+        "executor": ["graph", "vm"],
         "opset": "integer",
         "precision": ["float32", "int8", "int4"],
         "dynamic": "dimensions",
     },
     "declared_precisions": ["int8", "int4"],
-    "implies": {"opset": {"route": "onnx"}},
+    "implies": {"opset": {"route": ["onnx", "tvmc-onnx"]}, "executor": {"route": ["relay", "onnx"]}},
 }
-FIRST_TORCH_FOR_EXPORT = (2, 8)  # before it, torch.export was strict by default, and people went through ONNX
+_WITH_RELAY = {"relay": "tvm_relay", "onnx": "tvm_relay", "tvmc": "tvmc", "tvmc-onnx": "tvmc"}
+_WITH_RELAX = {"export": "tvm_relax", "onnx": "tvm_relax"}
 
 
 def route(task: Task) -> str:
@@ -42,9 +46,10 @@ def route(task: Task) -> str:
 
 
 def _route(options: dict[str, Any], form: str) -> str:
-    import torch
+    from .torch_runtime import export_is_strict_by_default
 
-    exports = form == "exported" or (form == "module" and release(torch) >= FIRST_TORCH_FOR_EXPORT)
+    # While it was, people went through ONNX.
+    exports = form == "exported" or (form == "module" and not export_is_strict_by_default())
     return str(options.get("route", "relay" if _has_relay() else "export" if exports else "onnx"))
 
 
@@ -61,12 +66,14 @@ def imports(options: dict[str, Any]) -> list[str]:
 
 
 def _compiler(task: Task) -> ModuleType:
-    if (task.route == "relay") != _has_relay():
+    """Releases 0.15 to 0.19 have both, and their Relax is too young to be taken for today's."""
+    modules = _WITH_RELAY if _has_relay() else _WITH_RELAX
+    if task.route not in modules or ("executor" in task.options and not _has_relay()):
         raise Unavailable(
-            f"TVM {tvm.__version__} has no route `{task.route}` here: Relay is for TVM before 0.20, in an "
-            "existing environment, and the other routes are for later releases."
+            f"TVM {tvm.__version__} has no route `{task.route}` here. It has {', '.join(modules)}. "
+            "Relay, its `executor` and tvmc are for TVM before 0.20, in an existing environment."
         )
-    return importlib.import_module(".tvm_relay" if task.route == "relay" else ".tvm_relax", __package__)
+    return importlib.import_module(f".{modules[task.route]}", __package__)
 
 
 def takes_smaller_sizes(task: Task) -> bool:
@@ -82,7 +89,11 @@ def convert(exported: Any, task: Task) -> Any:
 
 
 def runtime_imports() -> list[str]:
-    return [f"{__package__}.tvm_relay"] if _has_relay() else [f"{__package__}.tvm_relax", "tvm.relax"]
+    return (
+        [f"{__package__}.tvmc", "tvm.contrib.graph_executor"]
+        if _has_relay()
+        else [f"{__package__}.tvm_relax", "tvm.relax"]
+    )
 
 
 def load(artifact: Any, task: Task) -> Runner:
@@ -93,6 +104,6 @@ def load(artifact: Any, task: Task) -> Runner:
 
 def open_artifact(artifact: Path, task: Task) -> Opened:
     os.environ["TVM_NUM_THREADS"] = str(task.threads)
-    compiler = importlib.import_module(".tvm_relay" if _has_relay() else ".tvm_relax", __package__)
+    compiler = importlib.import_module(".relay_runtime" if _has_relay() else ".tvm_relax", __package__)
     opened: Opened = compiler.open_artifact(artifact, task)
     return opened

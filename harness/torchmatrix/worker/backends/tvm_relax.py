@@ -10,7 +10,7 @@ import tvm
 
 from ..findings import listed_after
 from .interface import Arrays, Opened, Port, Runner, Task, numbered
-from .tvm_targets import compile_target, device_of, load_library, save_library
+from .tvm_targets import compile_target, device_of, flatten, load_library, save_library
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
@@ -73,17 +73,9 @@ def load(artifact: Path, task: Task) -> Runner:
     def run(inputs: Arrays) -> Arrays:
         result = main(*[tensor(inputs[index], device) for index in used_inputs])
         device.sync()
-        return _flatten(result)
+        return flatten(result)
 
     return run
-
-
-def _flatten(result: Any) -> Arrays:
-    if hasattr(result, "numpy"):
-        return [result.numpy()]
-    if isinstance(result, (bool, int, float)):
-        return [np.asarray(result)]
-    return [array for item in result for array in _flatten(item)]
 
 
 def open_artifact(artifact: Path, task: Task) -> Opened:
@@ -98,6 +90,6 @@ def open_artifact(artifact: Path, task: Task) -> Opened:
     def run(arrays: Arrays) -> dict[str, np.ndarray]:
         result = main(*[tensor(array, device) for array in arrays])
         device.sync()
-        return numbered(_flatten(result))
+        return numbered(flatten(result))
 
     return Opened([Port(str(name)) for name in names], run)

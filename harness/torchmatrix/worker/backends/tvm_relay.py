@@ -1,10 +1,7 @@
-"""TVM 0.8 to 0.19, as vendor SDKs ship it: a trace, Relay and the graph executor."""
+"""TVM with Relay, as vendor SDKs ship it: from a trace or from ONNX, to the graph executor or the VM."""
 
 from __future__ import annotations
 
-import re
-import tarfile
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,75 +9,104 @@ import tvm
 
 from ..findings import listed_after
 from ..stages import Unavailable
-from .interface import Arrays, Opened, Port, Runner, Task, numbered, release
+from .interface import Arrays, Runner, Task
+from .relay_runtime import by_name, virtual_machine
 from .tvm_targets import compile_target, device_of, load_library, save_library
+
+_DATA_DEPENDENT = ("If", "GlobalVar", "Match")  # a branch, or a loop, which Relay writes as a recursive call
+_RUN = """executor = GraphModule(built["default"](tvm.cpu()))
+def run(*tensors):
+    executor.run(**{{name: x.numpy() for name, x in zip({names}, tensors) if executor.get_input_index(name) >= 0}})
+    return [executor.get_output(index).numpy() for index in range(executor.get_num_outputs())]"""
+_RUN_ON_VM = """machine = tvm.runtime.vm.VirtualMachine(built, tvm.cpu())
+def run(*tensors):
+    result = machine.run(*[tensors[index].numpy() for index in {used}])
+    return [item.numpy() for item in ([result] if hasattr(result, "numpy") else result)]"""
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
+    from .onnx_export import export_onnx
     from .torch_runtime import trace
 
-    if release(tvm) < (0, 8):
-        raise Unavailable("The Relay route needs TVM 0.8 or later.")
     if any(task.dynamic):
-        raise Unavailable("Relay's graph executor has no dynamic dimensions.")
+        raise Unavailable("Relay is checked at fixed sizes only.")
     if not tvm.runtime.enabled("llvm"):
         raise Unavailable("This TVM was built without LLVM, so it cannot compile for the CPU.")
-    return trace(model, example, task)
+    if not task.route.endswith("onnx"):
+        return trace(model, example, task)
+    task.options = {**task.options, "exporter": "torchscript"}  # the newer one writes opsets that Relay never had
+    return export_onnx(model, example, task)
 
 
 def convert(exported: Path, task: Task) -> Path:
-    import torch
     from tvm import relay  # which a board's runtime-only build lacks
 
-    inputs = [(name, (array.shape, str(array.dtype))) for name, array in zip(task.input_names, task.inputs)]
-    with task.findings.unsupported_on_failure(listed_after("operators are not implemented:")):
-        module, weights = relay.frontend.from_pytorch(torch.jit.load(str(exported)), inputs, **task.convert_options)
+    module, weights = (_from_onnx if task.route == "onnx" else _from_trace)(exported, task)
+    uses_vm = task.options["executor"] == "vm" if "executor" in task.options else _needs_vm(module)
+    print(f"[torchmatrix] compiling for Relay's {'VM' if uses_vm else 'graph executor'}")
+    compiler = "relay.vm.compile" if uses_vm else "relay.build"
+    task.note(
+        f'with tvm.transform.PassContext(opt_level=3):\n    built = {compiler}(converted, "llvm", params=weights)'
+    )
+    taken = [parameter.name_hint for parameter in module["main"].params]
+    used = [task.input_names.index(name) for name in taken if name in task.input_names]
     with tvm.transform.PassContext(opt_level=3):
-        return save_library(relay.build(module, target=compile_target(task), params=weights), task)
+        built = (relay.vm.compile if uses_vm else relay.build)(module, target=compile_target(task), params=weights)
+    task.kept["vm_inputs"] = used if uses_vm else None
+    return save_library(built.mod if uses_vm else built, task)
+
+
+def _from_trace(exported: Path, task: Task) -> Any:
+    import torch
+    from tvm import relay
+
+    inputs = [(name, (array.shape, str(array.dtype))) for name, array in zip(task.input_names, task.inputs)]
+    task.note(
+        "import tvm\nfrom tvm import relay\nconverted, weights = "
+        f'relay.frontend.from_pytorch(torch.jit.load("traced.pt"), {inputs}{task.spell(task.convert_options)})'
+    )
+    with task.findings.unsupported_on_failure(listed_after("operators are not implemented:")):
+        return relay.frontend.from_pytorch(torch.jit.load(str(exported)), inputs, **task.convert_options)
+
+
+def _from_onnx(exported: Path, task: Task) -> Any:
+    import onnx
+    from tvm import relay
+
+    options = {"freeze_params": True, **task.convert_options}
+    task.note(
+        "import onnx, tvm\nfrom tvm import relay\n"
+        f'converted, weights = relay.frontend.from_onnx(onnx.load("model.onnx"){task.spell(options)})'
+    )
+    with task.findings.unsupported_on_failure(listed_after("not supported for frontend ONNX:")):
+        return relay.frontend.from_onnx(onnx.load(str(exported)), **options)
+
+
+def _needs_vm(module: Any) -> bool:
+    """The graph executor takes neither control flow nor shapes that depend on the data."""
+    from tvm import relay
+
+    found = []
+
+    def visit(node: Any) -> None:
+        is_dynamic = isinstance(node, relay.Call) and relay.ty.is_dynamic(node.checked_type)
+        found.append(is_dynamic or type(node).__name__ in _DATA_DEPENDENT)
+
+    relay.analysis.post_order_visit(relay.transform.InferType()(module)["main"], visit)
+    return any(found)
 
 
 def load(artifact: Path, task: Task) -> Runner:
     from tvm.contrib.graph_executor import GraphModule
 
-    executor = GraphModule(load_library(artifact, task)["default"](device_of(task)))
-    used = [index for index, name in enumerate(task.input_names) if executor.get_input_index(name) >= 0]
+    library, used = load_library(artifact, task), task.kept["vm_inputs"]
+    if used is None:
+        task.note("from tvm.contrib.graph_executor import GraphModule\n" + _RUN.format(names=task.input_names))
+        return by_name(GraphModule(library["default"](device_of(task))), task)
+    task.note(_RUN_ON_VM.format(used=used))
+    machine = virtual_machine(library, task)
 
     def run(inputs: Arrays) -> Arrays:
-        for index in used:
-            executor.set_input(task.input_names[index], inputs[index])
-        executor.run()
-        return [executor.get_output(index).numpy() for index in range(executor.get_num_outputs())]
+        return list(machine.run([inputs[index] for index in used]).values())
 
     return run
-
-
-def open_artifact(artifact: Path, task: Task) -> Opened:
-    """A library from export_library, or the archive that `tvmc compile` writes."""
-    from tvm.contrib import graph_executor
-
-    if tarfile.is_tarfile(artifact) and "mod.json" in _members(artifact):
-        unpacked = Path(tempfile.mkdtemp(dir=task.folder))
-        with tarfile.open(artifact) as archive:
-            for name in {"mod.so", "mod.tar", "mod.json", "mod.params"} & set(_members(artifact)):
-                archive.extract(name, unpacked)
-        library = next(path for path in (unpacked / "mod.so", unpacked / "mod.tar") if path.exists())
-        graph, weights = (unpacked / "mod.json").read_text(encoding="utf-8"), (unpacked / "mod.params").read_bytes()
-        executor = graph_executor.create(graph, tvm.runtime.load_module(str(library)), device_of(task))
-        executor.load_params(bytearray(weights))
-    else:
-        executor = graph_executor.GraphModule(tvm.runtime.load_module(str(artifact))["default"](device_of(task)))
-    shapes, dtypes = executor.get_input_info()
-    # In no order of their own, and among the weights that relay.build bound, which it calls p0, p1 and so on.
-    names = sorted((str(name) for name in shapes if not re.fullmatch(r"p\d+", name)), key=executor.get_input_index)
-    inputs = [Port(name, list(map(int, shapes[name])), str(dtypes[name])) for name in names]
-
-    def run(arrays: Arrays) -> dict[str, Any]:
-        executor.run(**dict(zip(names, arrays)))
-        return numbered([executor.get_output(index).numpy() for index in range(executor.get_num_outputs())])
-
-    return Opened(inputs, run)
-
-
-def _members(archive: Path) -> list[str]:
-    with tarfile.open(archive) as opened:
-        return opened.getnames()

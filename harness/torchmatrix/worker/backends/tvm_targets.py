@@ -6,11 +6,12 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tvm
 
 from ..protocol import LINKERS
 from ..stages import Unavailable
-from .interface import Task
+from .interface import Arrays, Task
 
 
 def compile_target(task: Task) -> Any:
@@ -59,3 +60,11 @@ def load_library(artifact: Path, task: Task) -> Any:
 
 def device_of(task: Task) -> Any:
     return tvm.cuda() if task.device == "cuda" else tvm.cpu()
+
+
+def flatten(result: Any) -> Arrays:
+    if hasattr(result, "numpy"):
+        return [result.numpy()]
+    if isinstance(result, (bool, int, float)):
+        return [np.asarray(result)]
+    return [array for item in result for array in flatten(item)]
