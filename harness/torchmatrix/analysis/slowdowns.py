@@ -89,6 +89,17 @@ def nominate(before: CellResult, after: CellResult, axis: str, limits: Threshold
             yield suspect
 
 
+def suspects_across_hardware(before: CellResult, after: CellResult, axis: str, limits: Thresholds) -> Iterator[Suspect]:
+    """Their stored timings say nothing of each other, so both sides are timed here in any case."""
+    assert after.latency_ms
+    measures: tuple[Measure, ...] = ("steady", "first_call")
+    for measure in measures:
+        suspect, least = Suspect.of(before, after, axis, measure, 1), Effect.of(limits, measure)
+        if after.latency_ms.of(measure) > least.ms:  # or it cannot have grown by that much
+            suspect.check.least_ms = least.ms
+            yield suspect
+
+
 @dataclass(frozen=True)
 class Reading:
     outcome: Literal["differs", "same", "unconfirmed"] | None  # None: it needs more rounds

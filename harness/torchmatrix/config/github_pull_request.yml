@@ -24,6 +24,7 @@ jobs:
       - uses: actions/checkout@v6
         with:
           fetch-depth: 2 # the merge commit, whose first parent is the base branch
+          lfs: true
       - uses: astral-sh/setup-uv@v7
         with:
           enable-cache: false

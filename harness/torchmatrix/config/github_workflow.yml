@@ -20,6 +20,7 @@ env:
   SOURCE: ${{ vars.TORCHMATRIX_SOURCE }}
   CONFIG: matrix.yaml
   HISTORY_BRANCH: torchmatrix-history
+  # To fit a runner's disk. The store is not kept between runs: one part's would fill a repository's 10 GB of cache.
   TORCHMATRIX_CACHE_GB: 9
 
 jobs:
@@ -29,6 +30,8 @@ jobs:
     steps:
       - &checkout
         uses: actions/checkout@v6
+        with:
+          lfs: true
       - &python
         uses: actions/setup-python@v6
         with:
@@ -79,23 +82,20 @@ jobs:
       - uses: actions/download-artifact@v7
         with:
           name: plan
-      - uses: actions/cache@v5
-        with:
-          path: ${{ runner.temp }}/store
-          key: torchmatrix-${{ matrix.name }}-${{ hashFiles('plan.json') }}
-          restore-keys: torchmatrix-${{ matrix.name }}-
       - name: Run
         env:
           FLAGS: ${{ matrix.flags }}
-        # The report job gives the verdict. This one fails only if it has no results, and so keeps its cache.
+          PART: part-${{ matrix.name }}
+        # The report job gives the verdict. This one fails only if it has no results.
         run: |
           read -ra flags <<< "$FLAGS"
           torchmatrix run --config "$CONFIG" --plan plan.json "${flags[@]}" --no-cache \
-            --history "$RUNNER_TEMP/history" --out "$RUNNER_TEMP/part" || [ -f "$RUNNER_TEMP/part/results.json" ]
+            --history "$RUNNER_TEMP/history" --out "$RUNNER_TEMP/parts/$PART" \
+            || [ -f "$RUNNER_TEMP/parts/$PART/results.json" ]
       - uses: actions/upload-artifact@v6
         with:
           name: part-${{ matrix.name }}
-          path: ${{ runner.temp }}/part
+          path: ${{ runner.temp }}/parts
           overwrite: true
 
   report:
@@ -115,6 +115,7 @@ jobs:
         with:
           pattern: part-*
           path: parts
+          merge-multiple: true # each has a folder of its own, so the paths are the same however many arrive
       - name: Merge
         id: merge
         # Each part is named, so that one which did not arrive is noticed.

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from torchmatrix.analysis.baseline import Asked, Comparison, no_longer_failing
 from torchmatrix.analysis.changes import edited_files, judged_neighbours, worst_first
-from torchmatrix.analysis.slowdowns import Suspect, comparable, nominate, speed_changes
+from torchmatrix.analysis.slowdowns import Suspect, comparable, nominate, speed_changes, suspects_across_hardware
 from torchmatrix.analysis.wording import counted
 from torchmatrix.core.records import BASELINE, NO_VERDICT, CellResult, Results
 from torchmatrix.diagnosis.trials import as_evidence
@@ -60,6 +60,11 @@ class Regressions:
         if self._context.interrupted:
             results.interrupted = True
         results.speed_checks = [suspect.check for suspect in self._suspects]
+        if untimed := {s.after.id for s in self._suspects if s.before.hardware != s.after.hardware and s.check.reason}:
+            why = "it is from other hardware, and they could not be timed again here"
+            results.notes.append(
+                f"The speed of {counted(len(untimed), 'cell')} was not compared with the baseline: {why}."
+            )
         results.changes = worst_first([*results.changes, *speed_changes(self._suspects)])
         compare_with_baseline(results, self._comparison)
         if not self._plan.elsewhere and not results.interrupted:
@@ -102,9 +107,11 @@ class Regressions:
                     only_edited += 1
             elif comparable(old, cell):
                 yield from nominate(old, cell, BASELINE, self._plan.settings.slowdowns)
+            elif old.route == cell.route and old.status == cell.status == "pass":
+                yield from suspects_across_hardware(old, cell, BASELINE, self._plan.settings.slowdowns)
             else:
                 incomparable += 1
-        for count, why in ((incomparable, "hardware or route differ"), (only_edited, "only the model has changed")):
+        for count, why in ((incomparable, "the route differs"), (only_edited, "only the model has changed")):
             if count:
                 results.notes.append(
                     f"The speed of {counted(count, 'cell')} was not compared with the baseline: {why}."

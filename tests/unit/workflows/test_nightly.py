@@ -121,3 +121,14 @@ def test_ctrl_c_between_retries_leaves_no_flaky_pass_unmarked_or_cached(command,
     assert (run.exit_code, run.cell("net")["flaky"], run.cell("other")["status"]) == (130, True, "fail")
     world.outcome_of = lambda _: fails("OSError: now and then")
     assert command("run", "--model", "net.py").exit_code == 1
+
+
+@pytest.mark.parametrize(("slowed", "exit_code"), [(1, 0), (2, 1)])
+def test_a_baseline_from_another_cpu_is_timed_again_on_this_one(command, world, slowed, exit_code):
+    world.outcome_of = lambda cell: passes(10, ran_on={"cpu": "a slow one"})
+    command("run", "--model", "net.py")
+    command("accept", "reports")
+    world.publish("onnxruntime", "1.30.0")
+    world.outcome_of = lambda cell: passes(slowed if version_of(cell, "onnxruntime").minor == 30 else 1)
+    run = command("run", "--model", "net.py")
+    assert (run.exit_code, len(run.results["speed_checks"]), "not compared" in run.printed) == (exit_code, 1, False)
