@@ -10,6 +10,7 @@ import tvm
 from ..findings import listed_after
 from ..stages import Unavailable
 from .interface import Arrays, Runner, Task
+from .relay_errors import cause_first
 from .relay_runtime import by_name, virtual_machine
 from .tvm_targets import compile_target, device_of, load_library, save_library
 
@@ -38,6 +39,7 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
     return export_onnx(model, example, task)
 
 
+@cause_first()
 def convert(exported: Path, task: Task) -> Path:
     from tvm import relay  # which a board's runtime-only build lacks
 

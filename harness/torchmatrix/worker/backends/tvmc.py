@@ -14,6 +14,7 @@ from ..protocol import LINKERS
 from ..stages import Unavailable
 from . import tvm_relay
 from .interface import Runner, Task
+from .relay_errors import cause_in
 from .relay_runtime import load_package
 from .tvm_targets import compile_target
 
@@ -51,11 +52,10 @@ def _run_tvmc(arguments: list[str]) -> None:
     command = [sys.executable, "-m", "tvm.driver.tvmc", *arguments]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
     print(done.stdout)
-    # Some builds abort as they exit, after the exception that says what went wrong.
     if done.returncode < 0 and "Traceback" not in done.stdout:
         os.kill(os.getpid(), -done.returncode)  # so that the host reads it as a crash, or as a lack of memory
     if done.returncode:
-        raise RuntimeError(done.stdout.strip() or f"tvmc exited with {done.returncode}.")
+        raise RuntimeError(cause_in(done.stdout) or f"tvmc exited with {done.returncode}.")
 
 
 def load(package: Path, task: Task) -> Runner:
