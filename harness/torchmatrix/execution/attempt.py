@@ -16,6 +16,7 @@ from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.records import Outcome
 from torchmatrix.core.timing_lock import Hold, SetHold
 from torchmatrix.execution.conditions import Conditions
+from torchmatrix.execution.cuda_aborts import unless_a_library_is_missing
 from torchmatrix.execution.evidence_files import read_other_answers
 from torchmatrix.execution.jobs import metric_for, spare_samples
 from torchmatrix.execution.memory_runs import measure_memory
@@ -61,6 +62,9 @@ class Attempt:
             self._run_shipment(folder, self.seen)
         if not self.seen.ran and shutil.disk_usage(folder).free < protocol.NEARLY_FULL_BYTES:
             raise HarnessError(f"The disk that holds {store} is full. Free some space.")
+        ending, on_gpu = self.seen.ending, cell.target.device == "cuda" or cell.backend.needs_gpu
+        if on_gpu and isinstance(ending, Stop) and ending.status == "crash":
+            self.seen.ending = unless_a_library_is_missing(ending, self.log())
         if not job.has_partner:
             self.set_hold(Hold.SHARED)  # scoring and measuring need not stop the other slots
         outcome = outcome_of(self.seen, folder, cell.environment, self._judging())

@@ -1,0 +1,20 @@
+import pytest
+
+from torchmatrix.execution.cuda_aborts import unless_a_library_is_missing
+from torchmatrix.worker.messages import Stop
+
+MISSING = "Could not load library libcudnn_cnn_infer.so.8. Error: libnvrtc.so: cannot open shared object file\n"
+DUMP = "Fatal Python error: Aborted\n\nCurrent thread 0x01 (most recent call first):\n" + "  File x.py\n" * 9
+
+
+@pytest.mark.parametrize(
+    ("log", "status"),
+    [
+        (MISSING + DUMP, "unavailable"),
+        (MISSING, "unavailable"),
+        (MISSING + "went on\n" * 5 + DUMP, "crash"),
+        (DUMP, "crash"),
+    ],
+)
+def test_only_the_last_words_before_an_abort_excuse_it(log, status):
+    assert unless_a_library_is_missing(Stop("crash", "run", "Killed by SIGABRT."), log).status == status
