@@ -30,11 +30,20 @@ def wheel_bytes(name, version, tag, requires, padding):
     return buffer.getvalue()
 
 
+def link_to(file):
+    time = f' data-upload-time="{file["upload-time"]}"' if "upload-time" in file else ""
+    address = f"{file['url'].replace('+', '%2B')}#sha256={file['hashes']['sha256']}"
+    return f'<a href="{address}"{time}{" data-yanked" if file["yanked"] else ""}>{file["filename"]}</a>'
+
+
 class IndexServer:
-    def __init__(self):
+    def __init__(self, tls=None):
         self.projects = {}
         self.files = {}
         self.dated = True
+        self.html = False
+        self.missing_status = 404
+        self.refusal_status = 401
         self.cache_headers = {}
         self.answered = []
         self.password = None
@@ -67,7 +76,9 @@ class IndexServer:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.handle_error = lambda *_: None  # a client that gave up on a stalled answer
         self.host = f"127.0.0.1:{self._server.server_port}"
-        self.url = f"http://{self.host}/simple"
+        self.url = f"http{'s' if tls else ''}://{self.host}/simple"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
@@ -75,9 +86,9 @@ class IndexServer:
         self._server.shutdown()
         self._server.server_close()
 
-    def publish(self, name, version, day, pythons=None, requires=(), yanked=False, padding=0):
+    def publish(self, name, version, day, pythons=None, requires=(), yanked=False, padding=0, platform=PLATFORM):
         """`pythons` lists minor versions for compiled wheels; without it the wheel is pure."""
-        tags = [f"cp3{minor}-cp3{minor}-{PLATFORM}" for minor in pythons] if pythons else ["py3-none-any"]
+        tags = [f"cp3{minor}-cp3{minor}-{platform}" for minor in pythons] if pythons else ["py3-none-any"]
         for tag in tags:
             filename = f"{name.replace('-', '_')}-{version}-{tag}.whl"
             self.publish_file(name, filename, wheel_bytes(name, version, tag, requires, padding), day, yanked)
@@ -99,7 +110,7 @@ class IndexServer:
         path = path.removeprefix("http://index.invalid")  # as a proxy is asked
         _, section, name, *_ = [*path.replace("%2B", "+").split("/"), ""]
         if self.password and authorization != f"Basic {base64.b64encode(f'me:{self.password}'.encode()).decode()}":
-            return 401, "text/plain", b""
+            return self.refusal_status, "text/plain", b""
         if self.stalled_paths and path.startswith(self.stalled_paths):
             self.stalling.set()
             self.released.wait()
@@ -109,9 +120,11 @@ class IndexServer:
             return 200, "application/octet-stream", self.files[name]
         if section == "simple" and name in self.projects:
             files = [{k: v for k, v in f.items() if self.dated or k != "upload-time"} for f in self.projects[name]]
+            if self.html:
+                return 200, "text/html", "".join(map(link_to, files)).encode()
             page = {"meta": {"api-version": "1.1"}, "name": name, "files": files, "versions": []}
             return 200, "application/vnd.pypi.simple.v1+json", json.dumps(page).encode()
-        return 404, "text/plain", b""
+        return self.missing_status, "text/plain", b""
 
 
 def publish_history(index):

@@ -1,9 +1,11 @@
 """Keeps index pages on disk, so that an index need only say that a page has not changed."""
 
 import contextlib
+import ssl
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from cachecontrol import CacheControlAdapter
 from cachecontrol.caches import FileCache
@@ -16,8 +18,27 @@ from urllib3 import HTTPResponse
 ALWAYS_REVALIDATE = {"Cache-Control": "max-age=0"}
 
 
-def caching_adapter(folder: Path, retry: Retry) -> CacheControlAdapter:
-    return CacheControlAdapter(_OptionalCache(folder), serializer=_CarefulSerializer(), max_retries=retry)
+def caching_adapter(folder: Path, retry: Retry, tls: Callable[[str], ssl.SSLContext]) -> CacheControlAdapter:
+    """`tls` gives the context for an address."""
+    adapter = _Adapter(_OptionalCache(folder), serializer=_CarefulSerializer(), max_retries=retry)
+    adapter.tls = tls
+    return adapter
+
+
+class _Adapter(CacheControlAdapter):
+    """Trusts what its context does. A plain one adds certifi's roots, or those of REQUESTS_CA_BUNDLE."""
+
+    tls: Callable[[str], ssl.SSLContext]
+
+    def build_connection_pool_key_attributes(self, request: PreparedRequest, *_: Any, **__: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(request, True, None)
+        if host["scheme"] != "https":
+            return host, pool
+        context = self.tls(request.url or "")
+        return host, {"ssl_context": context, "cert_reqs": context.verify_mode}
+
+    def cert_verify(self, *_: Any, **__: Any) -> None:
+        pass
 
 
 class _OptionalCache(FileCache):

@@ -11,9 +11,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.packages import RELEASED_WITH_TORCH
 from torchmatrix.environments.incompatibilities import packaging_exceptions
 from torchmatrix.environments.index_cache import IndexCache
-from torchmatrix.environments.index_settings import IndexSettings
+from torchmatrix.environments.index_settings import IndexSettings, IndexUrl
 from torchmatrix.environments.pages import Page, Pages
 
 OLDEST_PYTHON_MINOR = 7
@@ -24,7 +25,8 @@ class Release:
     version: Version
     day: date | None = None  # of its first upload; None on an index without upload times
     yanked: bool = True
-    preferred: bool = False  # on an index that the matrix names
+    preferred: bool = False  # an index that the matrix names has a wheel of it for this platform
+    indexes: set[IndexUrl] = field(default_factory=set)  # those that have such a wheel
     wheels: set[str] = field(default_factory=set)  # the tags of those for this platform
     requires_python: SpecifierSet = field(default_factory=SpecifierSet)
 
@@ -51,15 +53,16 @@ class Project:
     def dated(self) -> bool:
         return any(release.day for release in self.versions.values())
 
-    def add(self, page: Page, preferred: bool) -> None:
+    def add(self, page: Page, index: IndexUrl, *, preferred: bool) -> None:
         self.marks.append(page.digest)
         for text, offer in page.offers.items():
             release = self.versions.setdefault(version := Version(text), Release(version))
             release.yanked &= offer.yanked
-            release.preferred |= preferred
             release.day = min(filter(None, [release.day, offer.day]), default=None)
             self.compiled |= offer.compiled
-            if offer.wheels:
+            if offer.wheels:  # PyTorch's CPU index lists 2.6.0 for macOS alone, beside 2.6.0+cpu
+                release.preferred |= preferred
+                release.indexes.add(index)
                 release.wheels |= offer.wheels
                 with contextlib.suppress(InvalidSpecifier):
                     release.requires_python = SpecifierSet(offer.requires_python)
@@ -97,9 +100,11 @@ class Index:
     def _fetch(self, name: str) -> Project:
         project = Project()
         for index in (*self.settings.extra, self.settings.default):
-            project.add(self.pages.page(index, name), index in self.settings.preferred)
+            project.add(self.pages.page(index, name), index, preferred=index in self.settings.preferred)
             if project.versions and not self.settings.merged:
                 break
+        if (cpu := self.settings.cpu_builds) and name in RELEASED_WITH_TORCH:
+            project.add(self.pages.page(cpu, name), cpu, preferred=True)
         for version, release in project.versions.items():
             if version.local and not release.day and (plain := project.versions.get(Version(version.public))):
                 release.day = plain.day  # 2.5.0+cpu is as old as 2.5.0, whatever its index says of it

@@ -5,24 +5,31 @@ import dataclasses
 import os
 import re
 import sys
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import platformdirs
 
 from torchmatrix.core.credentials import remember_secrets_in, without_credentials
 from torchmatrix.core.errors import UsageError
+from torchmatrix.environments.uv_config import TRUE, Table, config_home, is_switched_on, read_uv_config
 
-_TRUE = ("1", "true", "yes", "on")
+PYTORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+# An entry's own `exclude-newer` is not among them, since it would overrule our dates.
+_ENTRY_OPTIONS = ("format", "authenticate", "ignore-error-codes", "cache-control")
+_SOURCE_KEYS = ("index", "index-url", "extra-index-url", "find-links")
 
 
 @dataclass(frozen=True)
 class IndexUrl:
     url: str
     name: str | None = None
+    # Those of its entry in one of uv's files. None if it is from anywhere else.
+    options: Table | None = field(default=None, repr=False, compare=False)
+    for_cpu_builds: bool = field(default=False, repr=False)  # it supplies torch's own packages, and no others
 
     @classmethod
     def parse(cls, text: str) -> "IndexUrl":
@@ -33,11 +40,14 @@ class IndexUrl:
     def __str__(self) -> str:
         return f"{self.name}={self.url}" if self.name else self.url
 
+    def option(self, key: str) -> Any:
+        return (self.options or {}).get(key)
+
     @property
-    def credentials(self) -> tuple[str, str] | None:
-        prefix = "UV_INDEX_" + re.sub(r"\W", "_", self.name or "").upper()
-        password = os.environ.get(f"{prefix}_PASSWORD")
-        return (os.environ.get(f"{prefix}_USERNAME", ""), password) if password else None
+    def ignored_statuses(self) -> Sequence[int]:
+        """Those by which it says "not here", beside 404. Object stores say 403."""
+        on_object_store = self.for_cpu_builds or urlsplit(self.url).hostname == urlsplit(PYTORCH_CPU_INDEX).hostname
+        return self.option("ignore-error-codes") or ([403] if on_object_store else [])
 
 
 @dataclass(frozen=True)
@@ -45,34 +55,56 @@ class IndexSettings:
     default: IndexUrl = field(default_factory=lambda: IndexUrl(public_index()))
     extra: tuple[IndexUrl, ...] = ()
     preferred: tuple[IndexUrl, ...] = ()  # those among the extra ones that the matrix names
+    cpu_builds: IndexUrl | None = None
     merged: bool = False  # pip takes the best release of any index; uv stops at the first that has one
     find_links: tuple[str, ...] = ()
     insecure_hosts: tuple[str, ...] = ()
-    certificate: str | None = None
+    certificate_file: str | None = None
+    certificate_folders: str | None = None
+    system_certificates: bool = False
     client_certificate: str | None = None
-    proxy: str | None = None
+    uses_keyring: bool = False
+    proxies: dict[str, str] = field(default_factory=dict)  # by scheme; "no" lists the hosts that need none
     read_seconds: float = 30  # uv's own default
+    other_uv_settings: Table = field(default_factory=dict)  # those of the user and the system, never a project's
 
     def with_indexes(self, named: Sequence[IndexUrl]) -> "IndexSettings":
         """Merged, since such an index also holds a few old copies of torch's dependencies."""
-        if not named:
-            return self
-        return dataclasses.replace(self, extra=(*named, *self.extra), preferred=tuple(named), merged=True)
+        whole = tuple(index for index in named if not index.for_cpu_builds)
+        return dataclasses.replace(
+            self,
+            extra=(*whole, *self.extra),
+            preferred=whole,
+            merged=self.merged or bool(whole),
+            cpu_builds=next((index for index in named if index.for_cpu_builds), None),
+        )
 
     def uv_variables(self) -> dict[str, str]:
         """As variables, not flags, to keep credentials out of the process list."""
         variables = {
-            "UV_DEFAULT_INDEX": str(self.default),
-            "UV_INDEX": " ".join(map(str, self.extra)),
+            "UV_DEFAULT_INDEX": str(self.default) if self.default.options is None else None,
+            "UV_INDEX": " ".join(str(index) for index in self.extra if index.options is None),
             "UV_INDEX_STRATEGY": "unsafe-best-match" if self.merged else "first-index",
             "UV_FIND_LINKS": ",".join(self.find_links),
             "UV_INSECURE_HOST": " ".join(self.insecure_hosts),
-            "SSL_CERT_FILE": self.certificate,
+            "UV_KEYRING_PROVIDER": "subprocess" if self.uses_keyring else "disabled",
+            "UV_SYSTEM_CERTS": "1" if self.system_certificates else None,
+            "SSL_CERT_FILE": self.certificate_file,
+            "SSL_CERT_DIR": self.certificate_folders,
             "SSL_CLIENT_CERT": self.client_certificate,
-            "HTTP_PROXY": self.proxy,
-            "HTTPS_PROXY": self.proxy,
+            **{f"{scheme.upper()}_PROXY": proxy for scheme, proxy in self.proxies.items()},
         }
         return {name: value for name, value in variables.items() if value}
+
+    def uv_file(self) -> Table | None:
+        """To stand in for uv's files, since a variable cannot carry an entry's options. None if they name no index."""
+        entries = [
+            {"url": index.url, "default": index is self.default, **index.options}
+            | ({"name": index.name} if index.name else {})
+            for index in (*self.extra, self.default)
+            if index.options is not None
+        ]
+        return self.other_uv_settings | {"index": entries} if entries else None
 
 
 def public_index() -> str:
@@ -82,25 +114,31 @@ def public_index() -> str:
 
 
 def read_index_settings() -> IndexSettings:
-    pip, uv = _pip_settings(), _uv_settings()
+    pip, (uv, outside_project) = _pip_settings(), read_uv_config()
     default, extra = _uv_indexes(uv)
     strategy = os.environ.get("UV_INDEX_STRATEGY", uv.get("index-strategy"))
-    find_links = _words(os.environ.get("UV_FIND_LINKS", "").replace(",", " ")) or uv.get("find-links", [])
+    keyring = os.environ.get("UV_KEYRING_PROVIDER", uv.get("keyring-provider"))
+    find_links = _words(os.environ.get("UV_FIND_LINKS", "").replace(",", " ")) + uv.get("find-links", [])
     if not default and not extra:
-        default, extra = pip.get("index-url"), _words(pip.get("extra-index-url"))
+        default = IndexUrl.parse(pip["index-url"]) if "index-url" in pip else None
+        extra = list(map(IndexUrl.parse, _words(pip.get("extra-index-url"))))
         find_links = find_links or _words(pip.get("find-links"))
-        strategy = strategy or "unsafe-best-match"
-        if pip.get("no-index", "").lower() in _TRUE:
+        strategy, keyring = strategy or "unsafe-best-match", keyring or pip.get("keyring-provider")
+        if pip.get("no-index", "").lower() in TRUE:
             raise UsageError(
                 "pip is set to `no-index`, but torchmatrix needs an index to list releases. "
                 "Name one in UV_DEFAULT_INDEX; a folder in the simple-index layout will do."
             )
-    insecure = _words(os.environ.get("UV_INSECURE_HOST")) or uv.get("allow-insecure-host", [])
+    insecure = _words(os.environ.get("UV_INSECURE_HOST")) + uv.get("allow-insecure-host", [])
     timeout = os.environ.get("UV_HTTP_TIMEOUT", "")
-    has_proxy = any(name.lower() in ("https_proxy", "all_proxy") for name in os.environ)
+    system = any(map(is_switched_on, ("UV_SYSTEM_CERTS", "UV_NATIVE_TLS"))) or uv.get(
+        "system-certs", uv.get("native-tls", False)
+    )
+    pips_certificates = None if system else pip.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE")
+    in_a_folder = bool(pips_certificates and Path(pips_certificates).is_dir())
     return IndexSettings(
-        default=IndexUrl.parse(default or public_index()),
-        extra=tuple(map(IndexUrl.parse, extra)),
+        default=default or IndexUrl(public_index()),
+        extra=tuple(extra),
         merged=strategy == "unsafe-best-match",
         # pip shrugs at a folder that is missing; uv stops.
         find_links=tuple(
@@ -109,10 +147,14 @@ def read_index_settings() -> IndexSettings:
             if "://" in link or Path(link).exists()
         ),
         insecure_hosts=(*insecure, *_words(pip.get("trusted-host"))),
-        certificate=os.environ.get("SSL_CERT_FILE") or pip.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE"),
+        certificate_file=os.environ.get("SSL_CERT_FILE") or (None if in_a_folder else pips_certificates),
+        certificate_folders=os.environ.get("SSL_CERT_DIR") or (pips_certificates if in_a_folder else None),
+        system_certificates=bool(system),
         client_certificate=os.environ.get("SSL_CLIENT_CERT") or pip.get("client-cert"),
-        proxy=None if has_proxy else pip.get("proxy"),
+        uses_keyring=keyring == "subprocess",
+        proxies=_proxies(uv, pip),
         read_seconds=int(timeout) if timeout.isdecimal() and int(timeout) else IndexSettings.read_seconds,
+        other_uv_settings=_without_sources(outside_project),
     )
 
 
@@ -120,15 +162,23 @@ def _words(text: str | None) -> list[str]:
     return (text or "").split()
 
 
-def _config_home() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+def _proxies(uv: Table, pip: dict[str, str]) -> dict[str, str]:
+    """Those that no variable gives already."""
+    if own := {scheme: uv[f"{scheme}-proxy"] for scheme in ("http", "https") if f"{scheme}-proxy" in uv}:
+        return own | ({"no": ",".join(uv["no-proxy"])} if "no-proxy" in uv else {})
+    has_proxy = any(name.lower() in ("https_proxy", "all_proxy") for name in os.environ)
+    return dict.fromkeys(("http", "https"), pip["proxy"]) if "proxy" in pip and not has_proxy else {}
+
+
+def _without_sources(table: Table) -> Table:
+    return {k: _without_sources(v) if k == "pip" else v for k, v in table.items() if k not in _SOURCE_KEYS}
 
 
 def _pip_settings() -> dict[str, str]:
     """Later sources win, in pip's own order. pip itself may not be installed to ask."""
     named = os.environ.get("PIP_CONFIG_FILE")
     site = platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep)
-    user = [Path.home() / ".pip", platformdirs.user_config_path("pip"), _config_home() / "pip"]
+    user = [Path.home() / ".pip", platformdirs.user_config_path("pip"), config_home() / "pip"]
     folders: list[str | Path] = [*site, "/etc", *([] if named and Path(named).exists() else user), sys.prefix]
     files = [Path(folder, "pip.conf") for folder in folders] + ([Path(named)] if named else [])
     parser = configparser.RawConfigParser()
@@ -141,34 +191,34 @@ def _pip_settings() -> dict[str, str]:
     return {name.lower().replace("_", "-"): value.strip() for name, value in pairs if value.strip()}
 
 
-def _uv_settings() -> dict[str, Any]:
-    if os.environ.get("UV_NO_CONFIG", "").lower() in _TRUE:
-        return {}
-    if named := os.environ.get("UV_CONFIG_FILE"):
-        return _uv_file(Path(named))
-    folders = (Path.cwd(), *Path.cwd().parents)
-    nearby = (_uv_file(folder / name) for folder in folders for name in ("uv.toml", "pyproject.toml"))
-    project = next(filter(None, nearby), {})
-    return _uv_file(Path("/etc/uv/uv.toml")) | _uv_file(_config_home() / "uv" / "uv.toml") | project
+def _uv_indexes(uv: Table) -> tuple[IndexUrl | None, list[IndexUrl]]:
+    """The default one and the others, in uv's order. Of two with one name, only the first counts."""
+
+    def from_variable(name: str, *, default: bool) -> list[tuple[IndexUrl, Table]]:
+        text = os.environ.get(name, "")
+        return [(IndexUrl.parse(url), {"default": default}) for url in (text and [text] if default else text.split())]
+
+    entries = [*uv.get("index", []), *({"url": url} for url in uv.get("extra-index-url", []))]
+    entries += [{"url": uv["index-url"], "default": True}] if "index-url" in uv else []
+    listed = [
+        *from_variable("UV_DEFAULT_INDEX", default=True),
+        *from_variable("UV_INDEX", default=False),
+        *from_variable("UV_EXTRA_INDEX_URL", default=False),
+        *from_variable("UV_INDEX_URL", default=True),
+        *((_index_of(entry), entry) for entry in entries),
+    ]
+    by_name: dict[str | int, tuple[IndexUrl, Table]] = {}
+    for place, (index, entry) in enumerate(listed):
+        by_name.setdefault(index.name or place, (index, entry))
+    extra = [index for index, entry in by_name.values() if not entry.get("default") and not entry.get("explicit")]
+    default = next(((index, entry) for index, entry in by_name.values() if entry.get("default")), None)
+    if not default or not default[1].get("explicit"):
+        return default and default[0], extra
+    if not extra:  # an explicit default turns the public index off, and serves only the project's own sources
+        raise UsageError(f"uv's default index `{default[0].name}` is `explicit`. Name one to use in UV_DEFAULT_INDEX.")
+    return extra[-1], extra[:-1]
 
 
-def _uv_file(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        return {}
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
-        raise UsageError(f"{path} may name a package index, but it is not valid TOML: {error}") from None
-    if path.name == "pyproject.toml":
-        table = table.get("tool", {}).get("uv", {})
-    return {**table, **table.get("pip", {})}
-
-
-def _uv_indexes(uv: dict[str, Any]) -> tuple[str | None, list[str]]:
-    defaults = [os.environ.get("UV_DEFAULT_INDEX"), os.environ.get("UV_INDEX_URL")]
-    extra = _words(os.environ.get("UV_INDEX")) + _words(os.environ.get("UV_EXTRA_INDEX_URL"))
-    for entry in uv.get("index", []):
-        if not entry.get("explicit"):
-            url = str(IndexUrl(entry["url"], entry.get("name")))
-            (defaults if entry.get("default") else extra).append(url)
-    return next(filter(None, [*defaults, uv.get("index-url")]), None), extra + uv.get("extra-index-url", [])
+def _index_of(entry: Table) -> IndexUrl:
+    options = {key: entry[key] for key in _ENTRY_OPTIONS if key in entry}
+    return IndexUrl(IndexUrl.parse(entry["url"]).url, entry.get("name"), options)

@@ -16,13 +16,18 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import InvalidVersion, Version
 from pydantic import BaseModel
 from requests.adapters import Retry
+from requests.auth import HTTPBasicAuth
+from requests.utils import should_bypass_proxies
 
 from torchmatrix.core.credentials import without_credentials
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.files import digest
+from torchmatrix.environments.certificates import Certificates
 from torchmatrix.environments.http_cache import ALWAYS_REVALIDATE, caching_adapter
 from torchmatrix.environments.index_cache import IndexCache
 from torchmatrix.environments.index_settings import IndexSettings, IndexUrl
+from torchmatrix.environments.logins import Logins
+from torchmatrix.environments.page_formats import listed_files
 
 CONNECT_SECONDS = 15
 _REFUSED = (401, 403)
@@ -49,15 +54,13 @@ class Pages:
         self._settings = settings
         self._index_cache = index_cache
         self._session = cache(self._new_session)
+        self._logins = Logins(uses_keyring=settings.uses_keyring)
         self._one_at_a_time = threading.Lock()
 
     def page(self, index: IndexUrl, name: str) -> Page:
-        address = urlsplit(index.url)
-        if address.scheme == "file":
-            path = Path(url2pathname(address.path), name, "index.html")
-            content = path.read_bytes() if path.is_file() else b""
-            return _read(name, content)
-        key = f"project-{digest(without_credentials(index.url), name, _platforms())}"
+        if index.url.startswith("file:"):
+            return _read(name, _on_disk(address_of(index, name)))
+        key = f"page-{digest(without_credentials(index.url), name, _platforms())}"
         kept = self._index_cache.get(Page, key)
         try:
             response = self._get(index, name, had_it=bool(kept and kept.offers))
@@ -81,52 +84,68 @@ class Pages:
         return page
 
     def _get(self, index: IndexUrl, name: str, *, had_it: bool) -> requests.Response:
-        address = f"{index.url.rstrip('/')}/{canonicalize_name(name)}/"
-        timeout = (CONNECT_SECONDS, self._settings.read_seconds)
         try:
             with self._one_at_a_time:  # on one connection: making another costs more than a page
                 if index in self.down:
                     raise self.down[index]
-                logger.info("Fetching %s", without_credentials(address))
-                response = self._session(index).get(
-                    address, headers={"Accept": _ACCEPT, **ALWAYS_REVALIDATE}, auth=index.credentials, timeout=timeout
-                )
+                response = self._request(index, name)
+                # Some indexes tell a stranger that a private package does not exist.
+                if response.status_code in (*_REFUSED, 404) and self._logins.look_up(index):
+                    response = self._request(index, name)
         except (requests.ConnectionError, requests.Timeout) as error:
             self.down[index] = error
             raise
         if response.status_code == 304:  # its empty body would read as "no releases"
             raise OSError("its stored page was removed meanwhile. Run again.")
-        # 403 is how indexes on object stores, PyTorch's among them, say "not here".
-        if response.status_code != 404 and (response.status_code != 403 or had_it or index == self._settings.default):
+        # Otherwise a refusal ends the search, as it does for uv. Going on would take a private name to the public.
+        passed_over = [
+            *index.ignored_statuses,
+            *([403] if self._settings.merged and index in self._settings.extra else []),
+        ]
+        if response.status_code != 404 and (had_it or response.status_code not in passed_over):
             response.raise_for_status()
         return response
 
-    def _new_session(self, index: IndexUrl) -> requests.Session:
-        settings, address = self._settings, urlsplit(index.url)
-        insecure = {address.hostname, f"{address.hostname}:{address.port}"} & set(settings.insecure_hosts)
-        session = _Session(verify=False if insecure else settings.certificate or True)
-        session.cert = settings.client_certificate
-        if settings.proxy:
-            session.proxies = {"http": settings.proxy, "https": settings.proxy}
+    def _request(self, index: IndexUrl, name: str) -> requests.Response:
+        address, proxies = address_of(index, name), self._settings.proxies
+        logger.info("Fetching %s", address)
+        login = self._logins.known(index)
+        return self._session().get(
+            address,
+            headers={"Accept": _ACCEPT, **ALWAYS_REVALIDATE},
+            # Without a login, a function that adds none: or requests would read .netrc by rules of its own.
+            auth=HTTPBasicAuth(*map(str.encode, login)) if login else lambda request: request,
+            proxies={} if should_bypass_proxies(address, proxies.get("no")) else dict(proxies),
+            timeout=(CONNECT_SECONDS, self._settings.read_seconds),
+        )
+
+    def _new_session(self) -> requests.Session:
         retry = Retry(
             total=2,
             backoff_factor=0.3,
             status_forcelist=(429, 500, 502, 503, 504),
             respect_retry_after_header=False,  # it may ask for hours
         )
-        session.mount(f"{address.scheme}://", caching_adapter(self._index_cache.folder / "http", retry))
+        session = requests.Session()
+        adapter = caching_adapter(self._index_cache.folder / "http", retry, Certificates(self._settings).context_for)
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, adapter)
         return session
 
 
-class _Session(requests.Session):
-    """Verifies as uv will. A plain session lets REQUESTS_CA_BUNDLE overrule its own setting."""
+def address_of(index: IndexUrl, name: str) -> str:
+    """Of the page that lists a project, without a login."""
+    url = without_credentials(index.url)
+    if index.option("format") == "flat":
+        return url
+    return f"{url.rstrip('/')}/{canonicalize_name(name)}/" + ("index.html" if url.startswith("file:") else "")
 
-    def __init__(self, verify: bool | str) -> None:
-        super().__init__()
-        self.verify = verify
 
-    def send(self, request: requests.PreparedRequest, **options: object) -> requests.Response:
-        return super().send(request, **{**options, "verify": self.verify})  # type: ignore[arg-type]
+def _on_disk(address: str) -> bytes:
+    path = Path(url2pathname(urlsplit(address).path))
+    if path.is_dir():  # a flat index
+        return "".join(f'<a href="{file.name}">{file.name}</a>' for file in sorted(path.iterdir())).encode()
+    return path.read_bytes() if path.is_file() else b""
 
 
 @cache
@@ -142,10 +161,7 @@ def _read(name: str, content: bytes, response: requests.Response | None = None) 
     page = Page(digest=_digest(content))
     if not content:
         return page
-    from pypi_simple import ProjectPage  # slow to import, and a rerun reads no new page
-
-    listed = ProjectPage.from_response(response, name) if response else ProjectPage.from_html(name, content)
-    for file in listed.packages:
+    for file in listed_files(name, content, response.headers.get("Content-Type", "") if response else ""):
         try:
             version = Version(file.version or "")
             wheel = parse_wheel_filename(file.filename)[3] if file.package_type == "wheel" else frozenset()

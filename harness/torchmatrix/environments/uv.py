@@ -1,18 +1,27 @@
 """Calls uv with the user's index settings, and without those that would change a lock."""
 
+import contextlib
 import os
 import re
 import subprocess
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
+import tomli_w
 import uv
+from packaging.utils import canonicalize_name
 
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.processes import run_tool
 from torchmatrix.environments.index_settings import IndexSettings
+from torchmatrix.environments.logins import given_login, with_login
 
+FIND_LINKS = "--find-links="  # followed by a page of CPU builds
 # Either replaced by IndexSettings, or meant for the user's own project and not for our environments.
 _NOT_INHERITED = (
+    "UV_DEFAULT_INDEX",
+    "UV_INDEX",
     "UV_INDEX_URL",
     "UV_EXTRA_INDEX_URL",
     "UV_FIND_LINKS",
@@ -33,21 +42,40 @@ _NOT_INHERITED = (
 )
 # uv's verdict on a package that it could not even ask about.
 _UNREACHED = re.compile(r"could not be queried|\b40[13] (Unauthorized|Forbidden)|network was disabled", re.I)
+_NO_UPLOAD_TIME = re.compile(r"(\S+?)-\d\S* is missing an upload date")
 
 
 class Uv:
     def __init__(self, settings: IndexSettings, downloads: Path) -> None:
+        self._settings = settings
         self.owns_cache = "UV_CACHE_DIR" not in os.environ
         inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
         # Beside the environments by default, because hard links do not cross file systems.
         cache = Path(os.environ.get("UV_CACHE_DIR", downloads)).absolute()
+        if named := inherited.get("UV_CONFIG_FILE"):
+            inherited["UV_CONFIG_FILE"] = str(Path(named).absolute())
         self._environment = inherited | settings.uv_variables() | {"UV_CACHE_DIR": str(cache), "NO_COLOR": "1"}
 
     def run(self, *arguments: str | Path, **variables: str) -> subprocess.CompletedProcess[str]:
-        # From the root folder, where no project's overrides and constraints apply.
-        done = run_tool([uv.find_uv_bin(), *arguments], self._environment | variables, cwd=Path("/"))
+        links = link_options(arguments)
+        if links and (cpu := self._settings.cpu_builds):  # as a variable, since they may need its password
+            signed = (with_login(link.removeprefix(FIND_LINKS), given_login(cpu)) for link in links)
+            variables["UV_FIND_LINKS"] = ",".join([*self._settings.find_links, *signed])
+            arguments = tuple(word for word in arguments if word not in links)
+        with contextlib.ExitStack() as files:
+            if table := self._settings.uv_file():
+                config = files.enter_context(tempfile.NamedTemporaryFile(suffix=".toml"))  # only its owner can read it
+                tomli_w.dump(table, config.file)
+                config.flush()
+                variables["UV_CONFIG_FILE"] = config.name
+            # From the root folder, where no project's overrides and constraints apply.
+            done = run_tool([uv.find_uv_bin(), *arguments], self._environment | variables, cwd=Path("/"))
         done.stderr = without_secrets(done.stderr)
         return done
+
+
+def link_options(arguments: Iterable[str | Path]) -> list[str]:
+    return [word for word in map(str, arguments) if word.startswith(FIND_LINKS)]
 
 
 def complaint(done: subprocess.CompletedProcess[str]) -> str:
@@ -59,3 +87,8 @@ def complaint(done: subprocess.CompletedProcess[str]) -> str:
 
 def found_no_solution(done: subprocess.CompletedProcess[str]) -> bool:
     return "No solution found" in complaint(done) and not _UNREACHED.search(done.stderr)
+
+
+def met_without_dates(done: subprocess.CompletedProcess[str]) -> set[str]:
+    """The packages of which a date ruled out some file, for want of an upload time."""
+    return {canonicalize_name(name.lstrip("`")) for name in _NO_UPLOAD_TIME.findall(done.stderr)}
