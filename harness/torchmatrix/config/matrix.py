@@ -90,6 +90,7 @@ def select_matrix(flags: Selection, target_types: TargetTypes) -> Matrix:
         requirements = [*settings.requirements, *(parse_needs(text, here) for text in flags.requirements)]
     with for_flag("--index"):
         indexes = [*(find_index(text, here) for text in flags.index), *settings.indexes]
+    indexes += [settings.cpu_builds] if settings.cpu_builds else []
     settings = with_defaults(settings).model_copy(
         update={
             "backends": _backends(settings.backends, flags.backend),

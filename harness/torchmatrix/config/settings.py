@@ -1,6 +1,8 @@
 """The keys of matrix.yaml."""
 
+import dataclasses
 import glob
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -40,7 +42,8 @@ from torchmatrix.core.files import typed_path
 from torchmatrix.core.records import LeastEffects, MetricName
 from torchmatrix.core.versions import VersionSpec
 from torchmatrix.environments.existing import Existing, default_name, find_interpreter
-from torchmatrix.environments.index_settings import IndexUrl
+from torchmatrix.environments.index_settings import PYTORCH_CPU_INDEX, IndexUrl
+from torchmatrix.environments.uv_config import TRUE
 from torchmatrix.modelfiles.data_sets import find_data_set
 from torchmatrix.modelfiles.input_shapes import InputShape, parse_shapes
 from torchmatrix.modelfiles.projects import Needs, parse_needs
@@ -74,6 +77,17 @@ def find_index(text: str, folder: Path) -> IndexUrl:
     if not re.fullmatch(r"(https?|file)://\S+", address) and not (address := find_file(address, folder)).is_dir():
         raise ValueError("An index is an address that starts with https://, or a folder in the simple-index layout.")
     return IndexUrl.parse(f"{name}{address}")
+
+
+def _cpu_index(value: Any, info: ValidationInfo) -> IndexUrl | None:
+    text = str(value) if isinstance(value, str | bool) else ""
+    if text.lower() in ("false", "no", "off"):
+        return None
+    try:
+        index = find_index(PYTORCH_CPU_INDEX if text.lower() in TRUE else text or os.devnull, _folder(info))
+    except ValueError:
+        raise ValueError("`cpu_builds` is true, false, or the address of a mirror of PyTorch's CPU index.") from None
+    return dataclasses.replace(index, for_cpu_builds=True)
 
 
 class Normalize(Strict):
@@ -236,6 +250,7 @@ class Settings(Strict):
     models: Some[ModelEntry] = []
     requirements: Requirements = []
     indexes: Listed[Annotated[IndexUrl, _located(find_index, "the address of an index")]] = []
+    cpu_builds: Annotated[IndexUrl | None, PlainValidator(_cpu_index, json_schema_input_type=bool | str)] = None
     targets: Some[TargetEntry] = [CPU]
     exclude: Many[Selector] = []
     expected: Many[Expected] = []

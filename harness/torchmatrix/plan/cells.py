@@ -1,6 +1,7 @@
 """A cell: one model, through one back end, in one environment, on one target."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -52,6 +53,25 @@ class Cell:
     is_runtime_side: bool = False
     references: tuple["Cell", ...] = ()  # for an artifact without a reference: older runtimes, the oldest first
     side: str | None = None  # the file or git ref of an upgrade that it is from
+
+    def __post_init__(self) -> None:
+        if self.needs_cuda_build:
+            self.change_builds(lambda _, version: version.removesuffix("+cpu"))
+
+    def change_builds(self, build_of: Callable[[str, str], str]) -> None:
+        """`build_of` takes a package and its version."""
+        builds = {
+            name: build_of(package_of(name), choice.version)
+            for name, choice in self.choices.items()
+            if choice.version and package_of(name) in RELEASED_WITH_TORCH
+        }
+        self.choices = self.choices | {name: replace(self.choices[name], version=v) for name, v in builds.items()}
+        self.axes = {name: builds.get(name, version) for name, version in self.axes.items()}
+
+    @property
+    def needs_cuda_build(self) -> bool:
+        """TensorRT and a GPU do, even where the rest of the matrix takes CPU builds of torch."""
+        return self.backend.needs_gpu or self.target.device == "cuda"
 
     def for_work(self, work: Work) -> "Cell":
         return replace(self, work=work)

@@ -141,8 +141,11 @@ def _releases(package: str, spec: VersionSpec, as_of: AsOf, tools: Toolbox) -> l
             raise Unavailable(f"No index has a nightly {package}. Name the one that does under `indexes:`.")
     # Naming a version in full reaches yanked ones and pre-releases too.
     candidates = list(project.versions.values()) if spec.is_exact else releases
-    if versions := spec.choose([r.version for r in candidates], {r.version for r in candidates if r.preferred}):
-        return versions
+    preferred = {release.version for release in candidates if release.preferred}
+    # 2.6.0 means 2.6.0+cpu, if that is the only build with a wheel here.
+    for among in ([release for release in candidates if release.wheels], candidates):
+        if versions := spec.choose([release.version for release in among], preferred):
+            return versions
     unusable = [str(version) for version in sorted(project.versions) if spec.matches(version)]
     if unusable:
         raise Unavailable(

@@ -1,6 +1,8 @@
 """A plan as a file, so that every machine runs the versions that were resolved once."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +15,7 @@ from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.core.records import Scope
 from torchmatrix.core.stored import read_record
+from torchmatrix.environments.builds import build_for_this_platform
 from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.toolbox import Toolbox
@@ -160,6 +163,10 @@ class SavedPlan(BaseModel):
         existing = {one.name: lock_of(one) for one in {c.environment: c.existing for c in cells}.values() if one}
         for cell in cells:
             cell.lock = noted_for(cell.model, existing[cell.environment]) if cell.environment else None
+        if self.platform != this_platform():
+            for cell in (cell for cell in cells if not cell.existing and not cell.needs_cuda_build):
+                with contextlib.suppress(HarnessError):  # locking meets the same trouble, and reports it
+                    cell.change_builds(functools.partial(build_for_this_platform, index=tools.index))
         ready = [cell for cell in cells if cell.id in locks]
         in_parallel(lambda cell: self._hold(cell, locks[cell.id], resolver, plan), ready)
         # What could not be locked there, or not on that Python, may be here.
@@ -173,7 +180,9 @@ class SavedPlan(BaseModel):
         try:
             lock = resolver.lock_on_first(stack, pythons)
             if _moved(saved, lock.packages):
-                lock = resolver.lock_on_first(dataclasses.replace(stack, held=tuple(saved.packages.items())), pythons)
+                # Without +cpu, which this platform may lack. The build follows from torch's.
+                held = tuple((name, version.removesuffix("+cpu")) for name, version in saved.packages.items())
+                lock = resolver.lock_on_first(dataclasses.replace(stack, held=held), pythons)
         except (Unavailable, HarnessError) as problem:
             if self.platform == this_platform():  # it did resolve, so this is no fact about the versions
                 cell.problem = HarnessError(f"The saved plan's environment cannot be made here. {problem}")

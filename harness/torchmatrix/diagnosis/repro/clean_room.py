@@ -14,7 +14,7 @@ from torchmatrix.core.records import Outcome, Trial
 from torchmatrix.core.timing_lock import timing_lock
 from torchmatrix.diagnosis.repro.script import WRONG, variables_for
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.environments.uv import complaint
+from torchmatrix.environments.uv import complaint, link_options
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.observation import describe_exit
 
@@ -44,10 +44,12 @@ class CleanRoom:
 
     def _install(self, script: Path) -> None:
         interpreter = self._tools.interpreters.obtain(self._cell.versions["python"])
-        for arguments in (
+        options = ["--exclude-newer", "false", *link_options(self._cell.lock.uv_options if self._cell.lock else [])]
+        steps: list[tuple[str | Path, ...]] = [
             ("venv", "--python", interpreter.path, self._python.parents[1]),
-            ("pip", "install", "--python", self._python, "--exclude-newer", "false", "--requirements", script),
-        ):
+            ("pip", "install", "--python", self._python, *options, "--requirements", script),
+        ]
+        for arguments in steps:
             if (done := self._tools.uv.run(*arguments)).returncode:
                 raise HarnessError(f"Its pins do not install: {complaint(done)}")
 

@@ -16,6 +16,7 @@ from torchmatrix.diagnosis.repro import TEMPLATES
 from torchmatrix.diagnosis.repro.model_sources import Sources
 from torchmatrix.environments.index_settings import IndexUrl
 from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.uv import FIND_LINKS, link_options
 from torchmatrix.environments.variables import EXECUTABLE_STACK
 from torchmatrix.plan.cells import Cell
 
@@ -57,7 +58,8 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft,
     script = TEMPLATES.get_template("script.py.j2").render(
         python=minor_of(cell.lock.python),
         requirements=[" ".join(pins[start : start + PINS_A_ROW]) for start in range(0, len(pins), PINS_A_ROW)],
-        indexes=[json.dumps(without_credentials(index.url)) for index in indexes],
+        indexes=[json.dumps(without_credentials(index.url)) for index in indexes if not index.for_cpu_builds],
+        links=[json.dumps(option.removeprefix(FIND_LINKS)) for option in link_options(cell.lock.uv_options)],
         comment=[
             " ".join(command_for(cell, "THIS_FILE").split()),
             *textwrap.wrap(f"The failure that it shows: {headline(result.message or '')}", 110),
