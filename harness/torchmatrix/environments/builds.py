@@ -17,7 +17,12 @@ def cpu_build_options(pins: Mapping[str, str], index: Index) -> list[str]:
         return []
     pinned = {name: _release(name, pins[name], index) for name in RELEASED_WITH_TORCH if name in pins}
     names = [name for name, release in pinned.items() if release and cpu in release.indexes]
-    return [FIND_LINKS + address_of(cpu, name) for name in dict.fromkeys(["torch", *names]) if names]
+    if not names:
+        return []
+    for name in RELEASED_WITH_TORCH[1:]:  # an unpinned one is chosen by date on the usual indexes, if they have it
+        sources = {source for release in index.project(name).releases for source in release.indexes}
+        names += [name] if sources == {cpu} else []
+    return [FIND_LINKS + address_of(cpu, name) for name in dict.fromkeys(["torch", *names])]
 
 
 def same_builds(packages: Mapping[str, str], pins: Mapping[str, str], index: Index) -> dict[str, str]:

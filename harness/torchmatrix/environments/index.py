@@ -16,6 +16,7 @@ from torchmatrix.environments.incompatibilities import packaging_exceptions
 from torchmatrix.environments.index_cache import IndexCache
 from torchmatrix.environments.index_settings import IndexSettings, IndexUrl
 from torchmatrix.environments.pages import Page, Pages
+from torchmatrix.environments.platforms import Platform
 
 OLDEST_PYTHON_MINOR = 7
 
@@ -78,9 +79,9 @@ def _tags_for(python: str) -> frozenset[str]:
 
 
 class Index:
-    def __init__(self, settings: IndexSettings, index_cache: IndexCache) -> None:
+    def __init__(self, settings: IndexSettings, index_cache: IndexCache, platform: Platform | None = None) -> None:
         self.settings = settings
-        self.pages = Pages(settings, index_cache)
+        self.pages = Pages(settings, index_cache, platform)
         self._projects: dict[str, Project | HarnessError] = {}
         self._locks: dict[str, threading.Lock] = {}
 

@@ -5,7 +5,7 @@ import dataclasses
 import re
 import subprocess
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 
 from packaging.requirements import Requirement
@@ -14,6 +14,7 @@ from packaging.version import Version
 
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.packages import comes_with_torch, package_name
+from torchmatrix.environments.builds import cpu_build_options, same_builds
 from torchmatrix.environments.cuda_matching import with_matching_cuda
 from torchmatrix.environments.dating import resolution_day
 from torchmatrix.environments.following import follow_lock
@@ -25,7 +26,7 @@ from torchmatrix.environments.pylock import read_pylock, spell_pylock
 from torchmatrix.environments.resolutions import Resolutions
 from torchmatrix.environments.stack import Lock, Stack
 from torchmatrix.environments.torchvision_pins import TorchvisionPins
-from torchmatrix.environments.uv import complaint, found_no_solution
+from torchmatrix.environments.uv import complaint, found_no_solution, met_without_dates
 
 # Every stack has these. Knowing that they are compiled saves uv from trying to build them.
 _ALWAYS_COMPILED = ("numpy", "pillow")
@@ -103,12 +104,13 @@ class Locker:
             raise Unavailable(reason)
         day = resolution_day(stack.as_of, pins, self._index)
         torch = Version(pins.get("torch", "0"))  # a runtime may do without
-        if (build := torch.local) and "torchvision" in {*stack.requirements} - {*pins} and not torch.is_devrelease:
-            plain = self._lock_dated(stack, pins, python, day).packages["torchvision"]
-            pins["torchvision"] = self._same_build(Version(plain).public, build)
-        elif torch.is_prerelease:
+        if torch.is_devrelease or (torch.is_prerelease and not torch.local):
             day = None  # its index has no upload times, and neither do its dependencies there
-        lock = self._pulled_back(self._lock_dated(stack, pins, python, day), stack, pins)
+        lock = self._lock_dated(stack, pins, python, day)
+        if builds := same_builds(lock.packages, pins, self._index):
+            pins |= builds
+            lock = self._lock_dated(stack, pins, python, day)
+        lock = self._pulled_back(lock, stack, pins)
         return dataclasses.replace(lock, held=bool(stack.held), platform=self._platform)
 
     def _pulled_back(self, lock: Lock, stack: Stack, pins: dict[str, str]) -> Lock:
@@ -139,15 +141,6 @@ class Locker:
                 if len(matching) == 1 and "*" not in str(requirement):
                     exact[name] = str(matching[0])
         return exact
-
-    def _same_build(self, torchvision: str, build: str) -> str:
-        """torchvision accepts any build of its torch, but its ops load only beside the same one."""
-        if Version(f"{torchvision}+{build}") not in self._index.project("torchvision").versions:
-            raise Unavailable(
-                f"No index has torchvision {torchvision}+{build}, to go with that build of torch. "
-                "If another build suits it, name that with --torchvision."
-            )
-        return f"{torchvision}+{build}"
 
     def _lock_dated(self, stack: Stack, pins: dict[str, str], python: str, day: date | None) -> Lock:
         if not stack.backend_package or (backend := package_name(stack.backend_package)) in pins | dict(stack.locked):
@@ -288,7 +281,9 @@ class Locker:
         day: date | None,
         applied: list[Rule],
         wheels_only: set[str],
+        private: Sequence[str] = (),
     ) -> Lock:
+        """`private` are the dependencies that are known to be only on an index without upload times."""
         locked = dict(stack.locked)
         # A pin overrides the oldest back end that we vouch for, but not a model's own requirement.
         requirements = [
@@ -303,12 +298,14 @@ class Locker:
         limits += [name + specifier for name, specifier in locked.items()]
         limits += stack.limits
         preferred = [(name, version) for name, version in stack.held if name not in {*pins, *dict(stack.insisted)}]
-        options = ["--only-binary", ",".join(sorted(wheels_only))]
+        if self._index.settings.cpu_builds:  # uv sees a +cpu build only once it is pinned
+            preferred = [(name, version.removesuffix("+cpu")) for name, version in preferred]
+        options = ["--only-binary", ",".join(sorted(wheels_only)), *cpu_build_options(pins, self._index)]
         options += ["--exclude-newer", f"{day}T23:59:59.999Z" if day else "false"]
         if day:
             undated = [n for n in map(package_name, requirements) if not self._index.project(n).dated]
             undated += wheels_from_elsewhere()  # their dependents, which are dated, pin them
-            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated, *stack.undated)]
+            options += [f"--exclude-newer-package={name}=false" for name in (*pins, *undated, *stack.undated, *private)]
         arguments = [*options, "--python-version", python, "--resolution", "highest"]
         # Or a Python too new for any release would get a development build.
         asked_for = {package_name(text) for text in (*requirements, *limits) if Requirement(text).specifier.prereleases}
@@ -323,8 +320,11 @@ class Locker:
             ("--output-file", "pylock.toml"): spell_pylock(preferred),  # uv keeps what it can of this
             ("--", "requirements.in"): "\n".join(requirements),
         }
-        named = [*pins, *map(package_name, stack.requirements)]
+        named = [*pins, *map(package_name, stack.requirements), *private]
         done = self._resolutions.compile_for(self._platform, arguments, files, named if day else ())
+        # Even after a success, for which uv may have gone back to a release that does not need them.
+        if met := sorted(n for n in met_without_dates(done) - {*private} if not self._index.project(n).dated):
+            return self._ask_uv(stack, pins, python, day, applied, wheels_only, (*private, *met))
         if done.returncode:
             raise refusal_of(done, python, day, applied)
         notes = [f"{'Added' if rule.add else 'Held to'} {rule.needs}: {rule.reason}." for rule in applied]

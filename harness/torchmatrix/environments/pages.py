@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 import threading
+from collections.abc import Container
 from datetime import UTC, date
 from functools import cache
 from pathlib import Path
@@ -28,6 +29,7 @@ from torchmatrix.environments.index_cache import IndexCache
 from torchmatrix.environments.index_settings import IndexSettings, IndexUrl
 from torchmatrix.environments.logins import Logins
 from torchmatrix.environments.page_formats import listed_files
+from torchmatrix.environments.platforms import Platform
 
 CONNECT_SECONDS = 15
 _REFUSED = (401, 403)
@@ -49,7 +51,8 @@ class Page(BaseModel):
 
 
 class Pages:
-    def __init__(self, settings: IndexSettings, index_cache: IndexCache) -> None:
+    def __init__(self, settings: IndexSettings, index_cache: IndexCache, platform: Platform | None = None) -> None:
+        self._platforms = (*(platform.wheel_tags if platform else tags.platform_tags()), "any")
         self.down: dict[IndexUrl, OSError] = {}  # so that one which hangs costs one wait, and not one a package
         self._settings = settings
         self._index_cache = index_cache
@@ -59,8 +62,8 @@ class Pages:
 
     def page(self, index: IndexUrl, name: str) -> Page:
         if index.url.startswith("file:"):
-            return _read(name, _on_disk(address_of(index, name)))
-        key = f"page-{digest(without_credentials(index.url), name, _platforms())}"
+            return _read(name, _on_disk(address_of(index, name)), "", self._platforms)
+        key = f"page-{digest(without_credentials(index.url), name, self._platforms)}"
         kept = self._index_cache.get(Page, key)
         try:
             response = self._get(index, name, had_it=bool(kept and kept.offers))
@@ -68,7 +71,7 @@ class Pages:
             if kept and kept.digest == _digest(content):
                 self._index_cache.confirm(key)
                 return kept
-            page = _read(name, content, response)
+            page = _read(name, content, response.headers.get("Content-Type", ""), self._platforms)
         except (OSError, ValueError) as error:
             if kept and getattr(getattr(error, "response", None), "status_code", None) not in _REFUSED:
                 self._index_cache.fall_back_on(key)
@@ -148,20 +151,15 @@ def _on_disk(address: str) -> bytes:
     return path.read_bytes() if path.is_file() else b""
 
 
-@cache
-def _platforms() -> tuple[str, ...]:
-    return (*tags.platform_tags(), "any")
-
-
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _read(name: str, content: bytes, response: requests.Response | None = None) -> Page:
+def _read(name: str, content: bytes, content_type: str, platforms: Container[str]) -> Page:
     page = Page(digest=_digest(content))
     if not content:
         return page
-    for file in listed_files(name, content, response.headers.get("Content-Type", "") if response else ""):
+    for file in listed_files(name, content, content_type):
         try:
             version = Version(file.version or "")
             wheel = parse_wheel_filename(file.filename)[3] if file.package_type == "wheel" else frozenset()
@@ -173,7 +171,7 @@ def _read(name: str, content: bytes, response: requests.Response | None = None) 
         if file.upload_time:
             day = file.upload_time.astimezone(UTC).date()
             offer.day = min(day, offer.day or day)
-        if usable := {f"{tag.interpreter}-{tag.abi}" for tag in wheel if tag.platform in _platforms()}:
+        if usable := {f"{tag.interpreter}-{tag.abi}" for tag in wheel if tag.platform in platforms}:
             offer.wheels |= usable
             offer.requires_python = file.requires_python or ""
     return page

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from torchmatrix.core.errors import UsageError
-from torchmatrix.environments.foreign_pages import ForeignPages
 from torchmatrix.environments.index import Index
 from torchmatrix.environments.index_cache import IndexCache
 from torchmatrix.environments.index_settings import IndexUrl, read_index_settings
@@ -31,9 +30,7 @@ class Toolbox:
             ) from None
         self.uv = uv = Uv(settings, root / "downloads")
         self.index_cache = IndexCache(root / "answers", announce)
-        self.index = Index(settings, self.index_cache)
-        if platform:
-            self.index.pages = ForeignPages(settings, self.index_cache, platform)
+        self.index = Index(settings, self.index_cache, platform)
         resolutions = Resolutions(self.index, uv, self.index_cache)
         self.locker = Locker(self.index, resolutions, platform)
         self.interpreters = Interpreters(root / "pythons", uv, self.index_cache, announce)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tomli_w
 import uv
-from packaging.utils import canonicalize_name
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.processes import run_tool
@@ -42,7 +42,7 @@ _NOT_INHERITED = (
 )
 # uv's verdict on a package that it could not even ask about.
 _UNREACHED = re.compile(r"could not be queried|\b40[13] (Unauthorized|Forbidden)|network was disabled", re.I)
-_NO_UPLOAD_TIME = re.compile(r"(\S+?)-\d\S* is missing an upload date")
+_NO_UPLOAD_TIME = re.compile(r"`?([^\s`]+)`? is missing an upload date")
 
 
 class Uv:
@@ -91,4 +91,8 @@ def found_no_solution(done: subprocess.CompletedProcess[str]) -> bool:
 
 def met_without_dates(done: subprocess.CompletedProcess[str]) -> set[str]:
     """The packages of which a date ruled out some file, for want of an upload time."""
-    return {canonicalize_name(name.lstrip("`")) for name in _NO_UPLOAD_TIME.findall(done.stderr)}
+    names: set[str] = set()
+    for file in _NO_UPLOAD_TIME.findall(done.stderr):
+        with contextlib.suppress(ValueError):
+            names.add((parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename)(file)[0])
+    return names
