@@ -8,9 +8,12 @@ import tomllib
 
 import pytest
 
+from support import records
 from support.index_server import PLATFORM, IndexServer
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import UsageError
+from torchmatrix.diagnosis.repro.model_sources import Sources
+from torchmatrix.diagnosis.repro.script import Draft, write_script
 from torchmatrix.environments.index_settings import PYTORCH_CPU_INDEX
 from torchmatrix.environments.platforms import parse_platform
 from torchmatrix.environments.toolbox import Toolbox
@@ -157,6 +160,17 @@ def test_cpu_builds_install_from_a_mirror_whose_password_is_not_stored(plan, cpu
     assert [path for path in files if b"s3cret-word" in path.read_bytes()] == []
 
 
+def test_a_repro_script_finds_the_cpu_builds_by_itself(plan, cpu_index, own_model, tmp_path):
+    python = "{}.{}".format(*sys.version_info)
+    made = plan(f"cpu_builds: {cpu_index.url}", model=own_model, torch=["2.6"], python=[python])
+    sources, failure = Sources({"torchmatrix_model": str(tmp_path / "net.py")}), records.cell("2.6.0+cpu", "fail", "No")
+    script = write_script(made.cells[0], failure, sources, Draft(plain=False), made.settings.indexes)
+    header = script[: script.index("# ///\n")] + "# ///\n"
+    (tmp_path / "repro.py").write_text(f"{header}import numpy, torch; print(numpy.__version__, torch.__version__)")
+    command = [sys.executable, "-m", "uv", "run", "--no-cache", "--python", sys.executable, "repro.py"]
+    assert subprocess.check_output(command, text=True).split() == ["2.0.0", "2.6.0+cpu"]
+
+
 def test_cpu_builds_is_a_switch_or_an_address(select):
     assert [index.url for index in select("cpu_builds: true").settings.indexes] == [PYTORCH_CPU_INDEX]
     assert select("{cpu_builds: true, profiles: {gpu: {cpu_builds: false}}}", profile="gpu").settings.indexes == []
@@ -201,7 +215,18 @@ def test_a_private_packages_dependencies_need_no_date(plan, index, company, own_
     (tmp_path / "in.txt").write_text("acme\nsetuptools\ntorchvision\ntorch==1.11.0")
     monkeypatch.delenv("UV_INDEX")
     options = ["--config-file", "uv.toml", "--exclude-newer", "2022-06-28T23:59:59Z", "--format", "pylock.toml"]
-    command = [sys.executable, "-m", "uv", "pip", "compile", "in.txt", "--no-cache", "--python", sys.executable, *options]
+    command = [
+        sys.executable,
+        "-m",
+        "uv",
+        "pip",
+        "compile",
+        "in.txt",
+        "--no-cache",
+        "--python",
+        sys.executable,
+        *options,
+    ]
     listed = subprocess.check_output([*command, "--python-version", in_era.lock.python], text=True)
     assert {entry["name"]: entry["version"] for entry in tomllib.loads(listed)["packages"]} == in_era.lock.packages
 
