@@ -17,6 +17,8 @@ from .cases import CASES
 
 
 def _applied(case, inputs):
+    if case.op.startswith("constexpr_"):  # it takes only constants, and cannot be a program's output
+        return [Builder.add(x=getattr(Builder, case.op)(**case.constants), y=inputs["zero"])]
     results = getattr(Builder, case.op)(**inputs, **case.constants)
     return list(results if isinstance(results, (list, tuple)) else [results])[case.outputs]
 

@@ -125,4 +125,37 @@ REDUCTIONS = [
     case("reduce_mean", ints(1, 2), "`reduce_mean` with a value that int32 cannot hold", keep_dims=True),
 ]
 
-CASES = [*ELEMENTWISE, *PRODUCTS, *NORMS, *REDUCTIONS]
+STORED, ZERO = np.array([[1, 2, 3, 4], [-5, 6, 7, 8]], np.int8), {"zero": floats(0)}
+WEIGHTS = [
+    case(
+        "constexpr_affine_dequantize",
+        ZERO,
+        [[0, 0.5, 1, 1.5], [-10, 12, 14, 16]],
+        ios=16,
+        quantized_data=STORED,
+        zero_point=np.int8([1, 0]),
+        scale=floats(0.5, 2),
+        axis=0,
+    ),
+    case(
+        "constexpr_affine_dequantize",
+        ZERO,
+        2.0 * STORED,
+        ios=16,
+        quantized_data=STORED,
+        zero_point=np.int8(0),
+        scale=np.float32(2),
+        axis=1,
+    ),
+    case(
+        "constexpr_blockwise_shift_scale",
+        ZERO,
+        [[0, 1, 6, 8], [-15, 18, 20, 24]],
+        ios=18,
+        data=STORED,
+        scale=floats(1, 2, 3, 4).reshape(2, 2),
+        offset=np.int8([[1, 0], [0, 2]]),
+    ),
+]
+
+CASES = [*ELEMENTWISE, *PRODUCTS, *NORMS, *REDUCTIONS, *WEIGHTS]
