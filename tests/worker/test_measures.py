@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support.runs import MIDDLE, MODEL_FILES, NEW, OLD, QUICK, in_acceptance, torchmatrix, write_files
+from support.runs import MODEL_FILES, NEW, OLD, QUICK, in_acceptance, torchmatrix, write_files
 
 pytestmark = pytest.mark.installs
 
@@ -181,7 +181,7 @@ def test_an_artifact_alone_is_scored_by_its_labels(tmp_path):
         in_acceptance(NEW, "onnxruntime", "pass"),
         in_acceptance(NEW, "openvino", "pass"),
         in_acceptance(OLD, "openvino", "pass"),
-        in_acceptance(MIDDLE, "executorch", "pass"),
+        in_acceptance(("--torch", "2.7.0", "--python", "3.10"), "executorch", "pass"),  # before torchao
         in_acceptance(LITERT, "executorch", "pass"),
         in_acceptance(LITERT, "litert", "pass"),
     ],

@@ -99,7 +99,18 @@ def _quantized(program: Any, task: Task) -> Any:
             observed(*to_tensors([array.copy() for array in sample], task))
     _register_quantized_kernels()
     example = to_tensors([array.copy() for array in task.inputs], task)
-    return export_program(FlatModel(pt2e.convert_pt2e(observed), Arguments(example, {})), example, task)
+    quantized = pt2e.convert_pt2e(observed)
+    _drop_unused_weights(quantized)
+    return export_program(FlatModel(quantized, Arguments(example, {})), example, task)
+
+
+def _drop_unused_weights(module: Any) -> None:
+    """Older releases leave the float32 ones behind, and only strict export would drop them."""
+    used = {node.target for node in module.graph.nodes if node.op == "get_attr"}
+    for name, _ in list(module.named_parameters(remove_duplicate=False)):
+        if name not in used:
+            owner, _, attribute = name.rpartition(".")
+            delattr(module.get_submodule(owner), attribute)
 
 
 def _register_quantized_kernels() -> None:
