@@ -248,7 +248,8 @@ def _nothing_wrong(
 ) -> tuple[Colour, str]:
     unchecked, doubts = _not_checked(cells) or _budgets_not_checked(cells), _doubts(results)
     if worse := _worse_on_newer_versions(results):
-        why = ", which `expected:` allows" if any(results.by_id[c.after].expected for c in results.changes) else ""
+        by_id = results.by_id
+        why = ", which `expected:` allows" if any(by_id[change.after].expected for change in results.changes) else ""
         also = f". Also, {unchecked}" if unchecked else ""
         return "unknown", f"Check first: on newer versions, {worse}{why}{also}"
     if edges := {newer.id for older, newer in pairs if new_edge_findings(older, newer)}:

@@ -35,10 +35,9 @@ class BeyondSamples:
     def run_eager(self, stateful: bool, list_reads: Callable[[], None]) -> None:
         model, job, task = self._model, self._job, self._task
         earlier = model.samples if stateful else []  # the artifact will have had these calls too
-        with state_kept(model.module):
-            if model.next_inputs and protocol.GENERATION not in job.skipped_steps:
-                self._generate(earlier)
-                earlier = [*earlier, *step_tensors(self._steps, task)] if stateful and self._steps else []
+        if model.next_inputs and protocol.GENERATION not in job.skipped_steps:
+            self._generate(earlier)
+            earlier = [*earlier, *step_tensors(self._steps, task)] if stateful and self._steps else []
         is_a_part = job.probe and (job.probe.part or job.probe.control)
         if protocol.DATA_SET not in job.skipped_steps and not is_a_part:
             if job.data or model.dataset:
