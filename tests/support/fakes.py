@@ -3,6 +3,7 @@
 They prove what the host does with an outcome. They prove nothing about a back end.
 """
 
+import contextlib
 import random
 from datetime import date
 
@@ -111,6 +112,9 @@ class FakeExecutor(LocalExecutor):
 
     world = None
 
+    def building_ahead(self, cells):
+        return contextlib.nullcontext()
+
     def new_slot(self):
         return FakeSlot(self.world)
 
@@ -125,7 +129,7 @@ class FakeSlot:
         self._world.ran.append(cell)
         return Finished(self._world.outcome_of(cell), log=f"the log of {cell.model.name}\n")
 
-    def run_in_turns(self, alternation, cell, conditions):
+    def run_in_turns(self, alternation, cell, conditions, shipment):
         finished = self.run(cell, conditions, None)
         if latency := finished.outcome.latency_ms:  # a rank test needs rounds that differ
             latency.median *= random.Random(len(self._world.ran)).uniform(0.999, 1.001)

@@ -1,10 +1,12 @@
 """Statistics over timed calls."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import median_low
 
 import numpy as np
 
-from torchmatrix.core.records import Latency
+from torchmatrix.core.records import CellResult, Latency
 
 
 def summarise(first_call_ms: float, times_ms: Sequence[float], eager_times_ms: Sequence[float] | None) -> Latency:
@@ -19,3 +21,20 @@ def summarise(first_call_ms: float, times_ms: Sequence[float], eager_times_ms: S
         eager_median=eager_median,
         ratio_to_eager=median / eager_median if eager_median else None,
     )
+
+
+def share_denominators(cells: Iterable[CellResult]) -> None:
+    """All cells of a row get one time for eager torch, though cached ones and other Pythons bring their own."""
+    rows: defaultdict[object, list[tuple[CellResult, Latency]]] = defaultdict(list)
+    for cell in cells:
+        if cell.latency_ms and cell.latency_ms.eager_median:
+            stack = [cell.packages.get("torch"), cell.packages.get("torchvision"), cell.axes.get("python")]
+            place = [cell.origin, cell.target, cell.machine, cell.hardware]
+            rows[cell.model, *stack, *place].append((cell, cell.latency_ms))
+    for row in rows.values():
+        of_eager_cell = [latency.median for cell, latency in row if cell.backend == "eager"]
+        eager = median_low(of_eager_cell or [latency.eager_median or 0 for _, latency in row])
+        for cell, latency in row:
+            if cell.backend != "eager":
+                figures = {"eager_median": eager, "ratio_to_eager": latency.median / eager}
+                cell.latency_ms = latency.model_copy(update=figures)

@@ -15,6 +15,7 @@ FEWEST_ROUNDS = 4
 CLEARED_AT, CLEARED_CLOSE_AT = 0.07, 0.005  # the second, from half the least effect
 WORRYING = 1.25  # a stored ratio that is worth telling of even if it stays unconfirmed
 WORTH_CELEBRATING = 1.5  # smaller speed-ups are not worth the rounds
+ALREADY_SLOWER = "its later calls are confirmed to be slower, which settles the verdict"
 
 
 class Thresholds(Protocol):
@@ -156,6 +157,8 @@ def speed_changes(suspects: Sequence[Suspect]) -> list[Change]:
 
 def is_worrying(check: SpeedCheck) -> bool:
     """Unconfirmed, and large enough to count if it had been confirmed."""
+    if check.reason == ALREADY_SLOWER:
+        return False
     increase = check.stored_increase_ms
     if check.ratio and check.before_ms:
         increase = (check.ratio - 1) * float(np.median(check.before_ms))

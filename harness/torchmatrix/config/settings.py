@@ -267,6 +267,7 @@ class Settings(Strict):
     memory_gb: PositiveFloat | None = None
     threads: PositiveInt = 1
     latency_seconds: PositiveFloat = 1.5
+    timing: Literal["own-core", "exclusive"] = "own-core"
     jobs: PositiveInt | None = None
     slowdowns: Slowdowns = Slowdowns()
     history: Annotated[Path | None, _located(typed_path, "the path of a folder")] = None

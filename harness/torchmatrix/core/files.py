@@ -60,6 +60,14 @@ def try_lock(path: Path, *, shared: bool = False) -> IO[bytes] | None:
     return file
 
 
+def lock_now(path: Path) -> IO[bytes]:
+    """For a lock that no one holds for more than a moment."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("ab")
+    fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
 def shown(path: Path) -> str:
     """As the user would type it from the current folder."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -10,14 +10,16 @@ from pathlib import Path
 
 import psutil
 
-from torchmatrix.core.files import GB, digest
+from torchmatrix.core import cgroups
+from torchmatrix.core.files import digest
 from torchmatrix.core.processes import log_command
 from torchmatrix.core.records import Outcome
 from torchmatrix.core.run_scope import cached_for_run
 
-MEMORY_PER_JOB = 6 * GB
-MOST_DEFAULT_JOBS = 4  # timing takes turns anyway
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+CPUS = Path("/sys/devices/system/cpu")
+FAST_CORE_SHARE = 0.85  # of the highest top speed; below that, it is an efficiency core
+
+Core = frozenset[int]  # the CPU numbers of a physical core's threads
 
 
 @cached_for_run
@@ -55,17 +57,36 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+@cached_for_run
+def cores_for_timing() -> list[Core]:
+    """The physical cores that this process may use, on Linux. A timing on an efficiency core would stand out."""
+    allowed = os.sched_getaffinity(0)
+    speeds = {cpu: int(_about_cpu(cpu, "cpufreq/cpuinfo_max_freq") or 0) for cpu in allowed}
+    by_core: dict[object, set[int]] = {}
+    for cpu in sorted(allowed):
+        if speeds[cpu] >= FAST_CORE_SHARE * max(speeds.values()):
+            by_core.setdefault(_about_cpu(cpu, "topology/thread_siblings_list") or cpu, set()).add(cpu)
+    return list(map(frozenset, by_core.values()))
+
+
+def _about_cpu(cpu: int, name: str) -> str | None:
+    with contextlib.suppress(OSError):
+        return (CPUS / f"cpu{cpu}" / name).read_text(encoding="utf-8")
+    return None
+
+
+@cached_for_run
 def memory_bytes() -> int:
     """The machine's, or the container's where that is less."""
-    limits = [psutil.virtual_memory().total]
-    for path in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text(encoding="utf-8")))
-    return min(limits)
+    return min([psutil.virtual_memory().total, *cgroups.memory_limits()])
+
+
+def free_memory_bytes() -> int:
+    return min(psutil.virtual_memory().available, memory_bytes())
 
 
 def default_jobs(threads: int) -> int:
-    return max(1, min(cores() // threads, memory_bytes() // MEMORY_PER_JOB, MOST_DEFAULT_JOBS))
+    return max(1, int(min([cores(), *cgroups.cpu_limits()])) // threads)
 
 
 def default_memory_limit() -> int:

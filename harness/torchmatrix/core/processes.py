@@ -1,11 +1,14 @@
 """Waiting that Ctrl-C or a time limit can end from any thread, and child processes that end with it."""
 
 import contextlib
+import fcntl
 import logging
 import shlex
 import subprocess
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import IO
 
@@ -13,10 +16,11 @@ import psutil
 
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.files import try_lock
-from torchmatrix.core.run_scope import current_scope, deadline
-from torchmatrix.worker.protocol import pause_since
+from torchmatrix.core.run_scope import cached_for_run, current_scope, deadline
 
-POLL_SECONDS = 0.05
+INTERRUPT_CHECK_SECONDS = 0.2  # a wait ends the moment that its event comes, and looks for Ctrl-C this often
+LONG_WAIT_SECONDS = 3
+_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()  # on most builds of Linux
 logger = logging.getLogger(__name__)
 
 
@@ -43,15 +47,46 @@ def pause(seconds: float) -> None:
 
 
 def wait_for_lock(path: Path, waiting_for: str, *, shared: bool = False) -> IO[bytes]:
-    """`waiting_for` is for the log."""
+    """`waiting_for` goes into the log, and to the user if the wait is long."""
     if held := try_lock(path, shared=shared):
         return held
     logger.info("Waiting for %s", waiting_for)
-    began = time.monotonic()
-    while (held := try_lock(path, shared=shared)) is None:
-        pause(pause_since(began))
+    began, locked = time.monotonic(), _lock_in_background(path, shared)
+    try:
+        while not wait([locked], INTERRUPT_CHECK_SECONDS).done:
+            check_interrupted()
+            if time.monotonic() - began > LONG_WAIT_SECONDS:
+                announce_wait(waiting_for)
+    except BaseException:
+        locked.add_done_callback(lambda _: locked.result().close())
+        raise
     logger.info("Waited %.1f s for %s", time.monotonic() - began, waiting_for)
-    return held
+    return locked.result()
+
+
+def _lock_in_background(path: Path, shared: bool) -> Future[IO[bytes]]:
+    """Nothing can interrupt flock. Its thread is a daemon, so that it does not keep the command from ending."""
+    locked: Future[IO[bytes]] = Future()
+    file = path.open("ab")
+
+    def lock() -> None:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        except OSError as error:
+            file.close()
+            locked.set_exception(error)
+        else:
+            locked.set_result(file)
+
+    threading.Thread(target=lock, daemon=True).start()
+    return locked
+
+
+@cached_for_run
+def announce_wait(waiting_for: str) -> None:
+    """Once in a run for each reason."""
+    if announce := current_scope().announce:
+        announce(f"Waiting for {waiting_for}")
 
 
 def log_command(command: Sequence[str | Path]) -> None:
@@ -63,6 +98,23 @@ def descendants(pid: int) -> list[psutil.Process]:
         return psutil.Process(pid).children(recursive=True)
     except psutil.NoSuchProcess:
         return []
+
+
+def children_of(pid: int) -> list[int]:
+    """psutil reads every process of the machine for this. The kernel's own list may miss one that is just starting."""
+    found: list[int] = []
+    with contextlib.suppress(OSError, psutil.Error):
+        if not _LISTS_CHILDREN:
+            return [child.pid for child in psutil.Process(pid).children()]
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                found += map(int, (thread / "children").read_bytes().split())
+    return found
+
+
+def process_tree(pid: int) -> list[int]:
+    """That process first, and then its descendants."""
+    return [pid, *(one for child in children_of(pid) for one in process_tree(child))]
 
 
 def kill_all(processes: Iterable[psutil.Process]) -> None:
@@ -105,7 +157,7 @@ def run_tool(
             while True:
                 check_interrupted()
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    output, errors = process.communicate(timeout=POLL_SECONDS)
+                    output, errors = process.communicate(timeout=INTERRUPT_CHECK_SECONDS)
                     return subprocess.CompletedProcess(command, process.returncode, output, errors)
         except BaseException:
             kill_all(descendants(process.pid))

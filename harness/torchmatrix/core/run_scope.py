@@ -17,6 +17,7 @@ class RunScope:
     cancelled: threading.Event = field(default_factory=threading.Event)  # by Ctrl-C
     deadlines: list[float] = field(default_factory=list)  # on the monotonic clock
     secrets: set[str] = field(default_factory=set)  # passwords from files and flags
+    announce: Callable[[str], None] | None = None  # tells the user of a long wait
     remembered: dict[Hashable, Any] = field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""Pauses all our other work while a cell is timed, in this run and in any other that shares the store."""
+"""Keeps our other work away from a timed cell, in this run and in any other that shares the store."""
 
 import contextlib
 import enum
@@ -7,22 +7,26 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from torchmatrix.core.processes import POLL_SECONDS, check_interrupted, wait_for_lock
+from torchmatrix.core.processes import INTERRUPT_CHECK_SECONDS, check_interrupted, wait_for_lock
 
 LOCK_NAME = "machine"
 
 
 class Hold(enum.Enum):
     SHARED = enum.auto()  # for ordinary work
-    EXCLUSIVE = enum.auto()  # for timing
+    TIMING = enum.auto()  # on reserved cores, or else exclusive
+    EXCLUSIVE = enum.auto()  # all other work pauses
     RELEASED = enum.auto()  # while the work happens elsewhere
 
 
 SetHold = Callable[[Hold], None]
+ReserveCores = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 @contextlib.contextmanager
-def timing_lock(store_root: Path, first: Hold = Hold.SHARED) -> Iterator[SetHold]:
+def timing_lock(
+    store_root: Path, first: Hold = Hold.SHARED, reserve_cores: ReserveCores | None = None
+) -> Iterator[SetHold]:
     """Yields a function that gives the lock up and waits to hold it in another way."""
     lock, queue = store_root / "locks" / LOCK_NAME, store_root / "locks" / f"{LOCK_NAME}-door"
     with contextlib.ExitStack() as held:
@@ -31,12 +35,15 @@ def timing_lock(store_root: Path, first: Hold = Hold.SHARED) -> Iterator[SetHold
             held.close()
             if hold is Hold.RELEASED:
                 return
-            # Whoever waits to time something blocks the queue, so that no new work slips in first.
-            with wait_for_lock(queue, "a cell that is next to be timed"):
-                if hold is Hold.SHARED:
-                    held.enter_context(wait_for_lock(lock, "a cell that is being timed", shared=True))
+            is_exclusive = hold is Hold.EXCLUSIVE or (hold is Hold.TIMING and not reserve_cores)
+            # Whoever waits to have the machine blocks the queue, so that no new work slips in first.
+            with wait_for_lock(queue, "a cell that is next to have the machine to itself"):
+                if is_exclusive:
+                    held.enter_context(wait_for_lock(lock, "other work to pause, so that a cell has the machine"))
                 else:
-                    held.enter_context(wait_for_lock(lock, "other work to pause, so that a cell can be timed"))
+                    held.enter_context(wait_for_lock(lock, "a cell that has the machine to itself", shared=True))
+            if hold is Hold.TIMING and reserve_cores:
+                held.enter_context(reserve_cores())
 
         set_hold(first)
         yield set_hold
@@ -45,21 +52,27 @@ def timing_lock(store_root: Path, first: Hold = Hold.SHARED) -> Iterator[SetHold
 class Alternation:
     """Lets two cells run in turns. Neither goes on until the other is waiting too, or has ended.
 
-    It keeps the timing lock between their turns, or each would wait for a whole step of another run.
+    It keeps the timing lock between their turns, so that both get the same cores and no other work comes between.
     """
 
-    def __init__(self, store_root: Path) -> None:
+    def __init__(self, store_root: Path, reserve_cores: ReserveCores | None = None) -> None:
         self._store_root = store_root
+        self._reserve_cores = reserve_cores
         self._kept_lock: contextlib.ExitStack | None = None
         self._changed = threading.Condition()
         self._waiting: deque[int] = deque()
         self._cells_left = 2
+        self._first: int | None = None
+
+    def go_first(self) -> None:
+        """The calling thread gets the first turn, even if the other is ready before it."""
+        self._first = threading.get_ident()
 
     @contextlib.contextmanager
     def timing_lock(self) -> Iterator[SetHold]:
         """Like the function of that name, which would wait for ever on the lock that is kept here."""
         self._release()
-        with timing_lock(self._store_root) as set_hold:
+        with timing_lock(self._store_root, reserve_cores=self._reserve_cores) as set_hold:
 
             def release_and_set_hold(hold: Hold) -> None:
                 if hold is not Hold.RELEASED:
@@ -71,15 +84,19 @@ class Alternation:
     def wait_for_turn(self) -> None:
         me = threading.get_ident()
         with self._changed:
-            self._waiting.append(me)
+            if me == self._first:
+                self._first = None
+                self._waiting.appendleft(me)
+            else:
+                self._waiting.append(me)
             self._changed.notify_all()
             try:
                 while self._waiting[0] != me or len(self._waiting) < self._cells_left:
-                    self._changed.wait(POLL_SECONDS)
+                    self._changed.wait(INTERRUPT_CHECK_SECONDS)
                     check_interrupted()
                 if not self._kept_lock:
                     held = contextlib.ExitStack()
-                    held.enter_context(timing_lock(self._store_root, Hold.EXCLUSIVE))
+                    held.enter_context(timing_lock(self._store_root, Hold.TIMING, self._reserve_cores))
                     self._kept_lock = held
             finally:
                 self._waiting.remove(me)

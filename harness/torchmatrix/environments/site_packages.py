@@ -62,3 +62,9 @@ def damaged_file(environment: Path) -> str | None:
                 continue
         return str(name)
     return None
+
+
+def unshared_bytes(environment: Path) -> int:
+    """Of the files that only it links to, beside uv's cache."""
+    files = (os.lstat(f"{folder}/{name}") for folder, _, names in os.walk(environment) for name in names)
+    return 512 * sum(file.st_blocks for file in files if file.st_nlink <= 2)

@@ -24,6 +24,7 @@ from torchmatrix.environments.site_packages import (
     list_contents,
     share_bytecode,
     site_packages,
+    unshared_bytes,
 )
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.uv import Uv, complaint
@@ -33,7 +34,9 @@ UNPACKED_PER_DOWNLOADED = 2.5  # torch 1.12 and 2.x with their CUDA libraries un
 UNKNOWN_TORCH_BYTES = 3 * GB  # for an index that does not state sizes
 SPARE_BYTES = GB // 2
 BYTECODE_BYTES = GB // 5  # what running in an environment adds to it, at most
+DROP_TO_SHARE = 0.9  # of the cap, so that the next few builds need not measure the store again
 MANIFEST = "torchmatrix.json"
+SIZE_AT_MOST = "size-at-most"
 RUNTIME = "runtime"
 CHECKOUTS = "checkouts"  # a folder beside the environments, for projects at git refs
 FOR_A_TRIAL = "for-a-trial"  # a file, in an environment that only a diagnosis has used
@@ -170,9 +173,8 @@ class Store:
 
     def prune(self, keep_bytes: int) -> None:
         with wait_for_lock(self.root / "locks" / "build", "another install into the store"):
-            if self.size() > keep_bytes:
-                self._drop_until(lambda: self.size() <= keep_bytes)
-            if self._uv.owns_cache and self.size() > keep_bytes:
+            size = self._drop_while(lambda size: size - keep_bytes, self.size())
+            if self._uv.owns_cache and size > keep_bytes:
                 self._uv.run("cache", "clean")
 
     def _lease(self, folder: Path) -> Path:
@@ -225,26 +227,28 @@ class Store:
         if done.returncode:
             raise HarnessError(f"uv could not build the environment: {complaint(done)}")
 
-    def _make_room(self, lock: Lock) -> None:
-        # Measuring takes seconds, so an upper bound serves for as long as it is under the cap.
-        bound, size = self.root / "size-at-most", self.cap
+    def has_room_for(self, lock: Lock) -> bool:
+        """Without dropping anything. Measuring takes seconds, so an upper bound serves while it is under the cap."""
+        return self._disk_shortfall(lock) <= 0 and self._size_at_most() + self._bytes_needed(lock) < self.cap
+
+    def _size_at_most(self) -> int:
         with contextlib.suppress(OSError, ValueError):
-            size = int(bound.read_text(encoding="utf-8"))
+            return int((self.root / SIZE_AT_MOST).read_text(encoding="utf-8"))
+        return self.cap if any(self._folder.glob("[!.]*")) else self.size()
 
-        def shortfall() -> int:
-            return self._bytes_needed(lock) + SPARE_BYTES - shutil.disk_usage(self.root).free
+    def _disk_shortfall(self, lock: Lock) -> int:
+        return self._bytes_needed(lock) + SPARE_BYTES - shutil.disk_usage(self.root).free
 
-        def fits() -> bool:
-            nonlocal size
-            size = self.size()
-            return shortfall() <= 0 and size + self._bytes_needed(lock) <= self.cap
+    def _make_room(self, lock: Lock) -> None:
+        def excess(size: int, cap: float) -> float:
+            return max(self._disk_shortfall(lock), size + self._bytes_needed(lock) - cap)
 
-        roomy = shortfall() <= 0 and size + self._bytes_needed(lock) < self.cap
-        if not roomy and not fits() and shortfall() <= size:  # or dropping everything would be in vain
-            self._drop_until(fits)
+        size = self._size_at_most() if self.has_room_for(lock) else self.size()
+        if excess(size, self.cap) > 0 and self._disk_shortfall(lock) <= size:  # or dropping all would be in vain
+            size = self._drop_while(lambda size: excess(size, DROP_TO_SHARE * self.cap), size)
         with contextlib.suppress(OSError):
-            write_atomically(bound, str(size + self._bytes_needed(lock) + BYTECODE_BYTES))
-        if shortfall() > 0:
+            write_atomically(self.root / SIZE_AT_MOST, str(size + self._bytes_needed(lock) + BYTECODE_BYTES))
+        if self._disk_shortfall(lock) > 0:
             raise HarnessError(
                 f"This environment needs about {(self._bytes_needed(lock) + SPARE_BYTES) / GB:.1f} GB, and "
                 f"{self.root} has {shutil.disk_usage(self.root).free / GB:.1f} GB free. "
@@ -258,23 +262,36 @@ class Store:
         new = [name for name, files in lock.files.items() if all(e.files.get(name) != files for e in others)]
         return int(UNPACKED_PER_DOWNLOADED * sum(sizes[name] for name in new))
 
-    def _drop_until(self, enough: Callable[[], bool]) -> None:
-        for environment in self.environments():
-            if unused := try_lock(self._lease(environment.folder)):
-                with unused:
-                    self._drop(environment)
-                if enough():
-                    return
+    def _drop_while(self, excess: Callable[[int], float], size: int) -> int:
+        """`excess` takes the store's size, and returns the bytes to free. Returns the size that is left."""
+        while (wanted := excess(size)) > 0 and self._drop_about(wanted):
+            size = self.size()
+        return size
 
-    def _drop(self, environment: Environment) -> None:
-        self._announce(f"Dropping the least recently used environment ({environment.folder.name})")
-        shutil.rmtree(environment.folder.rename(self._folder / f".dropped-{environment.folder.name}"))
-        # Its files take up space until uv's links to them are gone too.
-        others = self.environments()
-        unshared = [n for n, files in environment.files.items() if all(e.files.get(n) != files for e in others)]
+    def _drop_about(self, wanted_bytes: float) -> bool:
+        """Several at once, since measuring the store and cleaning uv's cache take longer than dropping does."""
+        kept, unshared, dropped = self.environments(), set[str](), 0
+        for environment in list(kept):
+            if not (unused := try_lock(self._lease(environment.folder))):
+                continue
+            kept.remove(environment)
+            own = {n for n, files in environment.files.items() if all(e.files.get(n) != files for e in kept)}
+            is_retired = not _is_whole(environment.folder)
+            with unused:
+                folder = environment.folder.rename(self._folder / f".dropped-{environment.folder.name}")
+                wanted_bytes -= unshared_bytes(folder)
+                shutil.rmtree(folder)
+            unshared |= own
+            dropped += 1
+            if wanted_bytes <= 0 or (is_retired and "torch" in own):  # only measuring tells what its downloads took
+                break
+        if dropped:
+            self._announce(f"Dropped {dropped} of the least recently used environments")
+        # Their files take up space until uv's links to them are gone too.
         if unshared and self._uv.owns_cache:
-            self._uv.run("cache", "clean", *unshared)
+            self._uv.run("cache", "clean", *sorted(unshared))
             self._uv.run("cache", "prune")
+        return bool(dropped)
 
 
 def _is_whole(folder: Path) -> bool:

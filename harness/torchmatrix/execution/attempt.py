@@ -21,7 +21,8 @@ from torchmatrix.execution.evidence_files import read_other_answers
 from torchmatrix.execution.jobs import metric_for, spare_samples
 from torchmatrix.execution.memory_runs import measure_memory
 from torchmatrix.execution.other_runtime import run_on_runtime
-from torchmatrix.execution.outcomes import Judging, outcome_of
+from torchmatrix.execution.outcomes import Judging, outcome_of, outcome_of_round
+from torchmatrix.execution.shipments import KeptShipment
 from torchmatrix.execution.slot_workers import SlotWorkers
 from torchmatrix.execution.supervisor import Worker
 from torchmatrix.modelfiles.sample_files import write_samples
@@ -29,7 +30,7 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import TimingRound
 from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
-from torchmatrix.worker.messages import Job, Searched, Shipped, Stop, TieSearch, TurnWanted, encode
+from torchmatrix.worker.messages import Job, Ran, Searched, Shipped, Stop, TieSearch, TurnWanted, encode
 
 LOG_END_BYTES = 1_000_000  # kept of each end
 FOLLOW_UP = "follow-up-"  # begins the folder of a further job for the same cell
@@ -42,7 +43,7 @@ class Attempt:
     job: Job
     conditions: Conditions
     folder: Path
-    worker: Worker  # the one that it begins in
+    start: Worker | KeptShipment  # the worker that it begins in, or an export that was made before
     workers: SlotWorkers
     on_stage: OnStage
     set_hold: SetHold
@@ -52,7 +53,9 @@ class Attempt:
 
     def run(self, store: Path) -> Outcome:
         cell, job, folder = self.cell, self.job, self.folder
-        if earlier := self.workers.last_export.take(cell, job, folder):
+        if isinstance(self.start, KeptShipment):
+            self.seen = self.start.unpack(folder)
+        elif earlier := self.workers.last_export.take(cell, job, folder):
             self.seen, self.exported_ns = earlier
         else:
             self.seen = self._run_job(job, folder)
@@ -65,8 +68,10 @@ class Attempt:
         ending, on_gpu = self.seen.ending, cell.target.device == "cuda" or cell.backend.needs_gpu
         if on_gpu and isinstance(ending, Stop) and ending.status == "crash":
             self.seen.ending = unless_a_library_is_missing(ending, self.log())
+        if job.has_partner and isinstance(self.seen.ending, Ran):
+            return outcome_of_round(self.seen, self.seen.ending)
         if not job.has_partner:
-            self.set_hold(Hold.SHARED)  # scoring and measuring need not stop the other slots
+            self.set_hold(Hold.SHARED)  # it may have ended while it was being timed
         outcome = outcome_of(self.seen, folder, cell.environment, self._judging())
         if self.seen.packed and outcome.execution == "native" and outcome.status in ("pass", "unverified"):
             runs = self.conditions.memory_runs
@@ -75,7 +80,8 @@ class Attempt:
         return outcome
 
     def log(self) -> str:
-        logs = [path for path in (self.worker.log, self.folder / protocol.LOG) if path.exists()]
+        imports = [self.start.log] if isinstance(self.start, Worker) else []
+        logs = [path for path in (*imports, self.folder / protocol.LOG) if path.exists()]
         logs += sorted(self.folder.glob(f"{FOLLOW_UP}*/{protocol.LOG}"))
         return without_secrets("".join(map(_read_log, logs)))
 
@@ -97,7 +103,8 @@ class Attempt:
     def _run_job(self, job: Job, folder: Path) -> Observation:
         (folder / protocol.JOB).write_text(encode(job), encoding="utf-8")
         write_samples(self.cell.model.samples + spare_samples(self.cell), folder)
-        return self.worker.import_failure() or self._run_in(self.worker, folder)
+        assert isinstance(self.start, Worker)
+        return self.start.import_failure() or self._run_in(self.start, folder)
 
     def _run_shipment(self, folder: Path, seen: Observation) -> None:
         if not self.cell.target.elsewhere:

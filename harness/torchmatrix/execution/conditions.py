@@ -1,5 +1,6 @@
 """The settings that can change a cell's result."""
 
+import sys
 from dataclasses import dataclass, field
 
 from torchmatrix.analysis.overrides import Override
@@ -8,7 +9,7 @@ from torchmatrix.config.settings import Settings
 from torchmatrix.core.files import GB
 from torchmatrix.core.machine import default_memory_limit
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.work import Experiment, TimingRound
+from torchmatrix.plan.work import RETRY, Experiment, TimingRound
 
 ROUND_SECONDS = 0.18  # of timed calls; more rounds tell more than longer ones
 MEMORY_RUNS = 4
@@ -32,6 +33,7 @@ class Conditions:
     dataset_samples: int = 0
     generation_steps: int = 0
     memory_runs: int = 0
+    is_timed_exclusively: bool = False
 
 
 def conditions_for(cell: Cell, settings: Settings) -> Conditions:
@@ -46,7 +48,15 @@ def conditions_for(cell: Cell, settings: Settings) -> Conditions:
         min(settings.dataset_samples, TAPPED_SAMPLES) if cell.probe and cell.probe.taps else settings.dataset_samples,
         settings.generation_steps,
         _memory_runs(cell, settings),
+        _is_timed_exclusively(cell, settings),
     )
+
+
+def _is_timed_exclusively(cell: Cell, settings: Settings) -> bool:
+    """Only Linux can reserve a core, and nothing reserves a GPU. A second timing against a budget is a verdict."""
+    if settings.timing == "exclusive" or sys.platform != "linux" or cell.needs_cuda_build:
+        return True
+    return cell.work == RETRY and any("latency_ms" in entry.limits for entry in filter(cell.is_in, settings.budgets))
 
 
 def allowed_for(cell: Cell, settings: Settings) -> Allowed:
@@ -69,7 +79,7 @@ def _memory_runs(cell: Cell, settings: Settings) -> int:
 
 def _latency_seconds(cell: Cell, settings: Settings) -> float:
     match cell.work:
-        case Experiment():
+        case Experiment() | TimingRound(first_call_only=True):
             return 0
         case TimingRound():
             return min(settings.latency_seconds, ROUND_SECONDS)

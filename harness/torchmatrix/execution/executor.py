@@ -13,6 +13,8 @@ from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.progress import Progress
 from torchmatrix.plan.cells import Cell
 
+AfterFailure = Mapping[Cell, Sequence[Cell]]
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -33,10 +35,13 @@ class Executor(Protocol):
 
     def __init__(self, setup: Setup) -> None: ...
 
-    def run(self, cells: Sequence[Cell], *, fresh: bool = False) -> list[CellResult]:
+    def run(
+        self, cells: Sequence[Cell], *, fresh: bool = False, after_failure: AfterFailure | None = None
+    ) -> list[CellResult]:
         """One result for each cell, in order. With `fresh`, none comes from the cache.
 
-        Trouble with a cell becomes its status, and does not raise.
+        Trouble with a cell becomes its status, and does not raise. Once a cell has failed, the executor may start
+        those that `after_failure` lists for it; they appear only in `results`.
         """
 
     def retry(self, cells: Sequence[Cell]) -> Iterator[tuple[Cell, CellResult]]:

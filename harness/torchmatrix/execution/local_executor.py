@@ -3,26 +3,25 @@
 import contextlib
 import dataclasses
 import functools
+import math
+import sys
 import time
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from packaging.version import Version
-
 from torchmatrix.analysis.slowdowns import Suspect
-from torchmatrix.core.credentials import without_secrets
-from torchmatrix.core.errors import HarnessError
-from torchmatrix.core.machine import default_jobs, describe_machine
-from torchmatrix.core.processes import OutOfTime, check_interrupted
+from torchmatrix.core.core_reservations import CoreReservations
+from torchmatrix.core.machine import default_jobs, describe_machine, free_memory_bytes
+from torchmatrix.core.processes import check_interrupted
 from torchmatrix.core.records import CellResult, Outcome
-from torchmatrix.core.run_scope import current_scope, thread_pool
-from torchmatrix.core.timing_lock import Alternation
 from torchmatrix.execution import kept_artifacts
+from torchmatrix.execution.building_ahead import building_ahead
 from torchmatrix.execution.cell_results import result_of, save_log
 from torchmatrix.execution.conditions import conditions_for
+from torchmatrix.execution.costs import Costs
 from torchmatrix.execution.dependencies import digests_of
-from torchmatrix.execution.executor import Setup
+from torchmatrix.execution.dispatcher import Dispatcher
+from torchmatrix.execution.executor import AfterFailure, Setup
 from torchmatrix.execution.given_data import DecodedData
 from torchmatrix.execution.kept_artifacts import Kept
 from torchmatrix.execution.queue import CellQueue
@@ -30,10 +29,13 @@ from torchmatrix.execution.result_cache import ResultCache
 from torchmatrix.execution.self_references import SelfReferences
 from torchmatrix.execution.shared_work import SharedWork
 from torchmatrix.execution.speed_check import SpeedChecker
-from torchmatrix.execution.worker_slot import Finished, SharedBySlots, WorkerSlot
+from torchmatrix.execution.timing_rounds import TimingRounds
+from torchmatrix.execution.worker_slot import Finished, SharedBySlots, WorkerSlot, with_bugs_as_errors
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.work import RETRY, TimingRound
+from torchmatrix.plan.work import RETRY
 from torchmatrix.targets.transports import Transports
+
+MEMORY_SHARE = 0.9  # of what is free at the start, for all cells together
 
 
 class LocalExecutor:
@@ -47,10 +49,14 @@ class LocalExecutor:
         transports = Transports(setup.tools, setup.scratch)
         artifacts = setup.selection.out / kept_artifacts.FOLDER if setup.selection.keep_artifacts else None
         work, references = SharedWork(setup.scratch), SelfReferences(setup.scratch)
+        reservations = CoreReservations(setup.tools.store.root) if sys.platform == "linux" else None
+        data = DecodedData(setup.scratch)
         self._shared = SharedBySlots(
-            setup.tools, setup.scratch, transports, work, references, DecodedData(setup.scratch), artifacts
+            setup.tools, setup.scratch, transports, work, references, data, reservations, artifacts
         )
+        self._costs = Costs(setup.tools.store.root)
         self._slots = [self.new_slot() for _ in range(settings.jobs or default_jobs(settings.threads))]
+        self._memory_bytes = math.inf if settings.jobs else MEMORY_SHARE * free_memory_bytes()
 
     def new_slot(self) -> WorkerSlot:
         return WorkerSlot(self._shared)
@@ -58,25 +64,42 @@ class LocalExecutor:
     def close(self) -> None:
         with contextlib.ExitStack() as closing:  # so that one failure leaves no other worker running
             closing.callback(self._setup.tools.store.retire_trials)
+            closing.callback(self._costs.save)
+            if self._shared.reservations:
+                closing.callback(self._shared.reservations.close)
             for slot in self._slots:
                 closing.callback(slot.close)
 
-    def run(self, cells: Sequence[Cell], *, fresh: bool = False) -> list[CellResult]:
-        self._setup.progress.add(cells)
+    def run(
+        self, cells: Sequence[Cell], *, fresh: bool = False, after_failure: AfterFailure | None = None
+    ) -> list[CellResult]:
         self._cache.look_again()
-        use_cache = not (fresh or self._setup.selection.no_cache)
-        to_run = []
-        # One torch after another, so that a small store need not fetch any of them twice.
-        for cell in sorted(cells, key=lambda cell: Version(cell.versions.get("torch", "0"))):
-            check_interrupted()
-            if cell.problem:
-                self._record(cell, Outcome.of_problem(cell.problem, "install"))
-            elif use_cache and not self._keeps_artifact(cell) and (entry := self._cache.get(cell)):
-                self._record(cell, entry.outcome, entry.log, cached=True)
-            else:
-                to_run.append(cell)
-        self._run_side_by_side(to_run)
+        followers = after_failure or {}
+        taken_on: set[Cell] = set()
+
+        def still_to_run(wanted: Sequence[Cell]) -> list[Cell]:
+            new = [cell for cell in wanted if cell not in taken_on]
+            taken_on.update(new)
+            self._setup.progress.add(new)
+            to_run = [cell for cell in new if not self._is_settled_without_running(cell, fresh)]
+            self._shared.work.expect(to_run)
+            settled = set(new).difference(to_run)
+            return to_run + [later for cell in new if cell in settled for later in following(cell)]
+
+        def following(cell: Cell) -> list[Cell]:
+            return still_to_run(followers[cell]) if cell in followers and self.results[cell].failed else []
+
+        queue = CellQueue(self._costs, len(self._slots), self._memory_bytes, followers)
+        queue.add(still_to_run(cells))
+        try:
+            with self.building_ahead(queue.first_of_each_worker()):
+                Dispatcher(queue, self._run_and_record, following).work_through(self._slots)
+        finally:
+            self._shared.work.expect_no_more()
         return [self.results[cell] for cell in cells]
+
+    def building_ahead(self, cells: Sequence[Cell]) -> contextlib.AbstractContextManager[None]:
+        return building_ahead(cells, self._setup.tools)
 
     def retry(self, cells: Sequence[Cell]) -> Iterator[tuple[Cell, CellResult]]:
         for cell in cells:
@@ -89,7 +112,13 @@ class LocalExecutor:
     def confirm_speed(
         self, suspects: Sequence[Suspect], cells: Mapping[str, Cell], *, share: float = 1, fresh: bool = False
     ) -> None:
-        SpeedChecker(self._setup, cells, self.time_in_turns, self.forget).confirm(suspects, share, fresh)
+        if not suspects:
+            return
+        for idle in self._slots:
+            idle.close()
+        rounds = TimingRounds(self._shared, self._settings, self.new_slot)
+        at_once = self._pairs_at_once([cells[suspect.after.id] for suspect in suspects])
+        SpeedChecker(self._setup, cells, rounds, at_once, self.forget).confirm(suspects, share, fresh)
 
     def machine_for(self, cell: Cell) -> str:
         return self._setup.matrix.machine
@@ -100,56 +129,41 @@ class LocalExecutor:
     def notes(self) -> list[str]:
         return list(self._cache.notes)
 
-    def time_in_turns(self, pairs: Sequence[Sequence[Cell]]) -> list[list[Outcome]]:
-        """One round. Each side gets a new interpreter, since forks of an old one share its luck in memory layout."""
-        for idle in self._slots:
-            idle.close()
-        timed = []
-        with (
-            contextlib.closing(self.new_slot()) as one,
-            contextlib.closing(self.new_slot()) as other,
-            thread_pool(2) as pool,
-        ):
-            for pair in pairs:
-                time_one = functools.partial(self._time_one, Alternation(self._setup.tools.store.root))
-                timed.append(list(pool.map(time_one, (one, other), pair)))
-        return timed
+    def _pairs_at_once(self, cells: Sequence[Cell]) -> int:
+        """The two sides of a pair take turns on one slot's cores, but both are in memory."""
+        if any(conditions_for(cell, self._settings).is_timed_exclusively for cell in cells):
+            return 1
+        fitting = self._memory_bytes / (2 * max(map(self._costs.bytes_needed, cells)))
+        return max(int(min(len(self._slots), fitting)), 1)
+
+    def _is_settled_without_running(self, cell: Cell, fresh: bool) -> bool:
+        check_interrupted()
+        use_cache = not (fresh or self._setup.selection.no_cache or self._keeps_artifact(cell))
+        if cell.problem:
+            self._record(cell, Outcome.of_problem(cell.problem, "install"))
+        elif use_cache and (entry := self._cache.get(cell)):
+            self._record(cell, entry.outcome, entry.log, cached=True)
+        else:
+            return False
+        return True
 
     def _keeps_artifact(self, cell: Cell) -> bool:
         """The cache holds no artifacts."""
         return bool(self._shared.artifacts and cell.backend.name != "eager" and not cell.is_trial)
 
-    def _time_one(self, alternation: Alternation, slot: WorkerSlot, cell: Cell) -> Outcome:
-        timed = cell.for_work(TimingRound())
-        conditions = conditions_for(timed, self._settings)
-        return _bug_as_error(slot, lambda: slot.run_in_turns(alternation, timed, conditions)).outcome
-
-    def _run_side_by_side(self, cells: Sequence[Cell]) -> None:
-        self._shared.work.expect(cells)
-        queue = CellQueue(cells)
-        # First those whose warm worker is wanted, then those without one.
-        slots = sorted(self._slots, key=lambda slot: (not queue.wants(slot.key), slot.key is not None))
-        with thread_pool(len(slots)) as pool:
-            list(pool.map(functools.partial(self._work_through, queue), slots[: len(cells)]))
-
-    def _work_through(self, queue: CellQueue, slot: WorkerSlot) -> None:
-        try:
-            while cell := queue.take(slot.key):
-                finished = self._run_one(slot, cell)
-                self._shared.work.done(cell)
-                self._record(cell, finished.outcome, finished.log, kept=finished.kept)
-        except BaseException as error:
-            slot.close()
-            if not isinstance(error, OutOfTime):
-                current_scope().cancelled.set()  # the other slots stop too
-            raise
+    def _run_and_record(self, slot: WorkerSlot, cell: Cell) -> None:
+        finished = self._run_one(slot, cell)
+        self._shared.work.done(cell)
+        if not cell.is_trial and finished.outcome.seconds:
+            self._costs.record(cell, finished.outcome.seconds, finished.peak_bytes, finished.outcome.failed)
+        self._record(cell, finished.outcome, finished.log, kept=finished.kept)
 
     def _run_one(self, slot: WorkerSlot, cell: Cell) -> Finished:
         check_interrupted()
         conditions = conditions_for(cell, self._settings)
         key, began = self._cache.key(cell), time.time_ns()
         on_stage = functools.partial(self._setup.progress.at_stage, cell)
-        finished = _bug_as_error(slot, lambda: slot.run(cell, conditions, on_stage))
+        finished = with_bugs_as_errors(slot, lambda: slot.run(cell, conditions, on_stage))
         outcome = finished.outcome.model_copy(update={"model_files": digests_of(cell.model, finished.reads)})
         if cell.work != RETRY:  # or a flaky pass could be taken for certain
             self._cache.put(key, cell, outcome, finished.log, finished.reads, min(began, finished.exported_ns or began))
@@ -164,12 +178,3 @@ class LocalExecutor:
             result.artifact = str(kept.artifact.relative_to(self._setup.selection.out))
             result.recording = str(Path(result.artifact).with_name(kept.recording.name)) if kept.recording else None
         self._setup.progress.finished(cell, self.results[cell])
-
-
-def _bug_as_error(slot: WorkerSlot, run: Callable[[], Finished]) -> Finished:
-    try:
-        return run()
-    except Exception as error:
-        slot.close()
-        bug = HarnessError(f"A bug in torchmatrix ({type(error).__name__}: {error}). The log has the traceback.")
-        return Finished(Outcome.of_problem(bug, None), without_secrets(traceback.format_exc()))

@@ -1,12 +1,12 @@
 """Measures a finished cell's memory: each time in a new process, which holds only the runtime."""
 
 import contextlib
-import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from torchmatrix.core.errors import HarnessError, Unavailable
+from torchmatrix.execution.shipments import link_files
 from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
 from torchmatrix.worker.messages import MemoryUsed, Shipped, Stop
@@ -20,9 +20,7 @@ def measure_memory(files: list[str], folder: Path, runs: int, run_shipment: RunS
     for _ in range(runs):
         with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as name:
             own, seen = Path(name), Observation(ending=Shipped([*shipped, protocol.MEMORY_WANTED]))
-            for file in shipped:
-                (own / file).parent.mkdir(parents=True, exist_ok=True)
-                os.link(folder / file, own / file)
+            link_files(shipped, folder, own)
             (own / protocol.MEMORY_WANTED).touch()
             try:
                 run_shipment(own, seen)

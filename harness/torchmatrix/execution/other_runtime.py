@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchmatrix.core.files import digest
+from torchmatrix.execution.shipments import link_files
 from torchmatrix.execution.supervisor import Worker
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import RETRY
@@ -62,9 +63,7 @@ def run_on_runtime(worker: Worker, job: Job, folder: Path, seen: Observation, ru
     """Adds what happens in the runtime's own environment to what the export showed."""
     assert isinstance(seen.ending, Shipped)
     there = folder / protocol.FROM_TARGET
-    for name in seen.ending.files:
-        (there / name).parent.mkdir(parents=True, exist_ok=True)
-        os.link(folder / name, there / name)
+    link_files(seen.ending.files, folder, there)
     (there / protocol.JOB).write_text(encode(job), encoding="utf-8")
     if failure := worker.import_failure():
         seen.ending = failure.ending

@@ -54,14 +54,7 @@ class Judging:
 
 def outcome_of(seen: Observation, folder: Path, existing: str | None, judging: Judging) -> Outcome:
     ending = seen.ending
-    common: dict[str, Any] = {
-        **seen.facts,
-        "ran_on": _ran_on(seen),
-        "runtime_packages": seen.remote.packages if seen.remote else {},
-        "findings": [Finding(**vars(finding)) for finding in seen.findings],
-        "seconds": seen.seconds,
-        "clues": seen.clues,
-    }
+    common = _whatever_the_ending(seen)
     if isinstance(ending, Stop):
         if existing and ending.missing_module:
             said = f"The environment {existing} has no module `{ending.missing_module}`, and it is used as it is."
@@ -102,6 +95,23 @@ def outcome_of(seen: Observation, folder: Path, existing: str | None, judging: J
     if ending.not_run:
         outcome = _only_evaluated(outcome, ending.not_run)
     return _signed(outcome, verdict.fault)
+
+
+def outcome_of_round(seen: Observation, ran: Ran) -> Outcome:
+    """A round only loads and times. Its outputs were checked before the first."""
+    latency = summarise(ran.first_call_ms, ran.times_ms, None) if ran.first_call_ms and ran.times_ms else None
+    return Outcome(status="pass", latency_ms=latency, **_whatever_the_ending(seen))
+
+
+def _whatever_the_ending(seen: Observation) -> dict[str, Any]:
+    return {
+        **seen.facts,
+        "ran_on": _ran_on(seen),
+        "runtime_packages": seen.remote.packages if seen.remote else {},
+        "findings": [Finding(**vars(finding)) for finding in seen.findings],
+        "seconds": seen.seconds,
+        "clues": seen.clues,
+    }
 
 
 def edge_finding(name: str, message: str) -> Finding:

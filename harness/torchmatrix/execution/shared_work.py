@@ -16,25 +16,34 @@ class SharedWork:
     def __init__(self, scratch: Path) -> None:
         self._folder = scratch / "shared"
         self._to_come: Counter[str] = Counter()
+        self._worth_sharing: set[str] = set()
         self._lock = threading.Lock()
 
     def expect(self, cells: Iterable[Cell]) -> None:
-        counts = Counter(filter(None, map(_sharing_key, cells)))
-        self._to_come = Counter({key: count for key, count in counts.items() if count > 1})
+        with self._lock:
+            for key in filter(None, map(sharing_key, cells)):
+                self._to_come[key] += 1
+                if self._to_come[key] > 1:
+                    self._worth_sharing.add(key)
+
+    def expect_no_more(self) -> None:
+        self._to_come.clear()
+        self._worth_sharing.clear()
 
     def folder_for(self, cell: Cell) -> Path | None:
-        key = _sharing_key(cell)
-        return self._folder / key if key and (isinstance(cell.work, TimingRound) or self._to_come[key]) else None
+        key = sharing_key(cell)
+        is_shared = key and (isinstance(cell.work, TimingRound) or key in self._worth_sharing)
+        return self._folder / key if key and is_shared else None
 
     def done(self, cell: Cell) -> None:
         with self._lock:
-            if (key := _sharing_key(cell)) and self._to_come[key]:
+            if key := sharing_key(cell):
                 self._to_come[key] -= 1
                 if not self._to_come[key]:
                     shutil.rmtree(self._folder / key, ignore_errors=True)
 
 
-def _sharing_key(cell: Cell) -> str | None:
+def sharing_key(cell: Cell) -> str | None:
     """Equal among cells with one model on one torch. A trial or a retry does all its work itself."""
     if not cell.lock or cell.existing or cell.lock.borrowed or not isinstance(cell.work, Check | TimingRound):
         return None

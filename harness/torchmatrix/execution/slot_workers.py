@@ -40,12 +40,29 @@ class SlotWorkers:
                 closing.callback(worker.close)
             self.key = self._exporter = self._bare_runtime = None
 
+    @property
+    def pids(self) -> list[int]:
+        return [one.worker.pid for one in (self._exporter, self.local_runtime, self._bare_runtime) if one]
+
     def start(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> Worker:
         """Only those that the last cell's cannot stand in for. Returns the one that the cell begins in."""
         if not (self._exporter and self._exporter.worker.usable and self.key == worker_key(cell)):
             self.close()
             self._exporter = EnvironmentWorker(cell, threads, self._tools, self._scratch, on_stage)
             self.key = worker_key(cell)
+        self._start_runtime(cell, threads, on_stage)
+        return self._exporter.worker
+
+    def start_for_shipment(self, cell: Cell, threads: int) -> None:
+        """What runs the cell's artifact, without the worker that would export it."""
+        if self.key != worker_key(cell):
+            self.close()
+            self.key = worker_key(cell)
+        self._start_runtime(cell, threads, lambda _: None)
+        if not cell.target.elsewhere:
+            self.runtime_alone(cell, threads)
+
+    def _start_runtime(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> None:
         if self._runtime_locks != cell.lock_keys or (self.local_runtime and not self.local_runtime.worker.usable):
             self._close_runtime()
             if cell.target.elsewhere:
@@ -53,7 +70,6 @@ class SlotWorkers:
             elif cell.runtime_lock:
                 self.local_runtime = EnvironmentWorker(cell.runtime_side, threads, self._tools, self._scratch, on_stage)
             self._runtime_locks = cell.lock_keys
-        return self._exporter.worker
 
     def runtime_alone(self, cell: Cell, threads: int) -> Worker:
         """One on this machine that has imported the cell's runtime, and neither a model nor a converter."""

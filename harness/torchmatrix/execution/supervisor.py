@@ -6,11 +6,12 @@ import logging
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,24 +20,68 @@ import psutil
 from torchmatrix.config.backends import WORKER, built_in
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.files import GB
-from torchmatrix.core.processes import check_interrupted, descendants, ending_with_us, kill_all, log_command
+from torchmatrix.core.processes import (
+    INTERRUPT_CHECK_SECONDS,
+    check_interrupted,
+    descendants,
+    ending_with_us,
+    kill_all,
+    log_command,
+    process_tree,
+)
 from torchmatrix.environments.variables import compute_variables, python_variables
 from torchmatrix.execution.conditions import Limits
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.observation import Observation, describe_exit
 from torchmatrix.worker import protocol
+from torchmatrix.worker.events import ring, silence
 from torchmatrix.worker.messages import Exited, Message, Started, Stop, TurnWanted, decode
 
-POLL_SECONDS = 0.02
 LIMIT_CHECK_SECONDS = 0.1
 STACK_DUMP_SECONDS = 0.2
 # Apple's frameworks do not survive a fork.
 START_METHOD = "spawn" if sys.platform == "darwin" else "fork"
+_WAITING_FOR = {protocol.TO_TIME: "waiting to be timed", protocol.TO_TIME_AFTER_PARTNER: "waiting for its turn"}
 logger = logging.getLogger(__name__)
 
 
 class _WorkerGone(Exception):
     """Its end of the pipe has closed."""
+
+
+class _StepClock:
+    """The time that a cell has spent on its own work, and on each extra step. Waiting for a turn is in neither."""
+
+    def __init__(self) -> None:
+        self.silent_seconds = 0.0
+        self.is_stopped = False
+        self._seconds_in: defaultdict[str | None, float] = defaultdict(float)
+
+    @property
+    def total(self) -> float:
+        return sum(self._seconds_in.values())
+
+    @contextlib.contextmanager
+    def running(self, seen: Observation) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        if not self.is_stopped:
+            # Capped, so that a suspended run or a sleeping laptop times nothing out.
+            elapsed = min(time.monotonic() - began, 1)
+            self._seconds_in[_step_of(seen)] += elapsed
+            self.silent_seconds += elapsed
+
+    def is_late(self, seen: Observation, limits: Limits, extra_step_seconds: float) -> bool:
+        step = _step_of(seen)
+        if step == protocol.DATA_SET:
+            return self.silent_seconds > limits.seconds
+        allowed = {None: limits.seconds, "import": protocol.IMPORT_SECONDS}
+        return self._seconds_in[step] > allowed.get(step, extra_step_seconds)
+
+
+def _step_of(seen: Observation) -> str | None:
+    """None is the cell's own work. A spawned cell's imports count as little towards that as a forked one's."""
+    return "import" if seen.stage == "import" else seen.extra_step
 
 
 def import_options(cell: Cell) -> dict[str, Any]:
@@ -60,9 +105,11 @@ class Worker:
         for owner in (*built_in().values(), backend):
             variables |= dict.fromkeys(owner.scratch_variables, str(log.with_name(owner.name)))
         method = START_METHOD if backend.fork and not on_gpu else "spawn"
-        server = [str(WORKER / "__main__.py"), "server", str(backend.file), method, json.dumps(import_options(cell))]
+        self._bell, their_bell = socket.socketpair()
+        arguments = [str(backend.file), method, json.dumps(import_options(cell)), str(their_bell.fileno())]
+        server = [str(WORKER / "__main__.py"), "server", *arguments]
         log_command([python, *server])
-        with log.open("wb") as output:
+        with their_bell, log.open("wb") as output:
             self._process = subprocess.Popen(
                 [python, *server],
                 env=variables,
@@ -71,16 +118,21 @@ class Worker:
                 stderr=output,
                 bufsize=0,
                 start_new_session=True,
+                pass_fds=[their_bell.fileno()],
             )
         self._import_failure: Observation | None = None
         self._imported = False
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     @property
     def usable(self) -> bool:
         return self._import_failure is not None or self._process.poll() is None
 
     def close(self) -> None:
-        with self._process:
+        with self._bell, self._process:
             self._end_tree()
             self._process.kill()
 
@@ -110,24 +162,19 @@ class Worker:
             (folder / name).touch()
         assert self._process.stdin
         self._process.stdin.write(json.dumps(str(folder)).encode() + b"\n")
-        pid, checked, heard = None, time.monotonic(), time.monotonic()
-        seconds_in: defaultdict[str | None, float] = defaultdict(float)  # by extra step; None is the cell's own work
-        silent_seconds = 0.0
+        pid, checked, clock = None, time.monotonic(), _StepClock()
         try:
             with (folder / protocol.EVENTS).open("rb") as events:
                 while True:
-                    started, position = time.monotonic(), events.tell()
-                    reply = self._reply(protocol.pause_since(heard))
+                    with clock.running(seen):
+                        reply = self._reply(LIMIT_CHECK_SECONDS)
+                    stage, position = seen.stage, events.tell()
                     seen.read(events)
+                    seen.seconds = earlier_seconds + clock.total
                     if events.tell() > position:
-                        heard, silent_seconds = time.monotonic(), 0.0
-                    # A spawned cell's imports count as little towards its timeout as a forked one's.
-                    step = "import" if seen.stage == "import" else seen.extra_step
-                    # Capped, so that a suspended run or a sleeping laptop times nothing out.
-                    elapsed = min(time.monotonic() - started, 1)
-                    seconds_in[step] += elapsed
-                    silent_seconds += elapsed
-                    seen.seconds = earlier_seconds + sum(seconds_in.values())
+                        clock.silent_seconds = 0
+                    if seen.stage != stage:
+                        on_stage(seen.stage)
                     if isinstance(reply, Started):
                         pid = reply.pid
                     if isinstance(reply, Exited):
@@ -135,20 +182,17 @@ class Worker:
                             seen.stop("crash", describe_exit(reply.returncode))
                         return seen
                     if turn := seen.turn_wanted:
-                        seen.turn_wanted = None
-                        on_stage("waiting")
+                        seen.turn_wanted, clock.is_stopped = None, turn.purpose == protocol.TO_WAIT
+                        on_stage(_WAITING_FOR.get(turn.purpose, seen.stage))
                         grant_turn(turn)
                         Path(turn.signal).touch()
-                        heard = time.monotonic()
-                        on_stage(seen.stage)
-                    elif pid and started - checked > LIMIT_CHECK_SECONDS:
-                        checked = started
-                        on_stage(seen.stage)
-                        allowed = {None: limits.seconds, "import": protocol.IMPORT_SECONDS}
-                        late = seconds_in[step] > allowed.get(step, extra_step_seconds)
-                        if step == protocol.DATA_SET:
-                            late = silent_seconds > limits.seconds
-                        if self._stop_if_over(pid, late, limits, folder, seen):
+                        ring(self._bell)
+                        on_stage("waiting for another cell of this model" if clock.is_stopped else seen.stage)
+                    elif pid and time.monotonic() - checked >= LIMIT_CHECK_SECONDS:
+                        checked = time.monotonic()
+                        if self._stop_if_over(
+                            pid, clock.is_late(seen, limits, extra_step_seconds), limits, folder, seen
+                        ):
                             return seen
         except _WorkerGone:
             raise HarnessError(f"The worker itself ended. {describe_exit(self._process.wait())}") from None
@@ -171,10 +215,14 @@ class Worker:
             reply = Stop("timeout", "import", f"Still importing after {protocol.IMPORT_SECONDS} s.")
         return Observation(ending=reply) if isinstance(reply, Stop) else None
 
-    def _reply(self, seconds: float = POLL_SECONDS) -> Message | None:
+    def _reply(self, seconds: float = INTERRUPT_CHECK_SECONDS) -> Message | None:
+        """None if the cell has rung, or the time is over."""
         check_interrupted()
         assert self._process.stdout
-        if not select.select([self._process.stdout], [], [], seconds)[0]:
+        replies = self._process.stdout.fileno()
+        ready = select.select([replies, self._bell.fileno()], [], [], seconds)[0]
+        silence(self._bell)
+        if replies not in ready:
             return None
         if not (line := self._process.stdout.readline()):
             raise _WorkerGone
@@ -184,9 +232,11 @@ class Worker:
     def _stop_if_over(self, pid: int, late: bool, limits: Limits, folder: Path, seen: Observation) -> bool:
         if seen.ending:  # it is about to exit
             return False
+        memory = _memory(process_tree(self._process.pid)[1:], limits.memory_bytes)
+        seen.peak_bytes = max(seen.peak_bytes, memory)
         if late:
             seen.stop("timeout", f"No result within {limits.seconds:g} s. The log shows where it was.")
-        elif _memory(descendants(self._process.pid), limits.memory_bytes) > limits.memory_bytes:
+        elif memory > limits.memory_bytes:
             seen.stop("crash", f"Used more than the memory limit of {limits.memory_bytes / GB:.1f} GB.")
         elif (folder / protocol.LOG).stat().st_size > protocol.MAX_LOG_BYTES:
             seen.stop("crash", f"Printed more than the limit of {protocol.MAX_LOG_BYTES // 10**6} MB.")
@@ -216,17 +266,17 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _memory(processes: list[psutil.Process], limit: int) -> int:
+def _memory(pids: list[int], limit: int) -> int:
     """Resident sizes count shared pages once a fork, so a total past the limit is measured again, slowly."""
 
     def total(measure: Callable[[psutil.Process], int]) -> int:
         size = 0
-        for process in processes:
+        for pid in pids:
             with contextlib.suppress(psutil.Error):
-                size += measure(process)
+                size += measure(psutil.Process(pid))
         return size
 
     resident = total(lambda process: process.memory_info().rss)
-    if resident > limit and len(processes) > 1 and sys.platform == "linux":
+    if resident > limit and len(pids) > 1 and sys.platform == "linux":
         return total(lambda process: process.memory_full_info().pss)
     return resident

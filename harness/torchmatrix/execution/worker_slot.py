@@ -4,13 +4,18 @@ import contextlib
 import dataclasses
 import functools
 import tempfile
+import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchmatrix.analysis.fault import met_a_limit
+from torchmatrix.analysis.signatures import headline
+from torchmatrix.core.core_reservations import CoreReservations
+from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.core.records import Outcome
-from torchmatrix.core.timing_lock import Alternation, Hold, SetHold, timing_lock
+from torchmatrix.core.timing_lock import Alternation, Hold, ReserveCores, SetHold, timing_lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.attempt import Attempt, OnStage
 from torchmatrix.execution.conditions import Conditions
@@ -22,6 +27,7 @@ from torchmatrix.execution.kept_artifacts import Kept, keep_artifact
 from torchmatrix.execution.outcomes import edge_finding, with_edge_inputs_as_mismatches
 from torchmatrix.execution.self_references import SelfReferences
 from torchmatrix.execution.shared_work import SharedWork
+from torchmatrix.execution.shipments import KeptShipment
 from torchmatrix.execution.slot_workers import SlotWorkers
 from torchmatrix.execution.supervisor import Worker
 from torchmatrix.plan.cells import Cell
@@ -42,6 +48,8 @@ class Finished:
     reads: tuple[Read, ...] = ()
     kept: Kept | None = None
     exported_ns: int | None = None  # when its export began, which may have been for another cell
+    peak_bytes: int = 0
+    shipment: KeptShipment | None = None  # for the rounds of a speed check
 
 
 @dataclass
@@ -54,9 +62,16 @@ class SharedBySlots:
     work: SharedWork
     self_references: SelfReferences
     data: DecodedData
+    reservations: CoreReservations | None  # None where cores cannot be reserved
     artifacts: Path | None = None  # the folder to keep them in
     canaries: Canaries = field(default_factory=Canaries)
     failed_builds: dict[object, Outcome] = field(default_factory=dict)  # by locks
+
+    def cores_for(self, conditions: Conditions, *slots: "WorkerSlot") -> ReserveCores | None:
+        """None if their timing pauses all other work instead."""
+        if conditions.is_timed_exclusively or not (reservations := self.reservations):
+            return None
+        return lambda: reservations.reserve(conditions.threads, [pid for slot in slots for pid in slot.pids])
 
 
 class WorkerSlot:
@@ -70,14 +85,20 @@ class WorkerSlot:
     def key(self) -> tuple[str, str] | None:
         return self._workers.key
 
+    @property
+    def pids(self) -> list[int]:
+        return self._workers.pids
+
     def close(self) -> None:
         self._workers.close()
 
-    def run_in_turns(self, alternation: Alternation, cell: Cell, conditions: Conditions) -> Finished:
-        """Its timed calls alternate with those of a cell in another slot."""
+    def run_in_turns(
+        self, alternation: Alternation, cell: Cell, conditions: Conditions, shipment: KeptShipment | None
+    ) -> Finished:
+        """Its timed calls alternate with those of a cell in another slot. With a shipment, it exports nothing."""
         self._alternation = alternation
         try:
-            return self.run(cell, conditions, lambda _: None)
+            return self._run(cell, conditions, lambda _: None, shipment=shipment)
         finally:
             self._alternation = None
             alternation.leave()
@@ -122,6 +143,7 @@ class WorkerSlot:
         on_stage: OnStage,
         obstacle: Stop | None = None,
         keep_in: Path | None = None,
+        shipment: KeptShipment | None = None,
     ) -> Finished:
         assert cell.lock
         failed_builds = self._shared.failed_builds
@@ -134,11 +156,13 @@ class WorkerSlot:
         except UsageError as mistake:  # a file of its data set
             return Finished(Outcome(status="error", stage="load", message=str(mistake), bad_model_file=True))
         try:
-            with self._timing_lock():
-                worker = self._workers.start(cell, conditions.threads, on_stage)
+            with self._timing_lock(conditions):
+                if shipment:
+                    self._workers.start_for_shipment(cell, conditions.threads)
+                start = shipment or self._workers.start(cell, conditions.threads, on_stage)
         except (HarnessError, OSError) as error:
             return Finished(failed_builds.setdefault(cell.lock_keys, Outcome.of_problem(error, "install")))
-        finished = self._run_with_retries(worker, cell, job, conditions, on_stage, keep_in)
+        finished = self._run_with_retries(start, cell, job, conditions, on_stage, keep_in)
         if conditions.edge_inputs == "mismatch":
             finished = dataclasses.replace(finished, outcome=with_edge_inputs_as_mismatches(finished.outcome))
         if finished.outcome.failed and self._workers.were_disturbed():
@@ -155,10 +179,16 @@ class WorkerSlot:
         return dataclasses.replace(job, obstacle=obstacle, has_partner=has_partner)
 
     def _run_with_retries(
-        self, worker: Worker, cell: Cell, job: Job, conditions: Conditions, on_stage: OnStage, keep_in: Path | None
+        self,
+        start: Worker | KeptShipment,
+        cell: Cell,
+        job: Job,
+        conditions: Conditions,
+        on_stage: OnStage,
+        keep_in: Path | None,
     ) -> Finished:
         """A death that we may have caused is not held against the model."""
-        attempt = functools.partial(self._attempt, worker, cell, job, conditions, on_stage, keep_in)
+        attempt = functools.partial(self._attempt, start, cell, job, conditions, on_stage, keep_in)
         finished, seen = attempt(alone=False)
         edge_crashes, dropped_edge_calls = [], False
         while finished.outcome.failed and (step := seen.extra_step) in protocol.OPTIONAL_STEPS:
@@ -173,8 +203,13 @@ class WorkerSlot:
             finished, seen = attempt(alone=False)
         if finished.outcome.status == "crash" and "SIGKILL" in (finished.outcome.message or ""):
             # The system may have run out of memory because of the cells beside it.
-            job.has_partner = False
+            job.has_partner, job.shared = False, None  # it could wait for ever on a cell that is paused
             finished, _ = attempt(alone=True)
+        if finished.outcome.failed and seen.optimized:
+            job.skipped_steps.append(protocol.OPTIMIZING)
+            return _after_failed_optimizing(
+                finished, self._run_with_retries(start, cell, job, conditions, on_stage, keep_in)
+            )
         finished.outcome.findings += edge_crashes
         if dropped_edge_calls:
             finished.outcome.transient = True
@@ -182,7 +217,7 @@ class WorkerSlot:
 
     def _attempt(
         self,
-        worker: Worker,
+        start: Worker | KeptShipment,
         cell: Cell,
         job: Job,
         conditions: Conditions,
@@ -191,31 +226,62 @@ class WorkerSlot:
         alone: bool,
     ) -> tuple[Finished, Observation]:
         with (
-            self._timing_lock() as set_hold,
+            self._timing_lock(conditions) as set_hold,
             tempfile.TemporaryDirectory(dir=self._shared.scratch, ignore_cleanup_errors=True) as name,
         ):
             if alone:
                 set_hold(Hold.EXCLUSIVE)
                 set_hold = _keep_hold
-            grant_turn, kept = functools.partial(self._grant_turn, set_hold), None
-            attempt = Attempt(cell, job, conditions, Path(name), worker, self._workers, on_stage, set_hold, grant_turn)
+            grant_turn, kept = functools.partial(self._grant_turn, set_hold, conditions), None
+            shipment = None
+            attempt = Attempt(cell, job, conditions, Path(name), start, self._workers, on_stage, set_hold, grant_turn)
             try:
                 outcome = attempt.run(self._tools.store.root)
                 kept = keep_artifact(attempt.seen, outcome, attempt.folder, keep_in) if keep_in else None
+                if isinstance(cell.work, TimingRound) and not self._alternation and not cell.runtime_only:
+                    shipment = KeptShipment.of(attempt.seen, attempt.folder, self._shared.scratch)
             except (HarnessError, UsageError, OSError) as error:
                 outcome = Outcome.of_problem(error, None)
                 self.close()  # its unread replies would be taken for the next cell's
-            return Finished(outcome, attempt.log(), tuple(attempt.seen.reads), kept, attempt.exported_ns), attempt.seen
+            seen = attempt.seen
+            reads, exported_ns = tuple(seen.reads), attempt.exported_ns
+            return Finished(outcome, attempt.log(), reads, kept, exported_ns, seen.peak_bytes, shipment), seen
 
-    def _timing_lock(self) -> contextlib.AbstractContextManager[SetHold]:
-        return self._alternation.timing_lock() if self._alternation else timing_lock(self._tools.store.root)
+    def _timing_lock(self, conditions: Conditions) -> contextlib.AbstractContextManager[SetHold]:
+        if self._alternation:
+            return self._alternation.timing_lock()
+        return timing_lock(self._tools.store.root, reserve_cores=self._shared.cores_for(conditions, self))
 
-    def _grant_turn(self, set_hold: SetHold, turn: TurnWanted) -> None:
-        if turn.after_partner and self._alternation:
-            set_hold(Hold.RELEASED)
-            self._alternation.wait_for_turn()
-        else:
-            set_hold(Hold.EXCLUSIVE if turn.alone else Hold.SHARED)
+    def _grant_turn(self, set_hold: SetHold, conditions: Conditions, turn: TurnWanted) -> None:
+        match turn.purpose:
+            case protocol.TO_TIME_AFTER_PARTNER if self._alternation:
+                set_hold(Hold.RELEASED)
+                self._alternation.wait_for_turn()
+            case protocol.TO_TIME:
+                set_hold(Hold.TIMING)
+            case protocol.TO_MAKE_FIRST_CALL if conditions.is_timed_exclusively:  # it may compile for minutes
+                set_hold(Hold.EXCLUSIVE)
+            case protocol.TO_WAIT:
+                set_hold(Hold.RELEASED)
+            case _:
+                set_hold(Hold.SHARED)
+
+
+def with_bugs_as_errors(slot: WorkerSlot, run: Callable[[], Finished]) -> Finished:
+    try:
+        return run()
+    except Exception as error:
+        slot.close()
+        bug = HarnessError(f"A bug in torchmatrix ({type(error).__name__}: {error}). The log has the traceback.")
+        return Finished(Outcome.of_problem(bug, None), without_secrets(traceback.format_exc()))
+
+
+def _after_failed_optimizing(optimized: Finished, plain: Finished) -> Finished:
+    """The plain build decides, since the optimizations were our choice."""
+    if plain.outcome.status == "pass":
+        said = f"This is the plain build. The optimized one failed: {headline(optimized.outcome.message or '')}"
+        plain.outcome.message = "\n".join(filter(None, [plain.outcome.message, said]))
+    return dataclasses.replace(plain, log=f"{optimized.log}[torchmatrix] again, as a plain build\n{plain.log}")
 
 
 def _keep_hold(_: Hold) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from torchmatrix.analysis.baseline import no_longer_failing
 from torchmatrix.analysis.changes import find_changes, worst_first
+from torchmatrix.analysis.latency import share_denominators
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest
 from torchmatrix.core.machine import describe_together
@@ -28,6 +29,7 @@ def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Re
     earlier = list({old.id: old for baseline in baselines for old in baseline.cells}.values())
     for cell in (*cells, *earlier):
         cell.beside_other_machines = several
+    share_denominators(cells)
     missing = [*absent, *(gap for run in runs for gap in run.missing)]
     shards = [shard for run in runs for shard in run.shards]
     notes += _disagreements(shards, baselines)

@@ -1,24 +1,26 @@
 """Gives each cell its Python and its lock."""
 
+import contextlib
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from torchmatrix.core.errors import HarnessError, Unavailable
+from torchmatrix.core.packages import package_name
 from torchmatrix.core.run_scope import thread_pool
 from torchmatrix.environments.incompatibilities import rules
 from torchmatrix.environments.interpreters import minor_of
-from torchmatrix.environments.python_choice import share_pythons
+from torchmatrix.environments.python_choice import Span, gather_pythons, share_pythons
 from torchmatrix.environments.stack import AsOf, Lock, Stack
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 
-CONCURRENT_RESOLUTIONS = 4
+CONCURRENT_RESOLUTIONS = 8
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
@@ -62,7 +64,7 @@ class Resolver:
                 named = cell.choices["python"].version if "python" in cell.choices else None
                 needs = (cell.backend.name, cell.runtime_only, cell.model.requirements, cell.model.project_requirements)
                 groups[named, None if together else needs].append(cell)
-        in_parallel(self._lock_group, groups.values())
+        self._lock_groups(list(groups.values()))
         refused = [
             [cell for cell in group if isinstance(cell.problem, Unavailable) and _can_be_loosened(cell)]
             for group in groups.values()
@@ -101,26 +103,72 @@ class Resolver:
         """A project's pins go with its own torch. Whoever upgrades that lifts them too."""
         for cell in cells:
             cell.keeps_project_versions, cell.problem = False, None
-        self._lock_group(cells)
+        self._lock_groups([cells])
         for cell in cells:
             if cell.lock:
                 note = "The project's own versions do not install here, so its requirements were taken without them."
                 cell.lock = dataclasses.replace(cell.lock, notes=[note, *cell.lock.notes])
 
-    def _lock_group(self, cells: list[Cell]) -> None:
-        """These cells differ in versions at most, so they should share a Python."""
+    def _lock_groups(self, groups: Sequence[list[Cell]]) -> None:
+        """A group's cells differ in versions at most, so they should share a Python. So should those of one torch."""
+        spans = in_parallel(self._spans_of, groups)
+        selected = {cell.stack(self._as_of) for cells in groups for cell in cells if not cell.context}
+        before = {span: span.python for of_group in spans for span in of_group}
+        gather_pythons(list(before), functools.partial(self._can_move, selected))
+
+        def lock_group(number: int) -> None:
+            pythons = {}
+            for span in spans[number]:
+                for stack in span.items:
+                    moves = span.python != before[span] and self._keeps_its_releases(stack, before[span], span.python)
+                    pythons[stack] = span.python if moves else before[span]
+            self._give_locks(groups[number], pythons)
+
+        in_parallel(lock_group, range(len(groups)))
+
+    def _spans_of(self, cells: list[Cell]) -> list[Span[Stack]]:
+        """A stack that no Python suits is in none. One whose Python was named has no torches, and so stays."""
         named = cells[0].choices.get("python")
         stacks = {cell: cell.stack(self._as_of) for cell in cells}
         ordered = sorted(dict.fromkeys(stacks.values()), key=lambda s: [Version(v) for _, v in s.pins])
+        if named and named.version:
+            return [Span(ordered, set(), named.version)]
         try:
-            if named and named.version:
-                pythons = dict.fromkeys(ordered, named.version)
-            else:
-                pythons = share_pythons(ordered, self._tools.interpreters.known, self._can_use)
+            pythons = share_pythons(ordered, self._tools.interpreters.known, self._can_use)
         except HarnessError as error:
             for cell in cells:
                 cell.problem = error
-            return
+            return []
+        spans = {python: Span[Stack]([], set(), python) for python in pythons.values()}
+        for stack, python in pythons.items():
+            spans[python].items.append(stack)
+        for cell, stack in stacks.items():
+            if stack in pythons and not cell.context and (torch := dict(stack.pins).get("torch")):
+                spans[pythons[stack]].torches.add(torch)
+        return list(spans.values())
+
+    def _can_move(self, selected: set[Stack], spans: Sequence[Span[Stack]], python: str) -> bool:
+        """Older versions that are only there for context may stay behind."""
+        moves = [(stack, span.python, python) for span in spans for stack in span.items if stack in selected]
+        if not all(self._may_suit(stack, python) for stack, _, _ in moves):
+            return False
+        return all(in_parallel(lambda move: self._keeps_its_releases(*move), moves))
+
+    def _keeps_its_releases(self, stack: Stack, python: str, other: str) -> bool:
+        """Whether the other Python suits it, with the same releases of its back end and of what the model names."""
+        with contextlib.suppress(HarnessError):
+            if self._can_use([stack], other):
+                here, there = self._lock(stack, python).packages, self._lock(stack, other).packages
+                asked_for = {*map(package_name, stack.requirements)} - {"numpy"}
+                return all(here.get(name) == there.get(name) for name in asked_for)
+        return False
+
+    def _may_suit(self, stack: Stack, python: str) -> bool:
+        """From what needs no resolving."""
+        return python in SpecifierSet(stack.pythons) and _is_allowed(python, stack)
+
+    def _give_locks(self, cells: list[Cell], pythons: Mapping[Stack, str]) -> None:
+        stacks = {cell: cell.stack(self._as_of) for cell in cells if not cell.problem}
         final = functools.cache(lambda stack: self._final_lock(stack, pythons.get(stack) or self._nearest_miss(stack)))
         for cell, stack in stacks.items():
             try:
@@ -164,7 +212,7 @@ class Resolver:
         return not any(rule.is_broken_by({**lock.packages, "python": python}) for lock in locks for rule in on_python)
 
     def _can_use(self, stacks: Sequence[Stack], python: str) -> bool:
-        if not all(python in SpecifierSet(stack.pythons) and _is_allowed(python, stack) for stack in stacks):
+        if not all(self._may_suit(stack, python) for stack in stacks):
             return False
         if not self._suits(stacks, python):
             return False

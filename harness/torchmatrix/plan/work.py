@@ -31,9 +31,10 @@ class Experiment:
 
 @dataclass(frozen=True)
 class TimingRound:
-    """One side of one round of a speed check."""
+    """One side of a speed check: the run that checks its outputs and keeps its artifact, or one of its rounds."""
 
     description: ClassVar[str] = "timing"
+    first_call_only: bool = False
 
 
 Work = Check | Repeat | Experiment | TimingRound

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from torchmatrix.core.errors import ConnectionLost, HarnessError
 from torchmatrix.core.escaping import printable
-from torchmatrix.core.processes import POLL_SECONDS, check_interrupted, descendants, kill_all, log_command
+from torchmatrix.core.processes import INTERRUPT_CHECK_SECONDS, check_interrupted, descendants, kill_all, log_command
 from torchmatrix.core.run_scope import thread_pool
 from torchmatrix.worker import protocol, wire
 from torchmatrix.worker.messages import Heartbeat, Message, RunShipment
@@ -50,9 +50,9 @@ class Connection:
             answer = pool.submit(exchange)
             try:
                 # Counted in polls, so that a sleeping laptop times nothing out.
-                for _ in range(int(seconds / POLL_SECONDS)):
+                for _ in range(int(seconds / INTERRUPT_CHECK_SECONDS)):
                     check_interrupted()
-                    if wait([answer], POLL_SECONDS).done:
+                    if wait([answer], INTERRUPT_CHECK_SECONDS).done:
                         return answer.result()
                 raise HarnessError(f"It did not answer within {seconds:.0f} s.")
             except (EOFError, BrokenPipeError, ValueError):

@@ -40,7 +40,9 @@ class Observation:
     clues: messages.Clues = field(default_factory=messages.Clues)
     gpu: dict[str, str] = field(default_factory=dict)
     remote: RemoteRun | None = None
+    optimized: bool = False
     seconds: float = 0
+    peak_bytes: int = 0  # of all its processes on this machine
 
     @property
     def ran(self) -> bool:
@@ -105,6 +107,8 @@ class Observation:
                 self.generated = message
             case messages.Packed():
                 self.packed = message.files
+            case messages.Optimized():
+                self.optimized = True
             case messages.Heartbeat():
                 pass
             case messages.Clues():

@@ -47,7 +47,7 @@ def run_artifact(backend: Backend, job: Job, folder: Path, events: Events) -> Ra
         return shipping.pack(artifact, {artifact.parent}, task, job, calls)
     if on_gpu:
         task.device = "cuda"
-    shipping.pack_for_memory(artifact, {artifact.parent}, task, job, calls, events)
+    shipping.pack_for_measuring(artifact, {artifact.parent}, task, job, calls, events)
     return run_here(backend, artifact, calls, job, task, events)
 
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
-import sys
 from pathlib import Path
 from typing import Any, Callable
 
@@ -19,16 +17,15 @@ from .data.own_metric import score_outputs
 from .eager_side import EagerSide, arrays_of, no_bytecode
 from .events import Events
 from .graphs import read_model
-from .messages import Ending, Job, Ran, Stop
+from .messages import Ending, Job, Optimized, Ran, Stop
 from .models.loading import LoadedModel
 from .models.saved import jit
-from .models.state import Snapshot, state_kept
+from .models.state import Snapshot
 from .own_export import calls_for_artifact, describe_for_matching, own_artifact
 from .probing.probe import Probing
 from .reads import Watcher, watching
 from .running import Calls, announce_artifact, measure, run_here
 from .stages import Stopped, Unavailable, stage
-from .timing import steady_calls, timed_call
 
 
 class CellRun:
@@ -41,7 +38,7 @@ class CellRun:
         self.name = self.job.backend
         self.probing = Probing(self.job.probe, self.job, events, folder) if self.job.probe else None
         self.eager = EagerSide(backend, self.job, folder, events, self.probing)
-        self._timed_before_export: list[float] | None = None
+        self._eager_times_on_cpu: list[float] = []
 
     def run(self) -> Ending:
         with self.probing.reading_the_failure() if self.probing else contextlib.nullcontext():
@@ -54,6 +51,7 @@ class CellRun:
         task = Task(self.folder, self.job.options, self.job.threads, found, form, target=self.job.target)
         if self.probing:
             task.note = self.probing.note
+        task.try_optimizing = self._try_optimizing
         self.eager.choose_route(task)
         scratch = [self.folder, *([Path(self.job.shared).parent] if self.job.shared else [])]
         scratch += [Path(self.job.data.stream)] if self.job.data else []
@@ -64,13 +62,17 @@ class CellRun:
             if self.job.scores_outputs:
                 with self.events.extra_step(protocol.DATA_SET), no_bytecode():
                     return score_outputs(model, task, Path(self.job.scores_outputs), self.events)
-            self.eager.compute_reference(model, task)
+            if self.name != "eager" or not self.job.has_partner:  # an export needs to know the outputs
+                self.eager.compute_reference(model, task)
             beyond = BeyondSamples(model, self.job, task, self.events)
             with no_bytecode():
                 beyond.run_eager(self.eager.stateful, watcher.modules)
             obstacle = self.job.obstacle or self._take_gpu(model, task)
             if obstacle and self.name == "eager":
                 raise Stopped(obstacle.status, "run", obstacle.message)
+            # Now, since an export may fuse or quantize the model in place, and leaves the heap in another state.
+            if task.device == "cpu" and not obstacle and self._wants_eager_times():
+                self._eager_times_on_cpu = self.eager.steady_times(model, task)
             if self.eager.stateful:
                 task.reset_state = Snapshot(model.module).restore
             calls = Calls(arrays_of(model), model.sizes, self.eager.edge_inputs)
@@ -87,13 +89,20 @@ class CellRun:
         announce_artifact(artifact, calls, self.job, task, self.events, is_final=not convert)
         if self.job.ships:
             return shipping.pack(artifact, made, task, self.job, calls, convert)
-        shipping.pack_for_memory(artifact, made, task, self.job, calls, self.events)
+        shipping.pack_for_measuring(artifact, made, task, self.job, calls, self.events)
         return run_here(
             self.backend, artifact, calls, self.job, task, self.events, lambda: self._eager_times(model, task)
         )
 
+    def _try_optimizing(self) -> bool:
+        if protocol.OPTIMIZING in self.job.skipped_steps:
+            return False
+        self.events.send(Optimized())
+        return True
+
     def _run_eager(self, model: LoadedModel, calls: Calls, task: Task) -> Ran:
-        ran = measure(torch_runner(model.module, task), calls, self.job, task, self.events)
+        runner = torch_runner(model.module, task)
+        ran = measure(runner, calls, self.job, task, self.events, known_times=self._eager_times_on_cpu)
         ran.first_call_ms, ran.eager_times_ms = self.eager.first_call_ms or ran.first_call_ms, ran.times_ms
         return ran
 
@@ -119,7 +128,8 @@ class CellRun:
         self, model: LoadedModel, task: Task, obstacle: Stop | None, watcher: Watcher
     ) -> tuple[Any, set[Path]]:
         """The artifact, and the files and folders that it may need."""
-        own = self._own_artifact(model, task)
+        with no_bytecode():
+            own = own_artifact(self.backend, model, self.job, task, self.events)
         watcher.libraries_too = False  # the model's hooks still run, among converters with caches of their own
         if "bfloat16" in task.boundary_dtypes and (own or not self.backend.runs_on_torch):
             message = "The model takes or returns bfloat16, which NumPy arrays cannot carry to this back end."
@@ -139,20 +149,6 @@ class CellRun:
         if task.device == "cpu" and not model.has_hooks:
             task.shared.allow_exports(model.module, self.job.versions, self.events, watcher.modules)
         return self._export_and_convert(model, task, obstacle)
-
-    def _own_artifact(self, model: LoadedModel, task: Task) -> Path | None:
-        wants_times = (
-            task.device == "cpu" and not self.job.ships and protocol.EAGER_TIMING not in self.job.skipped_steps
-        )
-        if model.export_for and self.backend.loads:
-            self._timed_before_export = []  # since an export may fuse or quantize the model in place
-            if wants_times:
-                self.events.take_turn(alone=True)
-                with state_kept(model.module):
-                    self._timed_before_export = self._time_eager(model, task)
-                self.events.take_turn(alone=False)
-        with no_bytecode():
-            return own_artifact(self.backend, model, self.job, task, self.events)
 
     def _export_and_convert(self, model: LoadedModel, task: Task, obstacle: Stop | None) -> tuple[Any, set[Path]]:
         task.findings.look(lambda: read_model(model, task.findings))
@@ -182,25 +178,17 @@ class CellRun:
     def _converts_there(self, task: Task) -> bool:
         return task.target.elsewhere and self.backend.needs_gpu
 
+    def _wants_eager_times(self) -> bool:
+        is_timed_here = self.job.latency_seconds > 0 and not self.job.ships and not self.backend.cannot_run()
+        return is_timed_here and protocol.EAGER_TIMING not in self.job.skipped_steps
+
     def _eager_times(self, model: LoadedModel, task: Task) -> list[float]:
-        if protocol.EAGER_TIMING in self.job.skipped_steps:
-            return []
-        return self._time_eager(model, task) if self._timed_before_export is None else self._timed_before_export
-
-    def _time_eager(self, model: LoadedModel, task: Task) -> list[float]:
         """On the same device. Only the CPU has been shown to run the eager model."""
-        path = self.folder / f"eager-times-{task.device}-{sys.implementation.cache_tag}.json"
-
-        def time_it() -> None:
-            eager = torch_runner(model.module.to(task.device) if task.device != "cpu" else model.module, task)
-            times = steady_calls(eager, task.inputs, self.job.latency_seconds / 2, timed_call(eager, task.inputs)[1])[1]
-            path.write_text(json.dumps(times))
-
-        optional = contextlib.suppress(Stopped) if task.device != "cpu" else contextlib.nullcontext()
-        with optional, stage("reference", self.events), self.events.extra_step("timing"):
-            task.shared.file(path, time_it)
-            return list(json.loads(path.read_text()))
-        return []
+        may_be_altered = model.export_for and self.backend.loads
+        if task.device != "cpu" and not may_be_altered and self._wants_eager_times():
+            with contextlib.suppress(Stopped):
+                return self.eager.steady_times(model, task)
+        return self._eager_times_on_cpu
 
 
 def _watched(calibration: Callable[[], list[Arrays]], watcher: Watcher) -> Callable[[], list[Arrays]]:

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import json
 import sys
 import traceback
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Callable, Iterator
 import torch
 
 from . import protocol
-from .arrays import save_samples
+from .arrays import digest_of, load_samples, save_samples
 from .backends.hooks import Backend
 from .backends.interface import Arrays, Task
 from .backends.torch_runtime import to_array, torch_runner
@@ -28,9 +29,10 @@ from .models.resizing import odd_samples
 from .models.state import state_kept
 from .probing.probe import Probing
 from .reference import answer_if_any, compute_reference, has_a_still_output, in_float64, on_nan
+from .running import turn_if_timed
 from .stages import Stopped, describe, stage
 from .ties.search import search_ties
-from .timing import timed_call
+from .timing import steady_calls, timed_call
 
 
 class EagerSide:
@@ -123,7 +125,7 @@ class EagerSide:
         # A quantized one is meant to saturate on them.
         wants_edges = self.job.backend != "eager" and not self.stateful and not task.is_lossy
         if wants_edges and protocol.EDGE_CALLS not in self.job.skipped_steps:
-            self._unless_skipped(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model))
+            self._unless_skipped(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model, task))
         facts = self.probing.reference(reference.facts) if self.probing else reference.facts
         self.events.send(dataclasses.replace(facts, first_answer=reference.facts.first_answer))
         task.outputs = reference.outputs[0]
@@ -132,16 +134,23 @@ class EagerSide:
     def _edge_samples(self, model: LoadedModel) -> dict[str, list[torch.Tensor]]:
         return edge_inputs(model.usual_samples, self.job.options, self._adapted_inputs)
 
-    def _answer_edge_inputs(self, model: LoadedModel) -> None:
-        answers = []
-        for name, sample in self._edge_samples(model).items():
-            with state_kept(model.module):  # or an observer would take up the extreme values
-                outputs = answer_if_any(model.module, sample)
-            if outputs:
-                answers.append(outputs)
-                self.edge_inputs[name] = [to_array(tensor) for tensor in sample]
-        save_samples(self.folder / protocol.EAGER_ON_EDGES, answers)
-        self.events.send(EdgeInputs(list(self.edge_inputs)))
+    def _answer_edge_inputs(self, model: LoadedModel, task: Task) -> None:
+        samples = self._edge_samples(model)
+        inputs = {name: [to_array(tensor) for tensor in sample] for name, sample in samples.items()}
+        path = self.folder / f"edges-{digest_of(list(itertools.chain(*inputs.values())))}.npz"
+
+        def answer_all() -> None:
+            answers = []
+            for sample in samples.values():
+                with state_kept(model.module):  # or an observer would take up the extreme values
+                    answers.append(answer_if_any(model.module, sample))
+            save_samples(path, answers)
+
+        task.shared.file(path, answer_all)
+        answered = {name: outputs for name, outputs in zip(inputs, load_samples(path)) if outputs}
+        self.edge_inputs = {name: inputs[name] for name in answered}
+        save_samples(self.folder / protocol.EAGER_ON_EDGES, list(answered.values()))
+        self.events.send(EdgeInputs(list(answered)))
 
     def search_ties(self, model: LoadedModel, task: Task, wanted: TieSearch) -> Searched:
         samples = {str(number): sample for number, sample in enumerate(model.samples)}
@@ -160,10 +169,25 @@ class EagerSide:
 
     def _time_first_eager_call(self, model: LoadedModel, task: Task) -> None:
         """After the reference, no call of the eager model would be a first one."""
-        self.events.take_turn(alone=True)
         with stage("reference", self.events, self._doubt_about(task)), no_bytecode(), state_kept(model.module):
-            _, self.first_call_ms = timed_call(torch_runner(model.module, task), task.inputs)
-        self.events.take_turn(alone=False)
+            runner = torch_runner(model.module, task)
+            with turn_if_timed(protocol.TO_MAKE_FIRST_CALL, self.job, self.events):
+                _, self.first_call_ms = timed_call(runner, task.inputs)
+
+    def steady_times(self, model: LoadedModel, task: Task) -> list[float]:
+        """On the task's device. The first cell of this model and stack measures them, and the others take those."""
+        path = self.folder / f"eager-times-{task.device}-{sys.implementation.cache_tag}.json"
+
+        def measure() -> None:
+            eager = torch_runner(model.module.to(task.device) if task.device != "cpu" else model.module, task)
+            with state_kept(model.module), turn_if_timed(protocol.TO_TIME, self.job, self.events):
+                _, last_ms = timed_call(eager, task.inputs)
+                _, times = steady_calls(eager, task.inputs, self.job.latency_seconds, last_ms)
+            path.write_text(json.dumps(times))
+
+        with stage("reference", self.events), self.events.extra_step("timing"), no_bytecode():
+            task.shared.file_made_once(path, self.events, measure)
+        return list(json.loads(path.read_text()))
 
 
 def arrays_of(model: LoadedModel) -> list[Arrays]:

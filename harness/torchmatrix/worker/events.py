@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
+import select
+import socket
 import time
 import traceback
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import IO, Callable, Iterator
 
 from .messages import ExtraStep, Heartbeat, Message, TurnWanted, decode, encode
-from .protocol import EVENTS, pause_since
+from .protocol import EVENTS, TO_WAIT, TO_WORK
 
 HEARTBEAT_SECONDS = 0.2
+RECHECK_SECONDS = 1  # a process that the model forked may have taken our wake-up call
 
 
 class Events:
-    """Messages are appended to a file as soon as they are known, so that a crash loses none."""
+    """Messages are appended to a file as soon as they are known, so that a crash loses none.
 
-    def __init__(self, folder: Path, supervised: bool = True) -> None:
+    A byte on `bell` wakes the other side. Without one, no host supervises the cell, and it takes no turns.
+    """
+
+    def __init__(self, folder: Path, bell: socket.socket | None = None) -> None:
         self._folder = folder
-        self._supervised = supervised
+        self._bell = bell
         self.sent: list[Message] = []
         self._turns = 0
-        self._alone = False
+        self._purpose = TO_WORK
         self._began = time.monotonic()
         self._last_heartbeat = self._began
         self._file = (folder / EVENTS).open("a", encoding="utf-8")
@@ -31,10 +38,12 @@ class Events:
         self._file.write(encode(message) + "\n")
         self._file.flush()
         self.sent.append(message)
+        if self._bell:
+            ring(self._bell)
 
     def begin(self, step: str) -> None:
-        if self._supervised and not self._alone:
-            self.take_turn(alone=False)  # a cell that is ready to be timed need not wait for all our steps
+        if self._purpose == TO_WORK:
+            self.take_turn(TO_WORK)  # a cell that wants the whole machine need not wait for all our steps
         print(f"[torchmatrix {time.monotonic() - self._began:.1f} s] {step}", flush=True)
 
     def written(self) -> list[Message]:
@@ -62,16 +71,37 @@ class Events:
             except Exception:
                 print(f"[torchmatrix] the search for {name} stopped:\n{traceback.format_exc()}")
 
-    def take_turn(self, alone: bool, after_partner: bool = False) -> None:
-        """Return once the host has stopped all its other work, or has room for us beside it."""
+    def take_turn(self, purpose: str) -> None:
+        """Returns once the host has made room for that."""
+        if not self._bell:
+            return
         self._turns += 1
-        self._alone = alone
+        self._purpose = purpose
         signal = self._folder / f"turn-{self._turns}"
-        self.send(TurnWanted(alone, after_partner, str(signal)))
-        began = time.monotonic()
+        self.send(TurnWanted(purpose, str(signal)))
         while not signal.exists():
-            time.sleep(pause_since(began))
+            select.select([self._bell], [], [], RECHECK_SECONDS)
+            silence(self._bell)
 
-    def await_partner(self) -> None:
-        """Let the other cell of a speed check make its calls, and return when it is our turn again."""
-        self.take_turn(alone=True, after_partner=True)
+    @contextlib.contextmanager
+    def turn(self, purpose: str) -> Iterator[None]:
+        self.take_turn(purpose)
+        try:
+            yield
+        finally:
+            self.take_turn(TO_WORK)
+
+    def wait_for_lock(self, file: IO[str]) -> None:
+        """One that another cell may hold. The wait does not count towards the timeout."""
+        with self.turn(TO_WAIT):
+            fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def ring(bell: socket.socket) -> None:
+    with contextlib.suppress(OSError):  # if it is full, it has been rung
+        bell.send(b"!", socket.MSG_DONTWAIT)
+
+
+def silence(bell: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        bell.recv(65536, socket.MSG_DONTWAIT)

@@ -117,11 +117,15 @@ class ExtraStep(Message):
 
 
 @dataclass
+class Optimized(Message):
+    """The back end was asked for more than it does by default. If the cell fails, it is run again without that."""
+
+
+@dataclass
 class TurnWanted(Message):
     """The cell waits until the host creates the `signal` file."""
 
-    alone: bool
-    after_partner: bool
+    purpose: str
     signal: str
 
 
@@ -394,7 +398,7 @@ class Job(Message):
     obstacle: Stop | None = None  # how to end after export, if the target is unfit
     probe: Probe | None = None
     tie_search: TieSearch | None = None
-    has_partner: bool = False  # it is timed in turns with another cell
+    has_partner: bool = False  # it is only loaded and timed, in turns with another cell
     shared: str | None = None  # a folder for the work that cells of other back ends would do alike
     versions: dict[str, str] = field(default_factory=dict)  # of Python and of every package in the environment
     ships: bool = False  # another process runs the artifact: on another target, or with another runtime

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import time
-
 # Files in a cell's folder.
 JOB = "job.json"
 EVENTS = "events.jsonl"
@@ -56,10 +54,18 @@ CLUES = "clues"
 EVALUATION = "evaluation"
 NAMES = "names"
 OPTIONAL_STEPS = (FLOAT64, ODD_SIZES, NAN_INPUT, EDGE_REFERENCE, EDGE_CALLS, FINDINGS, CLUES, EVALUATION, NAMES)
+OPTIMIZING = "optimizing"
 EAGER_TIMING = "eager"
-MEMORY = "memory"
+PACKING = "packing"  # of the artifact, so that another process can measure its memory or time it
 DATA_SET = "data set"  # its time limit is for each sample, however many there are
 GENERATION = "generation"
+
+# What a cell asks for a turn to do.
+TO_WORK = "work"
+TO_WAIT = "wait"  # for another cell, which may need the machine meanwhile
+TO_MAKE_FIRST_CALL = "first call"
+TO_TIME = "time"
+TO_TIME_AFTER_PARTNER = "time after the partner"
 
 LOSSY = ("int8", "int4")  # precisions that no element-wise tolerance can judge
 
@@ -70,11 +76,6 @@ FOREIGN_ROUTES = (OWN_ROUTE, ARTIFACT_ROUTE)
 
 NOT_DATA = ("/proc/", "/sys/", "/dev/")
 LINKERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")  # those that TVM looks for
-
-
-def pause_since(began: float) -> float:
-    """How long to sleep between looks: short waits end at once, and long ones cost next to nothing."""
-    return min(0.001 + (time.monotonic() - began) / 20, 0.02)
 
 
 def tap_name(layer: str) -> str:

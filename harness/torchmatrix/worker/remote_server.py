@@ -87,7 +87,7 @@ def _run(backend: Backend, folder: Path) -> NoReturn:
 
     for number in _ENDING:
         signal.signal(number, signal.SIG_DFL)  # so that they end native code too, and raise nothing in the model
-    report(lambda events: run_shipment(backend, folder, events), Events(folder, supervised=False))
+    report(lambda events: run_shipment(backend, folder, events), Events(folder))
 
 
 def _wait(child: int, requests: IO[bytes], folder: Path) -> RemoteExited:

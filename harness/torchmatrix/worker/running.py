@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, ContextManager
 
 from . import protocol
 from .arrays import save_samples
@@ -98,30 +98,36 @@ def run_here(
 
 
 def measure(
-    runner: Runner, calls: Calls, job: Job, task: Task, events: Events, time_eager: Callable[[], list[float]] = list
+    runner: Runner,
+    calls: Calls,
+    job: Job,
+    task: Task,
+    events: Events,
+    time_eager: Callable[[], list[float]] = list,
+    known_times: list[float] | None = None,
 ) -> Ran:
-    events.take_turn(alone=True)
+    """`known_times` are those of this very runner, which then is not timed again."""
     events.send(Facts(execution="native", delegated_share=task.delegated_share))
-    checked = checked_calls(runner, calls.samples, calls.sizes, events)
-    if calls.has_data:
-        events.take_turn(alone=False)
+    if job.has_partner:
+        first_ms, times = calls_in_turns(runner, calls.samples[0], job.latency_seconds, job.threads, events)
+        return Ran(task.judged_precision, first_ms, times)
+    with turn_if_timed(protocol.TO_MAKE_FIRST_CALL, job, events):
+        checked = checked_calls(runner, calls.samples[:1], [], events)
+    checked += checked_calls(runner, calls.samples[1:], calls.sizes, events)
     further_calls(staged(runner), calls, task, events)
-    if calls.has_data:
-        events.take_turn(alone=True)
-    with stage("run", events), events.extra_step("timing"):
+    seconds, last_ms = (0 if known_times else job.latency_seconds), checked[calls.usual - 1][1]
+    with stage("run", events), events.extra_step("timing"), turn_if_timed(protocol.TO_TIME, job, events):
         # Checked too: a JIT swaps in optimised code after its first calls.
-        if job.has_partner:
-            warm_outputs, times = calls_in_turns(runner, calls.samples[0], job.latency_seconds, job.threads, events)
-        else:
-            last_ms = checked[calls.usual - 1][1]
-            warm_outputs, times = steady_calls(runner, calls.samples[0], job.latency_seconds, last_ms)
+        warm_outputs, times = steady_calls(runner, calls.samples[0], seconds, last_ms)
     save_samples(task.folder / protocol.OUTPUTS, [outputs for outputs, _ in checked] + [warm_outputs])
     eager_times = time_eager()
-    if calls.edge_inputs or job.keeps_artifact:
-        events.take_turn(alone=False)
     if calls.edge_inputs:
         edge_calls(runner, calls.edge_inputs, task.folder, events)
-    return Ran(task.judged_precision, checked[0][1], times, eager_times)
+    return Ran(task.judged_precision, checked[0][1], known_times or times, eager_times)
+
+
+def turn_if_timed(purpose: str, job: Job, events: Events) -> ContextManager[None]:
+    return events.turn(purpose if job.latency_seconds else protocol.TO_WORK)
 
 
 def _evaluate(backend: Backend, artifact: Any, calls: Calls, job: Job, task: Task, events: Events, reason: str) -> Ran:

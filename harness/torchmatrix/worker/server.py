@@ -15,13 +15,14 @@ import json
 import os
 import select
 import signal
+import socket
 import sys
 import tempfile
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, Any, Iterator, NoReturn
 
 from .backends.hooks import Backend
-from .events import Events
+from .events import Events, silence
 from .forking import (
     become_cell,
     import_backend,
@@ -38,11 +39,12 @@ from .stages import Stopped, stage
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(backend_file: str, start_method: str, options: str, folder: str = "") -> None:
+def main(backend_file: str, start_method: str, options: str, bell: str, folder: str = "") -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # the host asks where a cell hangs before it ends it
     if start_method == "spawned":
-        _run_cell(_import_backend(Path(backend_file), json.loads(options)), json.loads(options), Path(folder))
+        backend = _import_backend(Path(backend_file), json.loads(options))
+        _run_cell(backend, json.loads(options), Path(folder), int(bell))
     requests, replies = take_standard_streams()
     if sys.platform == "linux":
         # Processes that a cell daemonises stay our descendants, where the host can find them.
@@ -64,8 +66,8 @@ def main(backend_file: str, start_method: str, options: str, folder: str = "") -
             replies.close()
             become_cell(cell_folder)
             if start_method == "spawn":
-                start_again("server", backend_file, "spawned", options, str(cell_folder))
-            _run_cell(backend, json.loads(options), cell_folder)
+                start_again("server", backend_file, "spawned", options, bell, str(cell_folder))
+            _run_cell(backend, json.loads(options), cell_folder, int(bell))
         _reply(replies, Started(child))
         _reply(replies, Exited(_wait(child, requests)))
 
@@ -88,7 +90,7 @@ def _import_backend(file: Path, options: dict[str, Any]) -> Backend:
     return backend
 
 
-def _run_cell(backend: Backend, options: dict[str, Any], folder: Path) -> NoReturn:
+def _run_cell(backend: Backend, options: dict[str, Any], folder: Path, bell: int) -> NoReturn:
     def run(events: Events) -> Ending:
         os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder)
         job: Job = decode((folder / JOB).read_text(encoding="utf-8"))
@@ -104,19 +106,35 @@ def _run_cell(backend: Backend, options: dict[str, Any], folder: Path) -> NoRetu
 
         return CellRun(backend, job, folder, events).run()
 
-    report(run, Events(folder))
+    report(run, Events(folder, socket.socket(fileno=bell)))
 
 
 def _wait(child: int, requests: IO[bytes]) -> int:
-    while True:
-        ended, status = os.waitpid(child, os.WNOHANG)
-        if ended:
-            return returncode_of(status)
-        if select.select([requests], [], [], 0.01)[0]:
-            # The host writes nothing during a cell, so this is its death.
-            os.killpg(child, signal.SIGKILL)
-            _end_orphans()
-            sys.exit(1)
+    with _readable_on_exit() as exits:
+        while True:
+            ended, status = os.waitpid(child, os.WNOHANG)
+            if ended:
+                return returncode_of(status)
+            if requests.fileno() in select.select([requests.fileno(), exits.fileno()], [], [])[0]:
+                # The host writes nothing during a cell, so this is its death.
+                os.killpg(child, signal.SIGKILL)
+                _end_orphans()
+                sys.exit(1)
+            silence(exits)
+
+
+@contextlib.contextmanager
+def _readable_on_exit() -> Iterator[socket.socket]:
+    """Of any child. It is undone afterwards, so that the next cell does not inherit it."""
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        writer.setblocking(False)
+        handler, wakeup = signal.signal(signal.SIGCHLD, lambda *_: None), signal.set_wakeup_fd(writer.fileno())
+        try:
+            yield reader
+        finally:
+            signal.set_wakeup_fd(wakeup)
+            signal.signal(signal.SIGCHLD, handler or signal.SIG_DFL)
 
 
 def _end_orphans() -> None:

@@ -7,9 +7,8 @@ import fcntl
 import hashlib
 import os
 import shutil
-import time
 from pathlib import Path
-from typing import IO, Any, Callable, Iterable, cast
+from typing import Any, Callable, Iterable, Iterator, cast
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from .messages import DataFacts, FindingSeen, Read, decode, encode
 from .reads import local_modules
 
 LARGEST_BYTES = 1_000_000_000
-EVERY_EXPORT_USES = ("python", "numpy", "pillow")
+ARRAY_LIBRARIES = {"numpy": b"numpy", "pillow": b"PIL"}  # with the word that code which uses one must contain
 
 
 class Shared:
@@ -54,16 +53,31 @@ class Shared:
             make()
             self._leave(path.name, path)
 
+    def file_made_once(self, path: Path, events: Events, make: Callable[[], object]) -> None:
+        """A cell that comes meanwhile waits for it."""
+        with self._one_at_a_time(path.name, events):
+            self.file(path, make)
+
+    @contextlib.contextmanager
+    def _one_at_a_time(self, name: str, events: Events) -> Iterator[None]:
+        if not self._folder:
+            yield
+            return
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / f"{name}.lock").open("w") as lock:
+            events.wait_for_lock(lock)
+            try:
+                yield
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)  # a data loader's processes have the file open too
+
     def data_set(self, name: str, folder: Path, events: Events, make: Callable[[], DataFacts]) -> DataFacts:
         """`make` fills the folder. A cell that comes meanwhile waits for it, and takes over what it read too."""
         if not self._folder:
             return make()
         kept = self._folder / f"data-{hashlib.sha256(name.encode()).hexdigest()[:24]}"
         kept.mkdir(parents=True, exist_ok=True)
-        with (kept / "lock").open("w") as lock:
-            while not _got_lock(lock):
-                events.still_at_work()
-                time.sleep(0.05)
+        with self._one_at_a_time(kept.name, events):
             if (kept / "facts").exists():
                 print("[torchmatrix] eager torch's answers on the data set are from another cell of this model")
                 for stream in kept.glob("*.*"):
@@ -81,7 +95,6 @@ class Shared:
                 reads = [message for message in events.written()[start:] if isinstance(message, Read)]
                 (kept / "partial").write_text(encode([facts, reads]), encoding="utf-8")
                 (kept / "partial").replace(kept / "facts")
-            fcntl.flock(lock, fcntl.LOCK_UN)  # a data loader's processes have the file open too
         return cast(DataFacts, facts)
 
     def export(
@@ -100,7 +113,8 @@ class Shared:
         if model is not self._model:
             make()
             return
-        versions = [self._versions.get(package) for package in (*EVERY_EXPORT_USES, *packages)]
+        used = {"python", *packages, *array_libraries_in(map(Path, local_modules().values()))}
+        versions = {package: self._versions.get(package) for package in sorted(used)}
         name = hashlib.sha256(repr((settings, versions, findings.enabled)).encode()).hexdigest()[:24]
         notes = path.with_suffix(".notes")
         if self._take(f"{name}.json", notes) and self._take(name, path):
@@ -138,13 +152,11 @@ class Shared:
                 partial.replace(self._folder / name)
 
 
+def array_libraries_in(files: Iterable[Path]) -> set[str]:
+    """Under tracing they meet tensors in place of numbers, which one release may take and another refuse."""
+    sources = [file.read_bytes() for file in files if file.is_file()]
+    return {package for package, word in ARRAY_LIBRARIES.items() if any(word in source for source in sources)}
+
+
 def _files_beside(path: Path) -> set[Path]:
     return {file for file in path.parent.iterdir() if not file.name.startswith("turn-")}
-
-
-def _got_lock(file: IO[str]) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

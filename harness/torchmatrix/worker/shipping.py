@@ -88,13 +88,13 @@ def pack(artifact: Path, made: set[Path], task: Task, job: Job, calls: Calls, co
     return Shipped([SHIPMENT, ARRAYS, *files, *([protocol.FED_INPUTS] if calls.has_data else [])])
 
 
-def pack_for_memory(artifact: Any, made: set[Path], task: Task, job: Job, calls: Calls, events: Events) -> None:
+def pack_for_measuring(artifact: Any, made: set[Path], task: Task, job: Job, calls: Calls, events: Events) -> None:
     """For a cell that runs its artifact itself, beside torch and the converter."""
-    if protocol.MEMORY not in job.skipped_steps and task.device == "cpu" and isinstance(artifact, Path):
+    if protocol.PACKING not in job.skipped_steps and task.device == "cpu" and isinstance(artifact, Path):
         try:
             events.send(Packed(pack(artifact, made, task, job, Calls(calls.samples[:1])).files))
         except Exception as error:  # a plugin may keep what cannot be carried
-            print(f"[torchmatrix] memory is not measured: {describe(error)}")
+            print(f"[torchmatrix] the artifact cannot be carried, so its memory is not measured: {describe(error)}")
 
 
 def _unpack(folder: Path, events: Events) -> tuple[Shipment, Calls, Task]:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 from torchmatrix.analysis.gate import INTERRUPTED, decide
+from torchmatrix.analysis.latency import share_denominators
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import HarnessError
@@ -48,6 +49,7 @@ class Context:
         machines = list(dict.fromkeys(cell.machine for cell in cells)) or [plan.machine]
         for cell in cells:
             cell.beside_other_machines = len(machines) > 1
+        share_denominators(cells)
         return Results(
             torchmatrix=version("torchmatrix"),
             started=self._started,
@@ -94,5 +96,6 @@ def open_context(
         setup = Setup(matrix, selection, tools, progress, scratch, scheduler)
         executor = held.enter_context(contextlib.closing(make_executor(setup)))
         progress.start()
+        current_scope().announce = progress.announce
         held.callback(progress.stop)
         yield Context(setup, executor)

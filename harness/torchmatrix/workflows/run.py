@@ -74,8 +74,12 @@ def _check_flags(selection: Selection, explain: bool, effort: Effort | None, sch
 
 
 def _run_cells(plan: Plan, executor: Executor) -> None:
+    older_versions: dict[Cell, list[Cell]] = {}
+    for older in plan.cells:
+        for newer in older.context_for:
+            older_versions.setdefault(newer, []).append(older)
     while cells := _still_to_run(plan, executor):
-        executor.run(cells)
+        executor.run(cells, after_failure=older_versions)
 
 
 def _still_to_run(plan: Plan, executor: Executor) -> list[Cell]:

@@ -17,7 +17,7 @@ from torchmatrix.execution.dask.cluster import Task, connected
 from torchmatrix.execution.dask.orders import Action, ConfirmSpeed, ForgetCells, Order, Reply, RetryCells, RunCells
 from torchmatrix.execution.dask.project_archive import left_behind, pack_project
 from torchmatrix.execution.dask.task import Project, code_here
-from torchmatrix.execution.executor import Setup
+from torchmatrix.execution.executor import AfterFailure, Setup
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.saved_plan import SavedPlan
@@ -44,7 +44,9 @@ class DaskExecutor:
     def close(self) -> None:
         self._held.close()
 
-    def run(self, cells: Sequence[Cell], *, fresh: bool = False) -> list[CellResult]:
+    def run(
+        self, cells: Sequence[Cell], *, fresh: bool = False, after_failure: AfterFailure | None = None
+    ) -> list[CellResult]:
         assert not any(cell.is_trial for cell in cells)
         self._setup.progress.add(cells)
         for cell, reply in self._by_environment(cells, RunCells(fresh=fresh)):

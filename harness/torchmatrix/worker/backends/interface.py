@@ -81,6 +81,7 @@ class Task:
     kept: dict[str, Any] = field(default_factory=dict)  # whatever a back end carries from one step to the next
     shared: Shared = field(default_factory=Shared)
     reset_state: Callable[[], object] = lambda: None  # makes a stateful model forget the calls that export made
+    try_optimizing: Callable[[], bool] = lambda: False  # if so and the cell then fails, it runs again with False
     note: Callable[[str], None] = lambda code: None  # adds the call that is about to be made to the repro script
 
     @property

@@ -18,7 +18,7 @@ from .torch_runtime import defaults_of, spelled_shapes, with_dynamic_shapes
 
 FIRST_TO_IMPORT_ONNX = (1, 13)
 _EXPORT_DEFAULTS = defaults_of(torch.onnx.export)
-EXPORTER_PACKAGES = ("onnx", "onnxscript", "onnx-ir", "protobuf", "sympy", "ml-dtypes")
+EXPORTER_PACKAGES = ("onnx", "onnxscript", "onnx-ir", "protobuf", "sympy", "ml-dtypes", "numpy")
 
 
 def onnx_route(task: Task) -> str:
@@ -54,9 +54,15 @@ def export_onnx(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task:
         arguments["dynamic_axes"] = {name: axes for name, axes in zip(task.input_names, task.dynamic) if axes}
     export = _export_with_dynamo if dynamo else _export_by_tracing
     make = functools.partial(export, model, example, task, path, {**arguments, **options})
-    packages = EXPORTER_PACKAGES if release(torch) >= FIRST_TO_IMPORT_ONNX else ()
-    task.shared.export(model, (arguments, options, task.dynamic), path, task.findings, make, packages)
+    task.shared.export(model, (arguments, options, task.dynamic), path, task.findings, make, _exporter_packages())
     return path
+
+
+def _exporter_packages() -> tuple[str, ...]:
+    if release(torch) >= FIRST_TO_IMPORT_ONNX:
+        return EXPORTER_PACKAGES
+    sources = Path(torch.onnx.__file__).parent.glob("*.py")
+    return ("numpy",) if any(b"import numpy" in source.read_bytes() for source in sources) else ()
 
 
 def _export_with_dynamo(

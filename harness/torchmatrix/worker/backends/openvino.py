@@ -160,6 +160,8 @@ def _compiled(artifact: Path, task: Task, precision: str) -> Any:
     if task.uses_defaults:
         settings = {"INFERENCE_PRECISION_HINT": _HINTS[precision]} if precision in _HINTS else {}
     task.note(f'compiled = openvino.Core().compile_model("model.xml", "CPU", {settings})')
+    if "ENABLE_CPU_PINNING" in core.get_property("CPU", "SUPPORTED_PROPERTIES"):
+        settings["ENABLE_CPU_PINNING"] = "NO"  # or every cell would take the first core, whichever it was given
     with _cause_first():
         return core.compile_model(str(artifact), "CPU", settings)
 

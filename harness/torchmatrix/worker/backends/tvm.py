@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -9,10 +10,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import tvm
-
 from ..stages import Unavailable
 from .interface import Opened, Runner, Task
+
+# Relax ignores TVM_FFI_DISABLE_TORCH_C_DLPACK. On an old torch it tries to compile that extension at every import.
+with contextlib.suppress(ImportError):
+    vars(importlib.import_module("tvm_ffi._optional_torch_c_dlpack"))["load_torch_c_dlpack_extension"] = lambda: None
+
+import tvm
 
 BACKEND = {
     "title": "TVM",
@@ -20,6 +25,7 @@ BACKEND = {
     "requirements": ["onnx", {"package": "cuda-bindings", "on": ["cuda"]}],  # for NVRTC
     "environment": {
         "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",  # or importing TVM compiles a torch extension into the user's home
+        "TVM_BIND_THREADS": "0",  # or every cell would take the first cores, whichever it was given
         "TOPHUB_LOCATION": "NONE",  # or Relay downloads tuning logs as it compiles
     },
     "version_from": {"apache-tvm": "tvm"},  # a source build seldom has metadata
@@ -29,6 +35,7 @@ BACKEND = {
     "links": True,
     "options": {
         "route": ["export", "onnx", "relay", "tvmc", "tvmc-onnx"],
+        "build": ["optimized", "plain"],
         "executor": ["graph", "vm"],
         "opset": "integer",
         "precision": ["float32", "int8", "int4"],

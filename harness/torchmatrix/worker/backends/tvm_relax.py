@@ -10,7 +10,20 @@ import tvm
 
 from ..findings import listed_after
 from .interface import Arrays, Opened, Port, Runner, Task, numbered
-from .tvm_targets import compile_target, device_of, flatten, load_library, save_library
+from .tvm_targets import (
+    compile_target,
+    device_of,
+    flatten,
+    host_settings,
+    is_optimized,
+    load_library,
+    save_library,
+    spelled,
+)
+
+# Relax has no default schedule for a convolution on a CPU. With these two, LLVM vectorizes its sum over channels.
+CHANNELS_LAST = {"relax.nn.conv2d": ["NHWC", "OHWI"]}
+VECTORIZED_SUMS = {"fast-math-reassoc": True, "fast-math-contract": True}
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
@@ -25,9 +38,13 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
 
 def convert(exported: Any, task: Task) -> Path:
     module, used_inputs = (_from_onnx if task.route == "onnx" else _from_export)(exported, task)
-    task.note('import tvm\nexecutable = tvm.compile(converted, target="llvm")')
     task.kept["used_inputs"] = used_inputs
-    return save_library(tvm.compile(module, target=compile_target(task)), task)
+    host = {**host_settings(), **VECTORIZED_SUMS} if is_optimized(task) else None
+    if host:
+        task.note(f"import tvm\nconverted = tvm.relax.transform.ConvertLayout({CHANNELS_LAST})(converted)")
+        module = tvm.relax.transform.ConvertLayout(CHANNELS_LAST)(module)
+    task.note(f"import tvm\nexecutable = tvm.compile(converted, target={spelled(host)})")
+    return save_library(tvm.compile(module, target=compile_target(task, host)), task)
 
 
 def _from_onnx(exported: Path, task: Task) -> tuple[Any, list[int]]:

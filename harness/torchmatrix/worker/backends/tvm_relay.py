@@ -12,7 +12,7 @@ from ..stages import Unavailable
 from .interface import Arrays, Runner, Task
 from .relay_errors import cause_first
 from .relay_runtime import by_name, virtual_machine
-from .tvm_targets import compile_target, device_of, load_library, save_library
+from .tvm_targets import compile_target, device_of, host_settings, is_optimized, load_library, save_library, spelled
 
 _DATA_DEPENDENT = ("If", "GlobalVar", "Match")  # a branch, or a loop, which Relay writes as a recursive call
 _RUN = """executor = GraphModule(built["default"](tvm.cpu()))
@@ -47,13 +47,16 @@ def convert(exported: Path, task: Task) -> Path:
     uses_vm = task.options["executor"] == "vm" if "executor" in task.options else _needs_vm(module)
     print(f"[torchmatrix] compiling for Relay's {'VM' if uses_vm else 'graph executor'}")
     compiler = "relay.vm.compile" if uses_vm else "relay.build"
+    host = host_settings() if is_optimized(task) else None
     task.note(
-        f'with tvm.transform.PassContext(opt_level=3):\n    built = {compiler}(converted, "llvm", params=weights)'
+        "with tvm.transform.PassContext(opt_level=3):\n"
+        f"    built = {compiler}(converted, {spelled(host)}, params=weights)"
     )
     taken = [parameter.name_hint for parameter in module["main"].params]
     used = [task.input_names.index(name) for name in taken if name in task.input_names]
     with tvm.transform.PassContext(opt_level=3):
-        built = (relay.vm.compile if uses_vm else relay.build)(module, target=compile_target(task), params=weights)
+        build = relay.vm.compile if uses_vm else relay.build
+        built = build(module, target=compile_target(task, host), params=weights)
     task.kept["vm_inputs"] = used if uses_vm else None
     return save_library(built.mod if uses_vm else built, task)
 

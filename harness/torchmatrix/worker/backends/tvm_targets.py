@@ -14,7 +14,37 @@ from ..stages import Unavailable
 from .interface import Arrays, Task
 
 
-def compile_target(task: Task) -> Any:
+def is_optimized(task: Task) -> bool:
+    """For this machine's CPU. Ask only once the model is imported, so that no other failure is tried twice."""
+    if task.device == "cuda" or task.target.elsewhere:
+        return False
+    return bool(task.options["build"] == "optimized" if "build" in task.options else task.try_optimizing())
+
+
+def host_settings() -> dict[str, Any]:
+    name_of_host = getattr(tvm.target.codegen, "llvm_get_system_cpu", None)  # from 0.15
+    cpu = str(name_of_host()) if name_of_host else _cpu_by_features()
+    return {"kind": "llvm", "mcpu": cpu} if cpu else {"kind": "llvm"}
+
+
+def _cpu_by_features() -> str | None:
+    """The names that Relay chooses its x86 schedules by."""
+    info = Path("/proc/cpuinfo")
+    flags = set(info.read_text().split()) if info.exists() else set()
+    if {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= flags:
+        return "skylake-avx512"
+    return "core-avx2" if {"avx2", "fma"} <= flags else None
+
+
+def spelled(host: dict[str, Any] | None) -> str:
+    return f"tvm.target.Target({host})" if host else '"llvm"'
+
+
+def compile_target(task: Task, host: dict[str, Any] | None = None) -> Any:
+    """`host` holds the settings of an optimized build."""
+    if host:
+        print(f"[torchmatrix] compiling for {host}")
+        return tvm.target.Target(host)
     if task.device == "cuda":
         if not tvm.runtime.enabled("cuda") or not tvm.cuda().exist:
             raise Unavailable("This TVM was built without CUDA, or cannot load the CUDA libraries.")

@@ -16,7 +16,7 @@ from . import tvm_relay
 from .interface import Runner, Task
 from .relay_errors import cause_in
 from .relay_runtime import load_package
-from .tvm_targets import compile_target
+from .tvm_targets import compile_target, host_settings, is_optimized
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
@@ -31,7 +31,8 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
 
 def convert(exported: Path, task: Task) -> Path:
     package = task.folder / "model.tar"
-    arguments = ["compile", "--target", str(compile_target(task)), "--output", str(package)]
+    target = compile_target(task, host_settings() if is_optimized(task) else None)
+    arguments = ["compile", "--target", str(target), "--output", str(package)]
     if task.route == "tvmc":
         shapes = " ".join(f"{name}:{list(array.shape)}" for name, array in zip(task.input_names, task.inputs))
         arguments += ["--model-format", "pytorch", "--input-shapes", shapes]
