@@ -79,10 +79,10 @@ def acceptance(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def benchmark(session: nox.Session) -> None:
-    """Time torchmatrix beside nox and pip, and at 5,000 cells."""
+    """Time torchmatrix beside nox and pip, beside its first release, and at 5,000 cells. `-- speed` runs one part."""
     install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "benchmark"))
-    session.run("python", "benchmarks/scale.py")
-    session.run("python", "benchmarks/speed.py")
+    for part in session.posargs or ("scale", "speed", "whole_run"):
+        session.run("python", "-u", f"benchmarks/{part}.py")
 
 
 @nox.session(default=False)

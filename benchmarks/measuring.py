@@ -24,6 +24,8 @@ TINY_MODEL = "import torch\ndef build(): return torch.nn.Linear(4, 4)\ndef input
 class Cost:
     seconds: float
     megabytes: float  # the peak of its largest process
+    cpu_seconds: float  # of all its processes
+    printed: str
 
 
 def cost_of(*command: str | Path, exits: int = 0) -> Cost:
@@ -32,10 +34,12 @@ def cost_of(*command: str | Path, exits: int = 0) -> Cost:
         process = subprocess.Popen(command, stdout=output, stderr=output)
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.monotonic() - began, os.waitstatus_to_exitcode(status)
-        if process.returncode != exits:
-            output.seek(0)
-            sys.exit(f"{command} exited with {process.returncode}:\n{output.read()[-3000:].decode(errors='replace')}")
-    return Cost(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+        output.seek(0)
+        printed = output.read().decode(errors="replace")
+    if process.returncode != exits:
+        sys.exit(f"{command} exited with {process.returncode}:\n{printed[-3000:]}")
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return Cost(seconds, megabytes, usage.ru_utime + usage.ru_stime, printed)
 
 
 @contextlib.contextmanager

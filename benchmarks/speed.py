@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from measuring import TINY_MODEL, TORCHMATRIX, cost_of, planned, workplace
+from measuring import TINY_MODEL, TORCHMATRIX, Cost, cost_of, planned, workplace
 from torchmatrix.core.machine import describe_machine
 from torchmatrix.environments.variables import EXECUTABLE_STACK, compute_variables
 from torchmatrix.history.run_folder import read_results
@@ -21,6 +21,8 @@ models: [digits_cnn, unet_small, mobilenet_v2, resnet18]
 slowdowns: {budget: 0}
 """
 FEW, MANY = 2, 42
+RUNS = 3
+BASELINE_SECONDS = 1.5  # as in by_hand/cell.py
 
 
 def fetch_everything(folder: Path) -> None:
@@ -39,23 +41,52 @@ def fetch_everything(folder: Path) -> None:
             environments[cell.lock.key] = facts | {"pins": pins, "models": []}
         environments[cell.lock.key]["models"].append(cell.model.source.file)
     (folder / "environments.json").write_text(json.dumps(environments))
-    for made in ("environments", "answers"):
-        shutil.rmtree(folder / "store" / made)
+
+
+def our_run(folder: Path) -> Cost:
+    """From a store that holds only downloads and Pythons."""
+    for made in (folder / "store").iterdir():
+        if made.is_file():
+            made.unlink()
+        elif not made.is_symlink():
+            shutil.rmtree(made)
+    cost = cost_of(*TORCHMATRIX, "run")
+    assert all(cell.status == "pass" for cell in read_results(Path("reports")).cells)
+    return cost
+
+
+def their_run(folder: Path, sessions: Path) -> float:
+    os.environ["BENCHMARK_FOLDER"] = str(folder)
+    seconds = cost_of(sys.executable, "-m", "nox", "-f", sessions, "--envdir", folder / "nox").seconds
+    shutil.rmtree(folder / "nox")
+    return seconds
+
+
+def timing_as_briefly(folder: Path) -> Path:
+    """A copy of the baseline that spends as long on timed calls as our last run did."""
+    cells = read_results(Path("reports")).cells
+    ours = sum(cell.latency_ms.calls * (cell.latency_ms.mean or 0) / 1000 for cell in cells if cell.latency_ms)
+    print(f"Timed calls, without eager torch's: {ours:.1f} s here, {BASELINE_SECONDS * len(cells):.0f} s at most there")
+    copy = Path(shutil.copytree(BY_HAND, folder / "by_hand"))
+    before, usual, after = (copy / "cell.py").read_text().partition(f", {BASELINE_SECONDS}\n")
+    assert usual
+    (copy / "cell.py").write_text(f"{before}, {ours / len(cells)}\n{after}")
+    return copy / "sessions.py"
 
 
 def side_by_side() -> None:
     with workplace("downloads", "pythons") as folder:
         Path("matrix.yaml").write_text(MATRIX)
         fetch_everything(folder)
-        ours = cost_of(*TORCHMATRIX, "run").seconds
-        cells = read_results(Path("reports")).cells
-        assert all(cell.status == "pass" for cell in cells)
-        own = sum(cell.seconds for cell in cells)
-        print(f"torchmatrix, {len(cells)} cells: {ours:.0f} s; the cells' own work, on all cores, is {own:.0f} s")
+        for _ in range(RUNS):
+            ours, theirs = our_run(folder), their_run(folder, BY_HAND / "sessions.py")
+            print(
+                f"torchmatrix: {ours.seconds:.0f} s, for {ours.cpu_seconds:.0f} s of CPU. "
+                f"nox and pip: {theirs:.0f} s, which is {theirs / ours.seconds:.1f} times as long"
+            )
+        theirs = their_run(folder, timing_as_briefly(folder))
+        print(f"nox and pip, timing as briefly: {theirs:.0f} s, or {theirs / ours.seconds:.1f} times the last run")
         print(f"An unchanged rerun: {median(cost_of(*TORCHMATRIX, 'run').seconds for _ in range(5)):.2f} s")
-        os.environ["BENCHMARK_FOLDER"] = str(folder)
-        theirs = cost_of(sys.executable, "-m", "nox", "-f", BY_HAND / "sessions.py", "--envdir", folder / "nox").seconds
-        print(f"nox and pip: {theirs:.0f} s, which is {theirs / ours:.1f} times as long")
 
 
 def overheads() -> None:

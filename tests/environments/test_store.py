@@ -3,12 +3,14 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.environments.stack import BorrowedSource, Stack
 from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.execution.building_ahead import building_ahead
 
 MB = 10**6
 
@@ -133,3 +135,20 @@ def test_borrowed_source_and_shared_bytecode_stay_in_their_own_environments(shop
             assert any(python.parents[1].glob("lib/*/*/torch/__pycache__/*.pyc")) == bool(source.only)
             assert subprocess.check_output([python, "-Bc", "import torch; print(torch.__version__)"]) == version
     assert shop.build("5.0") == "5.0"
+
+
+def test_several_environments_are_dropped_for_one_measuring(shop, monkeypatch):
+    for version in ("5.0", "6.0", "7.0"):
+        shop.build(version)
+    measured, size = [], shop.store.size
+    monkeypatch.setattr(shop.store, "size", lambda: measured.append(size()) or measured[-1])
+    shop.store.prune(6 * MB)
+    assert (shop.held(), len(measured)) == (["7.0"], 2)
+
+
+def test_environments_are_built_ahead_only_while_there_is_room(shop):
+    shop.store.cap = 17 * MB
+    cells = [SimpleNamespace(lock=shop.lock(v), existing=None, is_trial=False) for v in ("5.0", "6.0", "7.0")]
+    with building_ahead(cells, shop.tools) as building:
+        building.result()
+    assert shop.held() == ["5.0"]

@@ -23,10 +23,25 @@ def test_a_reference_and_an_export_are_made_once_where_they_would_be_the_same(tm
     (tmp_path / "hooked.py").write_text((MODEL_FILES / "healthy.py").read_text() + "def setup(backend): pass")
     models = (*model_flags("frozen_scale"), "--model", "unseeded.py", "--model", "hooked.py")
     run = torchmatrix(tmp_path, "run", *OLD, *models, "--jobs", "1", "--no-cache", config=QUICK + COLUMNS)
-    assert taken(run, "frozen_scale") == [[], ["eager_float64.npz", "model.onnx"], ["eager_float64.npz"]]
+    assert sorted(name for names in taken(run, "frozen_scale") for name in names) == [
+        *["eager_float64.npz"] * 2,
+        "model.onnx",
+    ]
+    assert "model.onnx" not in taken(run, "frozen_scale")[2]  # of another opset
     assert taken(run, "unseeded") == taken(run, "hooked") == [[], [], []]
     assert [cell["status"] for cell in run.results["cells"]] == ["mismatch"] * 3 + ["pass"] * 6
     first, second, _ = (cell["findings"] for cell in run.results["cells"][:3])
     assert first == second != []
     again = torchmatrix(tmp_path, "run", *OLD, *models)
     assert [cell["cached"] for cell in again.results["cells"]] == [True] * 9
+
+
+def test_an_export_is_shared_across_numpy_releases_only_if_the_model_has_no_use_for_numpy(tmp_path):
+    source = "import torch\ndef build(): return torch.nn.Linear(4, 4)\ndef inputs(): return (torch.randn(2, 4),)\n"
+    (tmp_path / "without.py").write_text(source)
+    (tmp_path / "with_it.py").write_text(f"import numpy\n{source}")
+    flags = ("--model", "without.py", "--model", "with_it.py", "--backend", "onnxruntime,openvino")
+    run = torchmatrix(tmp_path, "run", *OLD, *flags, "--jobs", "1", "--no-cache", config=QUICK)
+    assert len({cell["packages"]["numpy"] for cell in run.results["cells"]}) == 2
+    shared = [sum("model.onnx" in names for names in taken(run, model)) for model in ("without", "with_it")]
+    assert shared == [1, 0]

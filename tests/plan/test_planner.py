@@ -226,3 +226,30 @@ def test_a_version_that_was_never_released_is_a_mistake(plan):
         with pytest.raises(UsageError, match="Correct the version"):
             plan(**flags)
     assert all(cell.problem for cell in plan(torch=["2.17,1.12.1+cpu,1.13.0rc1"]).cells)
+
+
+def pythons_of(plan):
+    return {(cell.backend.name, cell.torch): cell.lock.python[:4].rstrip(".") for cell in plan.cells}
+
+
+def test_the_back_ends_of_one_torch_share_a_python(plan):
+    assert set(pythons_of(plan(torch=["1.11", "1.12"])).values()) == {"3.10"}
+    assert set(pythons_of(plan(torch=["1.11", "1.12"], backend=["eager", "onnxruntime"])).values()) == {"3.9"}
+
+
+def test_an_older_version_that_is_only_context_does_not_cost_a_second_python(plan, index):
+    index.publish("openvino", "2023.1.0", "2022-01-01", (10,))
+    made = plan("torch: [1.11, 1.12]", torch=["1.12"], backend=["onnxruntime", "openvino"])
+    assert pythons_of(made) == {
+        ("onnxruntime", "1.11.0"): "3.9",
+        ("onnxruntime", "1.12.1"): "3.10",
+        ("openvino", "1.11.0"): "3.10",
+        ("openvino", "1.12.1"): "3.10",
+    }
+
+
+def test_no_back_end_gets_an_older_release_for_the_sake_of_one_python(plan, index):
+    index.publish("openvino", "2023.1.0", "2022-01-01", (9, 10))
+    index.publish("openvino", "2023.2.0", "2022-02-01", (10,))
+    made = plan(torch=["1.11", "1.12"], backend=["onnxruntime", "openvino"])
+    assert {cell.versions["openvino"] for cell in made.cells if cell.backend.name == "openvino"} == {"2023.2.0"}

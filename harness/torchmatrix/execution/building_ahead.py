@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.run_scope import thread_pool
@@ -12,7 +13,7 @@ from torchmatrix.plan.cells import Cell
 
 
 @contextlib.contextmanager
-def building_ahead(cells: Sequence[Cell], tools: Toolbox) -> Iterator[None]:
+def building_ahead(cells: Sequence[Cell], tools: Toolbox) -> Iterator[Future[None]]:
     """Only while the store has room, or it would drop an environment before its turn has come."""
     ended = threading.Event()
 
@@ -32,7 +33,7 @@ def building_ahead(cells: Sequence[Cell], tools: Toolbox) -> Iterator[None]:
     with thread_pool(1) as pool:
         building = pool.submit(until_trouble)
         try:
-            yield
+            yield building
         finally:
             ended.set()
         building.result()

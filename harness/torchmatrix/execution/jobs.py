@@ -1,5 +1,7 @@
 """What a worker is asked to do for a cell."""
 
+import os
+import sys
 from pathlib import Path
 
 from torchmatrix.core.files import shown
@@ -33,6 +35,7 @@ def job_for(cell: Cell, conditions: Conditions, target: Hardware, shared: Path |
         data_samples=conditions.dataset_samples,
         metric=metric_for(cell),
         generation_steps=conditions.generation_steps,
+        cpus=sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else [],
         spare_samples=list(map(shown, spare_samples(cell))),
     )
 

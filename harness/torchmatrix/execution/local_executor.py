@@ -98,7 +98,7 @@ class LocalExecutor:
             self._shared.work.expect_no_more()
         return [self.results[cell] for cell in cells]
 
-    def building_ahead(self, cells: Sequence[Cell]) -> contextlib.AbstractContextManager[None]:
+    def building_ahead(self, cells: Sequence[Cell]) -> contextlib.AbstractContextManager[object]:
         return building_ahead(cells, self._setup.tools)
 
     def retry(self, cells: Sequence[Cell]) -> Iterator[tuple[Cell, CellResult]]:

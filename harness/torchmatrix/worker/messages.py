@@ -407,5 +407,6 @@ class Job(Message):
     data_samples: int = 0  # the most that are scored
     metric: str | None = None  # the one that matrix.yaml names
     generation_steps: int = 0
+    cpus: list[int] = field(default_factory=list)  # all that the run may use, on Linux
     spare_samples: list[str] = field(default_factory=list)  # to calibrate on; their files follow the model's samples
     scores_outputs: str | None = None  # a cell's folder. In place of the usual work, metric() scores its outputs

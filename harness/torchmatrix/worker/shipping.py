@@ -134,6 +134,8 @@ def run_shipment_here(backend: Backend, job: Job, folder: Path, events: Events) 
     """On this machine, where the host enforces the limits."""
     shipment, calls, task = _unpack(folder, events)
     if (folder / protocol.MEMORY_WANTED).exists():
+        if job.cpus:  # a runtime sizes its thread pool by them, and some may be reserved just now
+            os.sched_setaffinity(0, job.cpus)
         return _memory_used(backend, folder / shipment.artifact, task, events)
     with _blaming_no_model_for_custom_ops():
         return run_here(backend, folder / shipment.artifact, calls, job, task, events)

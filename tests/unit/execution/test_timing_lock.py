@@ -1,8 +1,12 @@
+import contextlib
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from torchmatrix.core.files import try_lock
+from torchmatrix.core.processes import wait_for_lock
 from torchmatrix.core.timing_lock import Alternation, Hold, timing_lock
 
 
@@ -77,3 +81,30 @@ def test_a_partner_can_ask_for_the_machine_that_its_alternation_keeps(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(side, "ab"))
     assert "".join(order) in ("abab", "baba")
+
+
+def test_a_timing_on_reserved_cores_does_not_wait_for_other_work(tmp_path):
+    steps = []
+
+    @contextlib.contextmanager
+    def reserve_cores():
+        steps.append("reserved")
+        yield
+        steps.append("given back")
+
+    with timing_lock(tmp_path), timing_lock(tmp_path, reserve_cores=reserve_cores) as set_hold:
+        set_hold(Hold.TIMING)
+        steps.append("timed")
+        set_hold(Hold.SHARED)
+        assert steps == ["reserved", "timed", "given back"]
+
+
+def test_a_long_wait_is_announced_and_leaves_no_lock_behind_if_it_is_interrupted(tmp_path, scope, monkeypatch):
+    monkeypatch.setattr("torchmatrix.core.processes.LONG_WAIT_SECONDS", 0)
+    said = []
+    scope.announce = lambda text: (said.append(text), scope.cancelled.set())
+    with try_lock(tmp_path / "lock"), pytest.raises(KeyboardInterrupt):
+        wait_for_lock(tmp_path / "lock", "the other run")
+    scope.cancelled.clear()
+    with wait_for_lock(tmp_path / "lock", "the other run"):
+        assert said == ["Waiting for the other run"]
