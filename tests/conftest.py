@@ -83,3 +83,9 @@ def project(tmp_path):
     (tmp_path / "project").mkdir()
     yield Project(tmp_path / "project", server)
     server.close()
+
+
+@pytest.fixture(autouse=True)
+def own_costs(monkeypatch, tmp_path_factory):
+    """Or the order of a test's cells would depend on what the store has seen before."""
+    monkeypatch.setattr("torchmatrix.execution.costs.FILE", tmp_path_factory.mktemp("costs") / "costs.json")

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from support.runs import COMMAND, ROOT, torchmatrix
+from support.runs import COMMAND, ROOT, Run, torchmatrix
 from torchmatrix.config.references import zoo
 
 ONE_CELL = ("--model", "digits_cnn", "--backend", "eager")
@@ -90,5 +90,6 @@ def test_the_wheel_runs_the_zoo_outside_the_checkout_beside_a_users_own_models_p
     (tmp_path / "models").mkdir()
     (tmp_path / "models" / "__init__.py").write_text("raise SystemExit('the wrong models')")
     variables = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    run = torchmatrix(tmp_path, "run", "--torch", "1.12", *ONE_CELL, env=variables)
+    subprocess.run([*COMMAND, "run", "--torch", "1.12", *ONE_CELL], cwd=tmp_path, env=variables, check=True)
+    run = Run(0, "", tmp_path / "reports")
     assert (run.cell()["status"], run.cell()["cached"]) == ("pass", False)

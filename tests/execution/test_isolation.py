@@ -1,5 +1,6 @@
 import errno
 import json
+import shutil
 import signal
 import subprocess
 
@@ -7,7 +8,7 @@ import psutil
 import pytest
 
 from support.processes import eventually, has_ended
-from support.runs import COMMAND, OLD_TORCH, QUICK, model_flags, torchmatrix
+from support.runs import COMMAND, MODEL_FILES, OLD_TORCH, QUICK, model_flags, torchmatrix
 from torchmatrix.execution import supervisor
 from torchmatrix.targets.observation import Observation
 
@@ -34,7 +35,9 @@ def test_a_crash_a_hang_and_a_memory_blow_up_cost_one_cell_each(tmp_path):
 
 
 def start_and_wait_for_the_hang(folder):
-    process = subprocess.Popen([*COMMAND, "run", *STACK, *model_flags("healthy", "hangs")], cwd=folder)
+    shutil.copy(MODEL_FILES / "hangs.py", folder)  # never measured there, so it is not known to be the longer one
+    shutil.copy(MODEL_FILES / "healthy.py", folder)
+    process = subprocess.Popen([*COMMAND, "run", *STACK, "--model", "healthy.py", "--model", "hangs.py"], cwd=folder)
     pid_file = folder / "daemon.pid"
     eventually(lambda: process.poll() is not None or (pid_file.exists() and pid_file.read_text()))
     return process, [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
@@ -50,7 +53,7 @@ def test_an_interrupt_leaves_a_partial_report_and_the_next_run_resumes(tmp_path,
     assert [(cell["model"], cell["status"]) for cell in results["cells"]] == [("healthy", "pass")]
     assert (results["interrupted"], len(results["not_run"])) == (True, 1)
     assert "stopped early" in (tmp_path / "reports" / "index.html").read_text(encoding="utf-8")
-    assert torchmatrix(tmp_path, "run", *STACK, *model_flags("healthy")).cell()["cached"]
+    assert torchmatrix(tmp_path, "run", *STACK, "--model", "healthy.py").cell()["cached"]
 
 
 def test_a_killed_host_takes_its_worker_and_cell_along(tmp_path):

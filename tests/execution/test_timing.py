@@ -68,7 +68,7 @@ def test_a_round_exports_nothing(tmp_path, watched, monkeypatch):
         tmp_path, "upgrade", *sides, *OLD, "--model", "watched.py", "--backend", "onnxruntime", config=config
     )
     assert {len(check["after_ms"]) >= 4 for check in run.results["speed_checks"]} == {True}
-    assert watched().count("build") == 4  # each side's cell, and its check before the rounds
+    assert watched().count("build") == 6  # for each side: its cell, its eager outputs, and one check before the rounds
 
 
 def test_an_optimization_of_ours_cannot_fail_a_model(tmp_path):
@@ -80,7 +80,7 @@ def test_an_optimization_of_ours_cannot_fail_a_model(tmp_path):
 
 def test_tvm_compiles_for_this_cpu_unless_it_is_told_not_to(tmp_path):
     config = QUICK + "backends: [tvm, {name: tvm, build: plain}]"
-    run = torchmatrix(tmp_path, "run", *OLD, "--model", "digits_cnn", "--no-cache", config=config)
+    run = torchmatrix(tmp_path, "run", *OLD, "--model", "unet_small", "--no-cache", config=config)
     seen = [(cell["status"], cell["message"], "'mcpu'" in run.log(cell)) for cell in run.results["cells"]]
     assert seen == [("pass", None, True), ("pass", None, False)]
     assert "Failed to JIT" not in run.log(run.results["cells"][0])

@@ -240,6 +240,9 @@ class Locker:
                 return lock
             wheels_only |= compiled
             applied += broken
+            if not stack.held and "torchvision" in lock.packages:
+                # No newer one can fit under more limits, and uv would try them all again.
+                stack = dataclasses.replace(stack, held=(("torchvision", lock.packages["torchvision"]),))
 
     def _compile(
         self,

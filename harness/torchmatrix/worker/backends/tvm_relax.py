@@ -22,7 +22,10 @@ from .tvm_targets import (
 )
 
 # Relax has no default schedule for a convolution on a CPU. With these two, LLVM vectorizes its sum over channels.
-CHANNELS_LAST = {"relax.nn.conv2d": ["NHWC", "OHWI"]}
+CHANNELS_LAST = {
+    "relax.nn.conv2d": ["NHWC", "OHWI"],
+    "relax.nn.conv2d_transpose": ["NCHW", "IOHW"],  # the only layout that it can be lowered from
+}
 VECTORIZED_SUMS = {"fast-math-reassoc": True, "fast-math-contract": True}
 
 
