@@ -55,12 +55,13 @@ class Locker:
         self._answers: dict[tuple[Stack, str], Lock | Unavailable | HarnessError] = {}
         self._in_progress: dict[tuple[Stack, str], threading.Lock] = {}
 
-    def lock(self, stack: Stack, python: str) -> Lock:
+    def lock(self, stack: Stack, python: str, like: Lock | None = None) -> Lock:
+        """`like` is its lock on another Python, which only saves time."""
         key = (stack, python)
         with self._in_progress.setdefault(key, threading.Lock()):
             if key not in self._answers:
                 try:
-                    self._answers[key] = self._lock(stack, python)
+                    self._answers[key] = self._lock(stack, python, like)
                 except (Unavailable, HarnessError) as error:
                     self._answers[key] = error
         answer = self._answers[key]
@@ -93,7 +94,7 @@ class Locker:
         stack = Stack(tuple(pins.items()), ("torch", *pins), None, "today", held=(("torch", preferred or "0"),))
         return self._compile(stack, dict(pins), python, None, [], {"torch"}).packages["torch"]
 
-    def _lock(self, stack: Stack, python: str) -> Lock:
+    def _lock(self, stack: Stack, python: str, like: Lock | None) -> Lock:
         if stack.project_lock:
             return follow_lock(stack, python, lambda plain: self.lock(plain, python))
         pins = self._exact_requirements(stack) | dict(stack.pins)
@@ -106,7 +107,7 @@ class Locker:
         torch = Version(pins.get("torch", "0"))  # a runtime may do without
         if torch.is_devrelease or (torch.is_prerelease and not torch.local):
             day = None  # its index has no upload times, and neither do its dependencies there
-        lock = self._lock_dated(stack, pins, python, day)
+        lock = self._lock_dated(_with_torchvision_of(like, stack), pins, python, day)
         if builds := same_builds(lock.packages, pins, self._index):
             pins |= builds
             lock = self._lock_dated(stack, pins, python, day)
@@ -240,9 +241,7 @@ class Locker:
                 return lock
             wheels_only |= compiled
             applied += broken
-            if not stack.held and "torchvision" in lock.packages:
-                # No newer one can fit under more limits, and uv would try them all again.
-                stack = dataclasses.replace(stack, held=(("torchvision", lock.packages["torchvision"]),))
+            stack = _with_torchvision_of(lock, stack)  # no newer one can fit under more limits
 
     def _compile(
         self,
@@ -332,6 +331,13 @@ class Locker:
             raise refusal_of(done, python, day, applied)
         notes = [f"{'Added' if rule.add else 'Held to'} {rule.needs}: {rule.reason}." for rule in applied]
         return read_pylock(done.stdout, python, options, day, notes)
+
+
+def _with_torchvision_of(lock: Lock | None, stack: Stack) -> Stack:
+    """As a preference. Or uv asks the index about each newer torchvision in turn, to find the one for this torch."""
+    if stack.held or not lock or "torchvision" not in lock.packages:
+        return stack
+    return dataclasses.replace(stack, held=(("torchvision", lock.packages["torchvision"]),))
 
 
 def refusal_of(done: subprocess.CompletedProcess[str], python: str, day: date | None, applied: list[Rule]) -> Exception:

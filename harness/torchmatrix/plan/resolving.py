@@ -156,11 +156,12 @@ class Resolver:
 
     def _keeps_its_releases(self, stack: Stack, python: str, other: str) -> bool:
         """Whether the other Python suits it, with the same releases of its back end and of what the model names."""
-        with contextlib.suppress(HarnessError):
-            if self._can_use([stack], other):
-                here, there = self._lock(stack, python).packages, self._lock(stack, other).packages
-                asked_for = {*map(package_name, stack.requirements)} - {"numpy"}
-                return all(here.get(name) == there.get(name) for name in asked_for)
+        with contextlib.suppress(HarnessError, Unavailable):
+            here = self._lock(stack, python)
+            there = self._lock(stack, other, like=here)
+            asked_for = {*map(package_name, stack.requirements)} - {"numpy"}
+            is_same = all(here.packages.get(name) == there.packages.get(name) for name in asked_for)
+            return is_same and self._can_use([stack], other)
         return False
 
     def _may_suit(self, stack: Stack, python: str) -> bool:
@@ -187,9 +188,9 @@ class Resolver:
         except HarnessError:
             return set()
 
-    def _lock(self, stack: Stack, python: str) -> Lock:
+    def _lock(self, stack: Stack, python: str, like: Lock | None = None) -> Lock:
         installed = self._tools.interpreters.find(python)
-        return self._tools.locker.lock(stack, installed.version if installed else python)
+        return self._tools.locker.lock(stack, installed.version if installed else python, like)
 
     def _final_lock(self, stack: Stack, python: str) -> Lock:
         lock = self._lock(stack, python)  # first, so that no Python is fetched in vain
