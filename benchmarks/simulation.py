@@ -19,11 +19,12 @@ from torchmatrix.core.timing_lock import Hold, timing_lock
 from torchmatrix.execution.attempt import OnStage
 from torchmatrix.execution.conditions import Conditions
 from torchmatrix.execution.executor import Setup
+from torchmatrix.execution.finished import Finished
 from torchmatrix.execution.local_executor import LocalExecutor
 from torchmatrix.execution.progress import Silent
 from torchmatrix.execution.scratch import scratch_folder
 from torchmatrix.execution.slot_workers import worker_key
-from torchmatrix.execution.worker_slot import Finished, SharedBySlots, WorkerSlot
+from torchmatrix.execution.worker_slot import SharedBySlots, WorkerSlot
 from torchmatrix.history.run_folder import read_results
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.transports import read_matrix

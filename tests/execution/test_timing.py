@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import sys
@@ -6,6 +7,7 @@ from collections import Counter
 import pytest
 
 from support.runs import OLD, QUICK, model_flags, torchmatrix
+from torchmatrix.core.files import allow_open_files
 from torchmatrix.core.machine import cores_for_timing
 
 pytestmark = pytest.mark.installs
@@ -84,3 +86,14 @@ def test_tvm_compiles_for_this_cpu_unless_it_is_told_not_to(tmp_path):
     seen = [(cell["status"], cell["message"], "'mcpu'" in run.log(cell)) for cell in run.results["cells"]]
     assert seen == [("pass", None, True), ("pass", None, False)]
     assert "Failed to JIT" not in run.log(run.results["cells"][0])
+
+
+def test_a_host_with_as_many_open_files_as_a_hundred_workers_need_runs_a_cell(tmp_path):
+    allow_open_files(2000)
+    with contextlib.ExitStack() as files:
+        for _ in range(1100):
+            files.enter_context((tmp_path / "open").open("w"))
+        run = torchmatrix(
+            tmp_path, "run", *OLD, *model_flags("healthy"), "--backend", "eager", "--no-cache", config=QUICK
+        )
+    assert run.cell()["status"] == "pass"

@@ -17,9 +17,9 @@ from torchmatrix.environments.index import Index, Project, Release
 from torchmatrix.environments.interpreters import Interpreter
 from torchmatrix.environments.locking import Locker
 from torchmatrix.environments.stack import Lock
+from torchmatrix.execution.finished import Finished
 from torchmatrix.execution.local_executor import LocalExecutor
 from torchmatrix.execution.slot_workers import worker_key
-from torchmatrix.execution.worker_slot import Finished
 
 TORCHVISION_FOR = {"2.0.0": "0.15.0", "2.1.0": "0.16.0", "2.2.0": "0.17.0"}
 LONG_AGO = date(2020, 1, 1)

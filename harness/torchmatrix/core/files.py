@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+import resource
 import time
 import tomllib
 import uuid
@@ -66,6 +67,15 @@ def lock_now(path: Path) -> IO[bytes]:
     file = path.open("ab")
     fcntl.flock(file, fcntl.LOCK_EX)
     return file
+
+
+def allow_open_files(count: int) -> None:
+    """As far as the hard limit does."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < count:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (count if hard == resource.RLIM_INFINITY else min(count, hard), hard)
+        )
 
 
 def shown(path: Path) -> str:

@@ -52,6 +52,8 @@ def spare_samples(cell: Cell) -> tuple[Path, ...]:
 def _unwanted_steps(cell: Cell, conditions: Conditions) -> list[str]:
     is_packed_for_rounds = isinstance(cell.work, TimingRound) and cell.backend.runtime
     skipped = [] if conditions.memory_runs or is_packed_for_rounds else [protocol.PACKING]
+    if cell.probe and cell.probe.part:  # the failure that is being located is the plain build's
+        skipped.append(protocol.OPTIMIZING)
     is_recorded = cell.probe and (cell.probe.record or cell.probe.replay)
     for step, amount in (
         (protocol.DATA_SET, conditions.dataset_samples),

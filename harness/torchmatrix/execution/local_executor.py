@@ -11,6 +11,7 @@ from pathlib import Path
 
 from torchmatrix.analysis.slowdowns import Suspect
 from torchmatrix.core.core_reservations import CoreReservations
+from torchmatrix.core.files import allow_open_files
 from torchmatrix.core.machine import default_jobs, describe_machine, free_memory_bytes
 from torchmatrix.core.processes import check_interrupted
 from torchmatrix.core.records import CellResult, Outcome
@@ -22,6 +23,7 @@ from torchmatrix.execution.costs import Costs
 from torchmatrix.execution.dependencies import digests_of
 from torchmatrix.execution.dispatcher import Dispatcher
 from torchmatrix.execution.executor import AfterFailure, Setup
+from torchmatrix.execution.finished import Finished
 from torchmatrix.execution.given_data import DecodedData
 from torchmatrix.execution.kept_artifacts import Kept
 from torchmatrix.execution.queue import CellQueue
@@ -30,12 +32,13 @@ from torchmatrix.execution.self_references import SelfReferences
 from torchmatrix.execution.shared_work import SharedWork
 from torchmatrix.execution.speed_check import SpeedChecker
 from torchmatrix.execution.timing_rounds import TimingRounds
-from torchmatrix.execution.worker_slot import Finished, SharedBySlots, WorkerSlot, with_bugs_as_errors
+from torchmatrix.execution.worker_slot import SharedBySlots, WorkerSlot, with_bugs_as_errors
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import RETRY
 from torchmatrix.targets.transports import Transports
 
 MEMORY_SHARE = 0.9  # of what is free at the start, for all cells together
+OPEN_FILES, OPEN_FILES_A_SLOT = 200, 32
 
 
 class LocalExecutor:
@@ -56,6 +59,7 @@ class LocalExecutor:
         )
         self._costs = Costs(setup.tools.store.root)
         self._slots = [self.new_slot() for _ in range(settings.jobs or default_jobs(settings.threads))]
+        allow_open_files(OPEN_FILES + OPEN_FILES_A_SLOT * len(self._slots))
         self._memory_bytes = math.inf if settings.jobs else MEMORY_SHARE * free_memory_bytes()
 
     def new_slot(self) -> WorkerSlot:

@@ -4,14 +4,12 @@ import contextlib
 import json
 import logging
 import os
-import select
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +29,11 @@ from torchmatrix.core.processes import (
 )
 from torchmatrix.environments.variables import compute_variables, python_variables
 from torchmatrix.execution.conditions import Limits
+from torchmatrix.execution.step_clock import StepClock
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.observation import Observation, describe_exit
 from torchmatrix.worker import protocol
-from torchmatrix.worker.events import ring, silence
+from torchmatrix.worker.events import ring, silence, wait_until_readable
 from torchmatrix.worker.messages import Exited, Message, Started, Stop, TurnWanted, decode
 
 LIMIT_CHECK_SECONDS = 0.1
@@ -47,41 +46,6 @@ logger = logging.getLogger(__name__)
 
 class _WorkerGone(Exception):
     """Its end of the pipe has closed."""
-
-
-class _StepClock:
-    """The time that a cell has spent on its own work, and on each extra step. Waiting for a turn is in neither."""
-
-    def __init__(self) -> None:
-        self.silent_seconds = 0.0
-        self.is_stopped = False
-        self._seconds_in: defaultdict[str | None, float] = defaultdict(float)
-
-    @property
-    def total(self) -> float:
-        return sum(self._seconds_in.values())
-
-    @contextlib.contextmanager
-    def running(self, seen: Observation) -> Iterator[None]:
-        began = time.monotonic()
-        yield
-        if not self.is_stopped:
-            # Capped, so that a suspended run or a sleeping laptop times nothing out.
-            elapsed = min(time.monotonic() - began, 1)
-            self._seconds_in[_step_of(seen)] += elapsed
-            self.silent_seconds += elapsed
-
-    def is_late(self, seen: Observation, limits: Limits, extra_step_seconds: float) -> bool:
-        step = _step_of(seen)
-        if step == protocol.DATA_SET:
-            return self.silent_seconds > limits.seconds
-        allowed = {None: limits.seconds, "import": protocol.IMPORT_SECONDS}
-        return self._seconds_in[step] > allowed.get(step, extra_step_seconds)
-
-
-def _step_of(seen: Observation) -> str | None:
-    """None is the cell's own work. A spawned cell's imports count as little towards that as a forked one's."""
-    return "import" if seen.stage == "import" else seen.extra_step
 
 
 def import_options(cell: Cell) -> dict[str, Any]:
@@ -162,7 +126,7 @@ class Worker:
             (folder / name).touch()
         assert self._process.stdin
         self._process.stdin.write(json.dumps(str(folder)).encode() + b"\n")
-        pid, checked, clock = None, time.monotonic(), _StepClock()
+        pid, checked, clock = None, time.monotonic(), StepClock()
         try:
             with (folder / protocol.EVENTS).open("rb") as events:
                 while True:
@@ -220,7 +184,7 @@ class Worker:
         check_interrupted()
         assert self._process.stdout
         replies = self._process.stdout.fileno()
-        ready = select.select([replies, self._bell.fileno()], [], [], seconds)[0]
+        ready = wait_until_readable([replies, self._bell.fileno()], seconds)
         silence(self._bell)
         if replies not in ready:
             return None

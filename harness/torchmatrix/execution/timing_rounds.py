@@ -11,8 +11,9 @@ from torchmatrix.core.records import Outcome
 from torchmatrix.core.run_scope import thread_pool
 from torchmatrix.core.timing_lock import Alternation
 from torchmatrix.execution.conditions import conditions_for
+from torchmatrix.execution.finished import Finished
 from torchmatrix.execution.shipments import KeptShipment
-from torchmatrix.execution.worker_slot import Finished, SharedBySlots, WorkerSlot, with_bugs_as_errors
+from torchmatrix.execution.worker_slot import SharedBySlots, WorkerSlot, with_bugs_as_errors
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import TimingRound
 

@@ -9,8 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchmatrix.analysis.fault import met_a_limit
-from torchmatrix.analysis.signatures import headline
 from torchmatrix.core.core_reservations import CoreReservations
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
@@ -19,12 +17,12 @@ from torchmatrix.core.timing_lock import Alternation, Hold, ReserveCores, SetHol
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.attempt import Attempt, OnStage
 from torchmatrix.execution.conditions import Conditions
-from torchmatrix.execution.dependencies import Read
+from torchmatrix.execution.finished import Finished
 from torchmatrix.execution.foreign_artifacts import with_remarks
 from torchmatrix.execution.given_data import DecodedData
 from torchmatrix.execution.jobs import job_for
-from torchmatrix.execution.kept_artifacts import Kept, keep_artifact
-from torchmatrix.execution.outcomes import edge_finding, with_edge_inputs_as_mismatches
+from torchmatrix.execution.kept_artifacts import keep_artifact
+from torchmatrix.execution.retries import run_with_retries
 from torchmatrix.execution.self_references import SelfReferences
 from torchmatrix.execution.shared_work import SharedWork
 from torchmatrix.execution.shipments import KeptShipment
@@ -39,17 +37,6 @@ from torchmatrix.worker import protocol
 from torchmatrix.worker.messages import Job, Stop, TurnWanted
 
 CANARY_SECONDS = 600
-
-
-@dataclass(frozen=True)
-class Finished:
-    outcome: Outcome
-    log: str = ""
-    reads: tuple[Read, ...] = ()
-    kept: Kept | None = None
-    exported_ns: int | None = None  # when its export began, which may have been for another cell
-    peak_bytes: int = 0
-    shipment: KeptShipment | None = None  # for the rounds of a speed check
 
 
 @dataclass
@@ -162,9 +149,8 @@ class WorkerSlot:
                 start = shipment or self._workers.start(cell, conditions.threads, on_stage)
         except (HarnessError, OSError) as error:
             return Finished(failed_builds.setdefault(cell.lock_keys, Outcome.of_problem(error, "install")))
-        finished = self._run_with_retries(start, cell, job, conditions, on_stage, keep_in)
-        if conditions.edge_inputs == "mismatch":
-            finished = dataclasses.replace(finished, outcome=with_edge_inputs_as_mismatches(finished.outcome))
+        attempt = functools.partial(self._attempt, start, cell, job, conditions, on_stage, keep_in)
+        finished = run_with_retries(attempt, job, edge_inputs_decide=conditions.edge_inputs == "mismatch")
         if finished.outcome.failed and self._workers.were_disturbed():
             self.close()
             trouble = HarnessError("Files of the stored environment changed while the cell ran. Run it again.")
@@ -177,43 +163,6 @@ class WorkerSlot:
         job = job_for(cell, conditions, hardware, shared.work.folder_for(cell), shared.data)
         has_partner = bool(self._alternation) and isinstance(cell.work, TimingRound)
         return dataclasses.replace(job, obstacle=obstacle, has_partner=has_partner)
-
-    def _run_with_retries(
-        self,
-        start: Worker | KeptShipment,
-        cell: Cell,
-        job: Job,
-        conditions: Conditions,
-        on_stage: OnStage,
-        keep_in: Path | None,
-    ) -> Finished:
-        """A death that we may have caused is not held against the model."""
-        attempt = functools.partial(self._attempt, start, cell, job, conditions, on_stage, keep_in)
-        finished, seen = attempt(alone=False)
-        edge_crashes, dropped_edge_calls = [], False
-        while finished.outcome.failed and (step := seen.extra_step) in protocol.OPTIONAL_STEPS:
-            if step in job.skipped_steps:
-                break
-            if step == protocol.EDGE_CALLS:
-                dropped_edge_calls = True
-                if _died_of_the_input(finished.outcome):
-                    said = f"With {seen.last_edge_call}, the back end crashes. {finished.outcome.message}"
-                    edge_crashes.append(edge_finding(seen.last_edge_call, said))
-            job.skipped_steps.append(step)
-            finished, seen = attempt(alone=False)
-        if finished.outcome.status == "crash" and "SIGKILL" in (finished.outcome.message or ""):
-            # The system may have run out of memory because of the cells beside it.
-            job.has_partner, job.shared = False, None  # it could wait for ever on a cell that is paused
-            finished, _ = attempt(alone=True)
-        if finished.outcome.failed and seen.optimized:
-            job.skipped_steps.append(protocol.OPTIMIZING)
-            return _after_failed_optimizing(
-                finished, self._run_with_retries(start, cell, job, conditions, on_stage, keep_in)
-            )
-        finished.outcome.findings += edge_crashes
-        if dropped_edge_calls:
-            finished.outcome.transient = True
-        return finished
 
     def _attempt(
         self,
@@ -276,18 +225,5 @@ def with_bugs_as_errors(slot: WorkerSlot, run: Callable[[], Finished]) -> Finish
         return Finished(Outcome.of_problem(bug, None), without_secrets(traceback.format_exc()))
 
 
-def _after_failed_optimizing(optimized: Finished, plain: Finished) -> Finished:
-    """The plain build decides, since the optimizations were our choice."""
-    if plain.outcome.status == "pass":
-        said = f"This is the plain build. The optimized one failed: {headline(optimized.outcome.message or '')}"
-        plain.outcome.message = "\n".join(filter(None, [plain.outcome.message, said]))
-    return dataclasses.replace(plain, log=f"{optimized.log}[torchmatrix] again, as a plain build\n{plain.log}")
-
-
 def _keep_hold(_: Hold) -> None:
     """For a cell that has the machine to itself from start to end."""
-
-
-def _died_of_the_input(outcome: Outcome) -> bool:
-    """And not of a limit, or in our own evaluator, which reports how it ran only at its end."""
-    return outcome.status == "crash" and outcome.execution is not None and not met_a_limit(outcome)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import select
+import selectors
 import socket
 import time
 import traceback
@@ -80,7 +80,7 @@ class Events:
         signal = self._folder / f"turn-{self._turns}"
         self.send(TurnWanted(purpose, str(signal)))
         while not signal.exists():
-            select.select([self._bell], [], [], RECHECK_SECONDS)
+            wait_until_readable([self._bell.fileno()], RECHECK_SECONDS)
             silence(self._bell)
 
     @contextlib.contextmanager
@@ -95,6 +95,14 @@ class Events:
         """One that another cell may hold. The wait does not count towards the timeout."""
         with self.turn(TO_WAIT):
             fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def wait_until_readable(descriptors: list[int], seconds: float) -> list[int]:
+    """select() takes none above 1023, which a host with a hundred workers has."""
+    with selectors.DefaultSelector() as selector:
+        for descriptor in descriptors:
+            selector.register(descriptor, selectors.EVENT_READ)
+        return [key.fd for key, _ in selector.select(seconds)]
 
 
 def ring(bell: socket.socket) -> None:
