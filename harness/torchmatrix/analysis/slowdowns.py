@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from torchmatrix.analysis.changes import change_of
-from torchmatrix.core.records import CellResult, Change, Measure, SpeedCheck
+from torchmatrix.core.records import CellResult, Change, Latency, Measure, SpeedCheck
 
 FALSE_ALARMS = 0.005  # the chance of any in one run, if nothing is slower
 LOOKS = (7, 12, 17, 23, 30, 40)  # the rounds after which an alarm may be raised; they share that chance
@@ -15,6 +15,8 @@ FEWEST_ROUNDS = 4
 CLEARED_AT, CLEARED_CLOSE_AT = 0.07, 0.005  # the second, from half the least effect
 WORRYING = 1.25  # a stored ratio that is worth telling of even if it stays unconfirmed
 WORTH_CELEBRATING = 1.5  # smaller speed-ups are not worth the rounds
+SHORT_TIMING_MS = 1000
+UNSEEN_DRIFT = 1.35  # how much a machine's speed may differ between two short timings, though each is tight
 ALREADY_SLOWER = "its later calls are confirmed to be slower, which settles the verdict"
 
 
@@ -79,7 +81,8 @@ def nominate(before: CellResult, after: CellResult, axis: str, limits: Threshold
     }
     for measure, pairs in figures.items():
         least = Effect.of(limits, measure)
-        slower = least.between(min(was for was, _ in pairs), max(now for _, now in pairs), part=0.5)
+        drift = UNSEEN_DRIFT if measure == "steady" and (_is_short(old) or _is_short(new)) else 1
+        slower = least.between(min(was for was, _ in pairs) / drift, max(now for _, now in pairs), part=0.5)
         slower |= measure == "steady" and least.between(old.p95, new.p95, part=0.5)
         faster = all(was >= WORTH_CELEBRATING * now and least.between(now, was) for was, now in pairs)
         if slower or faster:
@@ -88,6 +91,10 @@ def nominate(before: CellResult, after: CellResult, axis: str, limits: Threshold
             suspect.check.stored_increase_ms = max(now - was for was, now in pairs)
             suspect.check.least_ms = max(least.share * pairs[-1][0], least.ms)
             yield suspect
+
+
+def _is_short(latency: Latency) -> bool:
+    return latency.mean is not None and latency.calls * latency.mean < SHORT_TIMING_MS
 
 
 def suspects_across_hardware(before: CellResult, after: CellResult, axis: str, limits: Thresholds) -> Iterator[Suspect]:
