@@ -16,7 +16,7 @@ from typing import IO
 import psutil
 from pydantic import BaseModel, ValidationError
 
-from torchmatrix.core.files import digest, lock_now, try_lock
+from torchmatrix.core.files import digest, take_lock, try_lock
 from torchmatrix.core.machine import Core, cores_for_timing
 from torchmatrix.core.processes import children_of, process_tree, wait_for_lock
 
@@ -100,11 +100,11 @@ class CoreReservations:
 
     def _table_locked(self) -> IO[bytes]:
         """Not interruptible, since it is held for milliseconds and is needed to clean up."""
-        return lock_now(self._folder / "table")
+        return take_lock(self._folder / "table")
 
     def _publish(self, kind: str, entry: _Entry) -> IO[bytes]:
         """It counts until the file is closed, or its process dies."""
-        file = lock_now(self._folder / f"{kind}-{time.time_ns()}-{uuid.uuid4().hex}")
+        file = take_lock(self._folder / f"{kind}-{time.time_ns()}-{uuid.uuid4().hex}")
         file.write(entry.model_dump_json().encode())
         file.flush()
         return file

@@ -51,21 +51,21 @@ def file_digest(path: Path) -> str:
 
 def try_lock(path: Path, *, shared: bool = False) -> IO[bytes] | None:
     """The open file that holds the lock until it is closed, or None if someone else has it."""
+    try:
+        return take_lock(path, shared=shared, wait=False)
+    except BlockingIOError:
+        return None
+
+
+def take_lock(path: Path, *, shared: bool = False, wait: bool = True) -> IO[bytes]:
+    """Nothing interrupts its wait, so a lock that may be held for long needs `wait_for_lock`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     file = path.open("ab")
     try:
-        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except BlockingIOError:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+    except OSError:
         file.close()
-        return None
-    return file
-
-
-def lock_now(path: Path) -> IO[bytes]:
-    """For a lock that no one holds for more than a moment."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    file = path.open("ab")
-    fcntl.flock(file, fcntl.LOCK_EX)
+        raise
     return file
 
 

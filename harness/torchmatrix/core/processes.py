@@ -1,7 +1,6 @@
 """Waiting that Ctrl-C or a time limit can end from any thread, and child processes that end with it."""
 
 import contextlib
-import fcntl
 import logging
 import shlex
 import subprocess
@@ -15,7 +14,7 @@ from typing import IO
 import psutil
 
 from torchmatrix.core.credentials import without_secrets
-from torchmatrix.core.files import try_lock
+from torchmatrix.core.files import take_lock, try_lock
 from torchmatrix.core.run_scope import cached_for_run, current_scope, deadline
 
 INTERRUPT_CHECK_SECONDS = 0.2  # a wait ends the moment that its event comes, and looks for Ctrl-C this often
@@ -67,16 +66,12 @@ def wait_for_lock(path: Path, waiting_for: str, *, shared: bool = False) -> IO[b
 def _lock_in_background(path: Path, shared: bool) -> Future[IO[bytes]]:
     """Nothing can interrupt flock. Its thread is a daemon, so that it does not keep the command from ending."""
     locked: Future[IO[bytes]] = Future()
-    file = path.open("ab")
 
     def lock() -> None:
         try:
-            fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            locked.set_result(take_lock(path, shared=shared))
         except OSError as error:
-            file.close()
             locked.set_exception(error)
-        else:
-            locked.set_result(file)
 
     threading.Thread(target=lock, daemon=True).start()
     return locked

@@ -35,16 +35,15 @@ class Costs:
     def __init__(self, store_root: Path) -> None:
         self._disk = DiskCache(store_root)
         self._new: dict[str, Cost] = {}
-        self._known: dict[str, Cost] = {}
         self._of_model: defaultdict[str, dict[str, Cost]] = defaultdict(dict)
         self._keys: dict[Cell, tuple[str, str]] = {}
         for key, cost in self._stored().items():
-            self._known[key] = self._of_model[cost.model][key] = cost
+            self._of_model[cost.model][key] = cost
 
     def record(self, cell: Cell, seconds: float, peak_bytes: int, failed: bool) -> None:
         key, model = self._keys_of(cell)
         cost = Cost(model=model, seconds=seconds, peak_bytes=peak_bytes, failed=failed)
-        self._new[key] = self._known[key] = self._of_model[model][key] = cost
+        self._new[key] = self._of_model[model][key] = cost
 
     def save(self) -> None:
         if self._new:
@@ -57,19 +56,21 @@ class Costs:
 
     def bytes_needed(self, cell: Cell) -> int:
         """One that failed may have stopped short of its peak."""
-        peaks = [cost.peak_bytes for cost in self._alike(cell) if not cost.failed]
-        if peaks:
+        alike = self._alike(cell)
+        if peaks := [cost.peak_bytes for cost in alike if not cost.failed]:
             return int(MEMORY_MARGIN * max(peaks)) + WORKER_BYTES
-        return max([UNMEASURED_BYTES, *(cost.peak_bytes + WORKER_BYTES for cost in self._alike(cell))])
+        return max([UNMEASURED_BYTES, *(cost.peak_bytes + WORKER_BYTES for cost in alike)])
 
     def failed_last_time(self, cell: Cell) -> bool:
-        cost = self._known.get(self._keys_of(cell)[0])
+        key, model = self._keys_of(cell)
+        cost = self._of_model[model].get(key)
         return bool(cost and cost.failed)
 
     def _alike(self, cell: Cell) -> list[Cost]:
         """Its own, or else those of its model on other back ends."""
         key, model = self._keys_of(cell)
-        return [self._known[key]] if key in self._known else list(self._of_model[model].values())
+        known = self._of_model[model]
+        return [known[key]] if key in known else list(known.values())
 
     def _keys_of(self, cell: Cell) -> tuple[str, str]:
         if cell not in self._keys:

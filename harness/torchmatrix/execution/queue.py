@@ -1,13 +1,14 @@
-"""Decides which cell a free slot runs next. It has no clock and no thread, so a simulation can drive it too."""
+"""Decides which cell a free slot runs next."""
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from packaging.version import Version
 
 from torchmatrix.execution.costs import Costs
+from torchmatrix.execution.executor import AfterFailure
 from torchmatrix.execution.shared_work import sharing_key
 from torchmatrix.execution.slot_workers import worker_key
 from torchmatrix.plan.cells import Cell
@@ -42,9 +43,7 @@ class _Group:
 
 
 class CellQueue:
-    def __init__(
-        self, costs: Costs, slots: int, memory_bytes: float, after_failure: Mapping[Cell, Sequence[Cell]]
-    ) -> None:
+    def __init__(self, costs: Costs, slots: int, memory_bytes: float, after_failure: AfterFailure) -> None:
         self._costs = costs
         self._slots = slots
         self._memory_bytes = memory_bytes
@@ -81,8 +80,9 @@ class CellQueue:
 
     def take(self, own: WorkerKey | None) -> Cell | None:
         """`own` is the key of the slot's warm worker. None if it should wait until a cell ends."""
-        groups = [group for group in self._open_groups() if group.key == own or _is_worth_a_worker(group)]
-        seconds_a_slot = sum(group.seconds for group in self._open_groups()) / self._slots
+        open_groups = self._open_groups()
+        groups = [group for group in open_groups if group.key == own or _is_worth_a_worker(group)]
+        seconds_a_slot = sum(group.seconds for group in open_groups) / self._slots
 
         def priority(group: _Group) -> tuple[object, ...]:
             longest = group.waiting[0].seconds

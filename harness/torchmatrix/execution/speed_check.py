@@ -164,11 +164,10 @@ class SpeedChecker:
                 result.flaky = True  # it had passed
                 self._forget(cell)
         threads = self._settings.threads
-        untimed = [one for one in (old, new) if one.status != "pass"] or [
-            one for one in (old, new) if not one.latency_ms
-        ]
-        if stopped := next(iter(untimed), None):
-            pair.give_up(f"run again, the model {outcome_label(stopped)}")
+        not_passed = [one for one in (old, new) if one.status != "pass"]
+        untimed = [one for one in (old, new) if not one.latency_ms]
+        if stopped := not_passed or untimed:
+            pair.give_up(f"run again, the model {outcome_label(stopped[0])}")
         elif old.route != new.route or hardware_of(old, threads) != hardware_of(new, threads):
             pair.give_up("run again, the two sides differ in route or hardware")
         else:

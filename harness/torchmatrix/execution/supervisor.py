@@ -154,9 +154,8 @@ class Worker:
                         on_stage("waiting for another cell of this model" if clock.is_stopped else seen.stage)
                     elif pid and time.monotonic() - checked >= LIMIT_CHECK_SECONDS:
                         checked = time.monotonic()
-                        if self._stop_if_over(
-                            pid, clock.is_late(seen, limits, extra_step_seconds), limits, folder, seen
-                        ):
+                        late = clock.is_late(seen, limits, extra_step_seconds)
+                        if self._stop_if_over(pid, late, limits, folder, seen):
                             return seen
         except _WorkerGone:
             raise HarnessError(f"The worker itself ended. {describe_exit(self._process.wait())}") from None
