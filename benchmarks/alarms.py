@@ -118,13 +118,15 @@ def main() -> None:
     parser.add_argument("--identical", type=int, default=200, help="comparisons of identical environments")
     parser.add_argument("--slowed", type=int, default=30, help="comparisons with 20%% more work on one side")
     parser.add_argument("--load", action="store_true", help="beside one competing process for each core")
+    parser.add_argument("--timing", choices=("own-core", "exclusive"), default="own-core", help="as in matrix.yaml")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for kind, (layer, shape) in LAYERS.items():
             for repeats in (USUAL, SLOWED):
                 (folder / f"{kind}_{repeats}.py").write_text(MODEL.format(layer=layer, shape=shape, repeats=repeats))
-        (folder / "matrix.yaml").write_text("{torch: 1.12, backends: eager, slowdowns: {budget: 86400}}")
+        settings = f"torch: 1.12\nbackends: eager\ntiming: {options.timing}\nslowdowns: {{budget: 86400}}\n"
+        (folder / "matrix.yaml").write_text(settings)
         models = list(map(str, folder.glob("*.py")))
         selection = Selection(config=folder / "matrix.yaml", model=models, out=folder / "out")
         matrix, began = read_matrix(selection), time.monotonic()

@@ -55,9 +55,10 @@ class Alternation:
     It keeps the timing lock between their turns, so that both get the same cores and no other work comes between.
     """
 
-    def __init__(self, store_root: Path, reserve_cores: ReserveCores | None = None) -> None:
+    def __init__(self, store_root: Path, reserve_cores: ReserveCores | None = None, *, exclusive: bool = False) -> None:
         self._store_root = store_root
         self._reserve_cores = reserve_cores
+        self._exclusive = exclusive
         self._kept_lock: contextlib.ExitStack | None = None
         self._changed = threading.Condition()
         self._waiting: deque[int] = deque()
@@ -72,7 +73,7 @@ class Alternation:
     def timing_lock(self) -> Iterator[SetHold]:
         """Like the function of that name, which would wait for ever on the lock that is kept here."""
         self._release()
-        with timing_lock(self._store_root, reserve_cores=self._reserve_cores) as set_hold:
+        with timing_lock(self._store_root, reserve_cores=None if self._exclusive else self._reserve_cores) as set_hold:
 
             def release_and_set_hold(hold: Hold) -> None:
                 if hold is not Hold.RELEASED:
@@ -95,9 +96,7 @@ class Alternation:
                     self._changed.wait(INTERRUPT_CHECK_SECONDS)
                     check_interrupted()
                 if not self._kept_lock:
-                    held = contextlib.ExitStack()
-                    held.enter_context(timing_lock(self._store_root, Hold.TIMING, self._reserve_cores))
-                    self._kept_lock = held
+                    self._kept_lock = self._take_lock()
             finally:
                 self._waiting.remove(me)
 
@@ -106,6 +105,15 @@ class Alternation:
         with self._changed:
             self._cells_left -= 1
             self._changed.notify_all()
+
+    def _take_lock(self) -> contextlib.ExitStack:
+        """Cores are reserved even on a paused machine, since two of them may differ in speed."""
+        with contextlib.ExitStack() as held:
+            hold = Hold.SHARED if self._reserve_cores and not self._exclusive else Hold.EXCLUSIVE
+            held.enter_context(timing_lock(self._store_root, hold))
+            if self._reserve_cores:
+                held.enter_context(self._reserve_cores())
+            return held.pop_all()
 
     def _release(self) -> None:
         with self._changed:

@@ -61,8 +61,10 @@ class TimingRounds:
 
     def _time(self, pair: TimedPair, slots: Sequence[WorkerSlot], newer_first: bool) -> list[Outcome]:
         cells = [cell.for_work(TimingRound(pair.first_call_only)) for cell in pair.cells]
-        cores = self._shared.cores_for(conditions_for(cells[0], self._settings), *slots)
-        time_one = functools.partial(self._time_one, Alternation(self._shared.tools.store.root, cores))
+        conditions = conditions_for(cells[0], self._settings)
+        cores = self._shared.cores_for(conditions, *slots)
+        turns = Alternation(self._shared.tools.store.root, cores, exclusive=conditions.is_timed_exclusively)
+        time_one = functools.partial(self._time_one, turns)
         with thread_pool(2) as pool:
             shipments = pair.shipments or (None, None)
             outcomes = list(pool.map(time_one, slots, cells, shipments, (not newer_first, newer_first)))

@@ -55,8 +55,8 @@ class SharedBySlots:
     failed_builds: dict[object, Outcome] = field(default_factory=dict)  # by locks
 
     def cores_for(self, conditions: Conditions, *slots: "WorkerSlot") -> ReserveCores | None:
-        """None if their timing pauses all other work instead."""
-        if conditions.is_timed_exclusively or not (reservations := self.reservations):
+        """None where the system cannot keep a process to some cores."""
+        if not (reservations := self.reservations):
             return None
         return lambda: reservations.reserve(conditions.threads, [pid for slot in slots for pid in slot.pids])
 
@@ -199,7 +199,8 @@ class WorkerSlot:
     def _timing_lock(self, conditions: Conditions) -> contextlib.AbstractContextManager[SetHold]:
         if self._alternation:
             return self._alternation.timing_lock()
-        return timing_lock(self._tools.store.root, reserve_cores=self._shared.cores_for(conditions, self))
+        cores = None if conditions.is_timed_exclusively else self._shared.cores_for(conditions, self)
+        return timing_lock(self._tools.store.root, reserve_cores=cores)
 
     def _grant_turn(self, set_hold: SetHold, conditions: Conditions, turn: TurnWanted) -> None:
         match turn.purpose:

@@ -66,6 +66,25 @@ def test_partners_let_no_other_run_in_between(tmp_path):
         assert free
 
 
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_partners_get_the_same_cores_whether_or_not_the_machine_pauses(tmp_path, exclusive):
+    reserved = []
+
+    def reserve_cores():
+        reserved.append(True)
+        return contextlib.nullcontext()
+
+    alternation = Alternation(tmp_path, reserve_cores, exclusive=exclusive)
+    alternation.leave()
+    alternation.wait_for_turn()
+    other_work = try_lock(tmp_path / "locks" / "machine", shared=True)
+    assert reserved == [True]
+    assert (other_work is None) == exclusive
+    alternation.leave()
+    if other_work:
+        other_work.close()
+
+
 def test_a_partner_can_ask_for_the_machine_that_its_alternation_keeps(tmp_path):
     alternation, order = Alternation(tmp_path), []
 
