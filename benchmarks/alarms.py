@@ -90,7 +90,10 @@ def compare(runner: TrialRunner, pairs: Sequence[tuple[Cell, Cell]], *, identica
         if identical:
             suspects += [Suspect.of(old, new, "", "steady", 1), Suspect.of(old, new, "", "first_call", 1)]
         else:
-            suspects += [s for s in nominate(old, new, "", runner.settings.slowdowns) if s.check.measure == "steady"]
+            found = [s for s in nominate(old, new, "", runner.settings.slowdowns) if s.check.measure == "steady"]
+            if not found:
+                print(f"  {new.id} was not nominated: {old.latency_ms!r} to {new.latency_ms!r}")
+            suspects += found
     cells = {cell.id: cell for pair in named for cell in pair}
     runner.executor.confirm_speed(suspects, cells, share=len(pairs) if identical else 1, fresh=True)
     return [suspect.check for suspect in suspects]

@@ -16,7 +16,9 @@ CLEARED_AT, CLEARED_CLOSE_AT = 0.07, 0.005  # the second, from half the least ef
 WORRYING = 1.25  # a stored ratio that is worth telling of even if it stays unconfirmed
 WORTH_CELEBRATING = 1.5  # smaller speed-ups are not worth the rounds
 SHORT_TIMING_MS = 1000
-UNSEEN_DRIFT = 1.35  # how much a machine's speed may differ between two short timings, though each is tight
+# How much a machine's speed may differ between two short timings, though each is tight. Beyond it, they differ
+# enough to be checked as a speed-up, so no ratio between short timings goes unchecked.
+UNSEEN_DRIFT = 1.6
 ALREADY_SLOWER = "its later calls are confirmed to be slower, which settles the verdict"
 
 

@@ -50,7 +50,7 @@ def spare_samples(cell: Cell) -> tuple[Path, ...]:
 
 
 def _unwanted_steps(cell: Cell, conditions: Conditions) -> list[str]:
-    is_packed_for_rounds = isinstance(cell.work, TimingRound) and cell.backend.runtime
+    is_packed_for_rounds = isinstance(cell.work, TimingRound) and cell.work.keeps_artifact and cell.backend.runtime
     skipped = [] if conditions.memory_runs or is_packed_for_rounds else [protocol.PACKING]
     if cell.probe and cell.probe.part:  # the failure that is being located is the plain build's
         skipped.append(protocol.OPTIMIZING)

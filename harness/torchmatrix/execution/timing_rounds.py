@@ -55,7 +55,7 @@ class TimingRounds:
 
     def _check_one(self, slot: WorkerSlot, cell: Cell) -> Finished:
         # A shipment tells another machine how long to time it.
-        checked = cell.for_work(TimingRound(first_call_only=not cell.target.elsewhere))
+        checked = cell.for_work(TimingRound(first_call_only=not cell.target.elsewhere, keeps_artifact=True))
         conditions = conditions_for(checked, self._settings)
         return with_bugs_as_errors(slot, lambda: slot.run(checked, conditions, lambda _: None))
 

@@ -35,6 +35,7 @@ class TimingRound:
 
     description: ClassVar[str] = "timing"
     first_call_only: bool = False
+    keeps_artifact: bool = False
 
 
 Work = Check | Repeat | Experiment | TimingRound
