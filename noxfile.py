@@ -4,6 +4,7 @@
 # ///
 """The front door: `nox -s matrix -- ARGS` is `torchmatrix run ARGS`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -32,9 +33,11 @@ def install(session: nox.Session, *packages: str) -> None:
 
 def run_matrix(session: nox.Session, *arguments: str) -> None:
     install(session, "-e", ".")
-    rerun = {"TORCHMATRIX_RUN_AS": "nox -s matrix --"}  # how the report spells its commands
+    # How the report spells its commands, since this environment is not on the reader's PATH.
+    program = os.path.relpath(Path(session.bin, "torchmatrix"))
+    spelling = {"TORCHMATRIX_RUN_AS": "nox -s matrix --", "TORCHMATRIX_PROGRAM": program}
     # After Ctrl-C, leave it time to write the partial report.
-    session.run("torchmatrix", "run", *arguments, env=rerun, interrupt_timeout=60)
+    session.run("torchmatrix", "run", *arguments, env=spelling, interrupt_timeout=60)
 
 
 @nox.session

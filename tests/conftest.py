@@ -22,6 +22,12 @@ def scope():
 
 
 @pytest.fixture(autouse=True)
+def not_on_github(monkeypatch):
+    """Reports word their commands differently there."""
+    monkeypatch.delenv("GITHUB_RUN_ID", raising=False)
+
+
+@pytest.fixture(autouse=True)
 def own_timing_lock(request, monkeypatch, worker_id):
     """No test needs a quiet machine, so pytest's workers need not wait for each other."""
     if request.node.get_closest_marker("installs"):

@@ -1,18 +1,19 @@
-"""The page in real Chromium."""
+"""The page in real Chromium, on results that are made to hit its corners. test_real_runs.py has the usual ones."""
 
 import itertools
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from support.pages import PHONE, compare, copied, found, shown, unfold
 from support.records import cell, results, timed
 from support.runs import write_files
 from torchmatrix.analysis.changes import kind_of
+from torchmatrix.analysis.slowdowns import Suspect, speed_changes
+from torchmatrix.core.records import SpeedCheck
+from torchmatrix.report.pairs import OUTCOMES
 from torchmatrix.report.writing import write_report
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH: apt-get install chromium")
 PACKAGES = {"torch": "2.0", "numpy": "1.26", "nvidia-cublas-cu12": "12"}
 RUN = results(
     timed("1.0", 10),
@@ -23,33 +24,13 @@ RUN = results(
 )
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
 @pytest.fixture
-def show(browser, tmp_path):
-    trouble, pages = [], []
-
-    def open_page(run=RUN, suffix="", **settings):
+def show(open_page, tmp_path):
+    def write_and_open(run=RUN, suffix="", **settings):
         write_report(run, tmp_path)
-        pages.append(page := browser.new_page(offline=True, **settings))
-        page.on("pageerror", trouble.append)
-        page.on("console", lambda said: trouble.append(said.text))
-        page.on("request", lambda request: "index.html" in request.url or trouble.append(request.url))
-        page.goto((tmp_path / "index.html").as_uri() + suffix)
-        return page
+        return open_page(tmp_path, suffix, **settings)
 
-    yield open_page
-    for page in pages:
-        page.close()
-    assert not trouble
-
-
-def shown(page):
-    return [box.get_attribute("data-cell") for box in page.locator("#grid [data-cell]:visible:not(.other)").all()]
+    return write_and_open
 
 
 def test_filters_and_search_are_kept_in_the_address(show):
@@ -67,7 +48,7 @@ def test_a_cause_leads_to_its_cells(show):
     run = results(cell("1.0", model="a"), *(cell("1.0", "fail", "no", model=name) for name in "bc"))
     page = show(run)
     page.get_by_role("link", name="All cells with this failure").click()
-    expect(page.locator("#matching")).to_contain_text("2 of 3 cells")
+    expect(page.locator("#matching")).to_have_text("2 of 3 cells with one cause of failure: b, c.")
     assert shown(page) == ["b-1.0", "c-1.0"]
 
 
@@ -85,13 +66,14 @@ def test_a_cell_has_an_address_and_works_by_keyboard(show):
     expect(page.locator("[data-cell='net-1.0'] a")).to_be_focused()
 
 
-def test_the_newest_stack_that_works_can_be_copied(show):
-    page = show(permissions=["clipboard-read", "clipboard-write"])
+@pytest.mark.parametrize("has_clipboard_api", [True, False])
+def test_the_newest_stack_that_works_can_be_copied(show, has_clipboard_api):
+    page = show()
+    if not has_clipboard_api:
+        page.evaluate("navigator.clipboard.writeText = undefined")
     row = page.locator("#working-stacks tr", has_text="net on")
     expect(row).to_contain_text("torch 2.0")
-    row.get_by_role("button").click()
-    expect(row).to_contain_text("Copied")
-    assert page.evaluate("navigator.clipboard.readText()") == "# Python 3.10.1\ntorch==2.0\nnumpy==1.26\n"
+    assert copied(row.get_by_role("button")) == "# Python 3.10.1\ntorch==2.0\nnumpy==1.26\n"
 
 
 def test_any_two_versions_can_be_compared(show):
@@ -112,19 +94,87 @@ def test_the_comparison_judges_as_a_run_does(show):
         for n, (before, after) in enumerate(itertools.product(ends, repeat=2))
     ]
     page = show(results(*itertools.chain(*pairs)))
-    listed = "rows => rows.map(row => [row.cells[0].textContent.split(' ')[0], row.cells[1].className])"
-    found = {
-        model: kind for model, kind in page.locator("#comparison tbody tr").evaluate_all(listed) if kind != "unknown"
-    }
-    assert found == {old.model: kind_of(old, new) for old, new in pairs if kind_of(old, new)}
+    outcomes = compare(page, "torch 1.0", "torch 2.0")
+    changes = {name: words for name, words in outcomes.items() if words not in ("the same", "cannot be compared")}
+    assert changes == {f"{old.model} on Core ML": OUTCOMES[kind] for old, new in pairs if (kind := kind_of(old, new))}
+
+
+def test_rows_that_differ_in_torch_and_python_can_be_compared(show):
+    page = show(results(cell("1.0", pins={"python": "3.9"}), cell("2.0", "fail", "no", pins={"python": "3.12"})))
+    assert compare(page, "torch 1.0, python 3.9", "torch 2.0, python 3.12") == {"net on Core ML": "broke"}
+
+
+def test_two_versions_of_a_pin_are_compared_on_each_torch(show):
+    ends = {("1.0", "6.2"): "pass", ("1.0", "7.0"): "pass", ("2.0", "6.2"): "fail", ("2.0", "7.0"): "pass"}
+    page = show(results(*(cell(torch, end, pins={"coremltools": pin}) for (torch, pin), end in ends.items())))
+    compare(page, "coremltools 6.2", "coremltools 7.0")
+    expect(page.locator("#comparison [role=status]")).to_have_text("1 fixed, 1 the same.")
+
+
+def test_what_was_run_on_one_side_only_is_folded(show):
+    page = show(results(cell("1.0"), cell("2.0", "fail", "no"), *(cell("2.0", model=f"m{n}") for n in range(40))))
+    expect(page.locator("#comparison .pairs > tbody > tr")).to_have_count(1)
+    page.get_by_text("40 cells not run on the other side").click()
+    expect(page.locator("#comparison .pairs > tbody > tr")).to_have_count(41)
+
+
+def test_timings_from_different_hardware_are_neither_compared_nor_ranked_together(show):
+    page = show(results(timed("1.0", 10), timed("2.0", 30, hardware="another CPU")))
+    assert compare(page, "torch 1.0", "torch 2.0") == {"net on Core ML": "the same"}
+    expect(page.locator("#comparison .notice")).to_contain_text("different hardware")
+    expect(page.locator("#comparison .measure").last).to_contain_text("timed on different hardware")
+    expect(page.locator("#charts .notice")).to_contain_text("different hardware")
+    assert (page.locator(".chart").count(), page.locator(".bar.fastest").count()) == (2, 0)
+
+
+def test_a_median_reads_the_same_everywhere(show):
+    page = show(results(timed("1.0", 18.3499), timed("2.0", 18.3499)))
+    compare(page, "torch 1.0", "torch 2.0")
+    for part in ("#grid", "#charts", "#comparison"):
+        expect(page.locator(part)).to_contain_text("18.3 ms")
+    expect(page.locator("main")).not_to_contain_text("18.4")
+
+
+@pytest.mark.parametrize(
+    ("query", "torches"),
+    [
+        ("2.1", ["2.1.0"]),
+        ("torch 2.1", ["2.1.0"]),
+        ("2.10", ["2.10.0"]),
+        ("coremltools 6.2", ["1.12.1"]),
+        ("CoreMLTools == 6.2", ["1.12.1"]),
+        ("coremltools 6", ["1.12.1", "2.1.0"]),
+        ("typing_extensions", ["2.1.0"]),
+        ("coremltools 1.12", []),
+        ("needs   torch 1.9 or", ["2.10.0"]),
+        ("second line (x)*", ["2.10.0"]),
+    ],
+)
+def test_search_knows_packages_versions_and_every_line_of_an_error(show, query, torches):
+    run = results(
+        cell("1.12.1", packages={"torch": "1.12.1", "coremltools": "6.2", "markupsafe": "2.1.1"}),
+        cell("2.1.0", packages={"torch": "2.1.0", "coremltools": "6.20", "typing-extensions": "4.0"}),
+        cell("2.10.0", "fail", "ValueError: no\nThe second line (x)* needs torch 1.9 or later"),
+    )
+    assert found(show(run), query) == [f"net-{torch}" for torch in torches]
 
 
 def test_latency_is_drawn_with_its_spread(show):
     spread = timed("1.0", 10)
-    spread.latency_ms.p10, spread.latency_ms.p95 = 1, 99.9
+    spread.latency_ms.p10, spread.latency_ms.p95 = 6, 12
     track = show(results(spread)).locator(".track").first
-    whole, bar, median = (part.bounding_box() for part in (track, track.locator("i"), track.locator("b")))
-    assert (bar["width"], median["x"] - whole["x"]) == pytest.approx((whole["width"], whole["width"] / 2), abs=3)
+    whole, whisker, bar = (part.bounding_box()["width"] for part in (track, track.locator("i"), track.locator("b")))
+    assert (whisker, bar) == pytest.approx((whole / 2, whole * 10 / 12), abs=1)
+
+
+def test_a_cell_that_is_confirmed_to_be_slower_is_never_marked_fastest(show):
+    run = results(timed("1.0", 10), timed("2.0", 9))
+    rounds = {"before_ms": [10], "after_ms": [12], "ratio": 1.2, "p": 0.001}
+    check = SpeedCheck(before="net-1.0", after="net-2.0", measure="steady", outcome="slower", stored_ratio=1, **rounds)
+    run.speed_checks, run.changes = [check], speed_changes([Suspect(*run.cells, "torch", check)])
+    page = show(run)
+    expect(page.locator(".bar.fastest")).to_contain_text("torch 1.0")
+    expect(page.locator("#comparison .measure").last).to_contain_text("timed again in turns, a call takes 1.20")
 
 
 def test_rows_past_the_first_are_found_and_can_be_shown(show):
@@ -138,10 +188,19 @@ def test_rows_past_the_first_are_found_and_can_be_shown(show):
     expect(last).to_be_visible()
 
 
-def test_it_fits_a_phone_and_follows_the_dark(show):
-    page = show(viewport={"width": 360, "height": 740}, color_scheme="dark")
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    expect(page.locator("body")).to_have_css("background-color", "rgb(20, 23, 28)")
+def test_on_a_phone_the_model_and_the_header_row_stay_in_view(show):
+    places = [{"model": f"m{n}", "backend": name, "backend_title": name} for n in range(30) for name in "abcdef"]
+    page = show(results(*(cell("1.0", id=f"c{n}", **at) for n, at in enumerate(places))), **PHONE)
+    page.locator(".frame").evaluate("frame => { frame.scrollIntoView(); frame.scrollTo(9999, 9999) }")
+    for heading in (
+        page.get_by_role("rowheader", name="m29 torch"),
+        page.get_by_role("columnheader", name="f", exact=True),
+    ):
+        expect(heading).to_be_in_viewport(ratio=0.95)
+
+
+def test_it_follows_the_dark(show):
+    expect(show(color_scheme="dark").locator("body")).to_have_css("background-color", "rgb(14, 17, 22)")
 
 
 def test_users_text_stays_text(show, tmp_path):
@@ -150,8 +209,10 @@ def test_users_text_stays_text(show, tmp_path):
     texts = dict.fromkeys(("model", "backend_title", "rerun", "environment"), hostile)
     broken = cell("2.0", "fail", hostile, id="a", log="logs/a.log", expected=hostile, **texts)
     page = show(results(timed("1.0", 1, id="b", **texts), broken), "#a")
+    unfold(page)
+    texts = [hostile, f"torchmatrix explain {tmp_path} a", hostile, "# Python 3.10.1\ntorch==2.0\n", hostile]
+    expect(page.locator("dialog pre")).to_have_text(texts)
     assert page.locator("img").count() == 0
-    assert page.locator("dialog pre").all_text_contents() == [hostile, hostile, "# Python 3.10.1\ntorch==2.0", hostile]
     for part in ("#grid", "#comparison", "#charts", "#working-stacks", ".news >> nth=0"):
         expect(page.locator(part)).to_contain_text(hostile)
 
@@ -159,3 +220,8 @@ def test_users_text_stays_text(show, tmp_path):
 def test_without_scripts_the_answer_and_the_grid_remain(show):
     page = show(java_script_enabled=False)
     assert (len(shown(page)), "2 cells broke" in page.locator("h1").inner_text()) == (6, True)
+    assert page.get_by_role("button").count() == 0
+
+
+def test_a_report_without_cells_works(show):
+    expect(show(results(), "#gone").get_by_role("dialog")).to_contain_text("no such cell")

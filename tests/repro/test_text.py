@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from support.runs import write_files
-from torchmatrix.diagnosis.repro.bug_report import as_block, as_text
+from torchmatrix.core.escaping import as_block
+from torchmatrix.diagnosis.repro.bug_report import as_text
 from torchmatrix.diagnosis.repro.model_sources import Sources
 
 GUARD = "\nif __name__ == '__main__':\n    raise SystemExit('trained')\n"

@@ -118,6 +118,7 @@ class Comparison:
             run=self._baseline.id,
             started=self._baseline.started,
             cells=[old for name, old in used.items() if name in named] + dropped,
+            other_cells=[old for name, old in used.items() if name not in named],
             not_selected=len(self._unmatched_here(results)) - len(dropped),
             dropped=[old.id for old in dropped],
             overlaps=bool(self.counterparts),

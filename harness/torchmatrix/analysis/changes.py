@@ -40,15 +40,18 @@ def measured_changes(before: CellResult, after: CellResult, axis: str) -> list[C
 
 
 def change_of(kind: ChangeKind, before: CellResult, after: CellResult, axis: str) -> Change:
+    packages, edited = packages_between(before, after), edited_files(before, after)
+    return Change(kind=kind, before=before.id, after=after.id, axis=axis, packages=packages, edited=edited)
+
+
+def packages_between(before: CellResult, after: CellResult) -> Differences:
     packages = differences(stack_of(before), stack_of(after))
     if any(map(is_runtime_axis, {*before.axes, *after.axes})):
         runtime = differences(before.runtime_packages, after.runtime_packages)
         packages |= {runtime_axis(name) if name in packages else name: pair for name, pair in runtime.items()}
     if before.python == after.python and before.python_version != after.python_version:
         packages["python"] = before.python_version, after.python_version
-    return Change(
-        kind=kind, before=before.id, after=after.id, axis=axis, packages=packages, edited=edited_files(before, after)
-    )
+    return packages
 
 
 def edited_files(before: CellResult, after: CellResult) -> list[str]:

@@ -237,10 +237,7 @@ def _dropped(cells: Sequence[CellResult]) -> list[str]:
     backends = listed((backend_label(cell.backend_title, cell.options, cell.target) for cell in cells), "back end")
     stacks = listed((stack_label(cell.axes, cell.environment) for cell in cells), "version", "; ")
     machines = listed((cell.machine for cell in cells), "machine")
-    return [
-        f"No longer checked: {models} on {backends} ({stacks}), from {machines}.",
-        "If that is intended, accept this run with `torchmatrix accept`.",
-    ]
+    return [f"No longer checked: {models} on {backends} ({stacks}), from {machines}."]
 
 
 def _nothing_wrong(

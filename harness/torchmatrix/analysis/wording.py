@@ -7,6 +7,8 @@ from datetime import datetime
 from statistics import median
 from typing import Any, get_args
 
+from packaging.version import Version
+
 from torchmatrix.analysis.paired_drop import points_lost
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.core.packages import runtime_axis
@@ -14,6 +16,7 @@ from torchmatrix.core.records import (
     FAILURES,
     Accuracy,
     CellResult,
+    Diagnosis,
     Differences,
     Figures,
     Outcome,
@@ -109,8 +112,33 @@ def trouble_label(kind: str | None) -> str:
     return REGRESSED[kind][1] if kind in REGRESSED else "failure"
 
 
-def in_order(statements: Iterable[Statement]) -> list[Statement]:
-    return sorted(statements, key=lambda statement: get_args(Topic).index(statement.topic))
+def way_out_label(way: WayOut, trouble: str) -> str:
+    release = f"{way.package} {way.version}"
+    if not way.going_back:
+        then = "but the model then" if way.status in FAILURES else "and the model"
+        return f"{release}{moved_label(way.moved)} fixes this {trouble}, {then} {outcome_label(way)}."
+    moves = [_move_label(name, str(old), str(new)) for name, (old, new) in way.moved.items()]
+    also = f" It also takes {' and '.join(moves)}." if moves else ""
+    return f"Going back to {release} is no fix, but avoids this {trouble}.{also} There the model {outcome_label(way)}."
+
+
+def _move_label(package: str, old: str, new: str) -> str:
+    return f"{package} back to {new}" if Version(new) < Version(old) else f"{package} to {new}"
+
+
+def best_first(ways: Iterable[WayOut]) -> list[WayOut]:
+    return sorted(ways, key=lambda way: (way.going_back, way.status in FAILURES))
+
+
+def in_order(diagnosis: Diagnosis) -> list[Statement]:
+    """By topic. Among the ways out, fixes come first, then searches that found none, and going back last."""
+    ways = {way.release: way for way in diagnosis.ways_out}
+
+    def place(statement: Statement) -> tuple[int, bool, bool]:
+        way = ways.get(statement.release or "")
+        return get_args(Topic).index(statement.topic), bool(way and way.going_back), not way or way.status in FAILURES
+
+    return sorted(diagnosis.statements, key=place)
 
 
 def marks(cell: CellResult) -> list[str]:
@@ -219,6 +247,10 @@ def speed_label(check: SpeedCheck) -> str:
 
 def day(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d}"
+
+
+def status_label(cell: CellResult) -> str:
+    return f"{STATUSES[cell.status][0]} {cell.status}" + (f" at {cell.stage}" if cell.failed else "")
 
 
 def detail(cell: CellResult) -> str:

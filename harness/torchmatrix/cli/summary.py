@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from torchmatrix.analysis import wording
@@ -12,8 +13,11 @@ from torchmatrix.cli.console import STYLES, make_table
 from torchmatrix.core.escaping import printable
 from torchmatrix.core.records import EDGE_INPUT, CellResult, Results
 from torchmatrix.report import news, reasons
+from torchmatrix.report.commands import Commands
 from torchmatrix.report.finding_groups import FindingGroup, group_findings
 from torchmatrix.report.grid import lay_out
+from torchmatrix.report.next_steps import next_steps
+from torchmatrix.report.pairs import upgrade_rows
 from torchmatrix.report.support_table import support_table
 from torchmatrix.workflows.ending import Ending
 
@@ -28,21 +32,19 @@ def print_ending(console: Console, ending: Ending) -> int:
 
 def print_summary(console: Console, results: Results, out: Path | None) -> None:
     decision = decide(results)
-    grid = lay_out(results.cells, across="stack")  # a terminal is too narrow for the back ends
-    table = make_table(console, "Model", "Back end", *grid.columns)
-    for row in grid.rows:
-        table.add_row(row.model, row.label, *map(_cell_text, row.cells))
-    if grid.rows and not results.support:
+    table = _before_and_after(console, results) if results.upgrade else _grid(console, results)
+    if table.rows and not results.support:
         console.print("", table)
     for support in results.support:
         console.print("\n".join(["", *support_table(support)]), soft_wrap=True)
-    lines = [f"{sentence.label}: {sentence}" for sentence in news.sentences(results, decision)]
+    by_id = results.by_id
+    lines = [f"{one.label}: {one}{news.unnamed_models(one, by_id)}" for one in news.sentences(results, decision)]
     lines += dict.fromkeys(f"{c.model}: {c.message}" for c in results.misused)
     lines += map(_finding_line, group_findings(results.cells))
     lines += [*reasons.remarks(results), f"{wording.tally(results.cells)} in {results.seconds:.0f} s."]
     for diagnosis in results.diagnoses:
         lines += ["", f"{diagnosis.subject}: “{headline(diagnosis.message)}”"]
-        lines += [f"  {said.topic}: {said.text}" for said in wording.in_order(diagnosis.statements)]
+        lines += [f"  {said.topic}: {said.text}" for said in wording.in_order(diagnosis)]
     if results.diagnoses:
         lines.append("")
     console.print("\n" + printable("\n".join(lines)), soft_wrap=True)
@@ -50,7 +52,26 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
     for reason in reasons.for_decision(results, decision):
         console.print(f"  {printable(reason)}", soft_wrap=True)
     if out:
+        for step in next_steps(results, decision, Commands.for_report_in(out)):
+            commands = (step.command or "").splitlines()
+            console.print(printable("\n    ".join([f"{step.title}. {step.text}", *commands])), soft_wrap=True)
         console.print(f"Report: {out / 'index.html'}", soft_wrap=True)
+
+
+def _grid(console: Console, results: Results) -> Table:
+    grid = lay_out(results.cells, across="stack")  # a terminal is too narrow for the back ends
+    table = make_table(console, "Model", "Back end", *grid.columns)
+    for row in grid.rows:
+        table.add_row(row.model, row.label, *map(_cell_text, row.cells))
+    return table
+
+
+def _before_and_after(console: Console, results: Results) -> Table:
+    table = make_table(console, "Model", "Back end", "Versions", "Before", "After")
+    for row in upgrade_rows(results):
+        before = row.before.model_copy(update={"context": False})  # the column says so
+        table.add_row(row.after.model, row.backend, row.versions, _cell_text(before), _cell_text(row.after))
+    return table
 
 
 def _finding_line(group: FindingGroup) -> str:

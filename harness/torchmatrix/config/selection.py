@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter, validators
 
+from torchmatrix.config.lists import flag_words
 from torchmatrix.core.errors import UsageError
 
 _POSITIVE = Parameter(validator=validators.Number(gt=0))
@@ -98,6 +99,10 @@ class Archive:
     """The matrix file, which may name that folder."""
     profile: str | None = None
     """A profile in it."""
+
+    def as_flags(self) -> list[str]:
+        given = {"--config": self.config, "--profile": self.profile, "--history": self.history}
+        return [word for flag, value in given.items() if value for word in flag_words(flag, str(value))]
 
 
 @Parameter(name="*")

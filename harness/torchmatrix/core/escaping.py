@@ -12,3 +12,13 @@ def escape_markdown(line: str) -> str:
     """No markup, and none of the mentions, references, links or emoji that GitHub finds in plain text."""
     inert = re.sub(r"[\\`*_\[\]<>|~&$!#]", r"\\\g<0>", line)
     return re.sub(r"(?<=[@#:])(?=[\w/])|(?<=www)(?=\.)", "\N{WORD JOINER}", inert)
+
+
+def split_at_code(sentence: str) -> list[str]:
+    """Prose, and at the odd positions what stood between backticks."""
+    return re.split(r"`([^`\n]+)`", sentence)
+
+
+def as_block(text: str, language: str = "text") -> str:
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

@@ -147,6 +147,9 @@ class Trial(BaseModel):
     accuracy: Accuracy | None = None
     artifact_bytes: int | None = None
     peak_memory_mb: float | None = None
+    runtime_packages: dict[str, str] = {}
+    whole_model: bool = False  # it ran the cell's own model as it is, on releases as they were published
+    forced: bool = False  # its versions were held whatever their metadata asks
 
 
 class CellResult(Outcome):
@@ -160,6 +163,7 @@ class CellResult(Outcome):
     hardware: str  # equal where timings can be compared
     beside_other_machines: bool = False
     backend_package: str | None = None  # the one among `packages` that is the back end itself
+    direct_packages: list[str] = []  # those that its back end and its model ask for by name
     environment: str | None = None  # the name of an existing one
     python: str | None
     python_version: str | None
@@ -288,6 +292,7 @@ class Change(BaseModel):
 class Statement(BaseModel):
     topic: Topic
     text: str
+    release: str | None = None  # of the way out that it tells of, as NAME==VERSION
 
 
 class WayOut(BaseModel):
@@ -296,6 +301,14 @@ class WayOut(BaseModel):
     moved: Differences  # what else had to
     status: Status  # of the whole model there
     message: str | None
+    going_back: bool = False  # it is older than the failing release, so it avoids the failure and fixes nothing
+    python: str | None = None
+    packages: dict[str, str] = {}
+    runtime_packages: dict[str, str] = {}
+
+    @property
+    def release(self) -> str:
+        return f"{self.package}=={self.version}"
 
 
 class Diagnosis(BaseModel):
@@ -386,6 +399,7 @@ class Baseline(BaseModel):
     run: str
     started: datetime
     cells: list[CellResult]  # only those that a change, a speed check or `dropped` names
+    other_cells: list[CellResult] = []  # the counterparts of the run's remaining cells
     not_selected: int = 0  # left out by a flag or a profile, or another machine's
     dropped: list[str] = []  # the ids of those that the run lacks for any other reason
     overlaps: bool = True  # some cell of the run has a counterpart here
@@ -478,6 +492,8 @@ class Results(BaseModel):
     matrix: MatrixName | None = None
     scopes: list[Scope] = []
     decision: Decision | None = None
+    in_progress: bool = False  # diagnoses were still running when it was written
+    accept_flags: list[str] | None = []  # with which `accept` finds its history; null if it used none
 
     @property
     def is_a_shard(self) -> bool:

@@ -100,7 +100,7 @@ class _Inquiry:
         """A failure that comes and goes would confirm any package, one time in four."""
         first = [swap.taken_out, swap.put_in]
         again = self._case.attempt_all(
-            [experiment_on(t.cell, f"{t.cell.work.description}, again") for t in first], fresh=True
+            [experiment_on(t.cell, f"{t.cell.work.description}, again") for t in first], fresh=True, forced=True
         )
         for one, other in zip(first, again, strict=True):
             if one.shows != other.shows:
@@ -131,7 +131,8 @@ class _Inquiry:
                 if count <= FEW_SUSPECTS
                 else f"{count} packages, {rest[0]} to {rest[count - 1]},"
             )
-            answers[count] = self._case.attempt(variant, f"with the versions of {names} that do not fail").shows
+            experiment = experiment_on(variant, f"with the versions of {names} that do not fail")
+            answers[count] = self._case.attempt_all([experiment], forced=True)[0].shows
         if ends := boundary(answers):
             rest = rest[slice(*ends)]
         if answers.get(len(rest)) is not True or ends:
@@ -165,7 +166,8 @@ class _Inquiry:
         best: dict[str, Tried] = {}
         remarks: dict[str, str] = {}
         while moves := {direction: move for direction, left in untried.items() if (move := next(left, None))}:
-            for direction, tried in zip(moves, self._case.attempt_all([m.cell for m in moves.values()]), strict=True):
+            attempts = self._case.attempt_all([move.cell for move in moves.values()], forced=True)
+            for direction, tried in zip(moves, attempts, strict=True):
                 if direction not in best or best[direction].shows is None:
                     best[direction], remarks[direction] = tried, moves[direction].remark
                 if tried.shows is not None:

@@ -77,7 +77,7 @@ class Case:
     def attempt(self, cell: Cell, description: str, probe: Probe | None = None) -> Tried:
         return self.attempt_all([experiment_on(cell, description, probe)])[0]
 
-    def attempt_all(self, cells: Sequence[Cell], *, fresh: bool = False) -> list[Tried]:
+    def attempt_all(self, cells: Sequence[Cell], *, fresh: bool = False, forced: bool = False) -> list[Tried]:
         tried = []
         if self.diagnosis.kind == "more-memory":
             cells = [
@@ -86,9 +86,15 @@ class Case:
             ]
         for cell, result in zip(cells, self.runner.executor.run(cells, fresh=fresh), strict=True):
             shows = self.fault.shown_by(result, renamed=bool(cell.probe and (cell.probe.part or cell.probe.taps)))
-            self.diagnosis.evidence.append(as_evidence(cell.work.description, result, shows))
+            trial = as_evidence(cell.work.description, result, shows)
+            trial.whole_model, trial.forced = self._is_whole_model(cell), forced
+            self.diagnosis.evidence.append(trial)
             tried.append(Tried(cell, result, shows))
         return tried
+
+    def _is_whole_model(self, cell: Cell) -> bool:
+        is_published = bool(cell.lock and not cell.lock.borrowed)
+        return is_published and cell.probe in (None, Probe()) and cell.model.source == self.cell.model.source
 
 
 def experiment_on(cell: Cell, description: str, probe: Probe | None = None) -> Cell:
@@ -97,5 +103,5 @@ def experiment_on(cell: Cell, description: str, probe: Probe | None = None) -> C
 
 def as_evidence(what: str, result: CellResult, shows: bool | None) -> Trial:
     facts = result.model_dump(include={"status", "stage", "message", "python", "packages", "log", "cached"})
-    facts |= result.model_dump(include={"accuracy", "artifact_bytes", "peak_memory_mb"})
+    facts |= result.model_dump(include={"accuracy", "artifact_bytes", "peak_memory_mb", "runtime_packages"})
     return Trial(what=what, shows=shows, **facts)

@@ -8,9 +8,9 @@ from packaging.version import Version
 
 from torchmatrix.analysis.boundary_search import boundary, galloping, next_probe
 from torchmatrix.analysis.fault import Fault, got_as_far
-from torchmatrix.analysis.wording import counted, moved_label, outcome_label
+from torchmatrix.analysis.wording import best_first, counted, moved_label, way_out_label
 from torchmatrix.core.packages import RELEASED_WITH_TORCH, is_runtime_axis, package_name, package_of, runtime_axis
-from torchmatrix.core.records import REGRESSIONS, WayOut
+from torchmatrix.core.records import REGRESSIONS, Statement, WayOut
 from torchmatrix.core.versions import line
 from torchmatrix.diagnosis.trials import Case, Tried
 from torchmatrix.environments.interpreters import minor_of
@@ -103,7 +103,7 @@ class _Search:
             while self._step():
                 pass
         finally:  # also when time runs out
-            self.case.say("Way out", self._conclude())
+            self.case.diagnosis.statements.append(self._conclude())
         return boundary(self._answers) is not None
 
     def _step(self) -> bool:
@@ -148,23 +148,29 @@ class _Search:
                 break
         return True
 
-    def _conclude(self) -> str:
+    def _conclude(self) -> Statement:
         case, ends = self.case, boundary(self._answers)
         if not ends:
-            return self._nothing_found()
+            return Statement(topic="Way out", text=self._nothing_found())
         low, high = ends
-        found, version = self._tried[high], str(self.releases[high])
+        found = self._tried[high]
         if found.cell.probe and found.cell.probe.part:
-            return f"{self._label(high)} fixes `{case.part}` when that runs alone. The whole model was not run on it."
-        moved = moved_too(case.cell, found.cell, [self.package])
-        facts = found.result.model_dump(include={"status", "message"})
-        case.diagnosis.ways_out.append(WayOut(package=package_of(self.package), version=version, moved=moved, **facts))
-        between = range(low + 1, high)
-        verb = "fixes" if self.later else "does not have"
-        then = "but the model then" if found.result.failed else "and the model"
-        text = (
-            f"{self._label(high)}{moved_label(moved)} {verb} this {case.trouble}, {then} {outcome_label(found.result)}."
+            cure = f"{self._label(high)} fixes" if self.later else f"Going back to {self._label(high)} helps"
+            said = f"{cure} `{case.part}` when that runs alone. The whole model was not run on it."
+            return Statement(topic="Way out", text=said)
+        way = WayOut(
+            package=package_of(self.package),
+            version=str(self.releases[high]),
+            moved=moved_too(case.cell, found.cell, [self.package]),
+            going_back=not self.later,
+            **found.result.model_dump(include={"status", "message", "python", "packages", "runtime_packages"}),
         )
+        case.diagnosis.ways_out = best_first([*case.diagnosis.ways_out, way])
+        text = way_out_label(way.model_copy(update={"package": self.package}), case.trouble)
+        return Statement(topic="Way out", text=self._with_boundary(text, low, high), release=way.release)
+
+    def _with_boundary(self, text: str, low: int, high: int) -> str:
+        case, between, version = self.case, range(low + 1, high), str(self.releases[high])
         if any(position not in self._answers for position in between):
             return f"{text} The releases between it and {self.releases[low]} were not all tried."
         if self.later:

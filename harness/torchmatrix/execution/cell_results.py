@@ -34,6 +34,7 @@ def result_of(cell: Cell, outcome: Outcome, matrix: Matrix, log: str | None = No
         backend=cell.backend.name,
         backend_title=cell.backend.title,
         backend_package=package_name(own) if own else None,
+        direct_packages=list(dict.fromkeys(map(package_name, cell.requirements))) if lock else [],
         options=cell.options,
         target=cell.target.name,
         machine=matrix.machine,

@@ -33,7 +33,7 @@ def note_on_others(history: Path, own: Path) -> list[str]:
 
 def accept(run: Results, history: Path) -> tuple[Results, int]:
     """The new baseline, and how many cells of the old one it has no counterpart for."""
-    if refusal := _refusal(run):
+    if refusal := why_not_acceptable(run):
         raise UsageError(f"That run cannot be the baseline: {refusal}")
     check_replaceable(history / NAME, "results", "Name another folder with --history, or move that file.")
     cells, dropped = [cell for cell in run.cells if not cell.context], 0
@@ -58,7 +58,7 @@ def _unless_in_error(cell: CellResult, earlier: CellResult | None) -> CellResult
     return earlier.model_copy(update={"id": cell.id}) if earlier and cell.status == "error" else cell
 
 
-def _refusal(run: Results) -> str | None:
+def why_not_acceptable(run: Results) -> str | None:
     if run.interrupted:
         return "it stopped early. Let a run finish."
     if run.missing:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _FROM_THE_STACK = ["torch", "python", "route"]
+_NUMBERS = ["median_ms", "accuracy", "artifact_bytes", "peak_memory_mb", "max_abs_error", "wrong_outputs"]
 
 
 def history_frame(runs: Sequence[PastRun]) -> "DataFrame":
@@ -25,7 +26,7 @@ def history_frame(runs: Sequence[PastRun]) -> "DataFrame":
         columns=["stack", *_FROM_THE_STACK],
     )
     frame = pd.concat([repeated, frame], axis="columns").merge(stacks, on="stack", how="left")
-    numbers = dict.fromkeys(["median_ms", "accuracy", "artifact_bytes", "peak_memory_mb"], "float64")
+    numbers = dict.fromkeys(_NUMBERS, "float64")
     return frame.rename(columns={"model": "model_digest"}).astype({**numbers, "flaky": "bool"})
 
 

@@ -27,7 +27,8 @@ def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Re
     several = len({cell.machine for cell in cells}) > 1
     baselines = [run.baseline for run in runs if run.baseline]
     earlier = list({old.id: old for baseline in baselines for old in baseline.cells}.values())
-    for cell in (*cells, *earlier):
+    others = [old for baseline in baselines for old in baseline.other_cells]
+    for cell in (*cells, *earlier, *others):
         cell.beside_other_machines = several
     share_denominators(cells)
     missing = [*absent, *(gap for run in runs for gap in run.missing)]
@@ -47,7 +48,7 @@ def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Re
         cells=cells,
         changes=worst_first([*carried, *find_changes(cells)]),
         diagnoses=[diagnosis for run in runs for diagnosis in run.diagnoses],
-        baseline=baselines[0].model_copy(update={"cells": earlier, **_joint_coverage(baselines)})
+        baseline=baselines[0].model_copy(update={"cells": earlier, "other_cells": others, **_joint_coverage(baselines)})
         if baselines
         else None,
         speed_checks=[check for run in runs for check in run.speed_checks],

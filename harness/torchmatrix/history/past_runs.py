@@ -33,6 +33,8 @@ class Sighting(NamedTuple):
     accuracy: float | None = None
     artifact_bytes: int | None = None
     peak_memory_mb: float | None = None
+    max_abs_error: float | None = None  # this and the next are kept for a mismatch
+    wrong_outputs: int | None = None
 
 
 class PastRun(BaseModel):
@@ -73,6 +75,8 @@ def _sighting(cell: CellResult, stack: str) -> Sighting:
         cell.accuracy.value if cell.accuracy else None,
         cell.artifact_bytes,
         cell.peak_memory_mb,
+        cell.max_abs_error if cell.status == "mismatch" else None,
+        len(cell.wrong_outputs) if cell.status == "mismatch" else None,
     )
 
 

@@ -14,6 +14,7 @@ from torchmatrix.core.files import remove_torn_writes
 from torchmatrix.core.own_files import REPORT_FILES, check_replaceable
 from torchmatrix.core.records import Diagnosis, Results
 from torchmatrix.core.stored import read_record
+from torchmatrix.history.older_ways_out import complete_ways_out
 
 RESULTS = "results.json"
 
@@ -47,7 +48,9 @@ def folder_of(named: Path) -> Path:
 def read_results(named: Path) -> Results:
     """From a run's folder, or from a copy of its results.json under any name."""
     path = named if named.is_file() and named.suffix == ".json" else folder_of(named) / RESULTS
-    return read_record(Results, path, "Name the --out folder of a run.")
+    results = read_record(Results, path, "Name the --out folder of a run.")
+    complete_ways_out(results)
+    return results
 
 
 def files_of(results: Results) -> set[str]:

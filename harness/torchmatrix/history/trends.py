@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchmatrix.analysis.changes import differences
-from torchmatrix.core.records import FAILURES, NO_VERDICT, CellResult, Results, Span, Trend
+from torchmatrix.analysis.fault import LOWER_SCORE_BY, WRONGER_BY
+from torchmatrix.core.records import BASELINE, FAILURES, NO_VERDICT, CellResult, Results, Span, Trend
 from torchmatrix.history.history_frame import all_stacks, history_frame
 from torchmatrix.history.past_runs import History, PastRun
 
@@ -40,7 +41,7 @@ def add_trends(results: Results, earlier: Sequence[PastRun]) -> None:
     series = _series(history_frame(runs), cells)
     shown = series.groupby("cell").tail(RUNS_SHOWN)
     spans, medians, flaky = _spans(shown), _medians(shown), _coming_and_going(series)
-    first_alike, last_unlike = _start_of_current_outcome(series)
+    first_alike, last_unlike = _start_of_current_outcome(series, _was_less_wrong(series, cells, results))
     stacks = all_stacks(runs)
     accuracies, sizes = _figures(shown, "accuracy"), _figures(shown, "artifact_bytes")
     memories = _figures(shown[_as_now(shown, "hardware")], "peak_memory_mb")
@@ -78,6 +79,7 @@ def _series(history: "DataFrame", cells: Sequence[CellResult]) -> "DataFrame":
     series = history.take(positions).assign(cell=numbers).reset_index(drop=True)
     today = history.tail(len(cells)).reset_index(drop=True)
     compared = ["status", "signature", "stack", "model_digest", "hardware", "route"]
+    compared += ["max_abs_error", "wrong_outputs", "accuracy"]
     return series.join(today[compared].add_suffix("_now"), on="cell")
 
 
@@ -114,12 +116,28 @@ def _figures(shown: "DataFrame", column: str) -> dict[Any, list[float]]:
     return shown.dropna(subset=column).groupby("cell")[column].agg(list).to_dict()
 
 
-def _start_of_current_outcome(series: "DataFrame") -> tuple[dict[Any, Any], dict[Any, Any]]:
+def _was_less_wrong(series: "DataFrame", cells: Sequence[CellResult], results: Results) -> "Series[bool]":
+    """A mismatch keeps its signature when it gets far worse, as `more_wrong` judges that."""
+    error, error_now = series["max_abs_error"], series["max_abs_error_now"]
+    less_wrong = (error > 0) & ((error_now > WRONGER_BY * error) | error_now.isna())
+    less_wrong |= series["wrong_outputs_now"] > series["wrong_outputs"]
+    less_wrong |= series["accuracy"] - series["accuracy_now"] > LOWER_SCORE_BY
+    if results.baseline:
+        changed = {change.after for change in results.changes if (change.kind, change.axis) == ("changed", BASELINE)}
+        got_worse = series["cell"].isin([number for number, cell in enumerate(cells) if cell.id in changed])
+        # The first release kept no figures of a mismatch, so its runs cannot show that it was this bad.
+        less_wrong |= got_worse & (series["wrong_outputs"].isna() | (series["started"] <= results.baseline.started))
+    return less_wrong & (series["status_now"] == "mismatch") & series.duplicated("cell", keep="last")
+
+
+def _start_of_current_outcome(
+    series: "DataFrame", was_less_wrong: "Series[bool]"
+) -> tuple[dict[Any, Any], dict[Any, Any]]:
     """By cell: the first row of the unbroken stretch that has today's outcome, and the row before that."""
     # Trouble of our own, or a night without the package, neither begins a failure nor ends one.
     fails_now = series["status_now"].isin(FAILURES)
     judged = series[~((series["status"] == "error") | (fails_now & series["status"].isin(NO_VERDICT)))]
-    unlike = ~_as_now(judged, "status", "signature")
+    unlike = ~_as_now(judged, "status", "signature") | was_less_wrong[judged.index]
     before_the_stretch = unlike[::-1].groupby(judged["cell"]).cummax()[::-1]
     rows = judged[["cell", "started", "status", "stack"]]
     first_alike = rows[~before_the_stretch].groupby("cell").head(1).set_index("cell")

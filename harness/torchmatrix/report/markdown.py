@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from torchmatrix.analysis import wording
 from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.signatures import shortened
-from torchmatrix.core.escaping import escape_markdown, printable
+from torchmatrix.core.escaping import as_block, escape_markdown, printable, split_at_code
 from torchmatrix.core.records import EDGE_INPUT, CellResult, Results
 from torchmatrix.report import news, reasons
+from torchmatrix.report.commands import Commands
 from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out
+from torchmatrix.report.next_steps import Step, next_steps
+from torchmatrix.report.pairs import MEASURES, OUTCOMES, upgrade_rows
 from torchmatrix.report.support_table import support_table
 
 MOST_CHARACTERS = 60_000  # a comment on GitHub takes 65,536
@@ -19,27 +22,48 @@ LONGEST_TEXT = 400
 _TONES = {"green": "✅", "red": "❌", "unknown": "⚠️"}
 
 
-def render_markdown(results: Results) -> str:
+def render_markdown(results: Results, commands: Commands) -> str:
     decision = decide(results)
     sentences = news.sentences(results, decision)
-    lines = [f"## {_TONES[decision.colour]} {_plain(decision.question)} {_plain(decision.answer)}", ""]
+    lines = [f"## {_TONES[decision.colour]} {_plain(decision.question)} {_prose(decision.answer)}", ""]
     lines += [f"{_plain(wording.tally(results.cells))} · {results.started:%Y-%m-%d %H:%M} UTC", ""]
-    lines += [f"- {_plain(reason)}" for reason in reasons.for_decision(results, decision)[:MOST_SENTENCES]]
-    lines += map(_bullet, sentences[:MOST_SENTENCES])
+    lines += [f"> {reasons.IN_PROGRESS}", ""] if results.in_progress else []
+    lines += [f"- {_prose(reason)}" for reason in reasons.for_decision(results, decision)[:MOST_SENTENCES]]
+    by_id = results.by_id
+    lines += [_bullet(one) + _plain(news.unnamed_models(one, by_id)) for one in sentences[:MOST_SENTENCES]]
     if len(sentences) > MOST_SENTENCES:
         lines.append(f"- And {len(sentences) - MOST_SENTENCES} more in the report.")
     edges = [group for group in group_findings(results.cells) if group.kind == EDGE_INPUT]
     lines += [f"- **Edge input:** {_plain(group.subject)}: {_plain(group.summary)}" for group in edges[:MOST_SENTENCES]]
-    lines += [f"- {_plain(remark)}" for remark in reasons.remarks(results)[:MOST_SENTENCES]]
+    lines += [f"- {_prose(remark)}" for remark in reasons.remarks(results)[:MOST_SENTENCES]]
     lines += [line for support in results.support for line in ("", *support_table(support))]
-    text = "\n".join(lines)[:MOST_CHARACTERS]
-    whole = "\n".join([text, "", *_table(results)])
+    steps = "".join(map(_step, next_steps(results, decision, commands)))
+    text = "\n".join(lines)[: MOST_CHARACTERS - len(steps)] + steps
+    whole = "\n".join([text, "", *(_before_and_after(results) if results.upgrade else _table(results))])
     return (whole if len(whole) <= MOST_CHARACTERS else f"{text}\n\nThe table is too large to show here.") + "\n"
 
 
 def _bullet(sentence: news.Sentence) -> str:
     parts = (_plain(part) if isinstance(part, str) else _code(part.text) for part in sentence.parts)
     return f"- **{sentence.label}:** {_plain(sentence.subject)} {''.join(parts)}"
+
+
+def _step(step: Step) -> str:
+    command = f"\n\n{as_block(printable(step.command), 'sh')}" if step.command else ""
+    return f"\n\n**{step.title}.** {_prose(step.text)}{command}"
+
+
+def _before_and_after(results: Results) -> Iterator[str]:
+    if rows := upgrade_rows(results):
+        headings = ["Model", "Back end", "Versions", "Outcome", "Before", "After", *MEASURES]
+        yield from ("<details><summary>Before and after</summary>", "", _row(headings), _row(["---"] * len(headings)))
+        for row in rows:
+            *figures, latency = row.figures
+            latency += f" ({row.timing_note})" if row.timing_note else ""
+            statuses = map(wording.status_label, (row.before, row.after))
+            texts = [row.after.model, row.backend, row.versions, OUTCOMES[row.outcome], *statuses, *figures, latency]
+            yield _row(list(map(_plain, texts)))
+        yield from ("", "</details>")
 
 
 def _table(results: Results) -> Iterator[str]:
@@ -71,6 +95,11 @@ def _one_line(text: str) -> str:
 
 def _plain(text: str) -> str:
     return escape_markdown(_one_line(text))
+
+
+def _prose(text: str) -> str:
+    parts = split_at_code(_one_line(text))
+    return "".join(f"`{part}`" if at % 2 else escape_markdown(part) for at, part in enumerate(parts))
 
 
 def _code(text: str) -> str:

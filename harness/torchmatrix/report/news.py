@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.analysis.slowdowns import is_worrying
+from torchmatrix.analysis.used_packages import split_by_use
 from torchmatrix.analysis.wording import (
     MOST_NAMED,
     backend_label,
@@ -21,7 +22,7 @@ from torchmatrix.analysis.wording import (
 )
 from torchmatrix.core.records import BASELINE, NO_VERDICT, CellResult, Change, Decision, Differences, Results, Trend
 
-_LABELS = {
+LABELS = {
     "broke": "Broke",
     "changed": "Fails differently",
     "lost": "No longer checked",
@@ -33,6 +34,7 @@ _LABELS = {
     "faster": "Faster",
 }
 _GOOD = ("fixed", "faster")
+MOST_MODELS = 12
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,15 @@ class Sentence:
 
     def __str__(self) -> str:
         return f"{self.subject} {''.join(map(str, self.parts))}"
+
+
+def unnamed_models(sentence: Sentence, by_id: Mapping[str, CellResult]) -> str:
+    """To follow a sentence that only counts its models."""
+    models = list(dict.fromkeys(by_id[name].model for name in sentence.cells))
+    if len(models) <= MOST_NAMED:
+        return ""
+    more = f" and {len(models) - MOST_MODELS} more" if models[MOST_MODELS:] else ""
+    return f" The models are {', '.join(models[:MOST_MODELS])}{more}."
 
 
 def sentences(results: Results, decision: Decision) -> list[Sentence]:
@@ -161,7 +172,7 @@ def _of_changes(changes: Sequence[Change], results: Results) -> list[Sentence]:
             _since(results.history.get(change.after), change),
         )
         ids = tuple(cell.id for cell in cells)
-        found.append(Sentence(change.kind, _LABELS[change.kind], _subject(cells), parts, cells[0], change, ids))
+        found.append(Sentence(change.kind, LABELS[change.kind], _subject(cells), parts, cells[0], change, ids))
     return found
 
 
@@ -210,10 +221,8 @@ def _back_end_of(cell: CellResult) -> dict[str, str]:
 
 
 def _moves(packages: Differences, cell: CellResult) -> str:
-    """The likeliest causes first: what was asked for by name, and the back end."""
-    names = sorted(
-        packages, key=lambda name: (name not in cell.requested, cell.backend not in name, not all(packages[name]))
-    )
+    used, others = split_by_use(packages, cell)
+    names = [*used, *others]
     moves = [f"{name} {packages[name][0] or 'absent'} → {packages[name][1] or 'absent'}" for name in names[:MOST_NAMED]]
     more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
     return ", ".join(moves) + more if moves else "no package has changed"

@@ -1,27 +1,36 @@
 """The HTML page."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Sequence
 
 import jinja2
+from markupsafe import Markup
 
 from torchmatrix.analysis import wording
+from torchmatrix.analysis.baseline import is_from_baseline
+from torchmatrix.analysis.changes import packages_between
 from torchmatrix.analysis.gate import decide
 from torchmatrix.analysis.known_failures import advice_for
+from torchmatrix.analysis.latency import with_shared_denominators
 from torchmatrix.analysis.signatures import headline
-from torchmatrix.core.records import CellResult, Results
+from torchmatrix.analysis.used_packages import split_by_use
+from torchmatrix.core.escaping import split_at_code
+from torchmatrix.core.records import Change, Decision, Results, Status
 from torchmatrix.environments.store import store_root
-from torchmatrix.report import news, reasons
+from torchmatrix.report import news, pairs, reasons
+from torchmatrix.report.commands import Commands
 from torchmatrix.report.compiled_templates import CompiledTemplates
+from torchmatrix.report.embedded_files import TextOf, embedded_logs
 from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out
-from torchmatrix.report.page_data import as_script, cause_of, page_data
-from torchmatrix.report.support_table import support_table
+from torchmatrix.report.next_steps import can_be_explained, next_steps
+from torchmatrix.report.page_data import SharedTexts, as_script, cause_of, page_data
+from torchmatrix.report.requirements import requirement_files
+from torchmatrix.report.support_table import release_strip, support_table
 from torchmatrix.report.working import newest_working
 
-# Characters that the page itself holds: of each log, and of all.
-LOG_HEAD, LOG_TAIL, ALL_LOGS = 4_000, 20_000, 2_000_000
 CELLS_AT_FIRST = 600
-TextOf = Callable[[str | None], str]
 
 
 def page_templates() -> jinja2.Environment:
@@ -35,48 +44,103 @@ def page_templates() -> jinja2.Environment:
     )
 
 
-def render_page(results: Results, text_of: TextOf) -> str:
+def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
     """`text_of` reads a log or a script."""
-    templates = page_templates()
-    templates.globals |= {"results": results, "by_id": results.by_id, "wording": wording, "polyline": _polyline}
-    templates.globals |= {"advice_for": advice_for, "headline": headline, "cause_of": cause_of}
-    logs, grid = dict(_logs(results.cells, text_of)), lay_out(results.cells, across="backend")
+    results = results.model_copy(update={"cells": with_shared_denominators(results.cells)})
+    decision, grid, texts = decide(results), lay_out(results.cells, across="backend"), SharedTexts()
+    logs, templates = embedded_logs(results, text_of), page_templates()
+    by_id = results.by_id
+    templates.filters |= {"prose": _prose, "cell_of": by_id.__getitem__}
+    templates.globals |= _HELPERS | {
+        "results": results,
+        "by_id": by_id,
+        "commands": commands,
+        "logs": logs,
+        "text_of": text_of,
+        "share_text": texts.add,
+        "changes_of": _changes_by_cell(results),
+        "other_sides": _other_sides(results),
+        "diagnoses_of": _diagnoses_by_cell(results),
+    }
+    working = newest_working(results)
     details = templates.get_template("cell.html.j2").module.cell_details  # type: ignore[attr-defined]
+    # As text, since a browser would take seconds to build thousands of them.
+    dialogs = as_script({name: details(cell) for name, cell in by_id.items()})
     return templates.get_template("index.html.j2").render(
-        decision=decide(results),
+        decision=decision,
+        steps=next_steps(results, decision, commands),
+        shares=_shares(results, decision),
         grid=grid,
+        upgrade_rows=pairs.upgrade_rows(results),
         rows_at_first=max(CELLS_AT_FIRST // max(len(grid.columns), 2), 1),
         findings=group_findings(results.cells),
-        working=newest_working(results.cells),
+        working=sorted(working, key=lambda one: not one.newer_fail),
+        has_more_to_compare=not results.upgrade or len(results.upgrade.pairs) > len(working),
         changed={change.after: change.kind for change in reversed(results.changes) if not change.accepted},
-        scripts={diagnosis.repro: text_of(diagnosis.repro) for diagnosis in results.diagnoses},
-        data=as_script(page_data(results)),
-        # As text, since a browser would take seconds to build thousands of them.
-        details=as_script({name: details(cell, logs.get(name)) for name, cell in results.by_id.items()}),
-        reasons=reasons,
-        news=news,
-        support_table=support_table,
+        dialogs=dialogs,
+        embedded_logs=as_script(logs),
+        data=lambda: as_script(page_data(results, texts)),  # last, once the page has shared all its texts
     )
 
 
-def _logs(cells: Sequence[CellResult], text_of: TextOf) -> Iterator[tuple[str, str]]:
-    """Those that someone will want come first."""
-    room = ALL_LOGS
-    for cell in sorted(cells, key=lambda cell: (not cell.unexpected, cell.status == "pass")):
-        if room > 0:
-            text = _excerpt(text_of(cell.log))
-            room -= len(text)
-            yield cell.id, text
+def _shares(results: Results, decision: Decision) -> list[tuple[Status, bool, int]]:
+    """How many cells have each status. Those that make the run red without failing are counted apart."""
+    red = set(decision.red_cells) if decision.colour == "red" else set()
+    counts = Counter((cell.status, cell.id in red and not cell.failed) for cell in results.cells if not cell.context)
+    kinds = itertools.product(wording.STATUSES, (False, True))
+    return [(status, is_red, counts[status, is_red]) for status, is_red in kinds if counts[status, is_red]]
 
 
-def _excerpt(text: str) -> str:
-    if len(text) > LOG_HEAD + LOG_TAIL:
-        cut = len(text) - LOG_HEAD - LOG_TAIL
-        return f"{text[:LOG_HEAD]}\n[{cut:,} characters are only in the log file]\n{text[-LOG_TAIL:]}"
-    return text
+def _changes_by_cell(results: Results) -> dict[str, list[Change]]:
+    """At both their ends."""
+    changes: dict[str, list[Change]] = {}
+    for change in results.changes:
+        for name in (change.before, change.after):
+            changes.setdefault(name, []).append(change)
+    return changes
+
+
+def _other_sides(results: Results) -> dict[str, str]:
+    """Across an upgrade, in both directions."""
+    both = results.upgrade.pairs if results.upgrade else []
+    return dict(both) | {after: before for before, after in both}
+
+
+def _diagnoses_by_cell(results: Results) -> dict[str, list[int]]:
+    """Their numbers on the page."""
+    numbers: dict[str, list[int]] = {}
+    for number, diagnosis in enumerate(results.diagnoses, 1):
+        for name in diagnosis.cells:
+            numbers.setdefault(name, []).append(number)
+    return numbers
+
+
+def _prose(text: str) -> Markup:
+    """What our sentences put between backticks is code."""
+    parts = split_at_code(text)
+    return Markup().join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in enumerate(parts))
 
 
 def _polyline(values: Sequence[float]) -> str:
     """On a scale from zero to 100, so that noise looks as small as it is."""
     top = max(values)
     return " ".join(f"{place},{100 - round(100 * value / top)}" for place, value in enumerate(values))
+
+
+_HELPERS: dict[str, object] = {
+    "wording": wording,
+    "news": news,
+    "pairs": pairs,
+    "reasons": reasons,
+    "advice_for": advice_for,
+    "can_be_explained": can_be_explained,
+    "cause_of": cause_of,
+    "headline": headline,
+    "packages_between": packages_between,
+    "is_from_baseline": is_from_baseline,
+    "polyline": _polyline,
+    "release_strip": release_strip,
+    "requirement_files": requirement_files,
+    "split_by_use": split_by_use,
+    "support_table": support_table,
+}

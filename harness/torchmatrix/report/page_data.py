@@ -1,52 +1,63 @@
-"""What the page's script needs to filter, compare and chart. It judges nothing itself."""
+"""What the page's script filters, pairs and charts. It gets every outcome and figure from here."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Container, Sequence
 from typing import Any
 
 from markupsafe import Markup
-from packaging.version import Version
 
 from torchmatrix.analysis import wording
-from torchmatrix.analysis.changes import kind_of
-from torchmatrix.analysis.signatures import headline
-from torchmatrix.core.records import CellResult, Results
-from torchmatrix.report.working import requirements
+from torchmatrix.analysis.pair_outcomes import PairJudge
+from torchmatrix.analysis.used_packages import used_packages
+from torchmatrix.core.records import BASELINE, CellResult, Results
+from torchmatrix.report import pairs
+from torchmatrix.report.requirements import requirements
+from torchmatrix.report.sides import Sides
 
 
-def page_data(results: Results) -> dict[str, Any]:
-    changes: dict[str, list[str]] = {}
-    regressed: dict[str, dict[str, str]] = {}  # the worst kind, by the cell's id and that of the one before it
+class SharedTexts:
+    """Texts that thousands of cells repeat, each kept once and named by its position."""
+
+    def __init__(self) -> None:
+        self._positions: dict[str, int] = {}
+
+    def add(self, text: str) -> int:
+        return self._positions.setdefault(text, len(self._positions))
+
+    def all(self) -> list[str]:
+        return list(self._positions)
+
+
+def page_data(results: Results, texts: SharedTexts) -> dict[str, Any]:
+    sides, judge, caveats = Sides(results), PairJudge(results), _caveats_on_timings(results)
+    fastest = _fastest(results.cells, caveats)
+    kinds: defaultdict[str, list[str]] = defaultdict(list)
     for change in results.changes:
-        if change.figures:
-            regressed.setdefault(change.after, {}).setdefault(change.before, change.kind)
-        changes.setdefault(change.after, []).append(change.kind)
-    examples = {_shape(cell): cell for cell in results.cells}
-    lines, stacks, cells = dict[object, int](), dict[str, int](), {}
-    for cell in results.by_id.values():
-        latency, kinds = cell.latency_ms, changes.get(cell.id, [])
-        listed = requirements(cell.packages, cell.python_version) if cell.packages else ""
-        cells[cell.id] = {
-            "model": cell.model,
-            "backend": wording.backend_label(cell.backend_title, cell.options, cell.place),
-            "line": lines.setdefault(cell.line, len(lines)),
-            "versions": _versions(cell),
-            "status": cell.status,
-            "failed": cell.failed,
-            "changed": bool(kinds),
-            "regressions": regressed.get(cell.id, {}),
-            "shape": _shape(cell),
-            "cause": cause_of(cell),
-            "words": " ".join([cell.backend, *kinds, *wording.marks(cell), headline(cell.message or "")]),
-            "ms": latency and [float(f"{ms:.4g}") for ms in (latency.p10, latency.median, latency.p95)],
-            "timedOn": f"{cell.hardware} {cell.route}",
-            "stack": stacks.setdefault(listed, len(stacks)),
-        }
+        kinds[change.after].append(change.kind)
+    lines: defaultdict[object, list[CellResult]] = defaultdict(list)
+    for cell in sides.cells:
+        lines[sides.line_of(cell)].append(cell)
+    cells, with_dialogs = {}, results.by_id
+    for number, line in enumerate(lines.values()):
+        for place, cell in enumerate(line):
+            cells[cell.id] = {
+                **_facts(cell, kinds[cell.id], texts),
+                **_against_its_line(cell, line, judge),
+                "line": number,
+                "place": place,
+                "sides": sides.of(cell),
+                "counterpart": sides.counterpart_of(cell),
+                "isFastest": cell.id in fastest,
+                "caveat": caveats.get(cell.id),
+                "hasDialog": cell.id in with_dialogs,
+            }
     return {
         "cells": cells,
-        "stacks": list(stacks),
-        "axes": _axes(results.cells),
-        "kinds": {a: {b: _kind(before, after) for b, after in examples.items()} for a, before in examples.items()},
+        "texts": texts.all(),
+        "sideGroups": sides.groups,
+        "outcomes": list(pairs.OUTCOMES.items()),
+        "measures": pairs.MEASURES,
         "symbols": {status: symbol for status, (symbol, _) in wording.STATUSES.items()},
     }
 
@@ -62,29 +73,61 @@ def as_script(data: object) -> Markup:
     return Markup(text.replace("<", "\\u003c"))
 
 
-def _shape(cell: CellResult) -> str:
-    """All but the signature that the kind of a change depends on."""
-    return f"{cell.status} {cell.stage} {bool(cell.execution)}"
+def _facts(cell: CellResult, kinds: Sequence[str], texts: SharedTexts) -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "model": cell.model,
+        "backend": wording.backend_label(cell.backend_title, cell.options, cell.place),
+        "versions": wording.versions_of(cell),
+        "status": cell.status,
+        "failed": cell.failed,
+        "changed": bool(kinds),
+        "cause": cause_of(cell),
+        "words": " ".join([cell.backend, cell.stage or "", *kinds, *wording.marks(cell)]),
+        "log": cell.log if cell.failed else None,
+        "figures": pairs.figures_of(cell),
+        # Positions among the shared texts.
+        "message": texts.add(cell.message or ""),
+        "stack": texts.add(requirements(cell.packages, cell.python_version)),
+        "runtimeStack": texts.add(requirements(cell.runtime_packages, None)),
+        "used": texts.add(" ".join(used_packages(cell))),
+    }
+    if latency := cell.latency_ms:
+        facts["ms"] = [float(f"{ms:.6g}") for ms in (latency.p10, latency.median, latency.p95)]
+        facts["spread"] = f"{wording.milliseconds(latency.p10)} to {wording.milliseconds(latency.p95)}"
+        facts["hardware"] = texts.add(cell.hardware)
+        facts["ranOn"] = texts.add(cell.machine if cell.target == "cpu" else cell.place)
+    return facts
 
 
-def _kind(before: CellResult, after: CellResult) -> str | None:
-    """If their signatures differ."""
-    return kind_of(before.model_copy(update={"signature": ""}), after)
+def _against_its_line(after: CellResult, line: Sequence[CellResult], judge: PairJudge) -> dict[str, Any]:
+    """By the place of the cell that it is compared with."""
+    numbers = {outcome: number for number, outcome in enumerate(pairs.OUTCOMES)}
+    notes = {place: pairs.timing_note(judge, before, after) for place, before in enumerate(line)}
+    return {
+        "outcomes": [numbers[judge.outcome(before, after)] for before in line],
+        "timingNotes": {place: note for place, note in notes.items() if note},
+    }
 
 
-def _versions(cell: CellResult) -> dict[str, str]:
-    """torchvision moves with torch, so the two are one axis."""
-    together: dict[str, str] = {name: cell.axes[name] for name in ("torch", "torchvision") if name in cell.axes}
-    others = {name: f"{name} {version}" for name, version in cell.axes.items() if name not in together}
-    return {"torch": wording.stack_label(together, cell.origin).strip() or "no torch", **others}
+def _caveats_on_timings(results: Results) -> dict[str, str]:
+    """Why a cell cannot be the fastest, whatever its stored median."""
+    caveats: dict[str, str] = {cell.id: cell.status for cell in results.cells if cell.status != "pass"}
+    for change in results.changes:
+        if change.speed and change.speed.measure == "steady" and change.axis != BASELINE:
+            caveats[change.after if change.kind == "slower" else change.before] = "slower when timed in turns"
+    return caveats
 
 
-def _axes(cells: Iterable[CellResult]) -> dict[str, Sequence[str]]:
-    """Those with a choice, oldest first."""
-    places: dict[str, dict[str, list[Version]]] = {}
+def _fastest(cells: Sequence[CellResult], caveats: Container[str]) -> set[str]:
+    """For each model and hardware that has a choice. Medians that read the same share the mark."""
+    timed: defaultdict[object, dict[str, float]] = defaultdict(dict)
     for cell in cells:
-        for axis, label in _versions(cell).items() if cell.packages else ():
-            if label not in places.setdefault(axis, {}):
-                names = ("torch", "torchvision") if axis == "torch" else (axis,)
-                places[axis][label] = [Version(cell.axes[name]) for name in names if name in cell.axes]
-    return {axis: sorted(labels, key=labels.__getitem__) for axis, labels in places.items() if len(labels) > 1}
+        if cell.latency_ms:
+            timed[cell.model, cell.hardware][cell.id] = cell.latency_ms.median
+    fastest = set()
+    for medians in timed.values():
+        rivals = {name: median for name, median in medians.items() if name not in caveats}
+        if rivals and len(medians) > 1:
+            best = wording.milliseconds(min(rivals.values()))
+            fastest |= {name for name, median in rivals.items() if wording.milliseconds(median) == best}
+    return fastest

@@ -1,11 +1,23 @@
 """The sentences that go with a run's answer."""
 
 from torchmatrix.analysis.measures import unmeasured_budgets
-from torchmatrix.analysis.wording import MOST_NAMED, counted, listed, outcome_label, subject, trouble_label
-from torchmatrix.core.records import FAILURES, Decision, Diagnosis, Results
+from torchmatrix.analysis.wording import (
+    MOST_NAMED,
+    best_first,
+    counted,
+    listed,
+    subject,
+    trouble_label,
+    way_out_label,
+)
+from torchmatrix.core.records import Decision, Diagnosis, Results
 from torchmatrix.report.other_routes import other_routes
 
 MOST_MOVES = 10
+IN_PROGRESS = (
+    "This report is still being written: diagnoses are running, so load it again later. "
+    "If the command has ended, it was stopped before they finished."
+)
 
 
 def for_decision(results: Results, decision: Decision) -> list[str]:
@@ -49,9 +61,5 @@ def _cause_and_ways_out(diagnosis: Diagnosis) -> str:
     place = f", at {diagnosis.source}" if diagnosis.source else ""
     cause = diagnosis.blame or f"an edit to {', '.join(diagnosis.edited)}"
     sentences = [f"{diagnosis.subject}: the cause is {cause}{place}."]
-    for way in diagnosis.ways_out:
-        release = f"{way.package} {way.version}"
-        verb = "fixes" if diagnosis.fixed_in.get(way.package) == way.version else "does not have"
-        then = f", but the model then {outcome_label(way)}" if way.status in FAILURES else ""
-        sentences.append(f"{release} {verb} this {trouble_label(diagnosis.kind)}{then}.")
+    sentences += (way_out_label(way, trouble_label(diagnosis.kind)) for way in best_first(diagnosis.ways_out))
     return " ".join(sentences)

@@ -1,4 +1,7 @@
-"""The supported range as a Markdown table, to paste into a project's own docs."""
+"""The supported range as a strip of releases, and as a Markdown table to paste into a project's own docs."""
+
+from dataclasses import dataclass
+from typing import Literal
 
 from packaging.version import Version
 
@@ -19,3 +22,22 @@ def support_table(support: Support) -> list[str]:
         statuses = (row.statuses.get(release) for release in releases)
         rows.append([*names, *specifier, *(f"{STATUSES[one][0]} {one}" if one else "" for one in statuses)])
     return [f"| {' | '.join(cells)} |" for cells in rows]
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    verdict: Literal["works", "fails", "no answer"]
+    was_run: bool
+
+
+def release_strip(support: Support) -> list[Release]:
+    """Oldest first."""
+    releases = [
+        *(Release(version, "works", True) for version in support.works),
+        *(Release(version, "fails", True) for version in support.fails),
+        *(Release(version, "no answer", True) for version in support.no_answer),
+        *(Release(version, "works", False) for version in support.inferred_to_work),
+        *(Release(version, "fails", False) for version in support.inferred_to_fail),
+    ]
+    return sorted(releases, key=lambda release: Version(release.version))

@@ -6,12 +6,13 @@ from torchmatrix.analysis.gate import VERDICTS, decide
 from torchmatrix.core.files import write_atomically
 from torchmatrix.core.records import Results
 from torchmatrix.history.run_folder import RESULTS, check_out, is_own_file
+from torchmatrix.report.commands import Commands
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
 from torchmatrix.report.page import render_page
 from torchmatrix.report.spreadsheet import render_csv
 
-_RENDERED = {"junit.xml": render_junit, "results.csv": render_csv, "summary.md": render_markdown}
+_RENDERED = {"junit.xml": render_junit, "results.csv": render_csv}
 
 
 def write_report(results: Results, out: Path) -> None:
@@ -20,7 +21,9 @@ def write_report(results: Results, out: Path) -> None:
     if results.upgrade:
         results.verdict, results.upgrade.reasons = VERDICTS[decision.colour], decision.reasons
     write_atomically(out / RESULTS, results.model_dump_json(indent=1))
-    write_atomically(out / "index.html", render_page(results, lambda name: _text_of(out, name)))
+    commands = Commands.for_report_in(out)
+    write_atomically(out / "index.html", render_page(results, lambda name: _text_of(out, name), commands))
+    write_atomically(out / "summary.md", render_markdown(results, commands))
     for name, render in _RENDERED.items():
         write_atomically(out / name, render(results))
 

@@ -66,7 +66,8 @@ class Context:
             scopes=[plan.scope.model_copy(update={"machine": name}) for name in machines] if plan.scope else [],
         )
 
-    def save(self, results: Results) -> None:
+    def save(self, results: Results, *, in_progress: bool = True) -> None:
+        results.in_progress = in_progress
         now = time.monotonic()
         results.seconds += now - self._clock
         self._clock = now
@@ -74,7 +75,7 @@ class Context:
 
     def finish(self, results: Results) -> Ending:
         try:
-            self.save(results)
+            self.save(results, in_progress=False)
         except OSError as error:
             problem = HarnessError(
                 f"The report could not be written to {self.out}: {error.strerror}. "

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from torchmatrix.analysis.changes import find_changes
 from torchmatrix.config.matrix import Matrix
-from torchmatrix.config.selection import Effort, Selection
+from torchmatrix.config.selection import Archive, Effort, Selection
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.records import Results
 from torchmatrix.execution.executor import Executor
@@ -46,6 +46,7 @@ def run_matrix(
             regressions.confirm_measures()
         results = _results_so_far(plan, context)
         results.notes += notes
+        results.accept_flags = _accept_flags(selection) if history else None
         with context.until_interrupted():
             regressions.check_speed(results, fresh=selection.no_cache)
         regressions.conclude(results)
@@ -108,3 +109,10 @@ def _open_history(matrix: Matrix, selection: Selection) -> tuple[Results | None,
     history.check_writable()
     baseline = find_baseline(named, folder)
     return baseline, history, [] if baseline else note_on_others(shared, folder)
+
+
+def _accept_flags(selection: Selection) -> list[str] | None:
+    """None if `accept` would not change what this command compares with."""
+    if selection.baseline:
+        return None
+    return Archive(history=selection.history, config=selection.config, profile=selection.profile).as_flags()

@@ -93,6 +93,7 @@ def _merged(
     parts: dict[Path, Results], absent: list[str], named: Path | None, archive: Archive
 ) -> tuple[Results, dict[str, Path]]:
     results, files = merge(parts, absent)
+    results.accept_flags = None if named else archive.as_flags()
     settings, folder = _history_of(results, archive)
     comparison = comparison_of(results, find_baseline(_named(named, results, archive), folder))
     compare_with_baseline(results, comparison)

@@ -11,6 +11,7 @@ from torchmatrix.analysis.slowdowns import nominate
 from torchmatrix.config.settings import Slowdowns
 from torchmatrix.core.records import EagerComparison, Finding, Status, Upgrade
 from torchmatrix.history.run_folder import read_results
+from torchmatrix.report.commands import Commands
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
 from torchmatrix.report.news import sentences
@@ -112,7 +113,7 @@ def test_the_exit_code_headline_cards_junit_and_summary_never_disagree():
         red_cards = [one for one in sentences(run, decision) if one.tone in ("broke", "changed", "lost", "slower")]
         assert (decision.colour == "red") == (decision.exit_code == 1) == ("failure" in tags) == bool(red_cards)
         assert bool(tags & {"failure", "error"}) == bool(decision.exit_code)
-        assert render_markdown(run).startswith("## ✅") == (decision.colour == "green")
+        assert render_markdown(run, Commands()).startswith("## ✅") == (decision.colour == "green")
         assert decision.colour != "green" or not decision.exit_code
 
 
@@ -144,7 +145,7 @@ def test_only_a_new_edge_input_finding_makes_an_upgrade_unsafe():
     assert (decide(run).answer, decide(run).exit_code) == ("Unsafe.", 1)
     assert "With a mask, no." in decide(run).reasons[0]
     assert 'type="edge-input"' in render_junit(run)
-    assert "**Edge input:**" in render_markdown(run)
+    assert "**Edge input:**" in render_markdown(run, Commands())
     assert "1 cell got an edge input wrong" in decide(results(side("1"), side("2", "zeros"))).answer
     for unfinished in range(2):
         pair = side("1"), side("2", *["zeros"][unfinished:])

@@ -63,8 +63,10 @@ def test_a_seeming_speed_up_is_a_suspect_once_its_rounds_are_slower(stored, afte
     assert is_read_as_slowdown(check) == slowdown
 
 
-@pytest.mark.parametrize(("calls", "after_ms", "is_suspect"), [(15, 9, True), (150, 9, False), (15, 7, False)])
-def test_a_short_timing_clears_only_a_cell_that_is_clearly_no_slower(calls, after_ms, is_suspect):
+@pytest.mark.parametrize(
+    ("calls", "after_ms", "is_suspect"), [(150, 9, False), *((15, ms, True) for ms in (9, 7, 6.7, 6))]
+)
+def test_only_a_long_timing_clears_a_cell(calls, after_ms, is_suspect):
     before, after = timed("1", 10), timed("2", after_ms)
     for side in (before, after):
         side.latency_ms.calls, side.latency_ms.mean = calls, side.latency_ms.median

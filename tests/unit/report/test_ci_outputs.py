@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 from support.records import cell, results
 from torchmatrix.analysis.gate import decide
 from torchmatrix.core.records import Bisection, Status
+from torchmatrix.report.commands import Commands
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import MOST_CHARACTERS, render_markdown
 from torchmatrix.report.spreadsheet import render_csv
@@ -44,14 +45,14 @@ def test_text_stays_text_in_a_spreadsheet():
 
 
 def test_text_stays_text_in_markdown():
-    html = MarkdownIt().enable("table").render(render_markdown(awkward_run()))
+    html = MarkdownIt().enable("table").render(render_markdown(awkward_run(), Commands()))
     assert not [tag for tag in ("<img", "<a ", "<em>", "<h1>") if tag in html]
     assert html.count("<td>") == 2 * 3
 
 
 def test_a_large_summary_fits_a_comment():
     cells = (cell("1.0", "fail", f"fault {'x' * (n % 200)}", model=f"model_{n}") for n in range(2000))
-    assert len(render_markdown(results(*cells))) < MOST_CHARACTERS + 100
+    assert len(render_markdown(results(*cells), Commands())) < MOST_CHARACTERS + 100
 
 
 def test_a_release_that_a_bisection_stepped_over_is_no_error():
@@ -64,4 +65,4 @@ def test_an_expected_failure_that_only_converted_may_not_be_gone():
     for status, doubted in (("pass", False), ("converted", True)):
         run = results(cell("1", status, listed_under=["1 (why)"]))
         run.no_longer_failing = ["1 (why)"]
-        assert ("may still fail where they run" in render_markdown(run)) == doubted
+        assert ("may still fail where they run" in render_markdown(run, Commands())) == doubted

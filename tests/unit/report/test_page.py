@@ -1,9 +1,12 @@
 import pytest
 
-from support.records import cell, results
+from support.records import cell, results, timed
+from torchmatrix.analysis.baseline import comparison_of
 from torchmatrix.analysis.gate import decide
 from torchmatrix.report import news
+from torchmatrix.report.commands import Commands
 from torchmatrix.report.grid import lay_out
+from torchmatrix.report.markdown import render_markdown
 from torchmatrix.report.page import render_page
 from torchmatrix.report.working import newest_working
 
@@ -60,18 +63,43 @@ def test_one_cause_is_one_sentence_across_back_ends():
     ],
 )
 def test_the_newest_stack_that_works(cells, torch, newer_fail):
-    (found,) = newest_working(cells)
-    assert (found.cell and found.cell.axes["torch"], found.newer_fail) == (torch, newer_fail)
+    (found,) = newest_working(results(*cells))
+    assert (found.best and found.best.versions["torch"], found.newer_fail) == (torch, newer_fail)
 
 
 def test_compiled_templates_that_are_damaged_or_cannot_be_kept_change_nothing(tmp_path, monkeypatch):
     run = results(cell("1.0", "fail", "<b>no</b>"))
     monkeypatch.setenv("TORCHMATRIX_CACHE", str(tmp_path))
-    page = render_page(run, lambda _: "")
-    assert render_page(run, lambda _: "") == page
+    page = render_page(run, lambda _: "", Commands())
+    assert render_page(run, lambda _: "", Commands()) == page
     kept = list((tmp_path / "templates").iterdir())
     for number, path in enumerate(kept):
         path.write_bytes(path.read_bytes()[: 20 + 100 * number])
-    assert kept and render_page(run, lambda _: "") == page
+    assert kept and render_page(run, lambda _: "", Commands()) == page
     monkeypatch.setenv("TORCHMATRIX_CACHE", str(kept[0]))
-    assert render_page(run, lambda _: "") == page
+    assert render_page(run, lambda _: "", Commands()) == page
+
+
+@pytest.mark.parametrize(("today", "works"), [({"packages": {"torch": "1.1"}}, True), ({}, False)])
+@pytest.mark.parametrize("edited", [False, True])
+def test_the_baseline_counts_as_working_unless_today_has_overruled_it(today, works, edited):
+    run = results(cell("1.0", "fail", "no", model_files={"net.py": "b" if edited else "a"}, **today))
+    comparison_of(run, results(cell("1.0", model_files={"net.py": "a"}))).apply(run)
+    assert bool(newest_working(run)[0].best) == (works and not edited)
+
+
+def test_a_stored_run_is_shown_with_one_time_for_eager_and_kept_as_it_was():
+    eager, other = timed("1.0", 106, id="a", backend="eager", backend_title="eager"), timed("1.0", 85.2, id="b")
+    run = results(eager, other)
+    assert "0.80\N{MULTIPLICATION SIGN} eager" in render_page(run, lambda _: "", Commands())
+    assert other.latency_ms.ratio_to_eager == 1
+
+
+def test_a_cause_with_many_models_names_them_in_the_summary():
+    run = results(*(cell("1.0", "fail", "gone", model=name) for name in "abcde"))
+    assert "The models are a, b, c, d, e." in render_markdown(run, Commands())
+
+
+def test_backticks_in_our_sentences_are_code_on_the_page():
+    run = results(cell("1.0"), cell("2.0", "fail", "no", expected="why"))
+    assert "which <code>expected:</code> allows" in render_page(run, lambda _: "", Commands())

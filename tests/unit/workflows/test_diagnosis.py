@@ -1,6 +1,7 @@
 """Upgrades, bisections and diagnoses of made-up faults, whose true cause the test knows."""
 
 import itertools
+import json
 
 import pytest
 
@@ -51,7 +52,8 @@ def test_an_unsafe_upgrade_names_the_package_the_layer_and_both_ways_out(command
     ]
     assert said(run, "Where")[0].startswith("Submodule `head` (Gate) fails the same way when it runs alone")
     assert said(run, "Way out") == [
-        "onnxruntime 1.17.0 does not have this failure, and the model passes. The failure came with 1.18.0.",
+        "Going back to onnxruntime 1.17.0 is no fix, but avoids this failure. There the model passes. "
+        "The failure came with 1.18.0.",
         "onnxruntime 1.21.0 fixes this failure, and the model passes.",
     ]
 
@@ -121,3 +123,29 @@ def test_a_bisection_follows_a_slowdown(command, world):
     world.outcome_of = lambda cell: passes(2 if runtime_between(20, 99)(cell) else 1)
     (found,) = command("bisect", "onnxruntime", "--from", "1.15", "--to", "1.22", *NET).results["bisections"]
     assert (found["after"], found["kind"], found["confirmed"]) == ("1.20.0", "slower", True)
+
+
+def test_going_back_says_what_goes_back_with_it_and_comes_last(command, world):
+    world.outcome_of = fault_in_the_head(lambda cell: cell.torch == "2.1.0")
+    run = command("upgrade", "--from", "torch==2.0", "--to", "torch==2.1", *NET)
+    back = "Going back to torch 2.0.0 is no fix, but avoids this failure. It also takes torchvision back to 0.15.0."
+    header = run.printed.partition("the cause is torch")[2]
+    assert header.index("torch 2.2.0 (with torchvision 0.17.0) fixes this failure") < header.index(back)
+    assert run.printed.index("Way out: torch 2.2.0") < run.printed.index("Way out: Going back")
+
+
+def test_only_trials_of_the_whole_model_count_as_working(command, world):
+    world.outcome_of = fault_in_the_head(lambda _: True)
+    run = command("run", *NET, "--explain")
+    assert "pass" in [trial["status"] for trial in run.results["diagnoses"][0]["evidence"]]
+    assert "None was seen to work" in (run.out / "index.html").read_text(encoding="utf-8")
+
+
+def test_a_way_out_from_the_first_release_gets_its_requirements_and_its_place(command, world):
+    world.outcome_of = fault_in_the_head(lambda cell: cell.backend.name != "eager" and runtime_between(18, 20)(cell))
+    run = command(*UPGRADE)
+    stored, ways = run.results, run.results["diagnoses"][0]["ways_out"]
+    old_keys = ("package", "version", "moved", "status", "message")
+    stored["diagnoses"][0]["ways_out"] = [{key: way[key] for key in old_keys} for way in ways]
+    (run.out / "results.json").write_text(json.dumps(stored), encoding="utf-8")
+    assert command("report", "reports").results["diagnoses"][0]["ways_out"] == ways

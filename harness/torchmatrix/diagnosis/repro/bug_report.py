@@ -4,7 +4,7 @@ import re
 
 from torchmatrix.analysis import wording
 from torchmatrix.analysis.signatures import headline
-from torchmatrix.core.escaping import escape_markdown
+from torchmatrix.core.escaping import as_block, escape_markdown
 from torchmatrix.core.machine import describe_machine
 from torchmatrix.core.packages import package_name
 from torchmatrix.core.records import CellResult, Diagnosis
@@ -35,8 +35,3 @@ def as_text(text: str) -> str:
     """On one line, with no markup but the names that we put between backticks."""
     parts = re.split(r"(`[\w.]+`)", " ".join(text.split()))
     return "".join(part if at % 2 else escape_markdown(part) for at, part in enumerate(parts))
-
-
-def as_block(text: str, language: str = "text") -> str:
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

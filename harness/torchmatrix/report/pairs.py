@@ -1,0 +1,82 @@
+"""Two cells in one row: the sides of an upgrade, or whatever a reader compares."""
+
+from dataclasses import dataclass
+
+from torchmatrix.analysis import wording
+from torchmatrix.analysis.pair_outcomes import PairJudge, PairOutcome
+from torchmatrix.core.records import CellResult, Results
+
+# The worst first.
+OUTCOMES: dict[PairOutcome, str] = {
+    "broke": "broke",
+    "changed": "fails differently",
+    "lost": "no longer checked",
+    "less-accurate": "less accurate",
+    "larger": "larger",
+    "more-memory": "more memory",
+    "slower": "slower",
+    "may-be-slower": "may be slower",
+    "unknown": "cannot be compared",
+    "fixed": "fixed",
+    "faster": "faster",
+    "may-be-faster": "may be faster",
+    "same": "the same",
+}
+MEASURES = ("Accuracy", "Size", "Memory", "Latency")
+OTHER_HARDWARE = "timed on different hardware"
+ABSENT = "\N{EN DASH}"
+
+
+@dataclass(frozen=True)
+class PairRow:
+    before: CellResult
+    after: CellResult
+    outcome: PairOutcome
+    timing_note: str
+
+    @property
+    def backend(self) -> str:
+        return wording.backend_label(self.after.backend_title, self.after.options, self.after.place)
+
+    @property
+    def versions(self) -> str:
+        """Those that head a cell, with both values where they differ."""
+        old, new = wording.shown_versions(self.before), wording.shown_versions(self.after)
+        moved = {name: f"{old[name]} → {new[name]}" for name in new if old.get(name, new[name]) != new[name]}
+        return wording.versions_label(new | moved)
+
+    @property
+    def figures(self) -> list[str]:
+        """One for each of MEASURES."""
+        return list(map(both_figures, figures_of(self.before), figures_of(self.after)))
+
+
+def upgrade_rows(results: Results) -> list[PairRow]:
+    """The worst first."""
+    by_id, judge, order = results.by_id, PairJudge(results), list(OUTCOMES)
+    pairs = [(by_id[before], by_id[after]) for before, after in results.upgrade.pairs] if results.upgrade else []
+    rows = [PairRow(*pair, judge.outcome(*pair), timing_note(judge, *pair)) for pair in pairs]
+    return sorted(rows, key=lambda row: order.index(row.outcome))
+
+
+def figures_of(cell: CellResult) -> list[str]:
+    """One for each of MEASURES, or empty."""
+    return [
+        wording.accuracy_label(cell.accuracy) if cell.accuracy else "",
+        wording.bytes_label(cell.artifact_bytes) if cell.artifact_bytes else "",
+        wording.figure_label(cell.peak_memory_mb, "MB") if cell.peak_memory_mb else "",
+        wording.milliseconds(cell.latency_ms.median) if cell.latency_ms else "",
+    ]
+
+
+def both_figures(before: str, after: str) -> str:
+    return after if before == after else f"{before or ABSENT} → {after or ABSENT}"
+
+
+def timing_note(judge: PairJudge, before: CellResult, after: CellResult) -> str:
+    """Why the outcome may not follow from the two stored timings."""
+    notes = [OTHER_HARDWARE] if before.latency_ms and after.latency_ms and before.hardware != after.hardware else []
+    if check := judge.timed_in_turns(before, after):
+        what = "first call" if check.measure == "first_call" else "call"
+        notes.append(f"timed again in turns, a {what} takes {wording.ratio_label(check.ratio or 1)} as long")
+    return "; ".join(notes)
