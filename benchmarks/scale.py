@@ -48,6 +48,13 @@ def seconds_to_open(page_file: Path) -> float:
         return float(page.evaluate(drawn)) / 1000
 
 
+def tell_of_page(title: str) -> None:
+    if shutil.which("chromium"):
+        page = Path("reports/index.html")
+        opened = median(seconds_to_open(page) for _ in range(5))
+        print(f"{title}: {page.stat().st_size / 1e6:.1f} MB, open in {opened:.2f} s")
+
+
 def with_a_year_of_history() -> float:
     tonight, history = read_results(Path("reports")), History(Path(".torchmatrix"), NIGHTS + 1)
     for night in range(1, NIGHTS + 1):
@@ -69,12 +76,13 @@ def main() -> None:
             plan, report = cost_of(*TORCHMATRIX, "plan"), cost_of(*TORCHMATRIX, "report", "reports", exits=1)
             for name, cost in (("plan", plan), ("report", report), ("run, all cached", run)):
                 print(f"{count} cells, {name}: {cost.seconds:.1f} s, {cost.megabytes:.0f} MB")
-            if shutil.which("chromium"):
-                page = Path("reports/index.html")
-                opened = median(seconds_to_open(page) for _ in range(5))
-                print(f"{count} cells, page: {page.stat().st_size / 1e6:.1f} MB, open in {opened:.2f} s")
+            tell_of_page(f"{count} cells, page")
             if count == 500:
                 print(f"{count} cells, run with {NIGHTS} nights of history: {with_a_year_of_history():.1f} s")
+        cost_of(*TORCHMATRIX, "accept", "reports")
+        cost = cost_of(*TORCHMATRIX, "run")
+        print(f"{count} cells, run with a baseline: {cost.seconds:.1f} s, {cost.megabytes:.0f} MB")
+        tell_of_page(f"{count} cells, page with a baseline")
 
 
 if __name__ == "__main__":

@@ -92,7 +92,7 @@ def test_each_way_out_has_requirements_and_going_back_is_last_and_no_fix(open_pa
 def test_the_baseline_and_whole_model_trials_count_as_stacks_that_work(open_page, nights):
     for folder, source, kit in ((nights.red, "in the baseline", "1.0"), (nights.explained, "in a trial", "1.[45]")):
         row = open_page(folder).locator("#working-stacks tr", has_text="gate_a on")
-        expect(row).to_contain_text(source)
+        expect(row).to_contain_text(re.compile(f"{KIT} {kit}.*{source}.*", re.S))
         assert re.search(f"^{KIT}=={kit}$", copied(row.get_by_role("button")), re.MULTILINE)
 
 
@@ -125,7 +125,7 @@ def test_ratios_and_charts_agree_with_the_times_in_the_grid(open_page, nights):
     eager, traced = (page.locator(f"[data-cell='{id_of(nights, 'slow', name)}']") for name in ("eager", "torchscript"))
     times = [re.search(r"([\d.]+) ms", box.inner_text())[1] for box in (traced, eager)]
     ratio = float(re.search(r"([\d.]+). eager", traced.inner_text())[1])
-    assert ratio == pytest.approx(float(times[0]) / float(times[1]), abs=0.006)
+    assert ratio == pytest.approx(float(times[0]) / float(times[1]), rel=0.06)
     expect(page.locator(".bar .time b")).to_have_text([f"{time} ms" for time in times])
     expect(page.locator(".bar.fastest a")).to_have_text(["TorchScript"])
 

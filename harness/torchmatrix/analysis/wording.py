@@ -164,8 +164,15 @@ def latency_label(cell: CellResult) -> str:
     if not cell.latency_ms:
         return ""
     ratio = cell.latency_ms.ratio_to_eager
-    against = "" if cell.backend == "eager" or ratio is None else f", {ratio:.{0 if ratio >= 10 else 2}f}× eager"  # noqa: RUF001
+    against = "" if cell.backend == "eager" or ratio is None else f", {_ratio_digits(ratio)}× eager"  # noqa: RUF001
     return milliseconds(cell.latency_ms.median) + against
+
+
+def _ratio_digits(ratio: float) -> str:
+    """At least two that count."""
+    if ratio >= 10:
+        return f"{ratio:.0f}"
+    return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
 
 
 def score_label(score: float) -> str:

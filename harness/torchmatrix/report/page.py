@@ -16,7 +16,7 @@ from torchmatrix.analysis.latency import with_shared_denominators
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.analysis.used_packages import split_by_use
 from torchmatrix.core.escaping import split_at_code
-from torchmatrix.core.records import Change, Decision, Results, Status
+from torchmatrix.core.records import Change, Results, Status
 from torchmatrix.environments.store import store_root
 from torchmatrix.report import news, pairs, reasons
 from torchmatrix.report.commands import Commands
@@ -62,6 +62,7 @@ def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
         "other_sides": _other_sides(results),
         "diagnoses_of": _diagnoses_by_cell(results),
     }
+    red_cells = set(decision.red_cells) if decision.colour == "red" else set()
     working = newest_working(results)
     details = templates.get_template("cell.html.j2").module.cell_details  # type: ignore[attr-defined]
     # As text, since a browser would take seconds to build thousands of them.
@@ -69,7 +70,8 @@ def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
     return templates.get_template("index.html.j2").render(
         decision=decision,
         steps=next_steps(results, decision, commands),
-        shares=_shares(results, decision),
+        red_cells=red_cells,
+        shares=_shares(results, red_cells),
         grid=grid,
         upgrade_rows=pairs.upgrade_rows(results),
         rows_at_first=max(CELLS_AT_FIRST // max(len(grid.columns), 2), 1),
@@ -83,9 +85,8 @@ def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
     )
 
 
-def _shares(results: Results, decision: Decision) -> list[tuple[Status, bool, int]]:
+def _shares(results: Results, red: set[str]) -> list[tuple[Status, bool, int]]:
     """How many cells have each status. Those that make the run red without failing are counted apart."""
-    red = set(decision.red_cells) if decision.colour == "red" else set()
     counts = Counter((cell.status, cell.id in red and not cell.failed) for cell in results.cells if not cell.context)
     kinds = itertools.product(wording.STATUSES, (False, True))
     return [(status, is_red, counts[status, is_red]) for status, is_red in kinds if counts[status, is_red]]

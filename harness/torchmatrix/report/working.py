@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from torchmatrix.analysis.changes import edited_files
-from torchmatrix.analysis.wording import backend_label, shown_versions, stack_label, versions_label
+from torchmatrix.analysis.changes import differences, edited_files, packages_between
+from torchmatrix.analysis.used_packages import split_by_use
+from torchmatrix.analysis.wording import MOST_NAMED, backend_label, shown_versions, stack_label
 from torchmatrix.core.packages import is_runtime_axis, package_of
-from torchmatrix.core.records import CellResult, Diagnosis, Results, Status, Trial
+from torchmatrix.core.records import CellResult, Results, Status, Trial
 from torchmatrix.report.requirements import requirement_files
 
 
@@ -50,25 +51,35 @@ def newest_working(results: Results) -> list[Working]:
     return [_best_of(cells, elsewhere[line]) for line, cells in lines.items()]
 
 
-def _of_cell(cell: CellResult, source: str = "") -> Seen:
+def _of_cell(cell: CellResult) -> Seen:
     versions = shown_versions(cell)
-    return Seen(cell.status, versions, stack_label(versions, cell.environment), cell.id, source, cell)
+    return Seen(cell.status, versions, stack_label(versions, cell.environment), cell.id, "", cell)
+
+
+def _beside(cell: CellResult, run: CellResult | Trial, link: str, source: str) -> Seen:
+    """Named by the cell's own versions, and by the packages in use that set it apart from the cell."""
+    used, _ = split_by_use(differences(cell.packages, run.packages), cell)
+    exporting, versions = {**run.packages, "python": run.python}, {}
+    for name in (*shown_versions(cell), *list(used)[:MOST_NAMED]):
+        if version := (run.runtime_packages if is_runtime_axis(name) else exporting).get(package_of(name)):
+            versions[name] = version
+    return Seen(run.status, versions, stack_label(versions, cell.environment), link, source, run)
 
 
 def _in_the_baseline(results: Results) -> Iterator[tuple[CellResult, Seen]]:
-    """Only where the model and the packages do not already have another answer today."""
-    if not results.baseline:
-        return
-    olds = {old.identity: old for old in (*results.baseline.cells, *results.baseline.other_cells)}
+    """For the cells that do not pass today."""
+    by_id, baseline = results.by_id, results.baseline
+    olds = {old.identity: old for old in (*baseline.cells, *baseline.other_cells)} if baseline else {}
     for cell in results.cells:
         old = olds.get(cell.baseline or "")
-        if old and old.packages and not old.flaky and not edited_files(old, cell):
-            is_contradicted = cell.failed and (old.packages, old.runtime_packages) == (
-                cell.packages,
-                cell.runtime_packages,
-            )
-            if not is_contradicted:
-                yield cell, _of_cell(old, "in the baseline")
+        if old and old.packages and not old.flaky and cell.status != "pass" and not _is_overruled(old, cell):
+            yield cell, _beside(cell, old, old.id if old.id in by_id else "compare", "in the baseline")
+
+
+def _is_overruled(old: CellResult, cell: CellResult) -> bool:
+    """The model has been edited since, or fails today with the same packages."""
+    moved = packages_between(old, cell).keys() - {"route"}  # a failure may come before a route is known
+    return bool(edited_files(old, cell)) or (cell.failed and not moved)
 
 
 def _in_trials(results: Results) -> Iterator[tuple[CellResult, Seen]]:
@@ -77,18 +88,7 @@ def _in_trials(results: Results) -> Iterator[tuple[CellResult, Seen]]:
         if (cell := by_id.get(diagnosis.cell)) and not diagnosis.flaky:
             for trial in diagnosis.evidence:
                 if trial.whole_model and trial.packages:
-                    versions = _telling_versions(trial, cell, diagnosis)
-                    link = f"diagnosis-{number}"
-                    yield cell, Seen(trial.status, versions, versions_label(versions), link, "in a trial", trial)
-
-
-def _telling_versions(trial: Trial, cell: CellResult, diagnosis: Diagnosis) -> dict[str, str]:
-    names = [*shown_versions(cell), *(way.package for way in diagnosis.ways_out), diagnosis.blame or ""]
-    exporting = {**trial.packages, "python": trial.python}
-    found = {
-        name: (trial.runtime_packages if is_runtime_axis(name) else exporting).get(package_of(name)) for name in names
-    }
-    return {name: version for name, version in found.items() if version}
+                    yield cell, _beside(cell, trial, f"diagnosis-{number}", "in a trial")
 
 
 def _best_of(line: Sequence[CellResult], elsewhere: Sequence[Seen]) -> Working:
