@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jinja2
 from markupsafe import Markup
@@ -16,7 +16,7 @@ from torchmatrix.analysis.latency import with_shared_denominators
 from torchmatrix.analysis.signatures import headline
 from torchmatrix.analysis.used_packages import split_by_use
 from torchmatrix.core.escaping import split_at_code
-from torchmatrix.core.records import Change, Results, Status
+from torchmatrix.core.records import CellResult, Change, Results, Status
 from torchmatrix.environments.store import store_root
 from torchmatrix.report import news, pairs, reasons
 from torchmatrix.report.commands import Commands
@@ -64,9 +64,7 @@ def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
     }
     red_cells = set(decision.red_cells) if decision.colour == "red" else set()
     working = newest_working(results)
-    details = templates.get_template("cell.html.j2").module.cell_details  # type: ignore[attr-defined]
-    # As text, since a browser would take seconds to build thousands of them.
-    dialogs = as_script({name: details(cell) for name, cell in by_id.items()})
+    dialogs = as_script(_dialogs(templates, by_id))
     return templates.get_template("index.html.j2").render(
         decision=decision,
         steps=next_steps(results, decision, commands),
@@ -83,6 +81,14 @@ def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
         embedded_logs=as_script(logs),
         data=lambda: as_script(page_data(results, texts)),  # last, once the page has shared all its texts
     )
+
+
+def _dialogs(templates: jinja2.Environment, cells: Mapping[str, CellResult]) -> dict[str, object]:
+    """As text, since a browser would take seconds to build thousands of them. Most of their lines are alike."""
+    details = templates.get_template("cell.html.j2").module.cell_details  # type: ignore[attr-defined]
+    lines = SharedTexts()
+    by_cell = {name: list(map(lines.add, str(details(cell)).split("\n"))) for name, cell in cells.items()}
+    return {"lines": lines.all(), "byCell": by_cell}
 
 
 def _shares(results: Results, red: set[str]) -> list[tuple[Status, bool, int]]:

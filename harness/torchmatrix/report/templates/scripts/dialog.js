@@ -15,8 +15,8 @@ function showCell() {
   if (!addressNamesACell()) return dialog.close();
   const id = idInAddress(), body = byId("cell-body");
   dialogs ??= readJson("dialogs");
-  if (Object.hasOwn(dialogs, id)) {
-    body.innerHTML = dialogs[id]; // escaped when the page was written
+  if (Object.hasOwn(dialogs.byCell, id)) {
+    body.innerHTML = dialogs.byCell[id].map((line) => dialogs.lines[line]).join("\n"); // escaped when the page was written
   } else {
     body.replaceChildren(
       element("h2", { id: "cell-title" }, "This report has no such cell"),
