@@ -172,7 +172,7 @@ class _Search:
     def _with_boundary(self, text: str, low: int, high: int) -> str:
         case, between, version = self.case, range(low + 1, high), str(self.releases[high])
         if any(position not in self._answers for position in between):
-            return f"{text} The releases between it and {self.releases[low]} were not all tried."
+            return f"{text} The releases between {version} and {self.releases[low]} were not all tried."
         if self.later:
             case.diagnosis.fixed_in[package_of(self.package)] = version
         elif not between:
