@@ -10,7 +10,7 @@ from support.records import cell, results, timed
 from support.runs import write_files
 from torchmatrix.analysis.changes import kind_of
 from torchmatrix.analysis.slowdowns import Suspect, speed_changes
-from torchmatrix.core.records import SpeedCheck
+from torchmatrix.core.records import SpeedCheck, Upgrade
 from torchmatrix.report.pairs import OUTCOMES
 from torchmatrix.report.writing import write_report
 
@@ -111,6 +111,20 @@ def test_two_versions_of_a_pin_are_compared_on_each_torch(show):
     expect(page.locator("#comparison [role=status]")).to_have_text("1 fixed, 1 the same.")
 
 
+def test_a_comparison_shows_what_else_moved(show):
+    page = show(
+        results(cell("1.0", pins={"coremltools": "6.2"}), cell("2.0", "fail", "no", pins={"coremltools": "7.0"}))
+    )
+    compare(page, "coremltools 6.2", "coremltools 7.0")
+    expect(page.locator("#comparison tbody th > .detail")).to_have_text("torch 1.0 → torch 2.0")
+
+
+def test_an_upgrade_that_stopped_early_hides_no_cell(show):
+    run = results(cell("1.0"), cell("2.0"), cell("2.0", "fail", "no", model="alone"), not_run=["alone-1.0"])
+    run.upgrade = Upgrade(title="torch", pairs=[("net-1.0", "net-2.0")])
+    assert shown(show(run, "?show=fail")) == ["alone-2.0"]
+
+
 def test_what_was_run_on_one_side_only_is_folded(show):
     page = show(results(cell("1.0"), cell("2.0", "fail", "no"), *(cell("2.0", model=f"m{n}") for n in range(40))))
     expect(page.locator("#comparison .pairs > tbody > tr")).to_have_count(1)
@@ -120,7 +134,7 @@ def test_what_was_run_on_one_side_only_is_folded(show):
 
 def test_timings_from_different_hardware_are_neither_compared_nor_ranked_together(show):
     page = show(results(timed("1.0", 10), timed("2.0", 30, hardware="another CPU")))
-    assert compare(page, "torch 1.0", "torch 2.0") == {"net on Core ML": "the same"}
+    assert compare(page, "torch 1.0", "torch 2.0") == {"net on Core ML": "speed not compared"}
     expect(page.locator("#comparison .notice")).to_contain_text("different hardware")
     expect(page.locator("#comparison .measure").last).to_contain_text("timed on different hardware")
     expect(page.locator("#charts .notice")).to_contain_text("different hardware")
@@ -146,6 +160,9 @@ def test_a_median_reads_the_same_everywhere(show):
         ("coremltools 6", ["1.12.1", "2.1.0"]),
         ("typing_extensions", ["2.1.0"]),
         ("coremltools 1.12", []),
+        ("needs torch 1.", ["2.10.0"]),
+        ("torch 1.9 or later 6.2", []),
+        ("later 6.2", []),
         ("needs   torch 1.9 or", ["2.10.0"]),
         ("second line (x)*", ["2.10.0"]),
     ],
@@ -154,7 +171,7 @@ def test_search_knows_packages_versions_and_every_line_of_an_error(show, query, 
     run = results(
         cell("1.12.1", packages={"torch": "1.12.1", "coremltools": "6.2", "markupsafe": "2.1.1"}),
         cell("2.1.0", packages={"torch": "2.1.0", "coremltools": "6.20", "typing-extensions": "4.0"}),
-        cell("2.10.0", "fail", "ValueError: no\nThe second line (x)* needs torch 1.9 or later"),
+        cell("2.10.0", "fail", "ValueError: no\nThe second line (x)* needs torch 1.9 or later 6.20"),
     )
     assert found(show(run), query) == [f"net-{torch}" for torch in torches]
 
@@ -191,7 +208,7 @@ def test_rows_past_the_first_are_found_and_can_be_shown(show):
 def test_on_a_phone_the_model_and_the_header_row_stay_in_view(show):
     places = [{"model": f"m{n}", "backend": name, "backend_title": name} for n in range(30) for name in "abcdef"]
     page = show(results(*(cell("1.0", id=f"c{n}", **at) for n, at in enumerate(places))), **PHONE)
-    page.locator(".frame").evaluate("frame => { frame.scrollIntoView(); frame.scrollTo(9999, 9999) }")
+    page.locator(".frame").evaluate("frame => { frame.scrollIntoView(false); frame.scrollTo(9999, 0) }")
     for heading in (
         page.get_by_role("rowheader", name="m29 torch"),
         page.get_by_role("columnheader", name="f", exact=True),

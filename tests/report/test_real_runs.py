@@ -104,7 +104,7 @@ def test_the_page_alone_has_the_bug_report_the_script_and_the_logs_of_the_eviden
         assert copied(page.get_by_role("button", name=f"Copy {name}")) == file.read_text(encoding="utf-8")
     expect(page.locator(".evidence [data-log]").first).to_contain_text("Traceback")
     links = page.locator("a[href^='./']").all()
-    assert links and all("beside the report's folder" in link.locator("..").inner_text() for link in links)
+    assert links and all("needs the report's folder" in link.locator("..").inner_text() for link in links)
 
 
 def test_tab_reaches_a_copy_button_for_every_command_and_script(open_page, nights):
@@ -173,7 +173,7 @@ def test_a_dialog_says_what_changed_and_links_to_the_other_side(open_page, night
         re.compile(f"Broke.*There the model passes.*{KIT}1.0 → 1.3", re.S)
     )
     expect(dialog).to_contain_text(f"torchmatrix explain reports {id_of(nights, 'gate_b')}")
-    dialog.get_by_role("link", name="in the baseline").click()
+    dialog.get_by_role("link", name="the baseline").click()
     expect(dialog.locator(".badge")).to_contain_text("pass")
     dialog.locator(".change a").click()
     expect(dialog.locator(".badge")).to_contain_text("fail")
@@ -187,7 +187,8 @@ def test_search_finds_packages_and_lines_of_errors(open_page, nights):
     page, gates = open_page(nights.red), [id_of(nights, name) for name in GATES]
     assert found(page, "the key is lost") == found(page, "assert not IS_BAD, 'the gate") == gates
     assert len(found(page, f"{CORE} 2.0")) == len(nights.runs[-1]["cells"])
-    assert found(page, f"{CORE} 1.0") == found(page, "2.1") == []
+    assert found(page, "2.1") == found(page, f"{CORE} 1.0") == []
+    expect(page.locator("#matching")).to_contain_text("8 in the baseline")
 
 
 def test_after_back_the_page_follows_the_address(open_page, nights):

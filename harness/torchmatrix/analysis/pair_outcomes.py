@@ -8,8 +8,10 @@ from torchmatrix.analysis.measures import regressions
 from torchmatrix.analysis.slowdowns import WORRYING, comparable, is_worrying
 from torchmatrix.core.records import CellResult, ChangeKind, Results, SpeedCheck
 
-PairOutcome = Literal[ChangeKind, "may-be-slower", "may-be-faster", "unknown", "same"]
-LEAST_MS = 0.1  # between stored timings that were not checked; the default of `ms` under `slowdowns:`
+Doubt = Literal["may-be-slower", "may-take-more-memory", "may-be-faster", "speed-unknown", "unknown"]
+PairOutcome = Literal[ChangeKind, Doubt, "better", "same"]
+# Between stored timings that were not checked. These are the defaults under `slowdowns:`.
+LEAST_RATIO, LEAST_MS = 1.1, 0.1
 _REVERSED: dict[str, PairOutcome] = {"slower": "faster", "faster": "slower"}
 
 
@@ -23,17 +25,22 @@ class PairJudge:
         self._checks: dict[tuple[str, str], list[SpeedCheck]] = {}
         for check in (*results.speed_checks, *(change.speed for change in results.changes if change.speed)):
             self._checks.setdefault((check.before, check.after), []).append(check)
+        by_id = results.by_id
+        self._lines_with_a_change_of_speed = {by_id[change.after].line for change in results.changes if change.speed}
 
     def outcome(self, before: CellResult, after: CellResult) -> PairOutcome:
         if found := self._found.get((before.id, after.id)) or kind_of(before, after):
             return found
         if before.failed and after.failed:
-            return "changed" if more_wrong(before, after) else "same"
+            return _of_failures(before, after)
         if before.status != after.status or after.status not in ("pass", "converted"):
             return "unknown"
         if regression := next(regressions(before, after), None):
             return regression[0]
-        return self._of_speed(before, after)
+        if any(regressions(before, after, unconfirmed=True)):
+            return "may-take-more-memory"
+        of_speed = self._of_speed(before, after)
+        return "better" if of_speed == "same" and any(regressions(after, before, unconfirmed=True)) else of_speed
 
     def timed_in_turns(self, before: CellResult, after: CellResult) -> SpeedCheck | None:
         """The check that decided, or else that of their steady calls."""
@@ -48,9 +55,20 @@ class PairJudge:
         if any(map(is_worrying, forwards)):
             return "may-be-slower"
         is_cleared = any((check.measure, check.outcome) == ("steady", "same") for check in (*forwards, *backwards))
-        if is_cleared or not before.latency_ms or not after.latency_ms or not comparable(before, after):
+        if is_cleared or not before.latency_ms or not after.latency_ms:
             return "same"
+        # A confirmed slowdown between two other versions may lie between these two.
+        least = LEAST_RATIO if after.line in self._lines_with_a_change_of_speed else WORRYING
         low, high = sorted([before.latency_ms.median, after.latency_ms.median])
-        if high < WORRYING * low or high - low < LEAST_MS:
+        if high < least * low or high - low < LEAST_MS:
             return "same"
+        if not comparable(before, after):
+            return "speed-unknown"
         return "may-be-slower" if after.latency_ms.median == high else "may-be-faster"
+
+
+def _of_failures(before: CellResult, after: CellResult) -> PairOutcome:
+    """Of two with one signature."""
+    if more_wrong(before, after):
+        return "changed"
+    return "better" if more_wrong(after, before) else "same"

@@ -287,5 +287,8 @@ def _print_workflow(workflow: "Callable[[Progress], Ending | None]", verbose: bo
         ending = workflow(ProgressDisplay(console))
     if ending:
         return print_ending(console, ending)
-    print("Nothing to explain: the run has no change and no unexpected failure. Name a cell to explain another.")
+    print(
+        "Nothing to explain: the run has no new failure, and no change in accuracy, size or memory. "
+        "Name a cell to explain an old failure. For a slowdown, use `bisect`."
+    )
     return 0

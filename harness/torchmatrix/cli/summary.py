@@ -1,5 +1,6 @@
 """What a command prints when it is done."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -17,7 +18,7 @@ from torchmatrix.report.commands import Commands
 from torchmatrix.report.finding_groups import FindingGroup, group_findings
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.next_steps import next_steps
-from torchmatrix.report.pairs import upgrade_rows
+from torchmatrix.report.pairs import PairRow, upgrade_rows
 from torchmatrix.report.support_table import support_table
 from torchmatrix.workflows.ending import Ending
 
@@ -32,7 +33,8 @@ def print_ending(console: Console, ending: Ending) -> int:
 
 def print_summary(console: Console, results: Results, out: Path | None) -> None:
     decision = decide(results)
-    table = _before_and_after(console, results) if results.upgrade else _grid(console, results)
+    rows = upgrade_rows(results)
+    table = _before_and_after(console, rows) if rows else _grid(console, results)
     if table.rows and not results.support:
         console.print("", table)
     for support in results.support:
@@ -66,9 +68,9 @@ def _grid(console: Console, results: Results) -> Table:
     return table
 
 
-def _before_and_after(console: Console, results: Results) -> Table:
+def _before_and_after(console: Console, rows: Sequence[PairRow]) -> Table:
     table = make_table(console, "Model", "Back end", "Versions", "Before", "After")
-    for row in upgrade_rows(results):
+    for row in rows:
         before = row.before.model_copy(update={"context": False})  # the column says so
         table.add_row(row.after.model, row.backend, row.versions, _cell_text(before), _cell_text(row.after))
     return table

@@ -1,7 +1,7 @@
 """A summary for a CI job's page or a pull request."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from torchmatrix.analysis import wording
 from torchmatrix.analysis.gate import decide
@@ -13,7 +13,7 @@ from torchmatrix.report.commands import Commands
 from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.next_steps import Step, next_steps
-from torchmatrix.report.pairs import MEASURES, OUTCOMES, upgrade_rows
+from torchmatrix.report.pairs import MEASURES, OUTCOMES, PairRow, upgrade_rows
 from torchmatrix.report.support_table import support_table
 
 MOST_CHARACTERS = 60_000  # a comment on GitHub takes 65,536
@@ -39,7 +39,8 @@ def render_markdown(results: Results, commands: Commands) -> str:
     lines += [line for support in results.support for line in ("", *support_table(support))]
     steps = "".join(map(_step, next_steps(results, decision, commands)))
     text = "\n".join(lines)[: MOST_CHARACTERS - len(steps)] + steps
-    whole = "\n".join([text, "", *(_before_and_after(results) if results.upgrade else _table(results))])
+    rows = upgrade_rows(results)
+    whole = "\n".join([text, "", *(_before_and_after(rows) if rows else _table(results))])
     return (whole if len(whole) <= MOST_CHARACTERS else f"{text}\n\nThe table is too large to show here.") + "\n"
 
 
@@ -53,17 +54,16 @@ def _step(step: Step) -> str:
     return f"\n\n**{step.title}.** {_prose(step.text)}{command}"
 
 
-def _before_and_after(results: Results) -> Iterator[str]:
-    if rows := upgrade_rows(results):
-        headings = ["Model", "Back end", "Versions", "Outcome", "Before", "After", *MEASURES]
-        yield from ("<details><summary>Before and after</summary>", "", _row(headings), _row(["---"] * len(headings)))
-        for row in rows:
-            *figures, latency = row.figures
-            latency += f" ({row.timing_note})" if row.timing_note else ""
-            statuses = map(wording.status_label, (row.before, row.after))
-            texts = [row.after.model, row.backend, row.versions, OUTCOMES[row.outcome], *statuses, *figures, latency]
-            yield _row(list(map(_plain, texts)))
-        yield from ("", "</details>")
+def _before_and_after(rows: Sequence[PairRow]) -> Iterator[str]:
+    headings = ["Model", "Back end", "Versions", "Outcome", "Before", "After", *MEASURES]
+    yield from ("<details><summary>Before and after</summary>", "", _row(headings), _row(["---"] * len(headings)))
+    for row in rows:
+        *figures, latency = row.figures
+        latency += f" ({row.timing_note})" if row.timing_note else ""
+        statuses = map(wording.status_label, (row.before, row.after))
+        texts = [row.after.model, row.backend, row.versions, OUTCOMES[row.outcome], *statuses, *figures, latency]
+        yield _row(list(map(_plain, texts)))
+    yield from ("", "</details>")
 
 
 def _table(results: Results) -> Iterator[str]:

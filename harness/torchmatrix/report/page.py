@@ -63,7 +63,7 @@ def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
         "diagnoses_of": _diagnoses_by_cell(results),
     }
     red_cells = set(decision.red_cells) if decision.colour == "red" else set()
-    working = newest_working(results)
+    working, upgrade_rows = newest_working(results), pairs.upgrade_rows(results)
     dialogs = as_script(_dialogs(templates, by_id))
     return templates.get_template("index.html.j2").render(
         decision=decision,
@@ -71,15 +71,15 @@ def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
         red_cells=red_cells,
         shares=_shares(results, red_cells),
         grid=grid,
-        upgrade_rows=pairs.upgrade_rows(results),
+        upgrade_rows=upgrade_rows,
         rows_at_first=max(CELLS_AT_FIRST // max(len(grid.columns), 2), 1),
         findings=group_findings(results.cells),
         working=sorted(working, key=lambda one: not one.newer_fail),
-        has_more_to_compare=not results.upgrade or len(results.upgrade.pairs) > len(working),
+        has_more_to_compare=not upgrade_rows or len(upgrade_rows) > len(working),
         changed={change.after: change.kind for change in reversed(results.changes) if not change.accepted},
         dialogs=dialogs,
         embedded_logs=as_script(logs),
-        data=lambda: as_script(page_data(results, texts)),  # last, once the page has shared all its texts
+        data=lambda: as_script(page_data(results, red_cells, texts)),  # last, once the page has shared all its texts
     )
 
 

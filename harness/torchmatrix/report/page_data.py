@@ -29,7 +29,7 @@ class SharedTexts:
         return list(self._positions)
 
 
-def page_data(results: Results, texts: SharedTexts) -> dict[str, Any]:
+def page_data(results: Results, red_cells: Container[str], texts: SharedTexts) -> dict[str, Any]:
     sides, judge, caveats = Sides(results), PairJudge(results), _caveats_on_timings(results)
     fastest = _fastest(results.cells, caveats)
     kinds: defaultdict[str, list[str]] = defaultdict(list)
@@ -48,6 +48,7 @@ def page_data(results: Results, texts: SharedTexts) -> dict[str, Any]:
                 "place": place,
                 "sides": sides.of(cell),
                 "counterpart": sides.counterpart_of(cell),
+                "red": cell.id in red_cells,
                 "isFastest": cell.id in fastest,
                 "caveat": caveats.get(cell.id),
                 "hasDialog": cell.id in with_dialogs,

@@ -16,14 +16,16 @@ OUTCOMES: dict[PairOutcome, str] = {
     "more-memory": "more memory",
     "slower": "slower",
     "may-be-slower": "may be slower",
+    "may-take-more-memory": "may take more memory",
     "unknown": "cannot be compared",
+    "speed-unknown": "speed not compared",
     "fixed": "fixed",
     "faster": "faster",
+    "better": "better",
     "may-be-faster": "may be faster",
     "same": "the same",
 }
 MEASURES = ("Accuracy", "Size", "Memory", "Latency")
-OTHER_HARDWARE = "timed on different hardware"
 ABSENT = "\N{EN DASH}"
 
 
@@ -52,9 +54,11 @@ class PairRow:
 
 
 def upgrade_rows(results: Results) -> list[PairRow]:
-    """The worst first."""
+    """The worst first. None if some cell lacks its other side, as after Ctrl-C: the grid then shows them all."""
     by_id, judge, order = results.by_id, PairJudge(results), list(OUTCOMES)
     pairs = [(by_id[before], by_id[after]) for before, after in results.upgrade.pairs] if results.upgrade else []
+    if 2 * len(pairs) < len(results.cells):
+        return []
     rows = [PairRow(*pair, judge.outcome(*pair), timing_note(judge, *pair)) for pair in pairs]
     return sorted(rows, key=lambda row: order.index(row.outcome))
 
@@ -75,7 +79,11 @@ def both_figures(before: str, after: str) -> str:
 
 def timing_note(judge: PairJudge, before: CellResult, after: CellResult) -> str:
     """Why the outcome may not follow from the two stored timings."""
-    notes = [OTHER_HARDWARE] if before.latency_ms and after.latency_ms and before.hardware != after.hardware else []
+    are_timed, notes = before.latency_ms and after.latency_ms, []
+    if are_timed and before.hardware != after.hardware:
+        notes.append("timed on different hardware")
+    if are_timed and before.route != after.route:
+        notes.append(f"the route went from {before.route} to {after.route}")
     if check := judge.timed_in_turns(before, after):
         what = "first call" if check.measure == "first_call" else "call"
         notes.append(f"timed again in turns, a {what} takes {wording.ratio_label(check.ratio or 1)} as long")

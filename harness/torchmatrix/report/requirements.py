@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from torchmatrix.core.packages import comes_with_torch
 
+NOT_ON_PYPI = "# PyPI has no version with a + in it. Add the index that it came from, with --extra-index-url."
 FORCED = "# A trial held these versions whatever their metadata asks. If they conflict, use uv's --overrides."
 
 
@@ -11,6 +12,7 @@ def requirements(packages: Mapping[str, str], python: str | None, *, forced: boo
     """Without torch's CUDA libraries, which it names itself where it needs them."""
     comments = [f"# Python {python}"] if python else []
     comments += [FORCED] if forced else []
+    comments += [NOT_ON_PYPI] if any("+" in version for version in packages.values()) else []
     lines = (f"{name}=={version}" for name, version in packages.items() if not comes_with_torch(name))
     return "\n".join([*comments, *lines])
 

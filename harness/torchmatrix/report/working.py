@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from torchmatrix.analysis.changes import differences, edited_files, packages_between
 from torchmatrix.analysis.used_packages import split_by_use
 from torchmatrix.analysis.wording import MOST_NAMED, backend_label, shown_versions, stack_label
 from torchmatrix.core.packages import is_runtime_axis, package_of
-from torchmatrix.core.records import CellResult, Results, Status, Trial
+from torchmatrix.core.records import FAILURES, CellResult, Results, Status, Trial
 from torchmatrix.report.requirements import requirement_files
+
+IN_THE_BASELINE = "in the baseline"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Seen:
     link: str  # the id of its cell, or of its diagnosis on the page
     source: str  # empty for a cell of this run
     run: CellResult | Trial
+
+    @property
+    def stack(self) -> object:
+        return self.run.python, self.run.packages, self.run.runtime_packages
 
     @property
     def files(self) -> dict[str, str]:
@@ -39,6 +45,7 @@ class Working:
     backend: str
     best: Seen | None  # it only converted, if none passed
     newer_fail: bool
+    passed_by_luck: bool
 
 
 def newest_working(results: Results) -> list[Working]:
@@ -73,7 +80,7 @@ def _in_the_baseline(results: Results) -> Iterator[tuple[CellResult, Seen]]:
     for cell in results.cells:
         old = olds.get(cell.baseline or "")
         if old and old.packages and not old.flaky and cell.status != "pass" and not _is_overruled(old, cell):
-            yield cell, _beside(cell, old, old.id if old.id in by_id else "compare", "in the baseline")
+            yield cell, _beside(cell, old, old.id if old.id in by_id else "compare", IN_THE_BASELINE)
 
 
 def _is_overruled(old: CellResult, cell: CellResult) -> bool:
@@ -95,21 +102,29 @@ def _best_of(line: Sequence[CellResult], elsewhere: Sequence[Seen]) -> Working:
     selected = next((cell for cell in line if not cell.context), line[0])
     # The earlier side of an upgrade between git refs may be another model.
     ran = [_of_cell(cell) for cell in line if cell.packages and not edited_files(cell, selected)]
-    everywhere = [*ran, *elsewhere]
+    failed_today = [seen for seen in (*ran, *elsewhere) if seen.status in FAILURES and seen.source != IN_THE_BASELINE]
+    everywhere = [*ran, *(seen for seen in elsewhere if not any(seen.stack == one.stack for one in failed_today))]
     axes = list(dict.fromkeys(["torch", *(name for seen in everywhere for name in seen.versions if name != "python")]))
 
     def age(seen: Seen) -> list[Version]:
         versions = seen.run.packages | seen.versions
-        return [*(Version(versions.get(name, "0")) for name in axes), Version(seen.run.python or "0")]
+        return [*(_sortable(versions.get(name)) for name in axes), _sortable(seen.run.python)]
 
     flaky = {cell.id for cell in line if cell.flaky}
-    good = [seen for seen in everywhere if seen.status in ("pass", "converted") and seen.link not in flaky]
-    best = max(good, key=lambda seen: (seen.status == "pass", age(seen), not _is_forced(seen)), default=None)
-    failed = [_of_cell(cell) for cell in line if cell.failed and cell.packages]
-    newer_fail = any(not best or age(seen) > age(best) for seen in failed)
-    return Working(
-        selected.model, backend_label(selected.backend_title, selected.options, selected.place), best, newer_fail
-    )
+    good = [seen for seen in everywhere if seen.status in ("pass", "converted")]
+    steady = [seen for seen in good if seen.link not in flaky]
+    best = max(steady, key=lambda seen: (seen.status == "pass", age(seen), not _is_forced(seen)), default=None)
+    newer_fail = any(not best or age(seen) > age(best) for seen in ran if seen.status in FAILURES)
+    backend = backend_label(selected.backend_title, selected.options, selected.place)
+    return Working(selected.model, backend, best, newer_fail, passed_by_luck=bool(good) and not steady)
+
+
+def _sortable(version: str | None) -> Version:
+    """A build from source, in an existing environment, may call its version anything."""
+    try:
+        return Version(version or "0")
+    except InvalidVersion:
+        return Version("0")
 
 
 def _is_forced(seen: Seen) -> bool:

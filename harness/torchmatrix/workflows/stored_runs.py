@@ -45,6 +45,8 @@ def report_runs(
         out, files = out or folder, {name: folder / name for name in files_of(results)}
         if baseline and not results.is_a_plain_run:
             raise UsageError("An upgrade or a bisection is not compared with a baseline. Drop --baseline.")
+        if baseline:
+            results.accept_flags = None
         compare_with_baseline(results, comparison_of(results, find_baseline(_named(baseline, results, archive), None)))
     copy_files(files, out)
     write_report(results, out)

@@ -74,3 +74,15 @@ def test_a_workflow_of_the_users_own_is_not_taken_to_accept_runs(command, broken
     on_github(monkeypatch, tmp_path, "on: push")
     run = command("run")
     assert (commands_of(run)[1], "GitHub run 4711" in run.printed) == ("torchmatrix accept reports", True)
+
+
+def test_a_named_baseline_is_replaced_and_not_accepted(command, world):
+    command("run", "--out", "old")
+    world.outcome_of = lambda _: fails("ValueError: no")
+    for words in (
+        ("run", "--no-cache", "--baseline", "old"),
+        ("run", "--no-cache"),
+        ("report", "reports", "--baseline", "old"),
+    ):
+        printed = command(*words).printed
+        assert ("to `--baseline` from now on" in printed) == ("old" in words) != ("torchmatrix accept" in printed)

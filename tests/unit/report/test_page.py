@@ -103,3 +103,10 @@ def test_a_cause_with_many_models_names_them_in_the_summary():
 def test_backticks_in_our_sentences_are_code_on_the_page():
     run = results(cell("1.0"), cell("2.0", "fail", "no", expected="why"))
     assert "which <code>expected:</code> allows" in render_page(run, lambda _: "", Commands())
+
+
+def test_a_version_of_any_spelling_costs_no_report():
+    packages = {"torch": "1.0+cu118", "coremltools": "7.0-custom_build"}
+    (found,) = newest_working(results(cell("1.0", packages=packages, backend_package="coremltools")))
+    assert "coremltools==7.0-custom_build" in found.best.files["requirements"]
+    assert "PyPI has no version with a +" in found.best.files["requirements"]

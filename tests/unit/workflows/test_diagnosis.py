@@ -149,3 +149,13 @@ def test_a_way_out_from_the_first_release_gets_its_requirements_and_its_place(co
     stored["diagnoses"][0]["ways_out"] = [{key: way[key] for key in old_keys} for way in ways]
     (run.out / "results.json").write_text(json.dumps(stored), encoding="utf-8")
     assert command("report", "reports").results["diagnoses"][0]["ways_out"] == ways
+
+
+def test_the_baseline_is_no_working_stack_once_a_trial_has_failed_on_it(command, world):
+    command("run", *NET, "--pin", "onnxruntime==1.16")
+    command("accept", "reports")
+    world.outcome_of = fault_in_the_head(lambda _: True)
+    page = command("run", *NET, "--pin", "onnxruntime==1.19").out / "index.html"
+    assert "None was seen to work" not in page.read_text(encoding="utf-8")
+    command("explain", "reports")
+    assert "None was seen to work" in page.read_text(encoding="utf-8")

@@ -66,11 +66,20 @@ function measureBoxes(before, after) {
   return boxes;
 }
 
+// Those that were not chosen, with both values where they moved too.
+function otherVersions(before, after) {
+  const others = Object.entries(after.sides).filter(([group]) => group !== RUNS && group !== groupOf(fromSide.value));
+  const withoutRun = (side) => side.replace(/ in the baseline$/, "");
+  return others.map(([group, side]) => {
+    const [was, now] = [before.sides[group] ?? side, side].map(withoutRun);
+    return was === now ? now : `${was} → ${now}`;
+  }).join(", ");
+}
+
 function comparisonRow({ before, after, outcome }) {
   const any = after ?? before, [kind, words] = outcomes[outcome] ?? ["same", "on one side"];
-  const level = Object.entries(any.sides).filter(([name]) => name !== RUNS && name !== groupOf(fromSide.value));
   return element("tr", {},
-    element("th", { scope: "row" }, `${any.model} on ${any.backend} `, detail(level.map(([, side]) => side).join(", ")),
+    element("th", { scope: "row" }, `${any.model} on ${any.backend} `, detail(otherVersions(before ?? any, any)),
       before && after ? packageDifferences(before, after) : ""),
     element("td", { className: `outcome ${kind}` }, element("span", { className: "label" }, words)),
     sideBox(before, "From"), sideBox(after, "To"), ...measureBoxes(before, after));
@@ -89,7 +98,7 @@ function comparisonTable(rows) {
 function showComparison(matches) {
   const group = groupOf(fromSide.value);
   byId("versions").hidden = !group;
-  if (!group) return byId("comparison").replaceChildren(muted("This run has only one version of each package."));
+  if (!group) return byId("comparison").replaceChildren(muted("No two versions were run, so there is nothing to compare."));
   const rows = lines.flatMap((line) => pairsOf(line, group))
     .filter((pair) => pair.some((cell) => cell && matches(cell)))
     .map(([before, after]) => ({ before, after, outcome: before && after?.outcomes[before.place] }));
@@ -103,6 +112,6 @@ function showComparison(matches) {
     element("p", { role: "status" }, `${tally.join(", ") || (rows.length ? "No cell was run on both sides" : "No cell matches the filters")}.`),
     apart.length ? warning(`In ${counted(apart.length, "pair")}, the timings come from different hardware, so they say nothing of each other.`) : "",
     differing.length ? comparisonTable(differing) : "",
-    same.length ? folded(`${counted(same.length, "pair")} with the same outcome`, () => comparisonTable(same)) : "",
+    same.length ? folded(`${counted(same.length, "pair")} in which nothing notable changed`, () => comparisonTable(same)) : "",
     oneSided.length ? folded(`${counted(oneSided.length, "cell")} not run on the other side`, () => comparisonTable(oneSided)) : "");
 }

@@ -6,7 +6,7 @@ const everyCell = Object.values(cells).filter((cell) => !isInBaseline(cell));
 
 function currentFilter() {
   const [query, model, backend, show, cause] = FILTERS.map((name) => filters[name].value);
-  const isFound = searchFor(query, everyCell);
+  const isFound = searchFor(query, Object.values(cells));
   return (cell) =>
     (!model || cell.model === model) && (!backend || cell.backend === backend) && (!cause || cell.cause === cause) &&
     (!show || cell.status === show || cell[show] === true) && isFound(cell);
@@ -31,9 +31,11 @@ function showGrid(matching, mostRows) {
   byId("more-rows").textContent = `Show all ${wanted.length} rows`;
 }
 
-function describeMatches(matching) {
+function describeMatches(matching, matches) {
   if (!FILTERS.some((name) => filters[name].value)) return "";
   const count = `${matching.size} of ${counted(everyCell.length, "cell")}`;
+  const inBaseline = matching.size ? 0 : Object.values(cells).filter(matches).length;
+  if (inBaseline) return `${count}, but ${inBaseline} in the baseline. See Compare.`;
   if (!filters.cause.value) return `${count}.`;
   const models = [...new Set([...matching].map((cell) => cell.model))];
   return `${count} with one cause of failure${models.length ? `: ${models.join(", ")}` : ""}.`;
@@ -41,7 +43,7 @@ function describeMatches(matching) {
 
 function showAll() {
   const matches = currentFilter(), matching = new Set(everyCell.filter(matches));
-  byId("matching").textContent = describeMatches(matching);
+  byId("matching").textContent = describeMatches(matching, matches);
   showGrid(matching, rowsAtFirst);
   const lines = new Set([...matching].map((cell) => `${cell.model}\n${cell.backend}`));
   for (const row of byId("working-stacks").tBodies[0].rows) row.hidden = !lines.has(`${row.dataset.model}\n${row.dataset.backend}`);

@@ -5,8 +5,11 @@ const SHORTEST_IN_A_LOG = 20; // a few words would be found in any traceback
 const plain = (text) => text.toLowerCase().replace(/\s+/g, " ").trim();
 const packageName = (word) => word.replace(/[_.]/g, "-");
 
-// 2.1 stands for 2.1 and 2.1.x, and is no part of 1.12.1, 0.2.1 or 2.10.
-const versionPattern = (version) => new RegExp(`(?<![\\d.])${version.replace(/[.+]/g, "\\$&")}(?!\\d)`);
+// 2.1 stands for 2.1 and 2.1.x, and is no part of 1.12.1, 0.2.1 or 2.10. That holds at the ends of a phrase too.
+function patternFor(text) {
+  const start = /^\d/.test(text) ? "(?<![\\d.])" : "", end = /\d$/.test(text) ? "(?!\\d)" : "";
+  return new RegExp(start + text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&") + end);
+}
 
 function wordsOf(cell) {
   cell.text ??= plain([cell.model, cell.backend, cell.versions, cell.status, cell.words, texts[cell.message]].join(" "));
@@ -21,12 +24,12 @@ function termsOf(query, searched) {
   for (let at = 0; at < words.length; at++) {
     const word = words[at], name = packageName(word), next = words[at + 1] ?? "";
     if (VERSION.test(next) && searched.some((cell) => versionsOf(cell, name).length)) {
-      const pattern = versionPattern(next);
+      const pattern = patternFor(next);
       terms.push((cell) => versionsOf(cell, name).some((version) => version.search(pattern) === 0));
       at++;
     } else if (VERSION.test(word)) {
       // Alone, it is looked for in what the page shows: some package or other has almost any version.
-      const pattern = versionPattern(word);
+      const pattern = patternFor(word);
       terms.push((cell) => pattern.test(wordsOf(cell)));
     } else {
       terms.push((cell) => wordsOf(cell).includes(word) || versionsOf(cell, name).length > 0);
@@ -36,13 +39,13 @@ function termsOf(query, searched) {
 }
 
 function searchFor(typed, searched) {
-  const query = plain(typed), terms = termsOf(query, searched);
+  const query = plain(typed), terms = termsOf(query, searched), phrase = patternFor(query);
   const isInItsError = (cell) => {
     if (query.length >= SHORTEST_IN_A_LOG && cell.log) {
       cell.logText ??= plain(logOf(cell.log));
-      if (cell.logText.includes(query)) return true;
+      if (phrase.test(cell.logText)) return true;
     }
-    return query.includes(" ") && plain(texts[cell.message]).includes(query);
+    return query.includes(" ") && phrase.test(plain(texts[cell.message]));
   };
   return (cell) => terms.every((term) => term(cell)) || isInItsError(cell);
 }

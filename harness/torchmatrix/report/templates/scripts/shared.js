@@ -40,8 +40,8 @@ function groupBy(items, key) {
 const readStacks = new Map();
 function packagesIn(position) {
   if (!readStacks.has(position)) {
-    const lines = texts[position].split("\n").filter(Boolean);
-    readStacks.set(position, new Map(lines.map((line) => line.replace("# Python ", "python==").split("=="))));
+    const lines = texts[position].replace("# Python ", "python==").split("\n").filter((line) => line.includes("=="));
+    readStacks.set(position, new Map(lines.map((line) => line.split("=="))));
   }
   return readStacks.get(position);
 }
