@@ -13,6 +13,8 @@ from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.cell_results import result_of
 from torchmatrix.history.merge import merge
 from torchmatrix.plan.selected_plan import plan_part
+from torchmatrix.report.next_steps import next_steps
+from torchmatrix.report.offered_commands import Commands
 from torchmatrix.workflows.regressions import Regressions
 
 KEYS = {"torch": "[1.12, 2.6]", "backends": "[eager, torchscript]", "models": "[digits_cnn, unet_small]"}
@@ -88,10 +90,11 @@ def test_a_run_that_selects_none_of_the_baseline_is_unknown(passing):
 
 
 def test_the_answer_names_what_is_lost_and_how_to_accept_it(passing):
-    decision = decide(passing(passing(), {"models": "digits_cnn"}))
+    run = passing(passing(), {"models": "digits_cnn"})
+    decision = decide(run)
     assert decision.answer == "Yes: 4 cells of the baseline left the matrix."
     assert decision.reasons[0].startswith("No longer checked: unet_small on eager torch and TorchScript")
-    assert "torchmatrix accept" in decision.reasons[1]
+    assert [step.command for step in next_steps(run, decision, Commands())] == ["torchmatrix accept reports"]
 
 
 def test_merged_shards_have_lost_what_one_run_would_have(passing, tmp_path):

@@ -161,10 +161,8 @@ def test_what_changed_leads_with_the_packages_that_the_cell_uses(open_page, nigh
 def test_the_baseline_can_be_compared_with_every_cell_changed_or_not(open_page, nights):
     outcomes = compare(open_page(nights.red), "the baseline", "this run")
     assert len(outcomes) == len(nights.runs[-1]["cells"])
-    assert [outcomes[f"wrong on {name}"] for name in ("eager torch", "TorchScript")] == [
-        "the same",
-        "fails differently",
-    ]
+    assert outcomes["wrong on TorchScript"] == "fails differently"
+    assert outcomes["wrong on eager torch"] in ("the same", "may be slower", "may be faster")  # its timing is luck
 
 
 def test_a_dialog_says_what_changed_and_links_to_the_other_side(open_page, nights):

@@ -35,7 +35,7 @@ GATE = "assert not IS_BAD, 'the gate is shut\\nand the key is lost'\nreturn y"
 GATES = [f"gate_{letter}" for letter in "abcd"]
 BODIES = {
     **dict.fromkeys(GATES, GATE),
-    "slow": "time.sleep(0.006 if IS_BAD else 0.002)\nreturn y",
+    "slow": "time.sleep(0.012 if IS_BAD else 0.002)\nreturn y",
     "wrong": "return y + (0.5 if IS_BAD else 0.01) * torch.jit.is_tracing()",
 }
 MATRIX = """

@@ -14,10 +14,10 @@ from torchmatrix.cli.console import STYLES, make_table
 from torchmatrix.core.escaping import printable
 from torchmatrix.core.records import EDGE_INPUT, CellResult, Results
 from torchmatrix.report import news, reasons
-from torchmatrix.report.commands import Commands
 from torchmatrix.report.finding_groups import FindingGroup, group_findings
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.next_steps import next_steps
+from torchmatrix.report.offered_commands import Commands
 from torchmatrix.report.pairs import PairRow, upgrade_rows
 from torchmatrix.report.support_table import support_table
 from torchmatrix.workflows.ending import Ending

@@ -9,10 +9,10 @@ from torchmatrix.analysis.signatures import shortened
 from torchmatrix.core.escaping import as_block, escape_markdown, printable, split_at_code
 from torchmatrix.core.records import EDGE_INPUT, CellResult, Results
 from torchmatrix.report import news, reasons
-from torchmatrix.report.commands import Commands
 from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.next_steps import Step, next_steps
+from torchmatrix.report.offered_commands import Commands
 from torchmatrix.report.pairs import MEASURES, OUTCOMES, PairRow, upgrade_rows
 from torchmatrix.report.support_table import support_table
 

@@ -6,7 +6,7 @@ from torchmatrix.analysis.wording import counted
 from torchmatrix.core.records import Decision, Results
 from torchmatrix.diagnosis.diagnose import questions_about
 from torchmatrix.history.baseline_file import why_not_acceptable
-from torchmatrix.report.commands import Commands
+from torchmatrix.report.offered_commands import Commands
 
 
 @dataclass(frozen=True)

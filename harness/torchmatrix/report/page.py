@@ -19,12 +19,12 @@ from torchmatrix.core.escaping import split_at_code
 from torchmatrix.core.records import CellResult, Change, Results, Status
 from torchmatrix.environments.store import store_root
 from torchmatrix.report import news, pairs, reasons
-from torchmatrix.report.commands import Commands
 from torchmatrix.report.compiled_templates import CompiledTemplates
 from torchmatrix.report.embedded_files import TextOf, embedded_logs
 from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.next_steps import can_be_explained, next_steps
+from torchmatrix.report.offered_commands import Commands
 from torchmatrix.report.page_data import SharedTexts, as_script, cause_of, page_data
 from torchmatrix.report.requirements import requirement_files
 from torchmatrix.report.support_table import release_strip, support_table

@@ -6,9 +6,9 @@ from torchmatrix.analysis.gate import VERDICTS, decide
 from torchmatrix.core.files import write_atomically
 from torchmatrix.core.records import Results
 from torchmatrix.history.run_folder import RESULTS, check_out, is_own_file
-from torchmatrix.report.commands import Commands
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
+from torchmatrix.report.offered_commands import Commands
 from torchmatrix.report.page import render_page
 from torchmatrix.report.spreadsheet import render_csv
 

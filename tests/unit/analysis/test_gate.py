@@ -11,10 +11,10 @@ from torchmatrix.analysis.slowdowns import nominate
 from torchmatrix.config.settings import Slowdowns
 from torchmatrix.core.records import EagerComparison, Finding, Status, Upgrade
 from torchmatrix.history.run_folder import read_results
-from torchmatrix.report.commands import Commands
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
 from torchmatrix.report.news import sentences
+from torchmatrix.report.offered_commands import Commands
 from torchmatrix.report.writing import write_report
 
 

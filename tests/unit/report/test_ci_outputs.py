@@ -9,9 +9,9 @@ from markdown_it import MarkdownIt
 from support.records import cell, results
 from torchmatrix.analysis.gate import decide
 from torchmatrix.core.records import Bisection, Status
-from torchmatrix.report.commands import Commands
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import MOST_CHARACTERS, render_markdown
+from torchmatrix.report.offered_commands import Commands
 from torchmatrix.report.spreadsheet import render_csv
 
 AWKWARD = '=1+1 | <img src=x> ]]> `` *b* [a](http://x) @someone #12 "q",\x00\x1b[31m\n# next'

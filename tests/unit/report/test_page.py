@@ -4,9 +4,9 @@ from support.records import cell, results, timed
 from torchmatrix.analysis.baseline import comparison_of
 from torchmatrix.analysis.gate import decide
 from torchmatrix.report import news
-from torchmatrix.report.commands import Commands
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.markdown import render_markdown
+from torchmatrix.report.offered_commands import Commands
 from torchmatrix.report.page import render_page
 from torchmatrix.report.working import newest_working
 
