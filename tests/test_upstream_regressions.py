@@ -31,7 +31,8 @@ def test_one_version_is_enough_to_see_stride_width(tmp_path):
     assert (diagnosis["blame"], diagnosis["confirmed"]) == ("torchvision", True)
     assert diagnosis["module"] == "rpn.anchor_generator"
     assert diagnosis["source"] == "torchvision/models/detection/anchor_utils.py:122"
-    assert all(trial["what"] in html.unescape(first_screen) for trial in diagnosis["evidence"])
+    as_written = html.unescape(first_screen.replace("<code>", "`").replace("</code>", "`"))
+    assert all(trial["what"] in as_written for trial in diagnosis["evidence"])
 
 
 @pytest.mark.acceptance
