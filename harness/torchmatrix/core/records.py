@@ -509,6 +509,21 @@ class Results(BaseModel):
         return {cell.id: cell for cell in (*self.cells, *(self.baseline.cells if self.baseline else ()))}
 
     @property
+    def counterparts(self) -> dict[str, CellResult]:
+        """The baseline's cells, by the id of this run's cell that each is compared with."""
+        olds = (*self.baseline.cells, *self.baseline.other_cells) if self.baseline else ()
+        by_identity = {old.identity: old for old in olds}
+        return {cell.id: by_identity[cell.baseline] for cell in self.cells if cell.baseline in by_identity}
+
+    @property
+    def trials(self) -> list[Trial]:
+        """All its evidence, and then the first attempts of retried cells."""
+        evidence = [one.evidence for one in self.diagnoses] + [one.evidence for one in self.bisections]
+        evidence += [one.evidence for one in self.upgrade.eager_outputs] if self.upgrade else []
+        attempts = [cell.other_attempt for cell in self.cells if cell.other_attempt]
+        return [trial for trials in (*evidence, attempts) for trial in trials]
+
+    @property
     def misused(self) -> list[CellResult]:
         """Cells that show a mistake of the user's: a bad model file, or a name that no selected version knows."""
         selected = [cell for cell in self.cells if not cell.context]

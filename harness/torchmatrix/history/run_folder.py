@@ -1,7 +1,6 @@
 """The files in a run's folder."""
 
 import contextlib
-import itertools
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -82,10 +81,7 @@ def forget_diagnoses(results: Results, diagnoses: Sequence[Diagnosis], out: Path
 
 
 def _links(results: Results) -> Iterator[tuple[BaseModel, str]]:
-    evidence = [one.evidence for one in results.diagnoses] + [one.evidence for one in results.bisections]
-    evidence += [one.evidence for one in results.upgrade.eager_outputs] if results.upgrade else []
-    attempts = (cell.other_attempt for cell in results.cells if cell.other_attempt)
-    yield from ((run, "log") for run in (*results.cells, *attempts, *itertools.chain(*evidence)))
+    yield from ((run, "log") for run in (*results.cells, *results.trials))
     yield from ((diagnosis, key) for diagnosis in results.diagnoses for key in ("repro", "bug_report", "repro_data"))
 
 

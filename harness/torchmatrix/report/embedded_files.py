@@ -21,11 +21,7 @@ def embedded_logs(results: Results, text_of: TextOf) -> dict[str, str]:
 
 def _most_wanted_first(results: Results) -> Iterator[str | None]:
     yield from (cell.log for cell in results.cells if cell.unexpected)
-    eager_outputs = results.upgrade.eager_outputs if results.upgrade else []
-    evidence = [one.evidence for one in results.diagnoses] + [one.evidence for one in results.bisections]
-    for trials in (*evidence, *(one.evidence for one in eager_outputs)):
-        yield from (trial.log for trial in trials)
-    yield from (cell.other_attempt.log for cell in results.cells if cell.other_attempt)
+    yield from (trial.log for trial in results.trials)
     yield from (cell.log for cell in sorted(results.cells, key=lambda cell: cell.status == "pass"))
 
 

@@ -54,7 +54,7 @@ class PairRow:
 
 
 def upgrade_rows(results: Results) -> list[PairRow]:
-    """The worst first. None if some cell lacks its other side, as after Ctrl-C: the grid then shows them all."""
+    """The worst first. Empty if some cell lacks its other side, as after Ctrl-C: the grid then shows them all."""
     by_id, judge, order = results.by_id, PairJudge(results), list(OUTCOMES)
     pairs = [(by_id[before], by_id[after]) for before, after in results.upgrade.pairs] if results.upgrade else []
     if 2 * len(pairs) < len(results.cells):

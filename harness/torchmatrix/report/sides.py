@@ -17,8 +17,7 @@ class Sides:
         baseline = [*results.baseline.cells, *results.baseline.other_cells] if results.baseline else []
         self.cells = [*results.cells, *baseline]
         self._has_baseline = bool(baseline)
-        by_identity = {old.identity: old for old in baseline}
-        self._counterparts = {c.id: by_identity[c.baseline] for c in results.cells if c.baseline in by_identity}
+        self._counterparts = results.counterparts
         # A merge may have renamed the machine since.
         self._lines = {self._counterparts[c.id].id: c.line for c in results.cells if c.id in self._counterparts}
 

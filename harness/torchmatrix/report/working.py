@@ -10,7 +10,7 @@ from torchmatrix.analysis.changes import differences, edited_files, packages_bet
 from torchmatrix.analysis.used_packages import split_by_use
 from torchmatrix.analysis.wording import MOST_NAMED, backend_label, shown_versions, stack_label
 from torchmatrix.core.packages import is_runtime_axis, package_of
-from torchmatrix.core.records import FAILURES, CellResult, Results, Status, Trial
+from torchmatrix.core.records import FAILURES, CellResult, Results, Trial
 from torchmatrix.report.requirements import requirement_files
 
 IN_THE_BASELINE = "in the baseline"
@@ -20,7 +20,6 @@ IN_THE_BASELINE = "in the baseline"
 class Seen:
     """One run of the whole model."""
 
-    status: Status
     versions: dict[str, str]  # those that tell it from the others
     label: str
     link: str  # the id of its cell, or of its diagnosis on the page
@@ -60,7 +59,7 @@ def newest_working(results: Results) -> list[Working]:
 
 def _of_cell(cell: CellResult) -> Seen:
     versions = shown_versions(cell)
-    return Seen(cell.status, versions, stack_label(versions, cell.environment), cell.id, "", cell)
+    return Seen(versions, stack_label(versions, cell.environment), cell.id, "", cell)
 
 
 def _beside(cell: CellResult, run: CellResult | Trial, link: str, source: str) -> Seen:
@@ -70,15 +69,14 @@ def _beside(cell: CellResult, run: CellResult | Trial, link: str, source: str) -
     for name in (*shown_versions(cell), *list(used)[:MOST_NAMED]):
         if version := (run.runtime_packages if is_runtime_axis(name) else exporting).get(package_of(name)):
             versions[name] = version
-    return Seen(run.status, versions, stack_label(versions, cell.environment), link, source, run)
+    return Seen(versions, stack_label(versions, cell.environment), link, source, run)
 
 
 def _in_the_baseline(results: Results) -> Iterator[tuple[CellResult, Seen]]:
     """For the cells that do not pass today."""
-    by_id, baseline = results.by_id, results.baseline
-    olds = {old.identity: old for old in (*baseline.cells, *baseline.other_cells)} if baseline else {}
+    by_id, counterparts = results.by_id, results.counterparts
     for cell in results.cells:
-        old = olds.get(cell.baseline or "")
+        old = counterparts.get(cell.id)
         if old and old.packages and not old.flaky and cell.status != "pass" and not _is_overruled(old, cell):
             yield cell, _beside(cell, old, old.id if old.id in by_id else "compare", IN_THE_BASELINE)
 
@@ -102,7 +100,9 @@ def _best_of(line: Sequence[CellResult], elsewhere: Sequence[Seen]) -> Working:
     selected = next((cell for cell in line if not cell.context), line[0])
     # The earlier side of an upgrade between git refs may be another model.
     ran = [_of_cell(cell) for cell in line if cell.packages and not edited_files(cell, selected)]
-    failed_today = [seen for seen in (*ran, *elsewhere) if seen.status in FAILURES and seen.source != IN_THE_BASELINE]
+    failed_today = [
+        seen for seen in (*ran, *elsewhere) if seen.run.status in FAILURES and seen.source != IN_THE_BASELINE
+    ]
     everywhere = [*ran, *(seen for seen in elsewhere if not any(seen.stack == one.stack for one in failed_today))]
     axes = list(dict.fromkeys(["torch", *(name for seen in everywhere for name in seen.versions if name != "python")]))
 
@@ -111,10 +111,10 @@ def _best_of(line: Sequence[CellResult], elsewhere: Sequence[Seen]) -> Working:
         return [*(_sortable(versions.get(name)) for name in axes), _sortable(seen.run.python)]
 
     flaky = {cell.id for cell in line if cell.flaky}
-    good = [seen for seen in everywhere if seen.status in ("pass", "converted")]
+    good = [seen for seen in everywhere if seen.run.status in ("pass", "converted")]
     steady = [seen for seen in good if seen.link not in flaky]
-    best = max(steady, key=lambda seen: (seen.status == "pass", age(seen), not _is_forced(seen)), default=None)
-    newer_fail = any(not best or age(seen) > age(best) for seen in ran if seen.status in FAILURES)
+    best = max(steady, key=lambda seen: (seen.run.status == "pass", age(seen), not _is_forced(seen)), default=None)
+    newer_fail = any(not best or age(seen) > age(best) for seen in ran if seen.run.status in FAILURES)
     backend = backend_label(selected.backend_title, selected.options, selected.place)
     return Working(selected.model, backend, best, newer_fail, passed_by_luck=bool(good) and not steady)
 
