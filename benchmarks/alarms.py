@@ -13,16 +13,16 @@ from pathlib import Path
 
 import numpy as np
 
-from torchmatrix.analysis.slowdowns import Suspect, nominate
+from torchmatrix.compare.slowdowns import Suspect, nominate
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.machine import cores, describe_machine
-from torchmatrix.core.records import SpeedCheck
 from torchmatrix.core.run_scope import run_scope
 from torchmatrix.diagnosis.trials import TrialRunner
 from torchmatrix.execution.progress import Silent
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import make_plan
 from torchmatrix.plan.work import Repeat
+from torchmatrix.records.changes import SpeedCheck
 from torchmatrix.targets.transports import read_matrix
 from torchmatrix.workflows.context import open_context
 

@@ -7,9 +7,9 @@ from collections import Counter
 from pathlib import Path
 
 from measuring import TORCHMATRIX
-from torchmatrix.analysis.signatures import headline
-from torchmatrix.core.records import EDGE_INPUT
 from torchmatrix.history.run_folder import read_results
+from torchmatrix.judge.signatures import headline
+from torchmatrix.records.outcome import EDGE_INPUT
 
 OUT = Path("reports", "architectures").absolute()
 TORCH = "2.14"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.config.selection import Selection
-from torchmatrix.environments.store import store_root
+from torchmatrix.environments.store.store import store_root
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.planner import Plan, make_plan
 from torchmatrix.targets.transports import read_matrix

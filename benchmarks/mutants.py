@@ -9,8 +9,8 @@ from pathlib import Path
 
 from measuring import TORCHMATRIX
 from torchmatrix.config.references import usual_zoo
-from torchmatrix.core.records import CellResult
 from torchmatrix.history.run_folder import read_results
+from torchmatrix.records.cell import CellResult
 
 HERE = Path(__file__).parent / "planted"
 OUT = Path("reports", "mutants").absolute()

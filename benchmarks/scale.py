@@ -10,13 +10,13 @@ from statistics import median
 from playwright.sync_api import sync_playwright
 
 from measuring import TINY_MODEL, TORCHMATRIX, cost_of, planned, workplace
-from torchmatrix.analysis.signatures import signature
 from torchmatrix.config.selection import Selection
-from torchmatrix.core.records import Outcome
 from torchmatrix.core.run_scope import run_scope
-from torchmatrix.execution.result_cache import ResultCache
+from torchmatrix.execution.cache.results import ResultCache
 from torchmatrix.history.past_runs import History
 from torchmatrix.history.run_folder import read_results
+from torchmatrix.judge.signatures import signature
+from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.transports import read_matrix
 
 AXES = "torch: [1.11, 1.12]\nbackends: [eager, torchscript, onnxruntime, openvino, coreml]\nslowdowns: {budget: 0}\n"

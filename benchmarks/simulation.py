@@ -13,20 +13,20 @@ from unittest import mock
 from measuring import TINY_MODEL, planned, workplace
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.files import GB
-from torchmatrix.core.records import Outcome
 from torchmatrix.core.run_scope import run_scope
 from torchmatrix.core.timing_lock import Hold, timing_lock
-from torchmatrix.execution.attempt import OnStage
 from torchmatrix.execution.conditions import Conditions
 from torchmatrix.execution.executor import Setup
-from torchmatrix.execution.finished import Finished
 from torchmatrix.execution.local_executor import LocalExecutor
+from torchmatrix.execution.pipeline.attempt import OnStage
+from torchmatrix.execution.pipeline.cell_run import Finished
+from torchmatrix.execution.pipeline.slot import SharedBySlots, WorkerSlot
 from torchmatrix.execution.progress import Silent
 from torchmatrix.execution.scratch import scratch_folder
-from torchmatrix.execution.slot_workers import worker_key
-from torchmatrix.execution.worker_slot import SharedBySlots, WorkerSlot
+from torchmatrix.execution.supervise.slot_workers import worker_key
 from torchmatrix.history.run_folder import read_results
 from torchmatrix.plan.cells import Cell
+from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.transports import read_matrix
 
 BACKENDS = ["torchscript", "onnxruntime", "openvino", "coreml", "tvm"]
@@ -98,7 +98,7 @@ def replay(recording: Recording, cores: int, let_pass: Callable[[float], None]) 
                 run_scope(),
                 mock.patch("os.sched_getaffinity", return_value=set(range(cores))),
                 mock.patch("torchmatrix.execution.local_executor.free_memory_bytes", return_value=cores * BYTES_A_CORE),
-                mock.patch("torchmatrix.execution.result_cache.ResultCache.put"),
+                mock.patch("torchmatrix.execution.cache.results.ResultCache.put"),
                 scratch_folder(tools.store.root) as scratch,
             ):
                 selection = Selection(no_cache=True)

@@ -104,4 +104,4 @@ def project(tmp_path):
 @pytest.fixture(autouse=True)
 def own_costs(monkeypatch, tmp_path_factory):
     """Or the order of a test's cells would depend on what the store has seen before."""
-    monkeypatch.setattr("torchmatrix.execution.costs.FILE", tmp_path_factory.mktemp("costs") / "costs.json")
+    monkeypatch.setattr("torchmatrix.execution.schedule.costs.FILE", tmp_path_factory.mktemp("costs") / "costs.json")

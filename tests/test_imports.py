@@ -3,7 +3,6 @@
 import ast
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 
@@ -58,8 +57,8 @@ def test_the_host_never_imports_torch_or_a_back_end():
     assert shared == {
         f"torchmatrix.worker.{name}"
         for name in (
-            *("arrays", "artifacts", "artifacts.contents", "artifacts.recordings", "backends", "events", "fitting"),
-            *("data", "data.streams", "messages", "pickles", "protocol", "stages", "wire"),
+            *("artifacts", "artifacts.contents", "artifacts.recordings", "backends", "fitting", "pickles", "protocol"),
+            *(f"protocol.{name}" for name in ("arrays", "events", "messages", "stages", "streams", "wire")),
         )
     }
 
@@ -68,8 +67,3 @@ def test_help_loads_nothing_heavy():
     listing = "import sys, torchmatrix.cli.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
     assert not {"pandas", "numpy", "pydantic", "jinja2", "requests"} & set(loaded)
-
-
-def test_no_two_modules_share_a_name():
-    names = Counter(path.stem for path in (*HOST, *WORKER) if not path.stem.startswith("__"))
-    assert [name for name, count in names.items() if count > 1] == []

@@ -16,7 +16,7 @@ from support.runs import OLD, QUICK, torchmatrix, write_files
 from torchmatrix.config.file_copies import Allowance
 from torchmatrix.config.github_workflow import pull_request_check_for
 from torchmatrix.core.run_scope import run_scope
-from torchmatrix.execution.left_out import unless_a_file_was_left_out
+from torchmatrix.execution.pipeline.left_out import unless_a_file_was_left_out
 from torchmatrix.plan.edits import find_edits
 from torchmatrix.plan.upgrade_sides import models_on, parse_sides
 from torchmatrix.targets.observation import Observation

@@ -7,7 +7,7 @@ import pytest
 
 from support.index_server import IndexServer, wheel_bytes
 from torchmatrix.core.errors import HarnessError
-from torchmatrix.environments.index_settings import read_index_settings
+from torchmatrix.environments.index.settings import read_index_settings
 from torchmatrix.environments.stack import Stack
 from torchmatrix.environments.toolbox import Toolbox
 

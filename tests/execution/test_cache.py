@@ -105,8 +105,13 @@ def test_a_model_whose_reads_cannot_be_seen_is_not_cached(tmp_path, statement):
 
 def test_so_is_all_of_our_own_code(tmp_path):
     package = shutil.copytree(ROOT / "harness" / "torchmatrix", tmp_path / "torchmatrix")
-    script, seen = "from torchmatrix.execution.result_cache import own_code; print(own_code())", set()
-    for name in ("worker/cell.py", "environments/variables.py", "plan/cells.py", "environments/incompatibilities.toml"):
+    script, seen = "from torchmatrix.execution.cache.results import own_code; print(own_code())", set()
+    for name in (
+        "worker/export/from_model.py",
+        "environments/pythons/variables.py",
+        "plan/cells.py",
+        "environments/incompatibilities.toml",
+    ):
         (package / name).write_text((package / name).read_text() + "# edited\n")
         seen.add(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path))
     assert len(seen) == 4

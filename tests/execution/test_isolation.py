@@ -9,7 +9,7 @@ import pytest
 
 from support.processes import eventually, has_ended
 from support.runs import COMMAND, MODEL_FILES, OLD_TORCH, QUICK, model_flags, torchmatrix
-from torchmatrix.execution import supervisor
+from torchmatrix.execution.supervise import worker
 from torchmatrix.targets.observation import Observation
 
 pytestmark = pytest.mark.installs
@@ -66,7 +66,7 @@ def test_a_killed_host_takes_its_worker_and_cell_along(tmp_path):
 
 
 def test_cells_can_be_spawned_where_a_fork_is_unsafe(tmp_path, monkeypatch):
-    monkeypatch.setattr(supervisor, "START_METHOD", "spawn")
+    monkeypatch.setattr(worker, "START_METHOD", "spawn")
     flags = ("--torch", OLD_TORCH, "--backend", "torchscript", *model_flags("segfaults", "healthy"))
     assert torchmatrix(tmp_path, "run", *flags, config=QUICK).exit_code == 1
     cells = json.loads((tmp_path / "reports" / "results.json").read_bytes())["cells"]

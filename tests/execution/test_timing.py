@@ -62,9 +62,9 @@ def test_exclusive_timing_does_not_wait_for_a_cell_that_waits_for_it(tmp_path):
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="the model notes its CPUs")
 def test_a_round_exports_nothing(tmp_path, watched, monkeypatch):
-    monkeypatch.setattr("torchmatrix.analysis.slowdowns.Effect.between", lambda *_, part=1: part < 1)  # a suspect
+    monkeypatch.setattr("torchmatrix.compare.slowdowns.Effect.between", lambda *_, part=1: part < 1)  # a suspect
     config = "{latency_seconds: 0.05, measure_memory: false, slowdowns: {budget: 600}}"
-    monkeypatch.setattr("torchmatrix.analysis.slowdowns.CLEARED_CLOSE_AT", 0.07)
+    monkeypatch.setattr("torchmatrix.compare.slowdowns.CLEARED_CLOSE_AT", 0.07)
     sides = ("--from", "onnxruntime==1.12.0", "--to", "onnxruntime==1.13.1")
     run = torchmatrix(
         tmp_path, "upgrade", *sides, *OLD, "--model", "watched.py", "--backend", "onnxruntime", config=config

@@ -12,7 +12,7 @@ import pytest
 from support.kit import KIT
 from support.processes import eventually, has_ended
 from support.runs import COMMAND, OLD, QUICK, in_acceptance, model_flags, torchmatrix
-from torchmatrix.environments.store import store_root
+from torchmatrix.environments.store.store import store_root
 
 pytestmark = pytest.mark.installs
 HEALTHY = ("run", *OLD, "--backend", "eager", *model_flags("healthy", "gelu"))

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import pytest
 
 from support.records import results
-from torchmatrix.analysis.baseline import comparison_of
-from torchmatrix.analysis.gate import decide
+from torchmatrix.compare.baseline import comparison_of
+from torchmatrix.compare.gate import decide
 from torchmatrix.config.selection import Selection
-from torchmatrix.core.records import Outcome
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.cell_results import result_of
 from torchmatrix.history.merge import merge
 from torchmatrix.plan.selected_plan import plan_part
+from torchmatrix.records.outcome import Outcome
 from torchmatrix.report.next_steps import next_steps
 from torchmatrix.report.offered_commands import Commands
 from torchmatrix.workflows.regressions import Regressions

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 from support.records import cell, results, timed
-from torchmatrix.analysis.gate import decide
+from torchmatrix.compare.gate import decide
 from torchmatrix.history.past_runs import History
 from torchmatrix.history.trends import add_history
 
@@ -60,7 +60,7 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_history_whole(tmp_path):
     script = """
 import os, pathlib
 from torchmatrix.history.past_runs import History
-from torchmatrix.core.records import Results
+from torchmatrix.records.results import Results
 os.fsync = lambda file: (os.ftruncate(file, 9), os.kill(os.getpid(), 9))
 History(pathlib.Path(), 400).keep(Results.model_validate_json(open("run.json").read()))
 """

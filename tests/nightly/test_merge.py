@@ -3,8 +3,8 @@ import pytest
 from support.records import cell, results
 from support.runs import torchmatrix
 from torchmatrix.core.errors import UsageError
-from torchmatrix.core.records import Shard
 from torchmatrix.plan.shards import environment_numbers, parse_shard, take_shard
+from torchmatrix.records.results import Shard
 from torchmatrix.report.writing import write_report
 
 

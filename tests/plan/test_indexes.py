@@ -14,7 +14,7 @@ from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import UsageError
 from torchmatrix.diagnosis.repro.model_sources import Sources
 from torchmatrix.diagnosis.repro.script import Draft, write_script
-from torchmatrix.environments.index_settings import PYTORCH_CPU_INDEX
+from torchmatrix.environments.index.settings import PYTORCH_CPU_INDEX
 from torchmatrix.environments.platforms import parse_platform
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.saved_plan import SavedPlan
@@ -161,7 +161,7 @@ def test_pytorchs_index_supplies_a_nightly_with_its_triton_and_nothing_else(plan
     cpu_index.publish("torchvision", "0.23.0.dev20250301+cu128", "", PYTHONS, [f"torch=={nightly}", "numpy"])
     cpu_index.publish("pytorch-triton", "3.3+git1", "", PYTHONS)
     cpu_index.publish("protobuf", "99.0", "")
-    monkeypatch.setattr("torchmatrix.environments.index_settings._PYTORCH_HOSTS", "localhost")
+    monkeypatch.setattr("torchmatrix.environments.index.settings._PYTORCH_HOSTS", "localhost")
     (cell,) = plan(index=[cpu_index.url.replace("127.0.0.1", "localhost")], torch=["nightly"], no_context=True).cells
     assert builds(cell) == (nightly, "0.23.0.dev20250301+cu128")
     assert [cell.versions[name] for name in ("pytorch-triton", "protobuf", "numpy")] == ["3.3+git1", "4.21.0", "2.0.0"]
@@ -175,7 +175,7 @@ def test_nvidias_index_supplies_tensorrts_libraries_and_nothing_else(plan, index
     nvidia.publish("protobuf", "99.0", "")
     index.publish("tensorrt-cu12", "10.3.0", "2024-08-01", requires=["tensorrt-cu12-libs==10.3.0", "protobuf"])
     index.publish_file("tensorrt-cu12-libs", "tensorrt_cu12_libs-10.3.0.tar.gz", b"a stub", "2024-08-01")
-    monkeypatch.setattr("torchmatrix.environments.index_settings._NVIDIA_HOSTS", ["localhost"])
+    monkeypatch.setattr("torchmatrix.environments.index.settings._NVIDIA_HOSTS", ["localhost"])
     flags = {"index": [nvidia.url.replace("127.0.0.1", "localhost")], "requirements": ["tensorrt-cu12"]}
     (cell,) = plan(model=own_model, torch=["2.5"], **flags).cells
     nvidia.close()

@@ -28,7 +28,7 @@ def uv_lock(versions, pythons=">=3.8", needs=("torch", "protobuf")):
 
 @pytest.fixture(autouse=True)
 def project(monkeypatch, tmp_path):
-    monkeypatch.setattr("torchmatrix.environments.interpreters.Interpreters.obtain", lambda *_: None)
+    monkeypatch.setattr("torchmatrix.environments.pythons.interpreters.Interpreters.obtain", lambda *_: None)
     write_files(tmp_path, {"mine.py": MODEL})
 
 

@@ -16,8 +16,8 @@ from support.runs import torchmatrix, write_files
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.diagnosis.repro.model_sources import Sources
 from torchmatrix.diagnosis.repro.script import Draft, write_script
-from torchmatrix.environments.installing import located
-from torchmatrix.environments.store import unbuilt_in
+from torchmatrix.environments.store.installing import located
+from torchmatrix.environments.store.store import unbuilt_in
 from torchmatrix.plan.variants import Variants, moved_too
 
 WHEEL = "kit-1.0-py3-none-any.whl"

@@ -20,7 +20,7 @@ RUNTIME = {"backend": ["onnxruntime"], "model": ["digits_cnn"]}
 @pytest.fixture(autouse=True)
 def any_python(monkeypatch):
     """Locks need no interpreter."""
-    monkeypatch.setattr("torchmatrix.environments.interpreters.Interpreters.obtain", lambda *_: None)
+    monkeypatch.setattr("torchmatrix.environments.pythons.interpreters.Interpreters.obtain", lambda *_: None)
 
 
 @pytest.fixture

@@ -8,9 +8,10 @@ from playwright.sync_api import expect
 from support.pages import PHONE, compare, copied, found, shown, unfold
 from support.records import cell, results, timed
 from support.runs import write_files
-from torchmatrix.analysis.changes import changes_between
-from torchmatrix.analysis.slowdowns import Suspect, speed_changes
-from torchmatrix.core.records import SpeedCheck, Upgrade
+from torchmatrix.compare.changes import changes_between
+from torchmatrix.compare.slowdowns import Suspect, speed_changes
+from torchmatrix.records.changes import SpeedCheck
+from torchmatrix.records.results import Upgrade
 from torchmatrix.report.pairs import OUTCOMES
 from torchmatrix.report.writing import write_report
 

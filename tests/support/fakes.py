@@ -10,16 +10,16 @@ from datetime import date
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from torchmatrix.analysis.signatures import signature
 from torchmatrix.core.errors import Unavailable
-from torchmatrix.core.records import Latency, Outcome
-from torchmatrix.environments.index import Index, Project, Release
-from torchmatrix.environments.interpreters import Interpreter
-from torchmatrix.environments.locking import Locker
+from torchmatrix.environments.index.releases import Index, Project, Release
+from torchmatrix.environments.pythons.interpreters import Interpreter
+from torchmatrix.environments.resolve.locking import Locker
 from torchmatrix.environments.stack import Lock
-from torchmatrix.execution.finished import Finished
 from torchmatrix.execution.local_executor import LocalExecutor
-from torchmatrix.execution.slot_workers import worker_key
+from torchmatrix.execution.pipeline.cell_run import Finished
+from torchmatrix.execution.supervise.slot_workers import worker_key
+from torchmatrix.judge.signatures import signature
+from torchmatrix.records.outcome import Latency, Outcome
 
 TORCHVISION_FOR = {"2.0.0": "0.15.0", "2.1.0": "0.16.0", "2.2.0": "0.17.0"}
 LONG_AGO = date(2020, 1, 1)

@@ -2,9 +2,11 @@
 
 from datetime import UTC, datetime, timedelta
 
-from torchmatrix.analysis.changes import find_changes
-from torchmatrix.analysis.signatures import signature
-from torchmatrix.core.records import FAILURES, CellResult, Latency, Results
+from torchmatrix.compare.changes import find_changes
+from torchmatrix.judge.signatures import signature
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.outcome import FAILURES, Latency
+from torchmatrix.records.results import Results
 
 
 def cell(torch, status="pass", message=None, pins=None, **fields):

@@ -15,7 +15,7 @@ from support.runs import ROOT
 from torchmatrix.api.keywords import Keywords
 from torchmatrix.config.selection import Effort, Selection
 from torchmatrix.core.processes import pause
-from torchmatrix.environments.variables import python_variables
+from torchmatrix.environments.pythons.variables import python_variables
 
 
 def net_fails(cell):
@@ -205,6 +205,6 @@ def test_a_notebooks_plotting_back_end_does_not_reach_a_model(monkeypatch):
 
 def test_a_process_that_outlives_an_upgrade_shares_no_result_with_the_new_version(world, monkeypatch):
     with monkeypatch.context() as old_process:
-        old_process.setattr("torchmatrix.execution.result_cache._SOURCES_WHEN_IMPORTED", "an older version")
+        old_process.setattr("torchmatrix.execution.cache.results._SOURCES_WHEN_IMPORTED", "an older version")
         torchmatrix.run()
     assert not any(cell.cached for cell in torchmatrix.run().cells)

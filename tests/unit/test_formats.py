@@ -9,11 +9,11 @@ import pytest
 import yaml
 
 from support.runs import ROOT, torchmatrix
-from torchmatrix.analysis.signatures import signature
 from torchmatrix.cli.schema import schema_text
 from torchmatrix.config import selectors, settings
 from torchmatrix.history.baseline_file import find_baseline
 from torchmatrix.history.past_runs import History
+from torchmatrix.judge.signatures import signature
 from torchmatrix.targets.transports import target_types
 
 FORMAT_1 = ROOT / "tests" / "format-1"

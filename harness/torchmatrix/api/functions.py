@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Unpack
 
 from rich.console import Console
 
-from torchmatrix.analysis.gate import INTERRUPTED
 from torchmatrix.api.keywords import Keywords, Location, Locations, as_path, as_switch, as_texts, parse_keywords
 from torchmatrix.api.run_results import Results
 from torchmatrix.cli.progress_display import ProgressDisplay
 from torchmatrix.cli.summary import print_ending
+from torchmatrix.compare.gate import INTERRUPTED
 from torchmatrix.config.selection import Archive, Effort
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, UsageError

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from torchmatrix.analysis.gate import decide
-from torchmatrix.analysis.wording import tally
-from torchmatrix.core import records
+from torchmatrix.compare.gate import decide
 from torchmatrix.core.escaping import printable
+from torchmatrix.judge.wording import tally
+from torchmatrix.records import results as records
 from torchmatrix.report import news, reasons
 from torchmatrix.report.cells_frame import cells_frame
 from torchmatrix.report.notebook import render_for_notebook

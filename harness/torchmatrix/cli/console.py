@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from torchmatrix.core.records import Status
+from torchmatrix.records.outcome import Status
 
 STYLES: dict[Status, str] = {
     "pass": "green",

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchmatrix.analysis.wording import counted
 from torchmatrix.cli.console import make_console
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.escaping import printable
 from torchmatrix.core.files import as_argument, shown
+from torchmatrix.judge.wording import counted
 from torchmatrix.modelfiles import advice
 from torchmatrix.modelfiles.identify import identify, is_core_ml_package
 from torchmatrix.modelfiles.input_shapes import spell

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from torchmatrix.analysis.wording import backend_label, counted, versions_label
 from torchmatrix.cli.console import make_console, make_table
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.packages import package_name
-from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.judge.wording import backend_label, counted, versions_label
 from torchmatrix.plan.cells import Cell
 from torchmatrix.workflows.preview import preview_plan
 

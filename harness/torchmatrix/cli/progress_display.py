@@ -8,19 +8,11 @@ from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElaps
 from rich.table import Column
 from rich.text import Text
 
-from torchmatrix.analysis.signatures import headline
-from torchmatrix.analysis.wording import (
-    STATUSES,
-    backend_label,
-    latency_label,
-    marks,
-    stack_label,
-    subject,
-    versions_of,
-)
 from torchmatrix.cli.console import STYLES
-from torchmatrix.core.records import CellResult
+from torchmatrix.judge.signatures import headline
+from torchmatrix.judge.wording import STATUSES, backend_label, latency_label, marks, stack_label, subject, versions_of
 from torchmatrix.plan.cells import Cell
+from torchmatrix.records.cell import CellResult
 
 
 class ProgressDisplay:

@@ -3,7 +3,7 @@
 import json
 
 from torchmatrix.config.matrix_schema import matrix_schema
-from torchmatrix.core.records import Results
+from torchmatrix.records.results import Results
 from torchmatrix.targets.transports import target_types
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"

@@ -3,13 +3,13 @@
 import shutil
 from datetime import datetime
 
-from torchmatrix.analysis.wording import counted, versions_label
 from torchmatrix.cli.console import make_console, make_table
 from torchmatrix.config.backends import backend_packages
 from torchmatrix.core.files import GB
-from torchmatrix.environments.store import CHECKOUTS
+from torchmatrix.environments.store.store import CHECKOUTS
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.execution.result_cache import stored_results
+from torchmatrix.execution.cache.results import stored_results
+from torchmatrix.judge.wording import counted, versions_label
 
 
 def show_cache(prune_to_gb: float | None) -> int:

@@ -7,12 +7,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from torchmatrix.analysis import wording
-from torchmatrix.analysis.gate import decide
-from torchmatrix.analysis.signatures import headline
 from torchmatrix.cli.console import STYLES, make_table
+from torchmatrix.compare.gate import decide
 from torchmatrix.core.escaping import printable
-from torchmatrix.core.records import EDGE_INPUT, CellResult, Results
+from torchmatrix.judge import wording
+from torchmatrix.judge.signatures import headline
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.outcome import EDGE_INPUT
+from torchmatrix.records.results import Results
 from torchmatrix.report import news, reasons
 from torchmatrix.report.finding_groups import FindingGroup, group_findings
 from torchmatrix.report.grid import lay_out

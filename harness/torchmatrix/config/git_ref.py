@@ -21,7 +21,7 @@ from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import GB, digest, shown, try_lock, write_atomically
 from torchmatrix.core.processes import run_tool
 from torchmatrix.core.run_scope import cached_for_run
-from torchmatrix.environments.store import CHECKOUTS, store_root
+from torchmatrix.environments.store.store import CHECKOUTS, store_root
 
 KEPT_SECONDS = 7 * 24 * 3600
 # Of the files that git does not track: for all of them together, and for each file or folder that a model names.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchmatrix.core.files import read_toml
 from torchmatrix.core.processes import log_command
-from torchmatrix.core.records import MatrixName
+from torchmatrix.records.results import MatrixName
 
 
 def project_root(config: Path | None) -> Path:

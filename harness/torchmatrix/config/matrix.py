@@ -30,12 +30,12 @@ from torchmatrix.config.values import parse_as_of, parse_axis, parse_name, parse
 from torchmatrix.core.credentials import without_credentials
 from torchmatrix.core.errors import UsageError, for_flag
 from torchmatrix.core.packages import package_of, runtime_axis, split_axes
-from torchmatrix.core.records import MatrixName, Scope
 from torchmatrix.core.versions import LATEST, LOCKED, VersionSpec
-from torchmatrix.environments.existing import Existing, find_interpreter
 from torchmatrix.environments.platforms import this_platform
+from torchmatrix.environments.pythons.existing import Existing, find_interpreter
 from torchmatrix.modelfiles.locks.project_lock import ProjectLock
 from torchmatrix.modelfiles.projects import Needs, parse_needs
+from torchmatrix.records.results import MatrixName, Scope
 
 Value = TypeVar("Value")
 

@@ -15,7 +15,6 @@ from torchmatrix.config.git_ref import Checkout
 from torchmatrix.config.settings import ModelEntry
 from torchmatrix.core.errors import UsageError, suggest
 from torchmatrix.core.files import shown
-from torchmatrix.core.records import MetricName
 from torchmatrix.modelfiles import advice
 from torchmatrix.modelfiles.data_sets import DataFiles, read_data_set
 from torchmatrix.modelfiles.early_check import check_samples
@@ -27,8 +26,9 @@ from torchmatrix.modelfiles.projects import Needs, search_paths
 from torchmatrix.modelfiles.python_files import PythonFile, read_python
 from torchmatrix.modelfiles.sample_files import decode
 from torchmatrix.modelfiles.saved_file import SavedFile
-from torchmatrix.worker.messages import ModelSource
+from torchmatrix.records.outcome import MetricName
 from torchmatrix.worker.protocol import CALIBRATION_SAMPLES, MOST_SAMPLES
+from torchmatrix.worker.protocol.messages import ModelSource
 
 
 @dataclass(frozen=True)

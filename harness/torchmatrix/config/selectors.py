@@ -6,12 +6,12 @@ from typing import Any, Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 
-from torchmatrix.analysis.fault import mentions
 from torchmatrix.config.backends import Backend
 from torchmatrix.config.values import BackendName, Mapped, Pins, PythonSpec, Runtimes, Some, Spec, Strict
 from torchmatrix.core.packages import runtime_axis
-from torchmatrix.core.records import Outcome, Stage
 from torchmatrix.core.versions import VersionSpec
+from torchmatrix.judge.fault import mentions
+from torchmatrix.records.outcome import Outcome, Stage
 
 
 class Selector(Strict):

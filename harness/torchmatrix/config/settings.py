@@ -41,15 +41,16 @@ from torchmatrix.config.values import (
 )
 from torchmatrix.core.credentials import as_first_given
 from torchmatrix.core.files import typed_path
-from torchmatrix.core.records import LeastEffects, MetricName
 from torchmatrix.core.versions import VersionSpec
-from torchmatrix.environments.existing import Existing, default_name, find_interpreter
-from torchmatrix.environments.index_settings import PYTORCH_CPU_INDEX, IndexUrl
-from torchmatrix.environments.uv_config import TRUE
+from torchmatrix.environments.index.settings import PYTORCH_CPU_INDEX, IndexUrl
+from torchmatrix.environments.index.uv_config import TRUE
+from torchmatrix.environments.pythons.existing import Existing, default_name, find_interpreter
 from torchmatrix.modelfiles.data_sets import find_data_set
 from torchmatrix.modelfiles.input_shapes import InputShape, parse_shapes
 from torchmatrix.modelfiles.projects import Needs, parse_needs
 from torchmatrix.modelfiles.sample_files import find_samples
+from torchmatrix.records.cell import LeastEffects
+from torchmatrix.records.outcome import MetricName
 
 IMAGENET = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
 

@@ -13,7 +13,6 @@ import psutil
 from torchmatrix.core import cgroups
 from torchmatrix.core.files import digest
 from torchmatrix.core.processes import log_command
-from torchmatrix.core.records import Outcome
 from torchmatrix.core.run_scope import cached_for_run
 
 CPUS = Path("/sys/devices/system/cpu")
@@ -46,10 +45,10 @@ def describe_together(machines: Sequence[Mapping[str, str]]) -> dict[str, str]:
     return {key: " and ".join(dict.fromkeys(one.get(key, "?") for one in machines)) for key in machines[0]}
 
 
-def hardware_of(outcome: Outcome, threads: int) -> str:
+def hardware_of(ran_on: Mapping[str, str], threads: int) -> str:
     """Equal where timings can be compared. Updates to the system or to Python leave it so."""
     here = {name: describe_machine()[name] for name in ("cpu", "cpu_features", "cores")}
-    there = {name: fact for name, fact in outcome.ran_on.items() if name not in ("os", "python", "driver")}
+    there = {name: fact for name, fact in ran_on.items() if name not in ("os", "python", "driver")}
     return digest(there, threads, None if "host" in there else here)[:8]
 
 

@@ -3,20 +3,23 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from torchmatrix.analysis.fault import Fault
-from torchmatrix.analysis.known_failures import advice_for
-from torchmatrix.analysis.measures import MeasureFault
-from torchmatrix.analysis.wording import figures_label, outcome_label, subject
+from torchmatrix.compare.measures import MeasureFault
 from torchmatrix.core.errors import HarnessError, UsageError
 from torchmatrix.core.processes import OutOfTime, check_interrupted, time_limit
-from torchmatrix.core.records import BASELINE, REGRESSIONS, CellResult, Change, Diagnosis, Results, Statement
-from torchmatrix.diagnosis.blame import blame
+from torchmatrix.diagnosis.blame.packages import blame
 from torchmatrix.diagnosis.joining import RERUN
+from torchmatrix.diagnosis.known_failures import advice_for
 from torchmatrix.diagnosis.locate import locate
-from torchmatrix.diagnosis.reproduce import reproduce, write_report_for_upstream
+from torchmatrix.diagnosis.releases.way_out import way_out_by_back_end, way_out_by_blamed_package
+from torchmatrix.diagnosis.repro.reproduce import reproduce, write_report_for_upstream
 from torchmatrix.diagnosis.trials import Case, TrialRunner, experiment_on
-from torchmatrix.diagnosis.way_out import way_out_by_back_end, way_out_by_blamed_package
+from torchmatrix.judge.fault import Fault
+from torchmatrix.judge.wording import figures_label, outcome_label, subject
 from torchmatrix.plan.cells import Cell
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.changes import BASELINE, REGRESSIONS, Change
+from torchmatrix.records.diagnoses import Diagnosis, Statement
+from torchmatrix.records.results import Results
 
 
 @dataclass(frozen=True, eq=False)

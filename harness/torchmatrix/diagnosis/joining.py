@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from torchmatrix.analysis.wording import best_first
-from torchmatrix.core.records import Diagnosis, Statement, Topic, Trial
+from torchmatrix.judge.wording import best_first
+from torchmatrix.records.cell import Trial
+from torchmatrix.records.diagnoses import Diagnosis, Statement, Topic
 
 RERUN = "rerun"
 _TOPICS: dict[str, Topic] = {"locate": "Where", "blame": "Cause", "repro": "Repro", "way-out": "Way out"}

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from torchmatrix.analysis.fault import is_beyond_the_samples
-from torchmatrix.analysis.wording import counted
-from torchmatrix.core.records import CellResult
 from torchmatrix.diagnosis.trials import Case, Tried
-from torchmatrix.worker.messages import Layer, Probe
+from torchmatrix.judge.fault import is_beyond_the_samples
+from torchmatrix.judge.wording import counted
+from torchmatrix.records.cell import CellResult
 from torchmatrix.worker.protocol import FOREIGN_ROUTES, tap_name
+from torchmatrix.worker.protocol.messages import Layer, Probe
 
 _HOW = {"traceback": "from the traceback", "message": "from the error", "graph": "from the graph's source ranges"}
 _NO_DIVERGENCE = {

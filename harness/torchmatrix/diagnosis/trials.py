@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchmatrix.analysis.fault import Fault
-from torchmatrix.analysis.wording import trouble_label
 from torchmatrix.config.settings import Settings
-from torchmatrix.core.records import CellResult, Diagnosis, Statement, Topic, Trial
 from torchmatrix.diagnosis.joining import joined, same_trial
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.executor import Executor
+from torchmatrix.judge.fault import Fault
+from torchmatrix.judge.wording import trouble_label
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.variants import Variants
 from torchmatrix.plan.work import Experiment
-from torchmatrix.worker.messages import Probe
+from torchmatrix.records.cell import CellResult, Trial
+from torchmatrix.records.diagnoses import Diagnosis, Statement, Topic
+from torchmatrix.worker.protocol.messages import Probe
 
 
 @dataclass

@@ -7,9 +7,9 @@ from typing import Literal
 
 from torchmatrix.core.files import digest
 from torchmatrix.core.packages import comes_with_torch, package_name
-from torchmatrix.environments.existing import Existing
-from torchmatrix.environments.index_settings import IndexUrl
+from torchmatrix.environments.index.settings import IndexUrl
 from torchmatrix.environments.platforms import Platform
+from torchmatrix.environments.pythons.existing import Existing
 from torchmatrix.modelfiles.locks.project_lock import Locked, ProjectLock, Table
 
 AsOf = date | Literal["era", "today"]

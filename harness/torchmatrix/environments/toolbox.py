@@ -4,15 +4,15 @@ import copy
 from collections.abc import Callable, Sequence
 
 from torchmatrix.core.errors import UsageError
-from torchmatrix.environments.index import Index
-from torchmatrix.environments.index_cache import IndexCache
-from torchmatrix.environments.index_settings import IndexUrl, read_index_settings
-from torchmatrix.environments.interpreters import Interpreters
-from torchmatrix.environments.locking import Locker
+from torchmatrix.environments.index.cache import IndexCache
+from torchmatrix.environments.index.releases import Index
+from torchmatrix.environments.index.settings import IndexUrl, read_index_settings
 from torchmatrix.environments.platforms import Platform
-from torchmatrix.environments.resolutions import Resolutions
-from torchmatrix.environments.runtimes import Runtimes
-from torchmatrix.environments.store import Store, store_cap, store_root
+from torchmatrix.environments.pythons.interpreters import Interpreters
+from torchmatrix.environments.resolve.locking import Locker
+from torchmatrix.environments.resolve.resolutions import Resolutions
+from torchmatrix.environments.resolve.runtimes import Runtimes
+from torchmatrix.environments.store.store import Store, store_cap, store_root
 from torchmatrix.environments.uv import Uv
 from torchmatrix.modelfiles.locks.project_lock import ProjectLock
 

@@ -15,8 +15,8 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from torchmatrix.core.credentials import without_credentials, without_secrets
 from torchmatrix.core.processes import run_tool
-from torchmatrix.environments.index_settings import IndexSettings
-from torchmatrix.environments.logins import given_login, with_login
+from torchmatrix.environments.index.logins import given_login, with_login
+from torchmatrix.environments.index.settings import IndexSettings
 
 FIND_LINKS = "--find-links="  # followed by a page of PyTorch's or NVIDIA's index
 # Either replaced by IndexSettings, or meant for the user's own project and not for our environments.

@@ -10,9 +10,9 @@ import tomli_w
 from packaging.requirements import Requirement
 
 from torchmatrix.core.packages import package_name
-from torchmatrix.environments.index_settings import IndexUrl
-from torchmatrix.environments.logins import given_login, with_login
-from torchmatrix.environments.uv_config import Table
+from torchmatrix.environments.index.logins import given_login, with_login
+from torchmatrix.environments.index.settings import IndexUrl
+from torchmatrix.environments.index.uv_config import Table
 
 PROJECT = "torchmatrix-cell"  # in uv's messages, what requires the packages that have a home
 OVERRIDES, EXCLUSIONS = "override-dependencies", "exclude-dependencies"

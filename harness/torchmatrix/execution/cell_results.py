@@ -9,11 +9,12 @@ from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.files import write_atomically
 from torchmatrix.core.machine import hardware_of
 from torchmatrix.core.packages import package_name, split_axes
-from torchmatrix.core.records import CellResult, LeastEffects, Outcome
-from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.execution.conditions import allowed_for
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.rerun import rerun_command
+from torchmatrix.records.cell import CellResult, LeastEffects
+from torchmatrix.records.outcome import Outcome
 
 OLDEST_RUNTIME = "oldest runtime"
 
@@ -38,7 +39,7 @@ def result_of(cell: Cell, outcome: Outcome, matrix: Matrix, log: str | None = No
         options=cell.options,
         target=cell.target.name,
         machine=matrix.machine,
-        hardware=hardware_of(outcome, settings.threads),
+        hardware=hardware_of(outcome.ran_on, settings.threads),
         environment=cell.environment,
         python=python and minor_of(python),
         python_version=python,

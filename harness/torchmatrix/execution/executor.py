@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from torchmatrix.analysis.slowdowns import Suspect
+from torchmatrix.compare.slowdowns import Suspect
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.selection import Selection
-from torchmatrix.core.records import CellResult
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.progress import Progress
 from torchmatrix.plan.cells import Cell
+from torchmatrix.records.cell import CellResult
 
 AfterFailure = Mapping[Cell, Sequence[Cell]]
 

@@ -9,33 +9,34 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from torchmatrix.analysis.slowdowns import Suspect
+from torchmatrix.compare.slowdowns import Suspect
 from torchmatrix.core.core_reservations import CoreReservations
 from torchmatrix.core.files import allow_open_files
 from torchmatrix.core.machine import default_jobs, describe_machine, free_memory_bytes
 from torchmatrix.core.processes import check_interrupted
-from torchmatrix.core.records import CellResult, Outcome
-from torchmatrix.execution import kept_artifacts
-from torchmatrix.execution.building_ahead import building_ahead
+from torchmatrix.execution.cache.dependencies import Read, digests_of
+from torchmatrix.execution.cache.results import ResultCache
+from torchmatrix.execution.cache.toolchain import unless_the_compiler_is_broken
 from torchmatrix.execution.cell_results import result_of, save_log
 from torchmatrix.execution.conditions import conditions_for
-from torchmatrix.execution.costs import Costs
-from torchmatrix.execution.dependencies import Read, digests_of
-from torchmatrix.execution.dispatcher import Dispatcher
 from torchmatrix.execution.executor import AfterFailure, Setup
-from torchmatrix.execution.finished import Finished
-from torchmatrix.execution.given_data import DecodedData
-from torchmatrix.execution.kept_artifacts import Kept
-from torchmatrix.execution.queue import CellQueue
-from torchmatrix.execution.result_cache import ResultCache
+from torchmatrix.execution.pipeline import kept_artifacts
+from torchmatrix.execution.pipeline.cell_run import Finished
+from torchmatrix.execution.pipeline.given_data import DecodedData
+from torchmatrix.execution.pipeline.kept_artifacts import Kept
+from torchmatrix.execution.pipeline.slot import SharedBySlots, WorkerSlot, with_bugs_as_errors
+from torchmatrix.execution.schedule.building_ahead import building_ahead
+from torchmatrix.execution.schedule.costs import Costs
+from torchmatrix.execution.schedule.dispatcher import Dispatcher
+from torchmatrix.execution.schedule.queue import CellQueue
 from torchmatrix.execution.self_references import SelfReferences
 from torchmatrix.execution.shared_work import SharedWork
-from torchmatrix.execution.speed_check import SpeedChecker
-from torchmatrix.execution.timing_rounds import TimingRounds
-from torchmatrix.execution.toolchain import unless_the_compiler_is_broken
-from torchmatrix.execution.worker_slot import SharedBySlots, WorkerSlot, with_bugs_as_errors
+from torchmatrix.execution.timing.rounds import TimingRounds
+from torchmatrix.execution.timing.speed_check import SpeedChecker
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import RETRY
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.transports import Transports
 
 MEMORY_SHARE = 0.9  # of what is free at the start, for all cells together

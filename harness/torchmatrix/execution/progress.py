@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from torchmatrix.core.records import CellResult
 from torchmatrix.plan.cells import Cell
+from torchmatrix.records.cell import CellResult
 
 
 class Progress(Protocol):

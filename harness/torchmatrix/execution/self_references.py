@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.core.files import digest
-from torchmatrix.core.records import Outcome
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import Repeat
+from torchmatrix.records.outcome import Outcome
 
 Record = Callable[[Cell, Path], tuple[Outcome, Path | None]]  # runs a cell, and keeps its recording in that folder
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from torchmatrix.targets.observation import Observation
-from torchmatrix.worker.messages import Shipped
+from torchmatrix.worker.protocol.messages import Shipped
 
 
 @dataclass(frozen=True)

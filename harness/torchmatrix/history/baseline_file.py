@@ -6,13 +6,14 @@ from pathlib import Path
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import write_atomically
 from torchmatrix.core.own_files import check_replaceable
-from torchmatrix.core.records import BASELINE, Results
-from torchmatrix.core.stored import read_record
 from torchmatrix.history.carrying_over import carry_over
 from torchmatrix.history.folder_lock import hold_folder
 from torchmatrix.history.ownership import other_baselines
 from torchmatrix.history.replaced_baselines import FOLDER, history_with, keep_replaced
 from torchmatrix.history.run_folder import read_results
+from torchmatrix.records.changes import BASELINE
+from torchmatrix.records.results import Results
+from torchmatrix.records.stored import read_record
 
 NAME = "baseline.json"
 

@@ -3,8 +3,10 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from torchmatrix.analysis.baseline import Asked, Comparison, stored_id
-from torchmatrix.core.records import CellResult, Change, Results
+from torchmatrix.compare.baseline import Asked, Comparison, stored_id
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.changes import Change
+from torchmatrix.records.results import Results
 
 
 def carry_over(old: Results, new: Results) -> tuple[int, int]:

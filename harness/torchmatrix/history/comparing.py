@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from torchmatrix.analysis.baseline import Comparison
-from torchmatrix.analysis.changes import judged_neighbours
-from torchmatrix.analysis.slowdowns import Suspect, nominate
+from torchmatrix.compare.baseline import Comparison
+from torchmatrix.compare.changes import judged_neighbours
+from torchmatrix.compare.slowdowns import Suspect, nominate
 from torchmatrix.config.settings import Slowdowns
-from torchmatrix.core.records import Results
+from torchmatrix.records.results import Results
 
 
 def suspects_among_neighbours(results: Results, comparison: Comparison | None, limits: Slowdowns) -> Iterator[Suspect]:

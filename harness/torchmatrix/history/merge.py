@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from torchmatrix.analysis.baseline import no_longer_failing
-from torchmatrix.analysis.changes import find_changes, worst_first
-from torchmatrix.analysis.latency import share_denominators
+from torchmatrix.compare.baseline import no_longer_failing
+from torchmatrix.compare.changes import find_changes, worst_first
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest
 from torchmatrix.core.machine import describe_together
-from torchmatrix.core.records import BASELINE, Baseline, Change, Results, Shard, SpeedCheck
 from torchmatrix.history.run_folder import files_of, renamed_files
+from torchmatrix.judge.latency import share_denominators
+from torchmatrix.records.changes import BASELINE, Change, SpeedCheck
+from torchmatrix.records.results import Baseline, Results, Shard
 
 
 def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Results, dict[str, Path]]:

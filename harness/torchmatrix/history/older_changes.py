@@ -1,8 +1,10 @@
 """Earlier releases judged a new fault on an edge input, but did not list it among a run's changes."""
 
-from torchmatrix.analysis.changes import changes_between, differences, judged_neighbours, worst_first
-from torchmatrix.analysis.wording import WORSE
-from torchmatrix.core.records import EDGE_INPUT, CellResult, Results
+from torchmatrix.compare.changes import changes_between, differences, judged_neighbours, worst_first
+from torchmatrix.judge.wording import WORSE
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.outcome import EDGE_INPUT
+from torchmatrix.records.results import Results
 
 
 def complete_changes(results: Results) -> None:

@@ -5,7 +5,9 @@ import re
 from packaging.version import Version
 
 from torchmatrix.core.packages import package_of
-from torchmatrix.core.records import CellResult, Diagnosis, Results, Statement, WayOut
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.diagnoses import Diagnosis, Statement, WayOut
+from torchmatrix.records.results import Results
 
 
 def complete_ways_out(results: Results) -> None:

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest, write_atomically
-from torchmatrix.core.records import MatrixName
-from torchmatrix.core.stored import read_record
+from torchmatrix.records.results import MatrixName
+from torchmatrix.records.stored import read_record
 
 OWNER, OTHERS = "owner.json", "matrices"
 

@@ -10,8 +10,10 @@ from pydantic import AwareDatetime, BaseModel
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest, remove_torn_writes, write_atomically
 from torchmatrix.core.packages import is_runtime_axis
-from torchmatrix.core.records import CellResult, Results, Status
-from torchmatrix.core.stored import read_record
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.outcome import Status
+from torchmatrix.records.results import Results
+from torchmatrix.records.stored import read_record
 
 MOST_FILES = 5000
 _STAMP = "%Y%m%dT%H%M%SZ"

@@ -10,11 +10,11 @@ from pydantic import BaseModel
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import remove_torn_writes
 from torchmatrix.core.own_files import REPORT_FILES, check_replaceable, is_own_file
-from torchmatrix.core.records import Results
-from torchmatrix.core.stored import read_record
 from torchmatrix.history.folder_lock import hold_folder
 from torchmatrix.history.older_changes import complete_changes
 from torchmatrix.history.older_ways_out import complete_ways_out
+from torchmatrix.records.results import Results
+from torchmatrix.records.stored import read_record
 
 RESULTS = "results.json"
 

@@ -7,9 +7,9 @@ from typing import Any
 from torchmatrix.core.errors import UsageError
 from torchmatrix.modelfiles.python_files import PythonFile
 from torchmatrix.worker import fitting
-from torchmatrix.worker.messages import ModelSource
 from torchmatrix.worker.protocol import IMAGE
-from torchmatrix.worker.stages import BadModelFile
+from torchmatrix.worker.protocol.messages import ModelSource
+from torchmatrix.worker.protocol.stages import BadModelFile
 
 _SIZED_BY_ARGUMENTS = ("torch.randn", "torch.rand", "torch.zeros", "torch.ones")
 

@@ -24,14 +24,14 @@ from torchmatrix.core.packages import (
     runtime_axis,
     split_axes,
 )
-from torchmatrix.core.records import line_of
 from torchmatrix.core.versions import LATEST, LOCKED, NIGHTLY, VersionSpec
-from torchmatrix.environments.existing import Existing
+from torchmatrix.environments.pythons.existing import Existing
 from torchmatrix.environments.stack import AsOf, Lock, Stack
 from torchmatrix.modelfiles.locks.project_lock import ProjectLock
 from torchmatrix.plan.choices import Choice
 from torchmatrix.plan.work import Check, Experiment, Work
-from torchmatrix.worker.messages import Probe
+from torchmatrix.records.cell import line_of
+from torchmatrix.worker.protocol.messages import Probe
 
 
 @dataclass(eq=False)

@@ -12,8 +12,8 @@ from torchmatrix.config.backends import backend_packages
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError, suggest
 from torchmatrix.core.packages import package_of
 from torchmatrix.core.versions import LATEST, LOCKED, NIGHTLY, VersionSpec, line
-from torchmatrix.environments.index import Project
-from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.index.releases import Project
+from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.environments.stack import AsOf
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.modelfiles.locks.project_lock import Locked, ProjectLock

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torchmatrix.analysis.neighbours import neighbours
+from torchmatrix.compare.neighbours import neighbours
 from torchmatrix.config.backends import built_in
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.model_flags import check_extras_and_groups
@@ -20,17 +20,17 @@ from torchmatrix.config.settings import Settings
 from torchmatrix.config.values import OWN_AXES
 from torchmatrix.core.errors import UsageError, suggest
 from torchmatrix.core.packages import is_runtime_axis, package_of
-from torchmatrix.core.records import MatrixName, Scope, Shard
 from torchmatrix.core.versions import LOCKED
-from torchmatrix.environments.existing import Existing, examine
 from torchmatrix.environments.platforms import this_platform
+from torchmatrix.environments.pythons.existing import Existing, examine
+from torchmatrix.environments.pythons.variables import python_variables
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.environments.variables import python_variables
 from torchmatrix.plan.axes import Axes, Choices
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice, locked_choice
 from torchmatrix.plan.resolving import Resolver
+from torchmatrix.records.results import MatrixName, Scope, Shard
 
 MAX_CELLS = 50_000
 NOT_IN_LOCK = "Not in"

@@ -10,11 +10,11 @@ from torchmatrix.config.selection import Selection
 from torchmatrix.config.selectors import Selector
 from torchmatrix.config.settings import Settings
 from torchmatrix.core.errors import UsageError
-from torchmatrix.environments.existing import Existing
+from torchmatrix.environments.pythons.existing import Existing
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import all_cells
-from torchmatrix.worker.messages import ModelSource
+from torchmatrix.worker.protocol.messages import ModelSource
 
 
 def check_required(matrix: Matrix, cells: Sequence[Cell], tools: Toolbox) -> list[str]:

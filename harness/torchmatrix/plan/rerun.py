@@ -7,7 +7,7 @@ from torchmatrix.config.backends import built_in, installed_plugins
 from torchmatrix.config.values import OWN_AXES
 from torchmatrix.core.files import as_argument
 from torchmatrix.core.packages import split_axes
-from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice, exact_text
 

@@ -13,11 +13,11 @@ from packaging.version import Version
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.packages import package_name
 from torchmatrix.core.run_scope import thread_pool
-from torchmatrix.environments.following import builds_needed
 from torchmatrix.environments.incompatibilities import rules
-from torchmatrix.environments.interpreters import minor_of
-from torchmatrix.environments.locking import BuildFailed, Locker
-from torchmatrix.environments.python_choice import Span, gather_pythons, share_pythons
+from torchmatrix.environments.pythons.choice import Span, gather_pythons, share_pythons
+from torchmatrix.environments.pythons.interpreters import minor_of
+from torchmatrix.environments.resolve.around_lock import builds_needed
+from torchmatrix.environments.resolve.locking import BuildFailed, Locker
 from torchmatrix.environments.stack import AsOf, Lock, Stack
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell

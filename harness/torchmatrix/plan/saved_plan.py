@@ -9,21 +9,21 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from torchmatrix.analysis.changes import differences
+from torchmatrix.compare.changes import differences
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
-from torchmatrix.core.records import Scope
-from torchmatrix.core.stored import read_record
-from torchmatrix.environments.builds import build_for_this_platform
-from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.index.builds import build_for_this_platform
 from torchmatrix.environments.platforms import this_platform
+from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice
 from torchmatrix.plan.planner import Plan, link_references, lock_of, noted_for, with_locked_versions
 from torchmatrix.plan.resolving import Resolver, in_parallel
 from torchmatrix.plan.shards import environment_numbers
+from torchmatrix.records.results import Scope
+from torchmatrix.records.stored import read_record
 
 _REMAKE = "Give both commands the same matrix file and flags, or save the plan again."
 

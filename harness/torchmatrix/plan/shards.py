@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest
 from torchmatrix.core.packages import split_axes
-from torchmatrix.core.records import Shard
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
+from torchmatrix.records.results import Shard
 
 MOST_SHARDS = 1000
 

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from torchmatrix.analysis.wording import counted, versions_label
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.model_flags import check_extras_and_groups
 from torchmatrix.config.models import Model
@@ -14,9 +13,10 @@ from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.core.files import shown
 from torchmatrix.core.packages import package_name, package_of, runtime_axis
 from torchmatrix.core.versions import LOCKED, VersionSpec
-from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.environments.stack import AsOf, Lock
 from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.judge.wording import counted, versions_label
 from torchmatrix.modelfiles.locks.project_lock import ProjectLock
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice, one_release

@@ -17,8 +17,8 @@ from torchmatrix.core.errors import UsageError, for_flag
 from torchmatrix.core.files import as_argument, shown, typed_path
 from torchmatrix.core.packages import RELEASED_WITH_TORCH, is_cpu_or_cuda_build
 from torchmatrix.core.versions import VersionSpec
-from torchmatrix.environments.existing import Existing, find_interpreter
-from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.pythons.existing import Existing, find_interpreter
+from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.modelfiles.locks.formats import LOCK_NAMES
 from torchmatrix.modelfiles.locks.project_lock import Locked, ProjectLock
 from torchmatrix.modelfiles.projects import LIST_SUFFIXES, read_lock

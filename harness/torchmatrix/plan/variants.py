@@ -8,14 +8,13 @@ from typing import Any
 
 from packaging.version import Version
 
-from torchmatrix.analysis.changes import differences, with_other_files
+from torchmatrix.compare.changes import differences, with_other_files
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.core.packages import comes_with_torch, is_runtime_axis, package_of, runtime_axis, split_axes
-from torchmatrix.core.records import CellResult, Differences
 from torchmatrix.core.versions import VersionSpec
-from torchmatrix.environments.dating import resolution_day
-from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.pythons.interpreters import minor_of
+from torchmatrix.environments.resolve.as_of import resolution_day
 from torchmatrix.environments.stack import AsOf, Lock, Stack
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
@@ -23,6 +22,8 @@ from torchmatrix.plan.choices import Choice, exact_text
 from torchmatrix.plan.planner import Plan, make_plan
 from torchmatrix.plan.resolving import Resolver
 from torchmatrix.plan.work import Repeat
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.changes import Differences
 
 Versions = Mapping[str, str]
 

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from torchmatrix.analysis.wording import backend_label, stack_label, versions_label
-from torchmatrix.core.records import CellResult, Change, Outcome
+from torchmatrix.judge.wording import backend_label, stack_label, versions_label
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.changes import Change
+from torchmatrix.records.outcome import Outcome
 
 if TYPE_CHECKING:
     from pandas import DataFrame

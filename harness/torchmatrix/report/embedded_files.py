@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from torchmatrix.core.records import Results
+from torchmatrix.records.results import Results
 
 # Characters: of each log, and of all.
 LOG_HEAD, LOG_TAIL, ALL_LOGS = 4_000, 20_000, 2_000_000

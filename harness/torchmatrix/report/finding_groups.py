@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from torchmatrix.analysis.wording import backend_label, versions_of
-from torchmatrix.core.records import EDGE_INPUT, CellResult
+from torchmatrix.judge.wording import backend_label, versions_of
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.outcome import EDGE_INPUT
 
 
 @dataclass

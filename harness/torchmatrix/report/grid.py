@@ -6,8 +6,8 @@ from typing import Literal
 
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.analysis.latency import with_shared_denominators
-from torchmatrix.core.records import CellResult
+from torchmatrix.judge.latency import with_shared_denominators
+from torchmatrix.records.cell import CellResult
 from torchmatrix.report.cells_frame import cells_frame, stack_axes
 
 EMPTY = -1  # in place of the position of a cell

@@ -7,18 +7,15 @@ from collections.abc import Iterator, Sequence
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from torchmatrix.analysis.gate import decide
-from torchmatrix.analysis.policy import weight_of
-from torchmatrix.analysis.signatures import headline
-from torchmatrix.analysis.wording import (
-    backend_label,
-    change_label,
-    overrun_label,
-    stack_label,
-    versions_of,
-)
+from torchmatrix.compare.gate import decide
+from torchmatrix.compare.policy import weight_of
 from torchmatrix.core.escaping import printable
-from torchmatrix.core.records import EDGE_INPUT, CellResult, Change, Decision, Results
+from torchmatrix.judge.signatures import headline
+from torchmatrix.judge.wording import backend_label, change_label, overrun_label, stack_label, versions_of
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.changes import Change
+from torchmatrix.records.outcome import EDGE_INPUT
+from torchmatrix.records.results import Decision, Results
 from torchmatrix.report import reasons
 
 Result = Error | Failure | Skipped

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from torchmatrix.analysis import wording
-from torchmatrix.analysis.gate import decide
-from torchmatrix.analysis.signatures import shortened
+from torchmatrix.compare.gate import decide
 from torchmatrix.core.escaping import as_block, escape_markdown, printable, split_at_code
-from torchmatrix.core.records import EDGE_INPUT, CellResult, Results
+from torchmatrix.judge import wording
+from torchmatrix.judge.signatures import shortened
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.outcome import EDGE_INPUT
+from torchmatrix.records.results import Results
 from torchmatrix.report import news, reasons
 from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out

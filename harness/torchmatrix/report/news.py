@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from torchmatrix.analysis.signatures import headline
-from torchmatrix.analysis.slowdowns import is_worrying
-from torchmatrix.analysis.used_packages import split_by_use
-from torchmatrix.analysis.wording import (
+from torchmatrix.compare.slowdowns import is_worrying
+from torchmatrix.compare.used_packages import split_by_use
+from torchmatrix.judge.signatures import headline
+from torchmatrix.judge.wording import (
     MOST_NAMED,
     backend_label,
     change_label,
@@ -19,7 +19,10 @@ from torchmatrix.analysis.wording import (
     versions_label,
     versions_of,
 )
-from torchmatrix.core.records import BASELINE, NO_VERDICT, CellResult, Change, Decision, Differences, Results, Trend
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.changes import BASELINE, Change, Differences
+from torchmatrix.records.outcome import NO_VERDICT
+from torchmatrix.records.results import Decision, Results, Trend
 
 LABELS = {
     "broke": "Broke",

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from torchmatrix.analysis.wording import counted
-from torchmatrix.core.records import Decision, Results
 from torchmatrix.diagnosis.diagnose import questions_about
 from torchmatrix.history.baseline_file import why_not_acceptable
+from torchmatrix.judge.wording import counted
+from torchmatrix.records.results import Decision, Results
 from torchmatrix.report.offered_commands import Commands
 
 

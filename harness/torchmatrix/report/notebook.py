@@ -1,9 +1,9 @@
 """A run as a small piece of HTML, for a notebook."""
 
-from torchmatrix.analysis import wording
-from torchmatrix.analysis.gate import decide
-from torchmatrix.analysis.signatures import headline
-from torchmatrix.core.records import Results
+from torchmatrix.compare.gate import decide
+from torchmatrix.judge import wording
+from torchmatrix.judge.signatures import headline
+from torchmatrix.records.results import Results
 from torchmatrix.report import news, reasons
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.page import page_templates

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from torchmatrix.analysis.wording import backend_label, listed
-from torchmatrix.core.records import CellResult, Results
+from torchmatrix.judge.wording import backend_label, listed
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.results import Results
 
 WITHDRAWN = "no longer offers torch."  # how the worker words a function that torch has removed
 _NONE_PASSES = "No other back end of this run passes there. To look for one, name others with --backend."

@@ -7,17 +7,20 @@ from collections.abc import Mapping, Sequence
 import jinja2
 from markupsafe import Markup
 
-from torchmatrix.analysis import wording
-from torchmatrix.analysis.baseline import is_from_baseline
-from torchmatrix.analysis.changes import packages_between
-from torchmatrix.analysis.gate import decide
-from torchmatrix.analysis.known_failures import advice_for
-from torchmatrix.analysis.latency import with_shared_denominators
-from torchmatrix.analysis.signatures import headline
-from torchmatrix.analysis.used_packages import split_by_use
+from torchmatrix.compare.baseline import is_from_baseline
+from torchmatrix.compare.changes import packages_between
+from torchmatrix.compare.gate import decide
+from torchmatrix.compare.used_packages import split_by_use
 from torchmatrix.core.escaping import split_at_code
-from torchmatrix.core.records import CellResult, Change, Results, Status
-from torchmatrix.environments.store import store_root
+from torchmatrix.diagnosis.known_failures import advice_for
+from torchmatrix.environments.store.store import store_root
+from torchmatrix.judge import wording
+from torchmatrix.judge.latency import with_shared_denominators
+from torchmatrix.judge.signatures import headline
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.changes import Change
+from torchmatrix.records.outcome import Status
+from torchmatrix.records.results import Results
 from torchmatrix.report import news, pairs, reasons
 from torchmatrix.report.compiled_templates import CompiledTemplates
 from torchmatrix.report.embedded_files import TextOf, embedded_logs

@@ -7,10 +7,12 @@ from typing import Any
 
 from markupsafe import Markup
 
-from torchmatrix.analysis import wording
-from torchmatrix.analysis.pair_outcomes import PairJudge
-from torchmatrix.analysis.used_packages import used_packages
-from torchmatrix.core.records import BASELINE, CellResult, Results
+from torchmatrix.compare.pair_outcomes import PairJudge
+from torchmatrix.compare.used_packages import used_packages
+from torchmatrix.judge import wording
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.changes import BASELINE
+from torchmatrix.records.results import Results
 from torchmatrix.report import pairs
 from torchmatrix.report.requirements import requirements
 from torchmatrix.report.sides import Sides

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from torchmatrix.analysis import wording
-from torchmatrix.analysis.pair_outcomes import PairJudge
-from torchmatrix.analysis.policy import PairOutcome
-from torchmatrix.core.records import CellResult, Results
+from torchmatrix.compare.pair_outcomes import PairJudge
+from torchmatrix.compare.policy import PairOutcome
+from torchmatrix.judge import wording
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.results import Results
 
 # The worst first.
 OUTCOMES: dict[PairOutcome, str] = {

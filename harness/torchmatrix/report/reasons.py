@@ -1,16 +1,9 @@
 """The sentences that go with a run's answer."""
 
-from torchmatrix.analysis.measures import unmeasured_budgets
-from torchmatrix.analysis.wording import (
-    MOST_NAMED,
-    best_first,
-    counted,
-    listed,
-    subject,
-    trouble_label,
-    way_out_label,
-)
-from torchmatrix.core.records import Decision, Diagnosis, Results
+from torchmatrix.compare.measures import unmeasured_budgets
+from torchmatrix.judge.wording import MOST_NAMED, best_first, counted, listed, subject, trouble_label, way_out_label
+from torchmatrix.records.diagnoses import Diagnosis
+from torchmatrix.records.results import Decision, Results
 from torchmatrix.report.other_routes import other_routes
 
 MOST_MOVES = 10

@@ -2,9 +2,10 @@
 
 from packaging.version import Version
 
-from torchmatrix.analysis.baseline import is_from_baseline
-from torchmatrix.analysis.wording import stack_label
-from torchmatrix.core.records import CellResult, Results
+from torchmatrix.compare.baseline import is_from_baseline
+from torchmatrix.judge.wording import stack_label
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.results import Results
 from torchmatrix.report.cells_frame import stack_axes
 from torchmatrix.report.grid import stack_order
 

@@ -1,7 +1,7 @@
 """One row a cell, as CSV."""
 
 from torchmatrix.core.escaping import printable
-from torchmatrix.core.records import Results
+from torchmatrix.records.results import Results
 from torchmatrix.report.cells_frame import FLAGS, cells_frame
 
 COLUMNS = (

@@ -5,9 +5,9 @@ from typing import Literal
 
 from packaging.version import Version
 
-from torchmatrix.analysis.wording import STATUSES
 from torchmatrix.core.escaping import escape_markdown, printable
-from torchmatrix.core.records import Support
+from torchmatrix.judge.wording import STATUSES
+from torchmatrix.records.diagnoses import Support
 
 
 def support_table(support: Support) -> list[str]:

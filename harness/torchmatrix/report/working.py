@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.analysis.changes import differences, edited_files, packages_between
-from torchmatrix.analysis.pair_outcomes import pairs_with_shifted_outputs
-from torchmatrix.analysis.used_packages import split_by_use
-from torchmatrix.analysis.wording import MOST_NAMED, backend_label, shown_versions, stack_label
+from torchmatrix.compare.changes import differences, edited_files, packages_between
+from torchmatrix.compare.pair_outcomes import pairs_with_shifted_outputs
+from torchmatrix.compare.used_packages import split_by_use
 from torchmatrix.core.packages import is_runtime_axis, package_of
-from torchmatrix.core.records import FAILURES, CellResult, Results, Trial
+from torchmatrix.judge.wording import MOST_NAMED, backend_label, shown_versions, stack_label
+from torchmatrix.records.cell import CellResult, Trial
+from torchmatrix.records.outcome import FAILURES
+from torchmatrix.records.results import Results
 from torchmatrix.report.requirements import requirement_files
 
 IN_THE_BASELINE = "in the baseline"

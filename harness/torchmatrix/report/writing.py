@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from torchmatrix.analysis.gate import VERDICTS, decide
+from torchmatrix.compare.gate import VERDICTS, decide
 from torchmatrix.core.files import write_atomically
 from torchmatrix.core.own_files import is_own_file
-from torchmatrix.core.records import Results
 from torchmatrix.history.run_folder import RESULTS, check_out
+from torchmatrix.records.results import Results
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
 from torchmatrix.report.offered_commands import Commands

@@ -4,15 +4,15 @@ import dataclasses
 import threading
 from collections.abc import Callable
 
-from torchmatrix.analysis.signatures import headline
 from torchmatrix.config.models import Model, read_model
 from torchmatrix.config.settings import ModelEntry
-from torchmatrix.core.records import Outcome
 from torchmatrix.core.run_scope import cached_for_run
+from torchmatrix.judge.signatures import headline
 from torchmatrix.modelfiles.projects import Needs
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import Repeat
-from torchmatrix.worker.messages import Stop
+from torchmatrix.records.outcome import Outcome
+from torchmatrix.worker.protocol.messages import Stop
 
 CANARY = "digits_cnn"
 

@@ -12,8 +12,9 @@ from torchmatrix.core.errors import ConnectionLost, HarnessError
 from torchmatrix.core.escaping import printable
 from torchmatrix.core.processes import INTERRUPT_CHECK_SECONDS, check_interrupted, descendants, kill_all, log_command
 from torchmatrix.core.run_scope import thread_pool
-from torchmatrix.worker import protocol, wire
-from torchmatrix.worker.messages import Heartbeat, Message, RunShipment
+from torchmatrix.worker import protocol
+from torchmatrix.worker.protocol import wire
+from torchmatrix.worker.protocol.messages import Heartbeat, Message, RunShipment
 
 CLEAN_UP_SECONDS = 15
 SSH_FAILED = 255

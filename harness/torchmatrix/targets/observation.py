@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from torchmatrix.core.errors import HarnessError
-from torchmatrix.worker import messages
-from torchmatrix.worker.protocol import FOREIGN_ROUTES
+from torchmatrix.worker.protocol import FOREIGN_ROUTES, messages
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,18 @@ from torchmatrix.config.backends import Backend
 from torchmatrix.config.targets import Target
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.timing_lock import SetHold
-from torchmatrix.environments.interpreters import minor_of
 from torchmatrix.environments.platforms import Platform
+from torchmatrix.environments.pythons.interpreters import minor_of
+from torchmatrix.environments.pythons.variables import FIXED_VARIABLES, compute_variables
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.environments.variables import FIXED_VARIABLES, compute_variables
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.connection import Connection
 from torchmatrix.targets.programs import cross_compiler_package, missing
 from torchmatrix.targets.remote_runtime import RemoteRuntime
 from torchmatrix.targets.remote_target import RemoteTarget
-from torchmatrix.worker.messages import Hardware
 from torchmatrix.worker.protocol import LINKERS
+from torchmatrix.worker.protocol.messages import Hardware
 
 Answer = TypeVar("Answer")
 TargetType = TypeVar("TargetType", bound=RemoteTarget)

@@ -18,7 +18,7 @@ from torchmatrix.targets.connection import SLOWEST_BYTES_PER_SECOND, Connection
 from torchmatrix.targets.observation import Observation, RemoteRun, describe_exit
 from torchmatrix.targets.remote_target import RemoteTarget
 from torchmatrix.worker import protocol
-from torchmatrix.worker.messages import Job, Message, RemoteExited, RemoteReady, Shipped, Stop
+from torchmatrix.worker.protocol.messages import Job, Message, RemoteExited, RemoteReady, Shipped, Stop
 
 Answer = TypeVar("Answer")
 

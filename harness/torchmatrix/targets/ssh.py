@@ -30,7 +30,7 @@ from torchmatrix.targets.connection import SLOWEST_BYTES_PER_SECOND, Connection
 from torchmatrix.targets.programs import find_program
 from torchmatrix.targets.remote import Answer, RemoteTransport
 from torchmatrix.targets.remote_target import COMPILER_KEYS, LocalPath, RemoteTarget
-from torchmatrix.worker import wire
+from torchmatrix.worker.protocol import wire
 
 PAUSES = (2, 5)  # seconds before the second attempt, and before the last
 LEFT_ALONE_SECONDS = 60  # after those, so that a board that is off does not cost each cell all three

@@ -11,9 +11,9 @@ import warnings
 from pathlib import Path
 from typing import Any, Iterable
 
-from .events import Events
-from .messages import GpuInUse
-from .stages import Stopped, Unavailable
+from .protocol.events import Events
+from .protocol.messages import GpuInUse
+from .protocol.stages import Stopped, Unavailable
 
 NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 STUB_LIBRARY = 34  # CUDA_ERROR_STUB_LIBRARY

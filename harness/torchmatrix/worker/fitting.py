@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, Sequence, Tuple
 import numpy as np
 
 from .protocol import IMAGE, MOST_SAMPLES, SAMPLE
-from .stages import BadModelFile
+from .protocol.stages import BadModelFile
 
 _LUMA = (0.299, 0.587, 0.114)
 

@@ -13,11 +13,11 @@ from typing import IO, Any, Callable, NoReturn
 
 from . import protocol
 from .backends.hooks import Backend
-from .contacts import CONTACTS
-from .events import Events
-from .messages import Ending, Stop
+from .dependencies.contacts import CONTACTS
+from .protocol.events import Events
+from .protocol.messages import Ending, Stop
+from .protocol.stages import Stopped, describe
 from .sources import import_file
-from .stages import Stopped, describe
 
 
 def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
@@ -40,7 +40,7 @@ def import_backend(file: Path) -> Backend:
 
 def import_runtime(file: Path) -> Backend:
     """For a process that only loads artifacts."""
-    importlib.import_module(f"{__package__}.shipping")
+    importlib.import_module(f"{__package__}.run.shipping")
     backend = import_backend(file)
     if "torch" in sys.modules and importlib.util.find_spec("torchvision"):  # a saved graph may call its ops
         importlib.import_module("torchvision")

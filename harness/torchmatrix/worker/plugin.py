@@ -3,7 +3,7 @@
 from .backends.interface import Opened, Port, Task
 from .backends.onnx_export import export_onnx
 from .backends.torch_runtime import export_program, torch_runner, trace
-from .stages import Unavailable, UnknownName
+from .protocol.stages import Unavailable, UnknownName
 
 __all__ = [
     "Opened",

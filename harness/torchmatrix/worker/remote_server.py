@@ -17,20 +17,14 @@ import sys
 from pathlib import Path
 from typing import IO, NoReturn
 
-from . import protocol, wire
+from . import protocol
 from .backends.hooks import Backend
-from .contacts import CONTACTS
-from .events import Events
-from .forking import (
-    become_cell,
-    import_runtime,
-    report,
-    returncode_of,
-    start_again,
-    take_standard_streams,
-)
-from .messages import Heartbeat, RemoteExited, RemoteReady
-from .stages import Stopped, stage
+from .dependencies.contacts import CONTACTS
+from .forking import become_cell, import_runtime, report, returncode_of, start_again, take_standard_streams
+from .protocol import wire
+from .protocol.events import Events
+from .protocol.messages import Heartbeat, RemoteExited, RemoteReady
+from .protocol.stages import Stopped, stage
 
 POLL_SECONDS = 0.02
 KEPT_LOG_BYTES = 1_000_000
@@ -85,7 +79,7 @@ def _packages() -> dict[str, str]:
 
 
 def _run(backend: Backend, folder: Path) -> NoReturn:
-    from .shipping import run_shipment
+    from .run.shipping import run_shipment
 
     for number in _ENDING:
         signal.signal(number, signal.SIG_DFL)  # so that they end native code too, and raise nothing in the model

@@ -4,7 +4,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from .stages import describe
+from .protocol.stages import describe
 
 
 def main(script: str, report: str) -> None:

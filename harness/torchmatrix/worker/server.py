@@ -22,8 +22,7 @@ from pathlib import Path
 from typing import IO, Any, Iterator, NoReturn
 
 from .backends.hooks import Backend
-from .contacts import CONTACTS
-from .events import Events, silence
+from .dependencies.contacts import CONTACTS
 from .forking import (
     become_cell,
     import_backend,
@@ -33,9 +32,10 @@ from .forking import (
     start_again,
     take_standard_streams,
 )
-from .messages import Ending, Exited, Job, Message, Ready, Started, decode, encode
 from .protocol import JOB, MEMORY_WANTED
-from .stages import Stopped, stage
+from .protocol.events import Events, silence
+from .protocol.messages import Ending, Exited, Job, Message, Ready, Started, decode, encode
+from .protocol.stages import Stopped, stage
 
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -83,7 +83,7 @@ def _import_backend(file: Path, options: dict[str, Any]) -> Backend:
     """No torch op may run here: its thread pools do not survive a fork."""
     if options.get("runtime_only"):
         return import_runtime(file)
-    importlib.import_module(f"{__package__}.cell")
+    importlib.import_module(f"{__package__}.export.from_model")
     if importlib.util.find_spec("torchvision"):  # its ops must be there when a saved graph is loaded
         importlib.import_module("torchvision")
     backend = import_backend(file)
@@ -97,14 +97,14 @@ def _run_cell(backend: Backend, options: dict[str, Any], folder: Path, bell: int
         os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder)
         job: Job = decode((folder / JOB).read_text(encoding="utf-8"))
         if job.model.kind == "artifact" and not (folder / MEMORY_WANTED).exists():
-            from .artifact_cell import run_artifact
+            from .export.from_file import run_artifact
 
             return run_artifact(backend, job, folder, events)
         if options.get("runtime_only"):
-            from .shipping import run_shipment_here
+            from .run.shipping import run_shipment_here
 
             return run_shipment_here(backend, job, folder, events)
-        from .cell import CellRun
+        from .export.from_model import CellRun
 
         return CellRun(backend, job, folder, events).run()
 

@@ -12,10 +12,10 @@ from typing import Any, Callable, Iterable, Iterator, cast
 
 import numpy as np
 
-from .events import Events
-from .findings import Findings
-from .messages import DataFacts, FindingSeen, Read, decode, encode
-from .reads import local_modules
+from .dependencies.reads import local_modules
+from .findings.collecting import Findings
+from .protocol.events import Events
+from .protocol.messages import DataFacts, FindingSeen, Read, decode, encode
 
 LARGEST_BYTES = 1_000_000_000
 ARRAY_LIBRARIES = {"numpy": b"numpy", "pillow": b"PIL"}  # with the word that code which uses one must contain

@@ -3,13 +3,13 @@
 import shlex
 from pathlib import Path
 
-from torchmatrix.analysis.wording import counted, stack_label, subject, tally
 from torchmatrix.config.selection import Archive
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import as_argument, shown
-from torchmatrix.core.records import Results
 from torchmatrix.history.baseline_file import NAME, NewBaseline, accept, check_acceptable, restore
 from torchmatrix.history.run_folder import folder_of, read_results
+from torchmatrix.judge.wording import counted, stack_label, subject, tally
+from torchmatrix.records.results import Results
 from torchmatrix.workflows.run_home import home_of
 
 

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 from packaging.version import Version
 
-from torchmatrix.analysis.changes import find_changes
-from torchmatrix.analysis.slowdowns import Suspect, speed_changes
+from torchmatrix.compare.changes import find_changes
+from torchmatrix.compare.slowdowns import Suspect, speed_changes
 from torchmatrix.config.matrix import Matrix, parse_version_of
 from torchmatrix.config.selection import Selection
 from torchmatrix.config.values import parse_axis
 from torchmatrix.core.errors import UsageError, for_flag
-from torchmatrix.core.records import Results
 from torchmatrix.core.versions import VersionSpec
-from torchmatrix.diagnosis.bisection import Bisector, releases_between
-from torchmatrix.diagnosis.slowdown_bisection import SlowdownBisector
+from torchmatrix.diagnosis.releases.bisection import Bisector, releases_between
+from torchmatrix.diagnosis.releases.slowdown_bisection import SlowdownBisector
 from torchmatrix.execution.progress import Progress
 from torchmatrix.history.run_folder import clear_report
 from torchmatrix.plan.choices import one_release
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.variants import Variants, plan_around
+from torchmatrix.records.results import Results
 from torchmatrix.targets.transports import read_matrix
 from torchmatrix.workflows.context import Context, open_context
 from torchmatrix.workflows.ending import Ending

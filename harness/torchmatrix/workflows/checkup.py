@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchmatrix.analysis.wording import hardware_label, versions_label
 from torchmatrix.config.backends import Backend, built_in
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.selection import Selection
@@ -15,6 +14,7 @@ from torchmatrix.config.targets import Target
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.packages import package_name, split_axes
 from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.judge.wording import hardware_label, versions_label
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import make_plan
 from torchmatrix.targets.canary import canary_model

@@ -8,12 +8,10 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from torchmatrix.analysis.gate import INTERRUPTED, decide
-from torchmatrix.analysis.latency import share_denominators
+from torchmatrix.compare.gate import INTERRUPTED, decide
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import HarnessError
-from torchmatrix.core.records import CellResult, Change, Results
 from torchmatrix.core.run_scope import current_scope
 from torchmatrix.diagnosis.trials import TrialRunner
 from torchmatrix.environments.toolbox import Toolbox
@@ -22,7 +20,11 @@ from torchmatrix.execution.executors import make_executor
 from torchmatrix.execution.progress import Progress
 from torchmatrix.execution.scratch import scratch_folder
 from torchmatrix.history.run_folder import hold_out
+from torchmatrix.judge.latency import share_denominators
 from torchmatrix.plan.planner import Plan
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.changes import Change
+from torchmatrix.records.results import Results
 from torchmatrix.report.writing import write_report
 from torchmatrix.workflows.ending import Ending
 

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from torchmatrix.config.selection import Effort
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable
-from torchmatrix.core.records import CellResult, Diagnosis, Results, Statement
 from torchmatrix.diagnosis.diagnose import diagnose, open_case, questions_about
 from torchmatrix.diagnosis.joining import earlier_attempt
 from torchmatrix.diagnosis.trials import Case
 from torchmatrix.plan.cells import Cell
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.diagnoses import Diagnosis, Statement
+from torchmatrix.records.results import Results
 from torchmatrix.workflows.context import Context
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.core.errors import HarnessError
-from torchmatrix.core.records import Results
+from torchmatrix.records.results import Results
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from typing import Any
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.selection import Effort, Selection, parse_flags
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError, suggest
-from torchmatrix.core.records import CellResult, Results, Statement
 from torchmatrix.diagnosis.diagnose import Question, open_case, questions_about
 from torchmatrix.diagnosis.joining import earlier_attempt, joined
 from torchmatrix.environments.toolbox import Toolbox
@@ -19,6 +18,9 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import lock_of
 from torchmatrix.plan.resolving import Resolver
 from torchmatrix.plan.variants import Variants, choices_of
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.diagnoses import Statement
+from torchmatrix.records.results import Results
 from torchmatrix.targets.transports import read_matrix
 from torchmatrix.workflows.context import open_context
 from torchmatrix.workflows.diagnosing import diagnose_cases, put_diagnosis

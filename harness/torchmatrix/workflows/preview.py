@@ -14,7 +14,7 @@ from torchmatrix.core.own_files import check_replaceable
 from torchmatrix.core.packages import comes_with_torch
 from torchmatrix.environments.platforms import Platform, parse_platform
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.execution.result_cache import ResultCache
+from torchmatrix.execution.cache.results import ResultCache
 from torchmatrix.modelfiles.locks.project_lock import ProjectLock
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan

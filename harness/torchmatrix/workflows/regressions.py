@@ -3,16 +3,19 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from torchmatrix.analysis.baseline import Asked, Comparison, no_longer_failing
-from torchmatrix.analysis.changes import edited_files, judged_neighbours, worst_first
-from torchmatrix.analysis.slowdowns import Suspect, comparable, nominate, speed_changes, suspects_across_hardware
-from torchmatrix.analysis.wording import counted
-from torchmatrix.core.records import BASELINE, NO_VERDICT, CellResult, Results
+from torchmatrix.compare.baseline import Asked, Comparison, no_longer_failing
+from torchmatrix.compare.changes import edited_files, judged_neighbours, worst_first
+from torchmatrix.compare.slowdowns import Suspect, comparable, nominate, speed_changes, suspects_across_hardware
 from torchmatrix.diagnosis.trials import as_evidence
 from torchmatrix.history.comparing import compare_with_baseline, suspects_among_neighbours
+from torchmatrix.judge.wording import counted
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.variants import Variants
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.changes import BASELINE
+from torchmatrix.records.outcome import NO_VERDICT
+from torchmatrix.records.results import Results
 from torchmatrix.workflows.context import Context
 from torchmatrix.workflows.second_runs import confirm_measures
 

@@ -2,11 +2,10 @@
 
 from importlib.util import find_spec
 
-from torchmatrix.analysis.changes import find_changes
+from torchmatrix.compare.changes import find_changes
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.selection import Archive, Effort, Selection
 from torchmatrix.core.errors import UsageError
-from torchmatrix.core.records import Results
 from torchmatrix.execution.executor import Executor
 from torchmatrix.execution.progress import Progress
 from torchmatrix.history.baseline_file import find_baseline, note_on_others
@@ -17,6 +16,7 @@ from torchmatrix.history.trends import add_history
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.selected_plan import plan_part
+from torchmatrix.records.results import Results
 from torchmatrix.targets.transports import read_matrix
 from torchmatrix.workflows.context import Context, open_context
 from torchmatrix.workflows.diagnosing import diagnose_cases, open_cases

@@ -8,8 +8,8 @@ from torchmatrix.config.config_file import DEFAULT_NAMES, find_config, history_f
 from torchmatrix.config.identity import name_of, project_root
 from torchmatrix.config.selection import Archive, parse_flags
 from torchmatrix.config.settings import Settings
-from torchmatrix.core.records import MatrixName, Results
 from torchmatrix.history.ownership import own_folder, owners
+from torchmatrix.records.results import MatrixName, Results
 from torchmatrix.targets.transports import target_types
 
 

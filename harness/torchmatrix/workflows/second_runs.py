@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from torchmatrix.analysis.delta import delta_of
-from torchmatrix.core.records import CellResult
+from torchmatrix.compare.delta import delta_of
 from torchmatrix.execution.executor import Executor
 from torchmatrix.plan.cells import Cell
+from torchmatrix.records.cell import CellResult
 
 _NOISY_BUDGETS = {"memory_mb", "latency_ms"}
 

@@ -4,15 +4,14 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchmatrix.analysis.baseline import comparison_of
-from torchmatrix.analysis.gate import decide
-from torchmatrix.analysis.slowdowns import is_worrying
+from torchmatrix.compare.baseline import comparison_of
+from torchmatrix.compare.gate import decide
+from torchmatrix.compare.slowdowns import is_worrying
 from torchmatrix.config.config_file import find_config, history_folder, load_config, with_profile
 from torchmatrix.config.identity import name_of, project_root
 from torchmatrix.config.selection import Archive
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.escaping import printable
-from torchmatrix.core.records import Results
 from torchmatrix.execution.progress import Progress
 from torchmatrix.history.baseline_file import find_baseline
 from torchmatrix.history.comparing import compare_with_baseline, suspects_among_neighbours
@@ -21,6 +20,7 @@ from torchmatrix.history.ownership import own_folder
 from torchmatrix.history.past_runs import History, PastRun
 from torchmatrix.history.run_folder import copy_files, files_of, folder_of, hold_out, read_results
 from torchmatrix.history.trends import add_history
+from torchmatrix.records.results import Results
 from torchmatrix.report.writing import write_report
 from torchmatrix.targets.transports import target_types
 from torchmatrix.workflows.ending import Ending

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchmatrix.analysis.changes import find_changes
+from torchmatrix.compare.changes import find_changes
 from torchmatrix.config.matrix import Matrix, parse_version_of
 from torchmatrix.config.selection import Selection
 from torchmatrix.config.values import parse_axis
@@ -14,8 +14,8 @@ from torchmatrix.core.errors import UsageError, for_flag
 from torchmatrix.core.files import shown
 from torchmatrix.core.packages import package_of
 from torchmatrix.core.versions import LATEST, VersionSpec
-from torchmatrix.diagnosis.bisection import releases_between
-from torchmatrix.diagnosis.support_search import SupportSearch
+from torchmatrix.diagnosis.releases.bisection import releases_between
+from torchmatrix.diagnosis.releases.support_search import SupportSearch
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.progress import Progress
 from torchmatrix.history.run_folder import clear_report

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from torchmatrix.analysis.changes import changes_between, worst_first
-from torchmatrix.analysis.slowdowns import Suspect, nominate, speed_changes
+from torchmatrix.compare.changes import changes_between, worst_first
+from torchmatrix.compare.slowdowns import Suspect, nominate, speed_changes
 from torchmatrix.config.selection import Effort, Selection
-from torchmatrix.core.records import CellResult, EagerComparison, Results, Upgrade
-from torchmatrix.diagnosis.eager_outputs import compare_eager_outputs
+from torchmatrix.diagnosis.blame.eager_outputs import compare_eager_outputs
 from torchmatrix.diagnosis.trials import Case
 from torchmatrix.execution.progress import Progress
 from torchmatrix.history.run_folder import clear_report
@@ -15,6 +14,9 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.upgrade_pairs import UpgradePlan, forced_moves, plan_upgrade
 from torchmatrix.plan.upgrade_sides import parse_sides
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.diagnoses import EagerComparison
+from torchmatrix.records.results import Results, Upgrade
 from torchmatrix.targets.transports import read_matrix
 from torchmatrix.workflows.context import Context, open_context
 from torchmatrix.workflows.diagnosing import diagnose_cases, open_cases

@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchmatrix.environments.python_choice import share_pythons
+from torchmatrix.environments.pythons.choice import share_pythons
 
 PYTHONS = ["3.12", "3.11", "3.10", "3.9"]
 

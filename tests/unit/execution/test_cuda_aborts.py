@@ -1,7 +1,7 @@
 import pytest
 
-from torchmatrix.execution.cuda_aborts import unless_a_library_is_missing
-from torchmatrix.worker.messages import Stop
+from torchmatrix.execution.pipeline.cuda_aborts import unless_a_library_is_missing
+from torchmatrix.worker.protocol.messages import Stop
 
 MISSING = "Could not load library libcudnn_cnn_infer.so.8. Error: libnvrtc.so: cannot open shared object file\n"
 DUMP = "Fatal Python error: Aborted\n\nCurrent thread 0x01 (most recent call first):\n" + "  File x.py\n" * 9

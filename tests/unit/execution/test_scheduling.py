@@ -5,9 +5,9 @@ import pytest
 from support.fakes import fails, passes
 from support.runs import write_files
 from torchmatrix.core.files import GB
-from torchmatrix.execution.costs import Costs
-from torchmatrix.execution.queue import CellQueue
-from torchmatrix.execution.slot_workers import worker_key
+from torchmatrix.execution.schedule.costs import Costs
+from torchmatrix.execution.schedule.queue import CellQueue
+from torchmatrix.execution.supervise.slot_workers import worker_key
 
 SECONDS = {"net": 1, "other": 40, "third": 5}
 THREE_MODELS = "{torch: 2.1, backends: [%s], models: [net.py, other.py, third.py], %s}"

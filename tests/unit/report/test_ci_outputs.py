@@ -7,8 +7,9 @@ from xml.etree import ElementTree
 from markdown_it import MarkdownIt
 
 from support.records import cell, results
-from torchmatrix.analysis.gate import decide
-from torchmatrix.core.records import Bisection, Status
+from torchmatrix.compare.gate import decide
+from torchmatrix.records.diagnoses import Bisection
+from torchmatrix.records.outcome import Status
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import MOST_CHARACTERS, render_markdown
 from torchmatrix.report.offered_commands import Commands

@@ -1,7 +1,7 @@
 import pytest
 
 from support.records import cell, results
-from torchmatrix.analysis.baseline import comparison_of
+from torchmatrix.compare.baseline import comparison_of
 from torchmatrix.history.past_runs import PastRun
 from torchmatrix.history.trends import add_trends
 

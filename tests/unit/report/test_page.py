@@ -1,8 +1,8 @@
 import pytest
 
 from support.records import cell, results, timed
-from torchmatrix.analysis.baseline import comparison_of
-from torchmatrix.analysis.gate import decide
+from torchmatrix.compare.baseline import comparison_of
+from torchmatrix.compare.gate import decide
 from torchmatrix.report import news
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.markdown import render_markdown

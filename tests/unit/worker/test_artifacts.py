@@ -10,7 +10,7 @@ from torchmatrix.core.errors import UsageError
 from torchmatrix.worker.artifacts.recordings import Notes, read_recording, write_recording
 from torchmatrix.worker.backends.interface import Opened, Port, Task
 from torchmatrix.worker.backends.matching import matched_runner, pair_up
-from torchmatrix.worker.stages import BadModelFile
+from torchmatrix.worker.protocol.stages import BadModelFile
 
 ONNX = b"\x08\x07\x12\x07pytorch\x1a\x061.12.1:\x00"
 EXTERNAL = ONNX + b"\x6a\x17\x0a\x08location\x12\x0bweights.bin"

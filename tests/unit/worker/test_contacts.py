@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from torchmatrix.worker.contacts import Contacts
-from torchmatrix.worker.events import Events
+from torchmatrix.worker.dependencies.contacts import Contacts
+from torchmatrix.worker.protocol.events import Events
 
 
 @pytest.fixture

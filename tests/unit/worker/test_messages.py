@@ -2,9 +2,9 @@ import io
 
 import pytest
 
-from torchmatrix.core.records import Outcome
+from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.observation import Observation
-from torchmatrix.worker.messages import (
+from torchmatrix.worker.protocol.messages import (
     Clues,
     Facts,
     Hardware,

@@ -3,8 +3,8 @@ import weakref
 
 import pytest
 
-from torchmatrix.worker.events import Events
-from torchmatrix.worker.reads import Watcher
+from torchmatrix.worker.dependencies.reads import Watcher
+from torchmatrix.worker.protocol.events import Events
 
 
 @pytest.mark.parametrize("libraries_too", [True, False])

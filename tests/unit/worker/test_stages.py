@@ -5,7 +5,7 @@ from urllib.error import URLError
 
 import pytest
 
-from torchmatrix.worker.stages import Stopped, stage
+from torchmatrix.worker.protocol.stages import Stopped, stage
 
 
 def outcome(name, error, cause=None):

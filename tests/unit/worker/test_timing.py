@@ -1,6 +1,6 @@
 import pytest
 
-from torchmatrix.worker.timing import is_enough
+from torchmatrix.worker.run.timing import is_enough
 
 STEADY, SCATTERED = [10, 10.1, 10.1, 10.2, 10.3], [8, 9, 10, 12, 15]
 

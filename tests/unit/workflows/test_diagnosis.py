@@ -6,7 +6,7 @@ import json
 import pytest
 
 from support.fakes import fails, passes, version_of
-from torchmatrix.worker.messages import Clues, Layer
+from torchmatrix.worker.protocol.messages import Clues, Layer
 
 NET = ("--model", "net.py")
 UPGRADE = ("upgrade", "--from", "onnxruntime==1.16", "--to", "onnxruntime==1.19", *NET)

@@ -8,10 +8,11 @@ import pytest
 
 from support.fakes import FakeSlot, fails, passes, version_of
 from torchmatrix.core.processes import OutOfTime
-from torchmatrix.core.records import Outcome, Trial
 from torchmatrix.diagnosis.repro.script import Draft
-from torchmatrix.execution.finished import Finished
-from torchmatrix.worker.messages import Clues, Layer
+from torchmatrix.execution.pipeline.cell_run import Finished
+from torchmatrix.records.cell import Trial
+from torchmatrix.records.outcome import Outcome
+from torchmatrix.worker.protocol.messages import Clues, Layer
 
 RUN = ("run", "--pin", "onnxruntime==1.16,1.19", "--no-history")
 NET = ("--model", "net.py")
@@ -33,14 +34,14 @@ def made_up(world, monkeypatch):
     world.outcome_of, numbers = fault, itertools.count()
     shown = Trial(what="a script", shows=True, status="fail")
     monkeypatch.setattr(FakeSlot, "run", lambda _, cell, *__: Finished(world.outcome_of(cell), f"log {next(numbers)}"))
-    monkeypatch.setattr("torchmatrix.execution.result_cache.ResultCache.put", lambda *_: None)
+    monkeypatch.setattr("torchmatrix.execution.cache.results.ResultCache.put", lambda *_: None)
     for name, stand_in in {
         "_obstacle": lambda _: None,
         "_drafts": lambda *_: [(Draft(True), [])],
         "write_script": lambda *_: f"# script {next(numbers)}",
         "CleanRoom.run": lambda *_: shown,
     }.items():
-        monkeypatch.setattr(f"torchmatrix.diagnosis.reproduce.{name}", stand_in)
+        monkeypatch.setattr(f"torchmatrix.diagnosis.repro.reproduce.{name}", stand_in)
 
 
 def files():

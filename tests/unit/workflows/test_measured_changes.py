@@ -6,7 +6,7 @@ import pytest
 from packaging.version import Version
 
 from support.fakes import fails, passes, version_of
-from torchmatrix.core.records import Accuracy
+from torchmatrix.records.outcome import Accuracy
 
 MATRIX = "{torch: 2.1, backends: onnxruntime, models: net.py, slowdowns: {budget: 0}, %s}"
 BOTH = ("run", "--pin", "onnxruntime==1.15,1.22")

@@ -8,8 +8,8 @@ import pytest
 from support.fakes import fails, passes
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.processes import check_interrupted
-from torchmatrix.core.records import Outcome
 from torchmatrix.core.run_scope import current_scope
+from torchmatrix.records.outcome import Outcome
 
 TWO_TORCHES = "{torch: [2.0, 2.1], backends: onnxruntime, models: [net.py, other.py], jobs: 1}"
 ENDINGS = {

@@ -9,8 +9,8 @@ from packaging.version import Version
 
 from support.fakes import fails, passes, version_of
 from support.runs import write_files
-from torchmatrix.analysis.supported_range import specifier_for
-from torchmatrix.core.records import Outcome
+from torchmatrix.compare.supported_range import specifier_for
+from torchmatrix.records.outcome import Outcome
 
 NET = ("--model", "net.py")
 ONNX = b"\x08\x07\x12\x07pytorch\x1a\x061.12.1:\x00"

@@ -1,8 +1,8 @@
 import itertools
 
 from support.fakes import passes
-from torchmatrix.core.records import Latency
 from torchmatrix.plan.work import TimingRound
+from torchmatrix.records.outcome import Latency
 
 CONFIG = "{torch: [2.0, 2.1], backends: %s, models: [%s], jobs: 1}"
 
@@ -41,7 +41,7 @@ def test_no_round_is_spent_on_the_first_call_of_a_cell_that_is_slower_anyway(com
 
 
 def test_a_noisy_pair_waits_until_the_others_have_had_their_rounds(command, world, monkeypatch):
-    monkeypatch.setattr("torchmatrix.execution.speed_check.PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("torchmatrix.execution.timing.speed_check.PROGRESS_SECONDS", 0)
     erratic = itertools.cycle([40, 6])
 
     def outcome_of(cell):

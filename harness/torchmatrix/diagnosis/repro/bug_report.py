@@ -2,15 +2,16 @@
 
 import re
 
-from torchmatrix.analysis import wording
-from torchmatrix.analysis.signatures import headline
 from torchmatrix.core.escaping import as_block, escape_markdown
 from torchmatrix.core.machine import describe_machine
 from torchmatrix.core.packages import package_name
-from torchmatrix.core.records import CellResult, Diagnosis
 from torchmatrix.diagnosis.repro import TEMPLATES
 from torchmatrix.diagnosis.repro.script import command_for
+from torchmatrix.judge import wording
+from torchmatrix.judge.signatures import headline
 from torchmatrix.plan.cells import Cell
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.diagnoses import Diagnosis
 
 LONGEST_TITLE = 120
 

@@ -6,17 +6,18 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchmatrix.analysis.signatures import clean_message, is_same_exception
 from torchmatrix.config.backends import WORKER
 from torchmatrix.core.credentials import with_known_addresses
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.processes import OutOfTime, check_interrupted, run_tool, time_limit
-from torchmatrix.core.records import Outcome, Trial
 from torchmatrix.core.timing_lock import timing_lock
 from torchmatrix.diagnosis.repro.script import WRONG, variables_for
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.uv import complaint, link_options
+from torchmatrix.judge.signatures import clean_message, is_same_exception
 from torchmatrix.plan.cells import Cell
+from torchmatrix.records.cell import Trial
+from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.observation import describe_exit
 
 

@@ -10,18 +10,18 @@ from dataclasses import dataclass
 import tomli_w
 from packaging.version import Version
 
-from torchmatrix.analysis.signatures import headline
 from torchmatrix.core.credentials import without_credentials, without_secrets
 from torchmatrix.core.packages import package_name
-from torchmatrix.core.records import CellResult
 from torchmatrix.diagnosis.repro import TEMPLATES
 from torchmatrix.diagnosis.repro.model_sources import Sources
-from torchmatrix.environments.interpreters import minor_of
+from torchmatrix.environments.pythons.interpreters import minor_of
+from torchmatrix.environments.pythons.variables import EXECUTABLE_STACK
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.uv import FIND_LINKS, link_options
 from torchmatrix.environments.uv_request import OVERRIDES, sources_table
-from torchmatrix.environments.variables import EXECUTABLE_STACK
+from torchmatrix.judge.signatures import headline
 from torchmatrix.plan.cells import Cell
+from torchmatrix.records.cell import CellResult
 
 WRONG = "differs from eager torch"
 SAMPLES = 4

@@ -6,12 +6,11 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from torchmatrix.analysis.slowdowns import Suspect
+from torchmatrix.compare.slowdowns import Suspect
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.machine import describe_machine, describe_together
-from torchmatrix.core.records import CellResult, Outcome
 from torchmatrix.execution.cell_results import result_of, save_log
 from torchmatrix.execution.dask.cluster import Task, connected
 from torchmatrix.execution.dask.left_behind import LeftBehind
@@ -24,6 +23,8 @@ from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.saved_plan import SavedPlan
 from torchmatrix.plan.shards import environment_numbers
 from torchmatrix.plan.work import RETRY
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.outcome import Outcome
 
 
 class DaskExecutor:

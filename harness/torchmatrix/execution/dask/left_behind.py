@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from torchmatrix.core.files import shown
-from torchmatrix.core.records import CellResult, Outcome
+from torchmatrix.execution.cache.dependencies import Read
 from torchmatrix.execution.dask.named_files import is_weights_or_data
-from torchmatrix.execution.dependencies import Read
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.outcome import Outcome
 
 _MISSING = re.compile(
     r"(?i)FileNotFound|No ?such ?file|not found|(does not|doesn't) exist|(cannot|can't|could not|failed to|unable to) "

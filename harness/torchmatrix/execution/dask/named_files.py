@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.settings import ModelEntry
-from torchmatrix.execution.dependencies import file_patterns, strings_in
+from torchmatrix.execution.cache.dependencies import file_patterns, strings_in
 from torchmatrix.modelfiles.projects import LIST_SUFFIXES
 
 LARGEST_UNNAMED = 10_000_000

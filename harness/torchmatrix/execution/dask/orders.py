@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from torchmatrix.analysis.slowdowns import Suspect
-from torchmatrix.core.records import CellResult
-from torchmatrix.execution.dependencies import Read
+from torchmatrix.compare.slowdowns import Suspect
+from torchmatrix.execution.cache.dependencies import Read
 from torchmatrix.plan.saved_plan import SavedPlan
+from torchmatrix.records.cell import CellResult
 
 # Files in the folder of a task.
 SELECTION = "selection.json"

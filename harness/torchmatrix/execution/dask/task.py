@@ -18,8 +18,8 @@ from pydantic import TypeAdapter
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.environments.platforms import this_platform
+from torchmatrix.execution.cache.results import own_code
 from torchmatrix.execution.dask.orders import FILES, ORDER, REPLY, SELECTION
-from torchmatrix.execution.result_cache import own_code
 
 # At the start, after a comma, or after pip's -e or -r.
 _BEFORE_AN_ABSOLUTE_PATH = re.compile(r"(?:^|(?<=,)|(?<=^-[er] ))(?=/)")

@@ -8,8 +8,8 @@ from typing import Any, Iterator
 
 import coremltools
 
-from ..findings import locals_at
-from ..stages import Unavailable, UnknownName
+from ..findings.collecting import locals_at
+from ..protocol.stages import Unavailable, UnknownName
 from .coreml_runtime import cannot_run, carrier, evaluate, load, open_artifact
 from .interface import Code, Task
 

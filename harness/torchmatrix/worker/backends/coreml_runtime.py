@@ -11,8 +11,8 @@ import coremltools
 import numpy as np
 from coremltools.models.utils import load_spec
 
-from ..arrays import restored
-from ..stages import Unavailable
+from ..protocol.arrays import restored
+from ..protocol.stages import Unavailable
 from .interface import Arrays, Opened, Port, Runner, Task
 
 Predict = Callable[[Dict[str, np.ndarray]], Dict[str, np.ndarray]]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from ..stages import Unavailable
+from ..protocol.stages import Unavailable
 from .interface import Task
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from executorch.extension.pybindings import portable_lib
 from executorch.runtime import Runtime
 
-from ..findings import locals_at
+from ..findings.collecting import locals_at
 from .interface import Arrays, Code, Opened, Port, Runner, Task, numbered
 
 BACKEND = {

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..models.nesting import FlatModel
-from ..stages import Stopped, Unavailable
+from ..protocol.stages import Stopped, Unavailable
 from .cpp_toolchain import require_toolchain
 from .interface import Runner, Task
 from .torch_runtime import torch_runner

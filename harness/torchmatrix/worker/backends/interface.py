@@ -12,9 +12,9 @@ from typing import Any, Callable, List
 
 import numpy as np
 
-from ..findings import Findings
-from ..messages import Hardware
+from ..findings.collecting import Findings
 from ..protocol import LOSSY
+from ..protocol.messages import Hardware
 from ..sharing import Shared
 
 Arrays = List[np.ndarray]

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from ..arrays import restored
-from ..stages import Unavailable
+from ..protocol.arrays import restored
+from ..protocol.stages import Unavailable
 from .interface import Arrays, Opened, Port, Runner, Task
 
 BACKEND = {

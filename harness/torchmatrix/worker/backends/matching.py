@@ -6,9 +6,9 @@ from typing import Callable, Sequence
 
 import numpy as np
 
-from ..arrays import complex_as_pairs, restored
-from ..messages import Matched
-from ..stages import BadModelFile
+from ..protocol.arrays import complex_as_pairs, restored
+from ..protocol.messages import Matched
+from ..protocol.stages import BadModelFile
 from .interface import Arrays, Opened, Port, Runner, Task
 
 Aliases = Sequence[Sequence[str]]  # for each input or output, what it may be called

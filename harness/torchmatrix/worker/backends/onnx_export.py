@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from ..findings import locals_at
-from ..graphs import read_program, read_trace
-from ..stages import Unavailable
+from ..findings.collecting import locals_at
+from ..findings.graphs import read_program, read_trace
+from ..protocol.stages import Unavailable
 from .interface import Task, release
 from .torch_runtime import defaults_of, spelled_shapes, with_dynamic_shapes
 

@@ -11,8 +11,8 @@ import numpy as np
 import onnxruntime
 
 from .. import cuda
-from ..arrays import complex_as_pairs
-from ..stages import Stopped, Unavailable
+from ..protocol.arrays import complex_as_pairs
+from ..protocol.stages import Stopped, Unavailable
 from .interface import Arrays, Opened, Port, Runner, Task, release
 from .matching import matched_runner
 

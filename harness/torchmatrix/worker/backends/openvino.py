@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 from typing import Any, Iterator
 
-from ..arrays import complex_as_pairs
-from ..findings import listed_after
-from ..stages import Unavailable
+from ..findings.collecting import listed_after
+from ..protocol.arrays import complex_as_pairs
+from ..protocol.stages import Unavailable
 from .interface import Arrays, Code, Opened, Port, Runner, Task
 
 # OpenVINO reports its use to Intel from the moment it is imported, unless this import fails.

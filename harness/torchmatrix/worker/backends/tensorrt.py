@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..stages import UnknownName
+from ..protocol.stages import UnknownName
 from . import tensorrt_engine, tensorrt_torch
 from .interface import Opened, Runner, Task, release
 from .onnx_export import export_onnx, onnx_hook_options, onnx_imports, onnx_route

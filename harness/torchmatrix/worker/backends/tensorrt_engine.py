@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..stages import Unavailable
+from ..protocol.stages import Unavailable
 from .interface import Arrays, Opened, Port, Runner, Task, release
 
 # By TensorRT's names for them. Its own nptype() breaks on NumPy 1.24 in TensorRT 8.5.

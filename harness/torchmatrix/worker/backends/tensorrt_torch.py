@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from .. import cuda, protocol
-from ..graphs import traced_nodes
-from ..stages import Stopped, Unavailable, describe
+from ..findings.graphs import traced_nodes
+from ..protocol.stages import Stopped, Unavailable, describe
 from .interface import Runner, Task, release
 from .torch_runtime import torch_runner
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..graphs import read_program, read_trace
+from ..findings.graphs import read_program, read_trace
 from ..models.layouts import in_order
 from ..models.saved import jit, jit_name
-from ..stages import Unavailable
+from ..protocol.stages import Unavailable
 from .interface import Arrays, Code, Runner, Task
 
 

@@ -9,7 +9,7 @@ import torch
 
 from ..models.nesting import artifact_name, named_outputs
 from ..models.saved import jit, jit_name
-from ..stages import Unavailable
+from ..protocol.stages import Unavailable
 from .interface import Arrays, Opened, Port, Runner, Task, numbered
 from .torch_runtime import as_given, to_array, torch_runner, trace
 

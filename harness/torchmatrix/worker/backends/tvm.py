@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..stages import Unavailable
+from ..protocol.stages import Unavailable
 from .interface import Opened, Runner, Task
 
 # Relax ignores TVM_FFI_DISABLE_TORCH_C_DLPACK. On an old torch it tries to compile that extension at every import.

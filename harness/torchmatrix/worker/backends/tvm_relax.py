@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tvm
 
-from ..findings import listed_after
+from ..findings.collecting import listed_after
 from .interface import Arrays, Opened, Port, Runner, Task, numbered
 from .tvm_targets import (
     compile_target,

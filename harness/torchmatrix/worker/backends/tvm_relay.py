@@ -7,8 +7,8 @@ from typing import Any
 
 import tvm
 
-from ..findings import listed_after
-from ..stages import Unavailable
+from ..findings.collecting import listed_after
+from ..protocol.stages import Unavailable
 from .interface import Arrays, Runner, Task
 from .relay_errors import cause_first
 from .relay_runtime import by_name, virtual_machine

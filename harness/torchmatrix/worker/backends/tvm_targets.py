@@ -10,7 +10,7 @@ import numpy as np
 import tvm
 
 from ..protocol import LINKERS
-from ..stages import Unavailable
+from ..protocol.stages import Unavailable
 from .interface import Arrays, Task
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..protocol import LINKERS
-from ..stages import Unavailable
+from ..protocol.stages import Unavailable
 from . import tvm_relay
 from .interface import Runner, Task
 from .relay_errors import cause_in

@@ -10,9 +10,9 @@ from typing import Any, Callable
 import numpy as np
 import torch
 
-from ..messages import ModelSource
 from ..protocol import SEEDS
-from ..stages import BadModelFile
+from ..protocol.messages import ModelSource
+from ..protocol.stages import BadModelFile
 from .nesting import Arguments, map_tensors, tensors_in, with_tensors
 from .saved import program_arguments
 

@@ -15,10 +15,10 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from ..messages import Job, ModelSource
-from ..reads import is_local
+from ..dependencies.reads import is_local
+from ..protocol.messages import Job, ModelSource
+from ..protocol.stages import BadModelFile
 from ..sources import import_file
-from ..stages import BadModelFile
 from . import saved
 from .inputs import accepts, draw_inputs, draw_one, seed_all
 from .layouts import laid_out_like

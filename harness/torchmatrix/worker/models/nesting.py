@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 import numpy as np
 import torch
 
-from ..stages import BadModelFile
+from ..protocol.stages import BadModelFile
 
 DEEPEST_OBJECT = 6
 

@@ -6,7 +6,7 @@ from typing import Callable
 
 import torch
 
-from ..stages import Unavailable
+from ..protocol.stages import Unavailable
 
 _NAMED_AXES = {"batch": 0, "sequence": 1, "height": -2, "width": -1}
 _STEPS = (1, 2, 4, 8, 16, 32, 64)  # from a known size, to the nearest one that the model takes

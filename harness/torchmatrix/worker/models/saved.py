@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from ..messages import ModelSource
-from ..stages import BadModelFile
+from ..protocol.messages import ModelSource
+from ..protocol.stages import BadModelFile
 from .nesting import Arguments
 
 _TRACED_DEVICE = re.compile(rb'torch\.device\("(?:cuda|mps|xpu)(?::\d+)?"\)')

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from .. import pickles
-from ..messages import ModelSource
-from ..stages import BadModelFile
+from ..protocol.messages import ModelSource
+from ..protocol.stages import BadModelFile
 from .saved import unrestricted
 
 State = Dict[str, Any]

@@ -8,12 +8,12 @@ import traceback
 from types import FrameType
 from typing import Any, Iterable, Iterator
 
-from ..findings import bare_op, short_path, source_in
-from ..graphs import graph_with_lines, traced_nodes
+from ..dependencies.reads import is_local
+from ..findings.collecting import bare_op, short_path, source_in
+from ..findings.graphs import graph_with_lines, traced_nodes
+from ..findings.trace_lines import TORCH_MISCOUNTS
 from ..models.loading import LoadedModel
-from ..reads import is_local
-from ..stages import chain_of, describe
-from ..trace_lines import TORCH_MISCOUNTS
+from ..protocol.stages import chain_of, describe
 
 _PLACE = re.compile(r'([^\s"(]+\.py)(?:", line |:|\()(\d+)')
 _VALUE = re.compile(r"\b([A-Za-z]\w*_\w+|[A-Za-z]\w+(?=\.\d+\b))")

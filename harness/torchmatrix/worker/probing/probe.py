@@ -7,13 +7,13 @@ import dataclasses
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
-from ..events import Events
-from ..messages import Clues, Job, Probe, ReferenceFacts
+from ..dependencies.reads import local_modules
 from ..models.loading import LoadedModel
 from ..models.state import state_kept
 from ..protocol import CLUES
-from ..reads import local_modules
-from ..stages import Stopped, stage
+from ..protocol.events import Events
+from ..protocol.messages import Clues, Job, Probe, ReferenceFacts
+from ..protocol.stages import Stopped, stage
 from . import recording
 from .lines import failing_line, packages_in, raising_layer, read_graph
 from .recipe import describe_for_script

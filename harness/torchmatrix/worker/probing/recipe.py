@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from ..messages import Recipe
 from ..models.loading import LoadedModel
+from ..protocol.messages import Recipe
 from .submodules import Repeated, Taken, module_of
 
 MOST_LAYERS = 12

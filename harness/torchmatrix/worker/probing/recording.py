@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 from .. import protocol
-from ..messages import ReferenceFacts, decode, encode
 from ..models.loading import LoadedModel
 from ..models.saved import unrestricted
+from ..protocol.messages import ReferenceFacts, decode, encode
 from .submodules import module_of
 
 _FACTS = "reference.json"

@@ -13,7 +13,7 @@ from ..models.layouts import laid_out_like
 from ..models.loading import LoadedModel
 from ..models.nesting import Arguments, FlatModel, map_leaves, map_tensors, named_outputs, tensors_in
 from ..models.state import state_kept
-from ..stages import BadModelFile, Unavailable
+from ..protocol.stages import BadModelFile, Unavailable
 
 DEEPEST_OBJECT = 4
 # Converters' keywords that describe the whole model's inputs and outputs.

@@ -12,9 +12,9 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from ..findings import first_in_model, in_model, short_path
-from ..messages import Layer
+from ..findings.collecting import first_in_model, in_model, short_path
 from ..models.loading import LoadedModel
+from ..protocol.messages import Layer
 from .submodules import intercepted, layout, module_of
 
 

@@ -1,1 +1,0 @@
-"""From what the workers saw to verdicts, signatures and changes."""

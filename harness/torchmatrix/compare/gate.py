@@ -1,0 +1,286 @@
+"""The one rule for green, red and unknown. Every exit code, headline, JUnit file and summary comes from `decide`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from torchmatrix.compare.changes import judged_neighbours
+from torchmatrix.compare.delta import delta_of
+from torchmatrix.compare.measures import unmeasured_budgets
+from torchmatrix.compare.policy import Weight, weight_of
+from torchmatrix.compare.slowdowns import is_worrying
+from torchmatrix.compare.supported_range import describe_support
+from torchmatrix.compare.upgrade import facts_that_weigh, judge_upgrade
+from torchmatrix.judge.fault import stops_short
+from torchmatrix.judge.wording import WORSE, backend_label, counted, day, listed, stack_label
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.diagnoses import Bisection
+from torchmatrix.records.outcome import NO_VERDICT, Status
+from torchmatrix.records.results import Colour, Decision, Results, UpgradeVerdict
+
+OK, FAILED, MISUSED, NO_ANSWER, INTERRUPTED = 0, 1, 2, 3, 130
+VERDICTS: dict[Colour, UpgradeVerdict] = {"green": "safe", "red": "unsafe", "unknown": "unknown"}
+NOT_CHECKED: tuple[Status, ...] = ("converted", "unverified", "unavailable")
+_EXIT_CODES: dict[Colour, int] = {"green": OK, "red": FAILED, "unknown": NO_ANSWER}
+
+
+def decide(results: Results) -> Decision:
+    if results.upgrade:
+        decision = _of_upgrade(results)
+    elif results.bisections:
+        decision = _of_bisections(results.bisections)
+    elif results.support:
+        decision = _of_support(results)
+    else:
+        decision = _of_run(results)
+    if misused := results.misused:
+        said = f"Unknown: a mistake in a model file or an option stopped {counted(len(misused), 'cell')}."
+        decision = decision.model_copy(update={"colour": "unknown", "exit_code": MISUSED, "answer": said})
+    if results.interrupted:
+        decision = _stopped_early(decision, len(results.not_run))
+    return decision
+
+
+def _stopped_early(decision: Decision, not_run: int) -> Decision:
+    """What was already found to be wrong stays red. Nothing else can be claimed."""
+    stopped = f"stopped early, with {counted(not_run, 'cell')} to go." if not_run else "stopped early."
+    if decision.colour == "red":
+        changes = {"answer": f"{decision.answer} The run {stopped}"}
+    else:
+        changes = {"answer": f"Unknown: the run {stopped}", "colour": "unknown"}
+    return decision.model_copy(update={**changes, "exit_code": INTERRUPTED})
+
+
+def _decision(question: str, colour: Colour, answer: str, reasons: Sequence[str] = ()) -> Decision:
+    return Decision(
+        question=question, colour=colour, answer=answer, reasons=list(reasons), exit_code=_EXIT_CODES[colour]
+    )
+
+
+def _of_upgrade(results: Results) -> Decision:
+    assert results.upgrade
+    upgrade, by_id = results.upgrade, results.by_id
+    pairs = [(by_id[before], by_id[after]) for before, after in upgrade.pairs]
+    question = f"Can I upgrade {upgrade.title}?"
+    if upgrade.unchanged and not results.cells and not results.interrupted:
+        said = "No selected cell gets another package or file, so none was run."
+        return _decision(question, "green", "Safe: nothing that the models use changes.", [said])
+    verdict, reasons = judge_upgrade(
+        pairs,
+        results.changes,
+        upgrade.eager_outputs,
+        results.speed_checks,
+        interrupted=results.interrupted,
+        new_models=upgrade.new_models,
+        doubts=upgrade.doubts,
+    )
+    colour = next(colour for colour, word in VERDICTS.items() if word == verdict)
+    answer = f"{verdict.title()}."
+    if colour == "green" and (unchecked := _not_checked([after for _, after in pairs])):
+        answer = f"Safe, but {unchecked}."
+    decision = _decision(question, colour, answer, reasons)
+    worse = [after.id for before, after in pairs if facts_that_weigh(delta_of(before, after), "red")]
+    decision.red_cells = list(dict.fromkeys([*_made_red(results), *worse]))
+    return decision
+
+
+def _of_bisections(bisections: Sequence[Bisection]) -> Decision:
+    found = [bisection for bisection in bisections if bisection.after]
+    spans = dict.fromkeys(
+        " or ".join([*one.hidden, str(one.after)]) + ("" if one.confirmed else " (not confirmed)") for one in found
+    )
+    certain = found and all(one.confirmed for one in bisections if one.after or one.flaky)
+    return _decision(
+        f"Which release of {bisections[0].package}?",
+        "green" if certain else "unknown",
+        f"{'; '.join(spans) or 'None was found'}.",
+        [bisection.summary for bisection in sorted(bisections, key=lambda one: not one.after)],
+    )
+
+
+def _of_support(results: Results) -> Decision:
+    reasons = [sentence for one in results.support for sentence in describe_support(one)]
+    errors = sum(cell.status == "error" for cell in results.cells)
+    trouble = f"Unknown: {counted(errors, 'cell')} ended in an error of torchmatrix or this machine."
+    colour: Colour
+    if results.support[0].declared:
+        question = "Are the declared bounds true?"
+        untrue = [f"{one.package}{one.declared}" for one in results.support if one.fails]
+        unproven = [f"{one.package}{one.declared}" for one in results.support if one.no_answer]
+        if untrue:
+            colour, answer = "red", f"No: {' and '.join(untrue)} allows a release that fails."
+        elif unproven or errors:
+            colour, answer = (
+                "unknown",
+                trouble if errors else f"Unknown: a bound of {' and '.join(unproven)} did not run.",
+            )
+        else:
+            colour, answer = "green", "Yes."
+    else:
+        (found,) = results.support
+        question = f"Which releases of {found.package} work?"
+        if errors:
+            colour, answer = "unknown", trouble
+        elif found.specifier:
+            colour, answer = "green", f"{found.package}{found.specifier}"
+        else:
+            colour, answer = (
+                ("red", "None of those tried.") if found.fails else ("unknown", "Unknown: none gave an answer.")
+            )
+    reasons += [
+        f"Only the runtime's {one.package} was varied, not the export's." for one in results.support if one.as_runtime
+    ]
+    if converted := sum(cell.status == "converted" for cell in results.cells):
+        reasons.append(f"{counted(converted, 'cell')} only converted, since the runtime cannot run on this machine.")
+    decision = _decision(question, colour, answer, reasons)
+    decision.red_cells = [cell.id for cell in results.cells if cell.unexpected] if colour == "red" else []
+    return decision
+
+
+def _of_run(results: Results) -> Decision:
+    cells = [cell for cell in results.cells if not cell.context]
+    pairs = [(older, newer) for older, newer, _ in judged_neighbours(results.cells)]
+    question = _question(results, cells, compares_versions=bool(pairs))
+    red = [cell.id for cell in cells if cell.unexpected] + _made_red(results)
+    lacking = f"{', '.join(results.missing)} did not arrive"
+    if red or results.dropped:
+        answer = _new_since_baseline(results) if results.baseline else _what_is_wrong(results, pairs)
+        also = f" Also, {lacking}." if results.missing else ""
+        decision = _decision(question, "red", f"{answer}.{also}", _dropped(results.dropped))
+        decision.red_cells = list(dict.fromkeys(red))
+        return decision
+    if gap := lacking if results.missing else _why_no_answer(results, cells):
+        return _decision(question, "unknown", f"Unknown: {gap}.")
+    colour, answer = _nothing_new(results, cells) if results.baseline else _nothing_wrong(results, cells, pairs)
+    # Cells that cannot be checked here, and failures under `expected:`, fail no run. `require:` is for that.
+    return _decision(question, colour, f"{answer}.").model_copy(update={"exit_code": OK})
+
+
+def _made_red(results: Results) -> list[str]:
+    return [change.after for change in results.changes if weight_of(change, results) == "red"]
+
+
+def _question(results: Results, cells: Sequence[CellResult], compares_versions: bool) -> str:
+    if results.baseline:
+        return f"Anything new since the baseline of {day(results.baseline.started)}?"
+    if compares_versions:
+        return "Can I upgrade?"
+    stacks = {stack_label(cell.axes, cell.environment) for cell in cells}
+    return f"Does it work on {stacks.pop()}?" if len(stacks) == 1 else "Does it work?"
+
+
+def _why_no_answer(results: Results, cells: Sequence[CellResult]) -> str | None:
+    if all(cell.status in NO_VERDICT for cell in cells):
+        return "no cell could be run"
+    if errors := sum(cell.status == "error" for cell in cells):
+        return f"{counted(errors, 'cell')} ended in an error of torchmatrix or this machine. Nothing else newly failed"
+    if results.baseline and not results.baseline.overlaps:
+        return "the baseline has none of the selected cells. To run them without it, add --no-history"
+    return None
+
+
+def _what_is_wrong(results: Results, pairs: Sequence[tuple[CellResult, CellResult]]) -> str:
+    if worse := _worse_on_newer_versions(results, "red", "cell"):
+        return f"No: on newer versions, {worse}"
+    unexpected = [cell for cell in results.cells if cell.unexpected]
+    if all(cell.over_budget and not cell.fails_newly and not cell.misses_requirement for cell in unexpected):
+        return f"No: {counted(len(unexpected), 'cell')} went over budget"
+    count = counted(len(unexpected), "cell")
+    if pairs and all(cell.failed and _works_later(cell, pairs) for cell in unexpected):
+        return f"Upgrading helps: {count} failed, but only on older versions"
+    return f"{'Not yet' if pairs else 'No'}: {count} unexpectedly did not pass"
+
+
+def _works_later(cell: CellResult, pairs: Sequence[tuple[CellResult, CellResult]]) -> bool:
+    later = [newer for older, newer in pairs if older is cell]
+    working = [one for one in later if one.works and not stops_short(one, cell)]
+    return bool(working) or any(_works_later(one, pairs) for one in later if one.failed)
+
+
+def _cells_by_kind(results: Results, *weights: Weight) -> Counter[str]:
+    weighty = {(change.kind, change.after) for change in results.changes if weight_of(change, results) in weights}
+    return Counter(kind for kind, _ in weighty)
+
+
+def _counts(kinds: Counter[str]) -> list[tuple[int, str]]:
+    differently = "fails differently" if kinds["changed"] == 1 else "fail differently"
+    return [(kinds[kind], differently if kind == "changed" else verb) for kind, verb in WORSE.items()]
+
+
+def _worse_on_newer_versions(results: Results, *weights: Weight) -> str:
+    return _some(*_counts(_cells_by_kind(results, *weights)))
+
+
+def _new_since_baseline(results: Results) -> str:
+    assert results.baseline
+    if results.dropped and not results.baseline.overlaps:
+        return "Yes: this run has none of the baseline's cells"
+    kinds, red = _cells_by_kind(results, "red"), [cell for cell in results.cells if cell.unexpected]
+    new = [cell for cell in red if cell.fails_newly]
+    return "Yes: " + _some(
+        (len(new), "newly failed"),
+        (kinds.pop("lost", 0), "can no longer be checked"),
+        (len(results.dropped), "of the baseline left the matrix"),
+        *_counts(kinds),
+        (sum(bool(cell.over_budget) for cell in red), "went over budget"),
+        (sum(cell.misses_requirement for cell in red if cell not in new), "under `require:` did not pass"),
+    )
+
+
+def _dropped(cells: Sequence[CellResult]) -> list[str]:
+    if not cells:
+        return []
+    models = listed((cell.model for cell in cells), "model")
+    backends = listed((backend_label(cell.backend_title, cell.options, cell.target) for cell in cells), "back end")
+    stacks = listed((stack_label(cell.axes, cell.environment) for cell in cells), "version", "; ")
+    machines = listed((cell.machine for cell in cells), "machine")
+    return [f"No longer checked: {models} on {backends} ({stacks}), from {machines}."]
+
+
+def _nothing_wrong(
+    results: Results, cells: Sequence[CellResult], pairs: Sequence[tuple[CellResult, CellResult]]
+) -> tuple[Colour, str]:
+    unchecked, doubts = _not_checked(cells) or _budgets_not_checked(cells), _doubts(results)
+    if worse := _worse_on_newer_versions(results, "doubt", "cell"):
+        by_id = results.by_id
+        why = ", which `expected:` allows" if any(by_id[change.after].expected for change in results.changes) else ""
+        also = f". Also, {unchecked}" if unchecked else ""
+        return "unknown", f"Check first: on newer versions, {worse}{why}{also}"
+    passed, failed = sum(cell.status == "pass" for cell in cells), sum(cell.failed for cell in cells)
+    facts = " and ".join(filter(None, [_some((passed, "passed"), (failed, "failed as expected"), *doubts), unchecked]))
+    if unchecked or not passed:
+        return "unknown", f"{'In part' if passed else 'Unknown'}: {facts}"
+    if failed or _some(*doubts):
+        return "green", f"Nothing unexpected: {facts}"
+    return "green", "Yes: every cell passed on every version" if pairs else "Yes: every cell passed"
+
+
+def _nothing_new(results: Results, cells: Sequence[CellResult]) -> tuple[Colour, str]:
+    failing = (sum(cell.failed for cell in cells), "failed as accepted or expected")
+    regressed = _some(*_counts(_cells_by_kind(results, "doubt")))
+    if regressed:
+        return "unknown", f"Check first: {regressed}"
+    unchecked = _not_checked(cells) or _budgets_not_checked(cells)
+    caveats = " and ".join(filter(None, [_some(failing, *_doubts(results)), unchecked]))
+    checked = any(cell.status not in NOT_CHECKED for cell in cells)
+    return "green" if checked else "unknown", f"No, but {caveats}" if caveats else "No"
+
+
+def _not_checked(cells: Sequence[CellResult]) -> str:
+    counts = Counter(cell.status for cell in cells if cell.status in NOT_CHECKED)
+    if not counts:
+        return ""
+    kinds = ", ".join(f"{counts[status]} {status}" for status in NOT_CHECKED if status in counts)
+    return f"{counted(counts.total(), 'cell')} {'was' if counts.total() == 1 else 'were'} not checked ({kinds})"
+
+
+def _budgets_not_checked(cells: Sequence[CellResult]) -> str:
+    return _some((sum(bool(unmeasured_budgets(cell)) for cell in cells), "had a budget that could not be checked"))
+
+
+def _doubts(results: Results) -> list[tuple[int, str]]:
+    slow = {check.after for check in results.speed_checks if is_worrying(check)}
+    return [(sum(cell.flaky for cell in results.cells), "proved flaky"), (len(slow), "may be slower")]
+
+
+def _some(*facts: tuple[int, str]) -> str:
+    return " and ".join(f"{counted(count, 'cell')} {words}" for count, words in facts if count)

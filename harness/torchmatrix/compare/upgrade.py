@@ -1,0 +1,119 @@
+"""Whether an upgrade is safe."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from torchmatrix.compare.delta import Delta, Fact, delta_of, is_artifact_alone, ran_in_eager_torch
+from torchmatrix.compare.measures import unmeasured_budgets
+from torchmatrix.compare.policy import POLICIES, Weight
+from torchmatrix.compare.slowdowns import is_worrying
+from torchmatrix.judge.wording import WORSE, counted, listed, outcome_label, overrun_label, subject, versions_of
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.changes import Change, FactKind, SpeedCheck
+from torchmatrix.records.diagnoses import EagerComparison
+from torchmatrix.records.results import UpgradeVerdict
+
+MOST_REASONS = 5
+# To follow a cell's name. Any other fact is only counted.
+_TOLD: dict[FactKind, str] = {
+    "over-budget": "went over budget: {overrun}.",
+    "edge-input": "is newly wrong on an edge input. {finding}",
+    "more-wrong": "was wrong before, and is now far more wrong, or wrong in more outputs.",
+    "lost": "was not checked after the upgrade: it {after}.",
+    "no-verdict": "was not checked after the upgrade: it {after}.",
+    "output-dropped": "no longer returns {names} from its artifact.",
+    "unscored": "is no longer scored on its data set.",
+    "no-earlier-verdict": "has nothing to compare with: before, it {before}.",
+    "edges-unfinished": "did not finish its edge inputs on one side, or on both. Its log says why.",
+    "at-a-limit": "hits the time or memory limit on both sides: it {after}.",
+    "memory-unmeasured": "could not have its memory measured after the upgrade. Its log says why.",
+    "never-checked": "was checked on neither side: it {after}.",
+}
+Pair = tuple[CellResult, CellResult]
+
+
+def judge_upgrade(
+    pairs: Sequence[Pair],
+    changes: Sequence[Change],
+    eager: Sequence[EagerComparison],
+    speed: Sequence[SpeedCheck] = (),
+    *,
+    interrupted: bool = False,
+    new_models: Sequence[str] = (),
+    doubts: Sequence[str] = (),
+) -> tuple[UpgradeVerdict, list[str]]:
+    """The verdict, and what it rests on."""
+    deltas = [delta_of(*pair) for pair in pairs]
+    harmful = [(delta, fact) for delta in deltas for fact in facts_that_weigh(delta, "red")]
+    kinds = Counter(POLICIES[fact.kind].on_the_page for _, fact in harmful if fact.kind not in _TOLD)
+    kinds["slower"] = sum(change.kind == "slower" for change in changes)
+    harm = [f"{counted(kinds[kind], 'cell')} {verb}." for kind, verb in WORSE.items() if kinds[kind]]
+    harm += [f"The eager outputs of {one.model} changed: {one.message}" for one in eager if one.outcome == "shifted"]
+    harm += [_told(delta, fact) for delta, fact in harmful if fact.kind in _TOLD][:MOST_REASONS]
+    gaps = ["The run was interrupted before all its checks were done."] if interrupted else []
+    gaps += doubts
+    gaps += dict.fromkeys(filter(None, map(_gap, deltas)))
+    gaps += [
+        f"{_name(after)} {outcome_label(after)}, and the earlier ref cannot show that it did so before."
+        for before, after in pairs
+        if after.model in new_models and before.failed and after.failed and not after.expected
+    ]
+    names = {after.id: subject(after) for _, after in pairs}
+    gaps += dict.fromkeys(
+        f"{names[c.after]} seems slower, which is not confirmed: {c.reason}." for c in speed if is_worrying(c)
+    )
+    gaps += [f"The eager outputs of {e.model} were not compared. {e.message}" for e in eager if e.outcome == "unknown"]
+    compared = {one.model for one in eager}
+    # A model that did not run at all before has no outputs to keep.
+    fixed = {a.model for b, a in pairs if b.failed and not ran_in_eager_torch(b) and ran_in_eager_torch(a)}
+    uncompared = {after.model for _, after in pairs if not is_artifact_alone(after)} - compared - fixed
+    gaps += [f"The eager outputs of {name} were not compared." for name in sorted(uncompared)]
+    if len(gaps) > MOST_REASONS:
+        gaps[MOST_REASONS:] = [f"And {len(gaps) - MOST_REASONS} more like these."]
+    if harm or gaps:
+        return "unsafe" if harm else "unknown", harm + gaps
+    if not any(after.works for _, after in pairs):
+        return "unknown", ["No cell works on either side, so nothing was shown to be safe."]
+    facts = (
+        (sum(after.status == "pass" for _, after in pairs), "passed"),
+        (sum(after.status == "converted" for _, after in pairs), "converted, but could not be run here"),
+        (sum(after.failed for _, after in pairs), "failed as before"),
+        (sum(bool(after.over_budget) for _, after in pairs), "stayed over budget"),
+        (sum(after.status == "unavailable" for _, after in pairs), "cannot exist on either side"),
+    )
+    reasons = [f"{counted(count, 'cell')} {words}." for count, words in facts if count]
+    if compared:
+        reasons.append(f"The eager outputs of {listed(sorted(compared), 'model')} are the same before and after.")
+    return "safe", reasons
+
+
+def facts_that_weigh(delta: Delta, weight: Weight) -> list[Fact]:
+    return [fact for fact in delta.facts if POLICIES[fact.kind].upgrade == weight]
+
+
+def _name(cell: CellResult) -> str:
+    return f"{subject(cell)} ({versions_of(cell)})"
+
+
+def _told(delta: Delta, fact: Fact) -> str:
+    after = delta.after
+    words = _TOLD[fact.kind].format(
+        before=outcome_label(delta.before),
+        after=outcome_label(after),
+        names=", ".join(fact.names),
+        overrun=overrun_label(after),
+        finding=next((finding.message for finding in after.findings if finding.input in fact.names), ""),
+    )
+    return f"{_name(after)} {words}"
+
+
+def _gap(delta: Delta) -> str | None:
+    """The first reason why this pair cannot show that the upgrade is safe."""
+    after = delta.after
+    if doubts := facts_that_weigh(delta, "doubt"):
+        return _told(delta, doubts[0])
+    if after.required and after.status != "pass":
+        return f"{_name(after)} is under `require:`, and {outcome_label(after)}."
+    if unmeasured := unmeasured_budgets(after):
+        return f"{_name(after)} has no figure for its budget {' or '.join(unmeasured)}."
+    return None

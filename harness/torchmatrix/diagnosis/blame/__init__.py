@@ -1,0 +1,1 @@
+"""Finds what caused a change: a package, or an edit to the model."""

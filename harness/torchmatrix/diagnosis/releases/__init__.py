@@ -1,0 +1,1 @@
+"""Searches along a package's releases."""

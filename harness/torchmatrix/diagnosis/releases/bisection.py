@@ -1,0 +1,263 @@
+"""Finds the adjacent releases between which a cell's outcome flips."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from packaging.version import Version
+
+from torchmatrix.compare.measures import MeasureFault, figures_between, regressions
+from torchmatrix.core.packages import package_of
+from torchmatrix.diagnosis.releases.boundary_search import Answers, boundary, from_both_ends, next_probe
+from torchmatrix.diagnosis.trials import TrialRunner, as_evidence
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.judge.fault import Fault, got_as_far, mentions
+from torchmatrix.judge.wording import (
+    REGRESSED,
+    backend_label,
+    figures_label,
+    moved_label,
+    outcome_label,
+    versions_label,
+)
+from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.variants import Variants, moved_too
+from torchmatrix.plan.work import Repeat
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.diagnoses import Bisection
+from torchmatrix.records.outcome import NO_VERDICT
+
+MOST_UNMATCHED = 5
+
+
+def releases_between(axis: str, older: str, newer: str, tools: Toolbox) -> tuple[list[str], dict[str, str]]:
+    """Those to try, both ends included; and those that are not to be, with the reason."""
+    package, low, high = package_of(axis), Version(older), Version(newer)
+    if package == "python":
+        minors = [p for p in reversed(tools.interpreters.known) if low.minor < Version(p).minor < high.minor]
+        return [older, *minors, newer], {}
+    known = sorted(tools.index.project(package).versions.items())
+    inside = [r for v, r in known if low < v < high and v.local == low.local and not v.is_prerelease]
+    unusable = {
+        str(r.version): "yanked" if r.yanked else "no wheel for this platform" for r in inside if not r.is_final
+    }
+    return [older, *(str(release.version) for release in inside if release.is_final), newer], unusable
+
+
+def _measure_fault(ends: Sequence[CellResult]) -> MeasureFault | None:
+    """Where both ends work. The first is taken for the worse one, and then the other."""
+    for worse, better in (ends, ends[::-1]) if ends else ():
+        for kind, figures in regressions(better, worse):
+            return MeasureFault(worse, better, kind=kind, figures=figures)
+    return None
+
+
+@dataclass
+class Bisector:
+    runner: TrialRunner
+    variants: Variants
+    base: Cell  # at the oldest release
+    package: str
+    releases: list[str]
+    unusable: dict[str, str]
+    match: str | None
+    towards_older: bool  # --to is the older end
+    cells: dict[int, Cell] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        base = self.base
+        level = versions_label({name: v for name, v in base.axes.items() if name != self.package})
+        subject = f"{base.model.name} on {backend_label(base.backend.title, base.options, base.target.name)}"
+        self.bisection = Bisection(package=package_of(self.package), subject=subject + (f" ({level})" if level else ""))
+        self._confirmations: list[tuple[Cell, str]] = []
+        self._doubt = "its two sides were not run again"
+
+    @property
+    def results(self) -> dict[int, CellResult]:
+        ran = self.runner.executor.results
+        return {position: ran[cell] for position, cell in sorted(self.cells.items()) if cell in ran}
+
+    @property
+    def not_run(self) -> list[Cell]:
+        return [cell for cell in self.cells.values() or [self.base] if cell not in self.runner.executor.results]
+
+    def note_interruption(self) -> None:
+        """What it has narrowed down stays. That it found nothing yet says nothing."""
+        if not self.bisection.after:
+            self.bisection.summary = f"{self.bisection.subject}: the search was interrupted."
+            self.bisection.evidence = self.bisection.evidence or [
+                as_evidence(self.cells[at].work.description, result, None) for at, result in self.results.items()
+            ]
+
+    def run(self) -> None:
+        try:
+            self._search()
+            if (
+                not boundary(self._answers())
+                and not self.cells.keys() - {0, len(self.releases) - 1}
+                and self._hold_the_newest()
+            ):
+                self._search()
+            if ends := boundary(self._answers()):
+                self._confirm(*ends)
+        finally:  # also on Ctrl-C
+            self._conclude()
+
+    def try_ends(self) -> None:
+        self.try_releases(0, len(self.releases) - 1)
+        self.bisection.summary = f"{self.bisection.subject}: no slowdown was found."
+
+    def _search(self) -> None:
+        self.try_releases(0, len(self.releases) - 1)
+        while (position := self._next()) is not None:
+            self.try_releases(position)
+
+    def _next(self) -> int | None:
+        answers = self._answers()
+        # A mistyped --match must not cost every release.
+        if not self._fault() and sum(result.failed for result in self.results.values()) >= MOST_UNMATCHED:
+            return None
+        return next_probe(answers, from_both_ends(len(self.releases), answers))
+
+    def try_releases(self, *positions: int) -> None:
+        for position in positions:
+            self.cells[position] = self._at(self.base, position, f"{self.package} {self.releases[position]}")
+        self.runner.executor.run([self.cells[position] for position in positions])
+
+    def _at(self, base: Cell, position: int, description: str) -> Cell:
+        """Until some release installs, there is nothing to hold still."""
+        versions = {self.package: self.releases[position]}
+        cell = self.variants.vary(base, versions) if base.lock else self.variants.unheld(base, versions)
+        self.base = self.base if self.base.lock else cell
+        return cell.for_work(Repeat(description))
+
+    def _hold_the_newest(self) -> bool:
+        """The flip may need the newest release's own dependencies. False if they are no others."""
+        newest = self.variants.unheld(self.base, {self.package: self.releases[-1]})
+        held = self.cells[len(self.releases) - 1]
+        if not newest.lock or (held.lock and newest.lock_keys == held.lock_keys):
+            return False
+        self._confirmations = [
+            (cell, f"{cell.work.description}, with the other packages as they were for the oldest release")
+            for cell in self.cells.values()
+        ]
+        self.base, self.cells = newest, {}
+        return True
+
+    def _fault(self) -> Fault | None:
+        judged = [result for result in self.results.values() if result.status not in NO_VERDICT]
+        oldest, newest = judged[:1], judged[-1:]
+        ends = oldest + newest if self.towards_older else newest + oldest  # --to comes first
+        if not self.match:
+            failing = next((end for end in ends if end.failed), None)
+            return Fault(failing, ends[1] if failing is ends[0] else ends[0]) if failing else _measure_fault(ends)
+        failing = next((result for result in (*ends, *judged) if mentions(result, self.match)), None)
+        if not failing:
+            return None
+        # An end that stops sooner cannot show the failure, so the nearest one that could stands in for it.
+        inwards = judged[::-1] if judged.index(failing) < len(judged) / 2 else judged
+        could = (result for result in inwards if got_as_far(result, failing))
+        return Fault(failing, next(could, None), self.match)
+
+    def _answers(self) -> Answers:
+        fault = self._fault()
+        if not fault:
+            return {at: None if r.failed or r.status in NO_VERDICT else False for at, r in self.results.items()}
+        return {position: fault.shown_by(result) for position, result in self.results.items()}
+
+    def _confirm(self, low: int, high: int) -> None:
+        """Runs both sides afresh, and as alike as they can be made: at the newer one's date, among its packages."""
+        fault, answers = self._fault(), self._answers()
+        assert fault
+        after = self._at(self.cells[high], high, f"{self.cells[high].work.description}, again")
+        before = self._at(after, low, f"{self.cells[low].work.description}, again")
+        if not before.lock:
+            before = self.cells[low].for_work(before.work)
+        again = self.runner.executor.run([before, after], fresh=True)
+        self._confirmations += [(before, before.work.description), (after, after.work.description)]
+        self.bisection.moved, self._doubt = moved_too(before, after, [self.package]), ""
+        for position, cell, result in zip((low, high), (before, after), again, strict=True):
+            if fault.shown_by(result) is answers[position]:
+                continue
+            if moved := moved_too(self.cells[position], cell, ()):
+                others = versions_label({name: str(new) for name, (_, new) in moved.items()})
+                self._doubt = f"with {others}, as on the other side, {self.releases[position]} {outcome_label(result)}"
+                self.bisection.moved = moved_too(self.cells[low], self.cells[high], [self.package])
+            else:
+                self.bisection.flaky |= result.status not in NO_VERDICT
+                self._doubt = f"when run again, {self.releases[position]} {outcome_label(result)}"
+                if self.bisection.flaky:
+                    self._doubt = f"it is flaky: {self._doubt}"
+
+    def _conclude(self) -> None:
+        found, fault, answers, results = self.bisection, self._fault(), self._answers(), self.results
+        found.evidence = [as_evidence(self.cells[at].work.description, results[at], answers[at]) for at in results]
+        for cell, what in self._confirmations:
+            result = self.runner.executor.results[cell]
+            found.evidence.append(as_evidence(what, result, fault.shown_by(result) if fault else False))
+        if not fault or not (ends := boundary(answers)):
+            found.summary = self._without_a_flip(answers)
+            return
+        low, high = ends
+        if isinstance(fault, MeasureFault):
+            self._conclude_on_measure(fault, low, high, is_worse=bool(answers[high]))
+            return
+        found.before, found.after, found.message = self.releases[low], self.releases[high], fault.example.message
+        changed = results[low].failed and results[high].failed and not self.match
+        if changed:
+            found.kind = "changed"
+        else:
+            found.kind = "broke" if answers[high] else "fixed"
+        found.hidden = self.hidden_between(low, high)
+        found.confirmed = not self._doubt
+        verb = {"changed": "fails differently since", "broke": "broke in", "fixed": "was fixed in"}[found.kind]
+        found.summary = (
+            f"{found.subject} {verb} {self.package} {self.place}. On {found.before} it {outcome_label(results[low])}. "
+            f"On {found.after}{moved_label(found.moved)} it {outcome_label(results[high])}. "
+            + ("Confirmed by running both again." if found.confirmed else f"Not confirmed: {self._doubt}.")
+        )
+
+    def _conclude_on_measure(self, fault: MeasureFault, low: int, high: int, is_worse: bool) -> None:
+        found, results = self.bisection, self.results
+        better, worse = (low, high) if is_worse else (high, low)
+        found.before, found.after, found.kind = (
+            self.releases[low],
+            self.releases[high],
+            fault.kind if is_worse else "fixed",
+        )
+        found.hidden, found.confirmed = self.hidden_between(low, high), not self._doubt
+        found.message = figures_label(figures_between(fault.kind, results[better], results[worse]) or fault.figures)
+        verb, trouble = REGRESSED[fault.kind]
+        found.summary = (
+            f"{found.subject} {verb if is_worse else f'was rid of a {trouble}'} in {self.package} {self.place}"
+            f"{moved_label(found.moved)}. From {self.releases[better]} to {self.releases[worse]}, {found.message}. "
+            + ("Confirmed by running both again." if found.confirmed else f"Not confirmed: {self._doubt}.")
+        )
+
+    @property
+    def place(self) -> str | None:
+        found = self.bisection
+        return f"one of {', '.join(found.hidden)} or {found.after}" if found.hidden else found.after
+
+    def hidden_between(self, low: int, high: int) -> dict[str, str]:
+        results, older, newer = self.results, Version(self.releases[low]), Version(self.releases[high])
+        inside = {version: why for version, why in self.unusable.items() if older < Version(version) < newer}
+        inside |= {
+            self.releases[at]: outcome_label(results[at]) if at in results else "not tried"
+            for at in range(low + 1, high)
+        }
+        return dict(sorted(inside.items(), key=lambda pair: Version(pair[0])))
+
+    def _without_a_flip(self, answers: Answers) -> str:
+        results, told = self.results, [position for position, answer in answers.items() if answer is not None]
+        span = f"{self.package} {self.releases[0]} and {self.releases[-1]}"
+        if self.match and results and not any(answers.values()):
+            opening = f"none that was tried between {span} fails with “{self.match}”"
+        else:
+            opening = (
+                f"the outcome does not change between {span}"
+                if told[1:]
+                else f"fewer than two releases between {span} gave an answer"
+            )
+        ends = dict.fromkeys([*told[:1], *told[-1:]] if told[1:] else [*list(results)[:1], *list(results)[-1:]])
+        seen = "".join(f" On {self.releases[at]} it {outcome_label(results[at])}." for at in ends)
+        return f"{self.bisection.subject}: {opening}.{seen}"

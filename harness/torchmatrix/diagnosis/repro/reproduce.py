@@ -1,0 +1,148 @@
+"""Offers the barest script that is seen to fail the same way."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchmatrix.core.files import write_atomically
+from torchmatrix.core.own_files import is_own_file
+from torchmatrix.diagnosis.repro.bug_report import write_bug_report
+from torchmatrix.diagnosis.repro.clean_room import CleanRoom
+from torchmatrix.diagnosis.repro.model_sources import Sources
+from torchmatrix.diagnosis.repro.script import Draft, has_setup, write_script
+from torchmatrix.diagnosis.trials import Case
+from torchmatrix.environments.store.installing import located
+from torchmatrix.judge.fault import is_beyond_the_samples, met_a_limit
+from torchmatrix.judge.wording import outcome_label
+from torchmatrix.records.diagnoses import Diagnosis
+from torchmatrix.worker.protocol import FOREIGN_ROUTES, LOSSY, RECORDED
+from torchmatrix.worker.protocol.messages import Probe
+
+MOST_LINES = 3000
+
+
+def reproduce(case: Case) -> None:
+    if case.earlier and _text_of_script(case, case.earlier):  # which may have been filed, or edited
+        return
+    result = case.smallest.result
+    if reason := _obstacle(case):
+        case.say("Repro", f"No script: {reason}")
+        return
+    sources, name = Sources(result.clues.local_modules), f"repro/{case.diagnosis.cell}"
+    assert case.smallest.cell.lock
+    lock = located(case.smallest.cell.lock, case.runner.tools.index)
+    with tempfile.TemporaryDirectory(dir=case.runner.scratch) as folder:
+        room = CleanRoom(case.runner.tools, Path(folder), case.cell, case.runner.settings.timeout)
+        tried = None
+        for draft, data in _drafts(case, sources, Path(folder)):
+            script = write_script(case.smallest.cell, result, sources, draft, lock)
+            what = f"a script with {_contents(case, draft)}"
+            tried = room.run(f"{what}, in a clean environment", script, data, result)
+            case.diagnosis.evidence.append(tried)
+            if tried.shows and result.status == "mismatch" and case.other and not case.other.existing:
+                # Its comparison is cruder than ours, so it must also hold where nothing is wrong.
+                tried = room.run("that script on the other side", script, data, result, instead=case.other)
+                case.diagnosis.evidence.append(tried)
+                if tried.shows:
+                    continue
+            elif not tried.shows:
+                continue
+            write_atomically(case.runner.out / f"{name}.py", script)
+            case.diagnosis.repro, case.diagnosis.bug_report = f"{name}.py", f"{name}.md"
+            for file in data:
+                (case.runner.out / "repro" / file.name).unlink(missing_ok=True)  # or a link would be written through
+                shutil.copyfile(file, case.runner.out / "repro" / file.name)
+                case.diagnosis.repro_data = f"repro/{file.name}"
+            case.say("Repro", f"{name}.py fails the same way in a clean environment. {_disclosure(case, draft)}")
+            return
+    if tried:
+        case.say("Repro", f"No script was confirmed. The last one {outcome_label(tried)} ({tried.what}).")
+    else:
+        case.say("Repro", f"No script: the model's own code is over {MOST_LINES:,} lines, or could not be recorded.")
+
+
+def write_report_for_upstream(case: Case) -> None:
+    """Last, so that it has all that was found."""
+    known, recurred = case.known, case.diagnosis.evidence and case.whole.shows
+    script = _text_of_script(case, known)
+    if not (recurred and script and is_own_file(known.bug_report)):
+        return
+    file = case.runner.out / str(known.bug_report)
+    if case.diagnosis.repro or not file.exists() or _findings(known) != _findings(case.earlier):
+        write_atomically(file, write_bug_report(case.cell, case.whole.result, known, script))
+
+
+def _text_of_script(case: Case, diagnosis: Diagnosis) -> str | None:
+    file = case.runner.out / str(diagnosis.repro)
+    return (
+        file.read_text(encoding="utf-8", errors="replace") if is_own_file(diagnosis.repro) and file.is_file() else None
+    )
+
+
+def _findings(diagnosis: Diagnosis | None) -> set[str]:
+    return {said.text for said in diagnosis.statements if said.topic != "Not done"} if diagnosis else set()
+
+
+def _obstacle(case: Case) -> str | None:
+    result = case.smallest.result
+    if case.cell.existing:
+        return "an existing environment cannot be made again from pins."
+    if result.stage == "import":
+        return "it fails on import, before any model is loaded."
+    if result.route in FOREIGN_ROUTES:
+        return "torchmatrix did not export this artifact. --keep-artifacts saves it with its inputs and outputs."
+    if case.cell.options.get("precision") in LOSSY and result.stage in ("convert", "run", "compare"):
+        return "it takes the quantizer and its data. --keep-artifacts saves the artifact with its inputs and outputs."
+    if is_beyond_the_samples(result):
+        return "it shows only in a generation or on the data set. --keep-artifacts saves the artifact."
+    if case.cell.runtime_lock and result.stage in ("run", "compare"):
+        return "it takes two environments. --keep-artifacts saves the artifact with its inputs and outputs."
+    if result.execution == "evaluated":
+        return "only torchmatrix's evaluation shows it. Run the cell on a Mac to get one."
+    if not case.cell.target.is_local_cpu and result.stage in ("run", "compare"):
+        return f"it arises on {case.cell.target.name}, and scripts are checked on this machine's CPU."
+    if met_a_limit(result):
+        return "it was ended by a limit, which a script on its own does not have."
+    if result.stage != "load" and not result.clues.recipe:
+        return "the model's inputs could not be read. The log says why."
+    if result.stage not in ("load", "reference") and not result.clues.steps and case.cell.backend.name != "eager":
+        return "this back end does not support repro scripts."
+    return None
+
+
+def _drafts(case: Case, sources: Sources, folder: Path) -> Iterator[tuple[Draft, list[Path]]]:
+    """From the one that gives away least."""
+    clues, source = case.smallest.result.clues, case.cell.model.source
+    hooked = has_setup(case.cell, sources) or any("options[" in step for step in clues.steps)
+    plain = bool(clues.recipe and clues.recipe.constructor and not hooked)
+    built = source.kind == "python" and sources.lines <= MOST_LINES
+    ways = [is_plain for is_plain, possible in ((True, plain), (False, built)) if possible]
+    yield from ((Draft(way), []) for way in ways)
+    data = folder / f"{case.diagnosis.cell}.pt"
+    if ways and clues.recipe:
+        case.attempt(case.cell, "again, to record its weights and inputs", Probe(case.part, record=str(folder)))
+        if (folder / RECORDED).exists():
+            (folder / RECORDED).rename(data)
+            yield from ((Draft(way, data.name), [data]) for way in ways)
+    if source.kind != "python" and sources.lines <= MOST_LINES:
+        data.unlink(missing_ok=True)
+        data.symlink_to(source.file)
+        yield Draft(False, data.name), [data]
+
+
+def _contents(case: Case, draft: Draft) -> str:
+    if not draft.plain and case.cell.model.source.kind != "python":
+        return "the model's file"
+    code = "torch's own layers" if draft.plain else "the model's code"
+    return f"{code} and {'its own weights and inputs' if draft.data else 'seeded inputs'}"
+
+
+def _disclosure(case: Case, draft: Draft) -> str:
+    if draft.data and not draft.plain and case.cell.model.source.kind != "python":
+        return f"It needs {draft.data}, a copy of the model's file, weights included."
+    if draft.data:
+        return f"Seeded values did not show the failure, so it needs {draft.data}, with the model's weights and inputs."
+    if draft.plain:
+        return "It holds none of the model's code, weights or inputs."
+    return "It holds the model's source, and no weights. If that source opens files of yours, so does the script."

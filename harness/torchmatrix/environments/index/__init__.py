@@ -1,0 +1,1 @@
+"""The client of package indexes, with the user's settings for them."""

@@ -1,0 +1,1 @@
+"""Python interpreters: finding, choosing and starting them."""

@@ -1,0 +1,1 @@
+"""Resolves a stack to a lock, and installs nothing."""

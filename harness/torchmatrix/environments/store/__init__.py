@@ -1,0 +1,1 @@
+"""Builds environments from locks, and keeps them."""

@@ -1,0 +1,1 @@
+"""The cache of results, and all that a result depends on."""

@@ -1,0 +1,206 @@
+"""Finished cells, kept for as long as nothing that could change them has changed."""
+
+import itertools
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from torchmatrix.config.matrix import Matrix
+from torchmatrix.core.disk_cache import DiskCache
+from torchmatrix.core.files import digest, file_digest
+from torchmatrix.core.machine import describe_machine
+from torchmatrix.core.run_scope import cached_for_run
+from torchmatrix.environments.store.store import unbuilt_in
+from torchmatrix.execution.cache import toolchain
+from torchmatrix.execution.cache.dependencies import (
+    Read,
+    changed_since,
+    fingerprint,
+    project_fingerprint,
+    project_folders,
+    with_named_files,
+)
+from torchmatrix.execution.cache.project_files import TooManyFiles, project_files
+from torchmatrix.execution.conditions import conditions_for
+from torchmatrix.plan.cells import Cell
+from torchmatrix.records.outcome import Outcome
+
+# A crash or a timeout may be the machine's doing, so it is tried again.
+_CACHED_STATUSES = ("pass", "converted", "unverified", "mismatch", "fail")
+# These steer kernels, libraries, compilers and hubs' clients from outside.
+_INFLUENTIAL_VARIABLES = re.compile(
+    r"(ATEN|C10|DNNL|ONEDNN|MKL|MKLDNN|OMP|GOMP|KMP|OPENBLAS|NPY|ORT|OV|TVM|PYTORCH|TORCH|PROTOCOL_BUFFERS|LD|DYLD|GLIBC|MALLOC)_"
+    r"|TORCH(?!MATRIX)|(CC|CXX|CUDA_VISIBLE_DEVICES|\w+_OFFLINE)$"
+)
+_NOT_FILES = ("project", "unseen", "network", "connection", "telemetry", *toolchain.KINDS)
+
+
+class Entry(BaseModel):
+    outcome: Outcome
+    log: str
+    reads: list[tuple[str, str, str]]
+    projects: dict[str, str] = {}  # a fingerprint of each folder
+    ignored: tuple[str, ...] = ()  # files in those that count only if they are read
+    programs: list[Read] = []  # those that it started
+    programs_mark: str = ""
+
+
+class _Sealed(BaseModel):
+    entry: Entry
+    checksum: str
+
+
+def stored_results(store_root: Path) -> DiskCache:
+    return DiskCache(store_root / "results")
+
+
+class ResultCache:
+    def __init__(self, store_root: Path, matrix: Matrix) -> None:
+        self._settings = matrix.settings
+        self._root = store_root
+        self._disk = stored_results(store_root)
+        self.notes: dict[str, None] = {}  # why results were not kept
+        # So that editing the matrix file, or one model's file, does not rerun the other models.
+        ignored = [matrix.file, *(model.source.file for model in matrix.models if not model.built_in)]
+        self._ignored = tuple(sorted({os.path.realpath(name) for name in ignored if name}))
+        self._projects: dict[tuple[str, tuple[str, ...]], str] = {}
+
+    def look_again(self) -> None:
+        """A project is walked once for all the cells that are looked up together."""
+        self._projects = {}
+
+    def key(self, cell: Cell) -> str:
+        assert cell.lock
+        model = cell.model
+        return digest(
+            [one.lock_keys for one in (cell, *cell.references)],
+            [fingerprint(("file", name)) for older in cell.references for name in older.model.files],
+            # A relative path in a model means another file in another folder.
+            [
+                model.source,
+                model.artifact_files,
+                model.samples,
+                model.spare_samples,
+                model.dataset and [model.dataset.path, model.dataset.stamp],
+                model.metric,
+                model.depends_on,
+                None if model.built_in else Path.cwd(),
+            ],
+            [cell.backend.file, cell.options, cell.target, conditions_for(cell, self._settings), cell.probe],
+            [fingerprint(("file", str(path))) for path in cell.target.cache_inputs() or ()],
+            [os.path.expandvars(value) for value in cell.target.variables.values()],
+            own_code(),
+            describe_machine(),
+            {name: value for name, value in os.environ.items() if _INFLUENTIAL_VARIABLES.match(name)},
+        )
+
+    def get(self, cell: Cell) -> Entry | None:
+        sealed = self._disk.get(_Sealed, f"{self.key(cell)}.json") if cell.lock else None
+        if not sealed or sealed.checksum != digest(sealed.entry.model_dump_json()):
+            return None
+        unbuilt = sealed.entry.outcome.unbuilt
+        if unbuilt and cell.lock and unbuilt_in(self._root, cell.lock).keys() != unbuilt.keys():
+            return None  # the next build may succeed, or one has
+        try:
+            unchanged = all(fingerprint((kind, name)) == mark for kind, name, mark in sealed.entry.reads)
+            projects, ignored = sealed.entry.projects, sealed.entry.ignored
+            unchanged = unchanged and all(self._project(name, ignored) == mark for name, mark in projects.items())
+            unchanged = (
+                unchanged and toolchain.programs_of(cell, sealed.entry.programs).mark == sealed.entry.programs_mark
+            )
+        except OSError:
+            return None
+        return sealed.entry if unchanged else None
+
+    def put(self, key: str, cell: Cell, outcome: Outcome, log: str, reads: Collection[Read], began_ns: int) -> None:
+        """`key` is from before the cell ran, and so is `began_ns`."""
+        self._disk.drop(f"{key}.json")  # what is there is older than this outcome, kept or not
+        if not _may_keep(cell, outcome):
+            return
+        if hosts := _hosts_used(cell, reads):
+            note = (
+                f"{cell.model.name} is not cached: it used the network ({hosts[0]}), and what it gets there may change."
+            )
+            self.notes[note] = None
+            return
+        unseen = [name for kind, name in reads if kind == "unseen"]
+        if unseen and not cell.model.depends_on and not _is_all_ours(cell):
+            self.notes[
+                f"{cell.model.name} is not cached: {unseen[0]}, so torchmatrix cannot see all that it reads. "
+                "To cache it, list its files under `depends_on:`."
+            ] = None
+            return
+        try:
+            self._keep(key, cell, Entry(outcome=outcome, log=log, reads=[]), reads, began_ns)
+        except TooManyFiles as problem:
+            note = f"Results are not cached: {problem}, and a model may read any. Run from a smaller folder."
+            self.notes[note] = None
+        except (OSError, ValueError):
+            pass  # a result that cannot be kept is still a result
+
+    def _keep(self, key: str, cell: Cell, entry: Entry, reads: Collection[Read], began_ns: int) -> None:
+        used = with_named_files([*(("file", name) for name in cell.model.files), *reads])
+        projects = {str(folder): project_files(folder, set(self._ignored)) for folder in project_folders(cell, used)}
+        used = {read for read in used if read[0] not in _NOT_FILES}
+        used |= {("pattern", p) for given in cell.model.depends_on for p in (given, f"{given}/**")}
+        entry.reads = [(*read, fingerprint(read)) for read in sorted(used)]
+        entry.projects = {name: project_fingerprint(files) for name, files in projects.items()}
+        entry.ignored = self._ignored if projects else ()
+        entry.programs = sorted({read for read in reads if read[0] in toolchain.KINDS})
+        started = toolchain.programs_of(cell, entry.programs)
+        entry.programs_mark = started.mark
+        if not changed_since(used, itertools.chain(started.files, *projects.values()), began_ns):
+            self._disk.put(f"{key}.json", _Sealed(entry=entry, checksum=digest(entry.model_dump_json())))
+
+    def _project(self, folder: str, ignored: tuple[str, ...]) -> str:
+        if (folder, ignored) not in self._projects:
+            self._projects[folder, ignored] = project_fingerprint(project_files(Path(folder), set(ignored)))
+        return self._projects[folder, ignored]
+
+    def forget(self, cell: Cell) -> None:
+        self._disk.drop(f"{self.key(cell)}.json")
+
+
+def _is_all_ours(cell: Cell) -> bool:
+    return cell.model.built_in and cell.backend.is_built_in
+
+
+def _hosts_used(cell: Cell, reads: Collection[Read]) -> list[str]:
+    """Nothing shows that a server would answer the same again, so `depends_on` is no excuse.
+
+    The zoo and our back ends download only through Python, and share no connection with a telemetry thread.
+    """
+    kinds = ("network",) if _is_all_ours(cell) else ("network", "connection", "telemetry")
+    return [name for kind, name in reads if kind in kinds]
+
+
+def _may_keep(cell: Cell, outcome: Outcome) -> bool:
+    # Loading stops short of what it would have read, and may have failed on any of that.
+    if outcome.status not in _CACHED_STATUSES or outcome.stage in ("import", "load") or outcome.transient:
+        return False
+    # An existing environment can be rebuilt or patched under the same versions.
+    if any(one.existing for one in (cell, *cell.references)) or not cell.backend.cache:
+        return False
+    if cell.target.cache_inputs() is None:
+        return False
+    return not (cell.probe and (cell.probe.record or cell.probe.replay))  # their files last for one command
+
+
+def _digest_of_sources() -> str:
+    """All of them, since almost any part can change what a cell is given. The zoo's files count as any model's do."""
+    package = Path(__file__).parents[2]
+    sources = (path for suffix in ("py", "toml", "sh") for path in package.rglob(f"*.{suffix}"))
+    return digest([file_digest(path) for path in sorted(sources) if not path.is_relative_to(package / "zoo")])
+
+
+_SOURCES_WHEN_IMPORTED = _digest_of_sources()
+
+
+@cached_for_run
+def own_code() -> str:
+    """A notebook can outlive an upgrade of torchmatrix. Then its host is the old code, and its workers the new."""
+    on_disk = _digest_of_sources()
+    return on_disk if on_disk == _SOURCES_WHEN_IMPORTED else digest(_SOURCES_WHEN_IMPORTED, on_disk)

@@ -1,0 +1,1 @@
+"""Takes one cell from its request to its outcome."""

@@ -1,0 +1,1 @@
+"""Decides which cell runs when, and in which slot."""

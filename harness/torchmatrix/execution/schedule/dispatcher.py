@@ -1,0 +1,64 @@
+"""Gives each slot a thread, which runs cells from the queue and sleeps while the queue has none for it."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from torchmatrix.core.processes import OutOfTime, announce_wait
+from torchmatrix.core.run_scope import current_scope, thread_pool
+from torchmatrix.execution.pipeline.slot import WorkerSlot
+from torchmatrix.execution.schedule.queue import CellQueue
+from torchmatrix.plan.cells import Cell
+
+
+class Dispatcher:
+    def __init__(
+        self, queue: CellQueue, run: Callable[[WorkerSlot, Cell], None], following: Callable[[Cell], list[Cell]]
+    ) -> None:
+        """`following` gives the cells that a finished one brings on."""
+        self._queue = queue
+        self._run = run
+        self._following = following
+        self._changed = threading.Condition()
+        self._is_stopping = False
+
+    def work_through(self, slots: Sequence[WorkerSlot]) -> None:
+        # First those whose warm worker is wanted, then those without one.
+        in_order = sorted(slots, key=lambda slot: (not self._queue.wants(slot.key), slot.key is not None))
+        first_cells = [self._queue.take(slot.key) for slot in in_order]
+        with thread_pool(len(slots)) as pool:
+            list(pool.map(self._work_in, in_order, first_cells))
+
+    def _work_in(self, slot: WorkerSlot, first: Cell | None) -> None:
+        try:
+            cell = first or self._next_for(slot)
+            while cell:
+                self._run(slot, cell)
+                cell = self._finish(slot, cell) or self._next_for(slot)
+        except BaseException as error:
+            if not isinstance(error, OutOfTime):
+                current_scope().cancelled.set()  # the other slots stop too
+            with self._changed:
+                self._is_stopping = True
+                self._changed.notify_all()
+            slot.close()
+            raise
+
+    def _finish(self, slot: WorkerSlot, cell: Cell) -> Cell | None:
+        """Returns its next cell. With its worker warm, this slot has the first choice."""
+        with self._changed:
+            self._queue.done(cell)
+            if later := self._following(cell):
+                self._queue.add(later)
+            self._changed.notify_all()
+            return None if self._is_stopping else self._queue.take(slot.key)
+
+    def _next_for(self, slot: WorkerSlot) -> Cell | None:
+        with self._changed:
+            while not (self._is_stopping or self._queue.is_finished):
+                if cell := self._queue.take(slot.key):
+                    return cell
+                if self._queue.is_short_of_memory:
+                    announce_wait("memory: fewer cells run at once than there are cores")
+                    slot.close()
+                self._changed.wait()
+        return None

@@ -1,0 +1,1 @@
+"""Starts worker processes, and holds them to their limits."""

@@ -1,0 +1,93 @@
+"""The processes that one slot keeps warm: a worker that exports, and a runtime for what it ships."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.execution.supervise.environment_worker import EnvironmentWorker
+from torchmatrix.execution.supervise.other_runtime import LastExport
+from torchmatrix.execution.supervise.worker import Worker, import_options
+from torchmatrix.plan.cells import Cell
+from torchmatrix.targets.remote_runtime import RemoteRuntime
+from torchmatrix.targets.transports import Transports
+
+
+def worker_key(cell: Cell) -> tuple[str, str]:
+    assert cell.lock
+    return cell.lock.key, f"{cell.backend.name} {import_options(cell)} {cell.target.name}"
+
+
+class SlotWorkers:
+    def __init__(self, tools: Toolbox, scratch: Path, transports: Transports) -> None:
+        self.key: tuple[str, str] | None = None
+        self.local_runtime: EnvironmentWorker | None = None
+        self.remote_runtime: RemoteRuntime | None = None
+        self.last_export = LastExport(scratch)
+        self._tools = tools
+        self._scratch = scratch
+        self._transports = transports
+        self._exporter: EnvironmentWorker | None = None
+        self._runtime_locks: object = None
+        self._bare_runtime: EnvironmentWorker | None = None
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as closing:  # so that one failure leaves no other running
+            closing.callback(self.last_export.close)
+            closing.callback(self._close_runtime)
+            for worker in filter(None, (self._exporter, self._bare_runtime)):
+                closing.callback(worker.close)
+            self.key = self._exporter = self._bare_runtime = None
+
+    @property
+    def pids(self) -> list[int]:
+        return [one.worker.pid for one in (self._exporter, self.local_runtime, self._bare_runtime) if one]
+
+    def start(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> Worker:
+        """Only those that the last cell's cannot stand in for. Returns the one that the cell begins in."""
+        if not (self._exporter and self._exporter.worker.usable and self.key == worker_key(cell)):
+            self.close()
+            self._exporter = EnvironmentWorker(cell, threads, self._tools, self._scratch, on_stage)
+            self.key = worker_key(cell)
+        self._start_runtime(cell, threads, on_stage)
+        return self._exporter.worker
+
+    def start_for_shipment(self, cell: Cell, threads: int) -> None:
+        """What runs the cell's artifact, without the worker that would export it."""
+        if self.key != worker_key(cell):
+            self.close()
+            self.key = worker_key(cell)
+        self._start_runtime(cell, threads, lambda _: None)
+        if not cell.target.elsewhere:
+            self.runtime_alone(cell, threads)
+
+    def _start_runtime(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> None:
+        if self._runtime_locks != cell.lock_keys or (self.local_runtime and not self.local_runtime.worker.usable):
+            self._close_runtime()
+            if cell.target.elsewhere:
+                self.remote_runtime = self._transports[cell.target].runtime_for(cell, threads)
+            elif cell.runtime_lock:
+                self.local_runtime = EnvironmentWorker(cell.runtime_side, threads, self._tools, self._scratch, on_stage)
+            self._runtime_locks = cell.lock_keys
+
+    def runtime_alone(self, cell: Cell, threads: int) -> Worker:
+        """One on this machine that has imported the cell's runtime, and neither a model nor a converter."""
+        if existing := self.local_runtime or (self._exporter if cell.runtime_only else None):
+            return existing.worker
+        if self._bare_runtime and not self._bare_runtime.worker.usable:
+            self._bare_runtime.close()
+            self._bare_runtime = None
+        if not self._bare_runtime:
+            alone = dataclasses.replace(cell, is_runtime_side=True)
+            self._bare_runtime = EnvironmentWorker(alone, threads, self._tools, self._scratch, lambda _: None)
+        return self._bare_runtime.worker
+
+    def were_disturbed(self) -> bool:
+        return any(one.was_disturbed() for one in (self._exporter, self.local_runtime) if one)
+
+    def _close_runtime(self) -> None:
+        runtime = self.local_runtime or self.remote_runtime
+        self.local_runtime = self.remote_runtime = self._runtime_locks = None
+        if runtime:
+            runtime.close()

@@ -1,0 +1,249 @@
+"""Starts a worker, and watches each of its cells for crashes, hangs and runaway memory."""
+
+import contextlib
+import json
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from torchmatrix.config.backends import WORKER, built_in
+from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.files import GB
+from torchmatrix.core.processes import (
+    INTERRUPT_CHECK_SECONDS,
+    check_interrupted,
+    descendants,
+    ending_with_us,
+    kill_all,
+    log_command,
+    process_tree,
+)
+from torchmatrix.environments.pythons.variables import compute_variables, python_variables
+from torchmatrix.execution.cache.toolchain import KERNEL_CACHE_VARIABLES, NO_COMPILER_CACHES
+from torchmatrix.execution.conditions import Limits
+from torchmatrix.execution.supervise.step_clock import StepClock
+from torchmatrix.plan.cells import Cell
+from torchmatrix.targets.observation import Observation, describe_exit
+from torchmatrix.worker import protocol
+from torchmatrix.worker.protocol.events import ring, silence, wait_until_readable
+from torchmatrix.worker.protocol.messages import Exited, Message, Started, Stop, TurnWanted, decode
+
+LIMIT_CHECK_SECONDS = 0.1
+STACK_DUMP_SECONDS = 0.2
+# Apple's frameworks do not survive a fork.
+START_METHOD = "spawn" if sys.platform == "darwin" else "fork"
+_WAITING_FOR = {protocol.TO_TIME: "waiting to be timed", protocol.TO_TIME_AFTER_PARTNER: "waiting for its turn"}
+logger = logging.getLogger(__name__)
+
+
+class _WorkerGone(Exception):
+    """Its end of the pipe has closed."""
+
+
+def import_options(cell: Cell) -> dict[str, Any]:
+    """The options that decide what a worker imports."""
+    if cell.runtime_only:
+        return {"runtime_only": True}
+    route = {name: value for name, value in cell.options.items() if name == "route"}
+    return route | {"elsewhere": True} if cell.target.elsewhere else route
+
+
+class Worker:
+    def __init__(self, python: Path, cell: Cell, threads: int, log: Path) -> None:
+        self.log = log
+        backend, variables = cell.backend, python_variables(cell.existing)
+        on_gpu = cell.target.is_local_gpu or backend.needs_gpu
+        variables |= compute_variables(threads, "cuda" if on_gpu else "cpu") | backend.environment
+        if not cell.target.elsewhere:
+            variables |= {name: os.path.expandvars(value) for name, value in cell.target.variables.items()}
+        variables["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path(variables)])
+        # Of every back end, since a model may use one itself, as by calling torch.compile.
+        for owner in (*built_in().values(), backend):
+            variables |= dict.fromkeys(owner.scratch_variables, str(log.with_name(owner.name)))
+        variables |= {name: str(log.with_name(name.lower())) for name in KERNEL_CACHE_VARIABLES} | NO_COMPILER_CACHES
+        # Inductor keeps its precompiled headers under TMPDIR, whatever its own variable says.
+        variables |= dict.fromkeys(("TMPDIR", protocol.SCRATCH_VARIABLE), str(log.parent))
+        method = START_METHOD if backend.fork and not on_gpu else "spawn"
+        self._bell, their_bell = socket.socketpair()
+        arguments = [str(backend.file), method, json.dumps(import_options(cell)), str(their_bell.fileno())]
+        server = [str(WORKER / "__main__.py"), "server", *arguments]
+        log_command([python, *server])
+        with their_bell, log.open("wb") as output:
+            self._process = subprocess.Popen(
+                [python, *server],
+                env=variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                bufsize=0,
+                start_new_session=True,
+                pass_fds=[their_bell.fileno()],
+            )
+        self._import_failure: Observation | None = None
+        self._imported = False
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def usable(self) -> bool:
+        return self._import_failure is not None or self._process.poll() is None
+
+    def close(self) -> None:
+        with self._bell, self._process:
+            self._end_tree()
+            self._process.kill()
+
+    def import_failure(self) -> Observation | None:
+        """Waits for torch and the back end to be imported. If they cannot be, every cell shares that."""
+        if not self._imported:
+            self._import_failure = self._await_imports()
+            self._imported = True
+        return self._import_failure
+
+    def was_killed_importing(self) -> bool:
+        return self.import_failure() is not None and self._process.poll() == -signal.SIGKILL
+
+    def run(
+        self,
+        folder: Path,
+        limits: Limits,
+        extra_step_seconds: float,
+        on_stage: Callable[[str], None],
+        grant_turn: Callable[[TurnWanted], None],
+        seen: Observation | None = None,
+    ) -> Observation:
+        """`seen` is what the export showed, if this worker only runs its artifact."""
+        seen = seen or Observation()
+        earlier_seconds = seen.seconds
+        for name in (protocol.EVENTS, protocol.LOG):
+            (folder / name).touch()
+        assert self._process.stdin
+        self._process.stdin.write(json.dumps(str(folder)).encode() + b"\n")
+        pid, checked, clock = None, time.monotonic(), StepClock()
+        try:
+            with (folder / protocol.EVENTS).open("rb") as events:
+                while True:
+                    with clock.running(seen):
+                        reply = self._reply(LIMIT_CHECK_SECONDS)
+                    stage, position = seen.stage, events.tell()
+                    seen.read(events)
+                    seen.seconds = earlier_seconds + clock.total
+                    if events.tell() > position:
+                        clock.silent_seconds = 0
+                    if seen.stage != stage:
+                        on_stage(seen.stage)
+                    if isinstance(reply, Started):
+                        pid = reply.pid
+                    if isinstance(reply, Exited):
+                        if not seen.ending:
+                            seen.stop("crash", describe_exit(reply.returncode))
+                        return seen
+                    if turn := seen.turn_wanted:
+                        seen.turn_wanted, clock.is_stopped = None, turn.purpose == protocol.TO_WAIT
+                        on_stage(_WAITING_FOR.get(turn.purpose, seen.stage))
+                        grant_turn(turn)
+                        Path(turn.signal).touch()
+                        ring(self._bell)
+                        on_stage("waiting for another cell of this model" if clock.is_stopped else seen.stage)
+                    elif pid and time.monotonic() - checked >= LIMIT_CHECK_SECONDS:
+                        checked = time.monotonic()
+                        late = clock.is_late(seen, limits, extra_step_seconds)
+                        if self._stop_if_over(pid, late, limits, folder, seen):
+                            return seen
+        except _WorkerGone:
+            raise HarnessError(f"The worker itself ended. {describe_exit(self._process.wait())}") from None
+        finally:
+            if pid:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, signal.SIGKILL)
+            self._end_tree()
+
+    def _await_imports(self) -> Observation | None:
+        logger.info("Waiting for worker %d to import torch and its back end", self._process.pid)
+        deadline = time.monotonic() + protocol.IMPORT_SECONDS
+        try:
+            with ending_with_us(self._process.pid):  # until it is ready, it does not watch for our end itself
+                while (reply := self._reply()) is None and time.monotonic() < deadline:
+                    pass
+        except _WorkerGone:
+            reply = Stop("crash", "import", describe_exit(self._process.wait()))
+        if reply is None:
+            reply = Stop("timeout", "import", f"Still importing after {protocol.IMPORT_SECONDS} s.")
+        return Observation(ending=reply) if isinstance(reply, Stop) else None
+
+    def _reply(self, seconds: float = INTERRUPT_CHECK_SECONDS) -> Message | None:
+        """None if the cell has rung, or the time is over."""
+        check_interrupted()
+        assert self._process.stdout
+        replies = self._process.stdout.fileno()
+        ready = wait_until_readable([replies, self._bell.fileno()], seconds)
+        silence(self._bell)
+        if replies not in ready:
+            return None
+        if not (line := self._process.stdout.readline()):
+            raise _WorkerGone
+        message: Message = decode(line)
+        return message
+
+    def _stop_if_over(self, pid: int, late: bool, limits: Limits, folder: Path, seen: Observation) -> bool:
+        if seen.ending:  # it is about to exit
+            return False
+        memory = _memory(process_tree(self._process.pid)[1:], limits.memory_bytes)
+        seen.peak_bytes = max(seen.peak_bytes, memory)
+        if late:
+            seen.stop("timeout", f"No result within {limits.seconds:g} s. The log shows where it was.")
+        elif memory > limits.memory_bytes:
+            seen.stop("crash", f"Used more than the memory limit of {limits.memory_bytes / GB:.1f} GB.")
+        elif (folder / protocol.LOG).stat().st_size > protocol.MAX_LOG_BYTES:
+            seen.stop("crash", f"Printed more than the limit of {protocol.MAX_LOG_BYTES // 10**6} MB.")
+        else:
+            return False
+        with contextlib.suppress(ProcessLookupError):
+            if late:
+                os.kill(pid, signal.SIGUSR1)
+                time.sleep(STACK_DUMP_SECONDS)
+            os.kill(pid, signal.SIGKILL)
+        with contextlib.suppress(_WorkerGone):
+            while not self._reply():  # the exit status, which must not be taken for the next cell's
+                pass
+        return True
+
+    def _end_tree(self) -> None:
+        """Until none is left, since a process may fork while its siblings are being ended."""
+        while alive := [process for process in descendants(self._process.pid) if _is_alive(process)]:
+            kill_all(alive)
+            time.sleep(0.01)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _memory(pids: list[int], limit: int) -> int:
+    """Resident sizes count shared pages once a fork, so a total past the limit is measured again, slowly."""
+
+    def total(measure: Callable[[psutil.Process], int]) -> int:
+        size = 0
+        for pid in pids:
+            with contextlib.suppress(psutil.Error):
+                size += measure(psutil.Process(pid))
+        return size
+
+    resident = total(lambda process: process.memory_info().rss)
+    if resident > limit and len(pids) > 1 and sys.platform == "linux":
+        return total(lambda process: process.memory_full_info().pss)
+    return resident

@@ -1,0 +1,1 @@
+"""Confirms a slowdown by timing both sides again."""

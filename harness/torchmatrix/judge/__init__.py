@@ -1,0 +1,1 @@
+"""Judges one cell's outputs against its reference."""

@@ -1,0 +1,1 @@
+"""Scores on a data set, and the signal that survives quantization."""

@@ -1,0 +1,111 @@
+"""Goes through a data set's calls once, and keeps only each sample's score."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from torchmatrix.judge.accuracy.metrics import Metric, Name, UnfitData, choose_metric
+from torchmatrix.judge.accuracy.signal_to_noise import Signal
+from torchmatrix.judge.detections.ordering import DetectionList, Outputs
+from torchmatrix.judge.evidence import DataCall, DataSet, named
+from torchmatrix.judge.floats.values import Difference, layout_differences
+from torchmatrix.judge.paired_drop import Drop, full_score, paired_drop
+from torchmatrix.judge.tolerance import Array
+
+FIRST_CALLS, FIRST_BYTES = 64, 50_000_000  # from which the metric is chosen
+_OTHER_OUTPUTS = "The model returns more outputs on some samples than on others, so it cannot be scored."
+
+
+@dataclass
+class Scores:
+    metric: Metric
+    calls: int = 0
+    eager: list[float] = field(default_factory=list)  # empty without a model
+    own: list[float] = field(default_factory=list)
+    classes: Counter[int] = field(default_factory=Counter)  # how often each is the right one
+    wrong_layout: Difference | None = None
+
+    @property
+    def drop(self) -> Drop | None:
+        if not self.eager or not np.isfinite(self.own).all():
+            return None
+        unit = full_score(float(np.mean(self.eager)))
+        return paired_drop(np.array(self.eager) / unit, np.array(self.own) / unit)
+
+    @property
+    def stuck_score(self) -> float | None:
+        """What the best constant answer would get."""
+        best = 5 if self.metric.name == "top5" else 1
+        return (
+            sum(count for _, count in self.classes.most_common(best)) / self.classes.total() if self.classes else None
+        )
+
+
+def score_data(
+    data: DataSet,
+    named_metric: Name | None,
+    eager: Sequence[Outputs],
+    lists: Sequence[DetectionList],
+    signals: Sequence[Signal],
+) -> Scores:
+    """`eager` holds the answers to the checked inputs. The signals are fed too."""
+    calls = iter(data.calls)
+    first = _first_calls(calls)
+    answers = [(named(call.outputs if call.eager is None else call.eager, eager[0]), call.label) for call in first]
+    name = "custom" if data.own_scores else named_metric
+    if not data.has_eager and name not in (None, "top1", "top5"):
+        raise UnfitData(f"`metric: {name}` compares with eager torch. Give the artifact a model as its reference.")
+    labelled = [(answer, label) for answer, label in answers if answer]
+    if not labelled:
+        raise UnfitData(_OTHER_OUTPUTS)
+    scores = Scores(choose_metric(name or (None if data.has_eager else "top1"), eager, lists, data.labels, labelled))
+    for ours, theirs, label in _named_calls(itertools.chain(first, calls), eager[0], lists, scores):
+        scores.calls += 1
+        for signal in signals if data.has_eager else ():
+            signal.add(ours[signal.output], theirs[signal.output])
+        if scores.metric.name not in ("snr", "custom"):
+            of_eager, own = scores.metric.score(ours, theirs, label)
+            scores.eager += of_eager.tolist() if data.has_eager else []
+            scores.own += own.tolist()
+            if (truth := scores.metric.truth(ours, label)) is not None:
+                scores.classes.update(dict(zip(*np.unique(truth, return_counts=True), strict=True)))
+    if data.own_scores and not scores.wrong_layout:
+        _add_own_scores(data.own_scores(), scores)
+    return scores
+
+
+def _first_calls(calls: Iterator[DataCall]) -> list[DataCall]:
+    first, size = [], 0
+    for call in itertools.islice(calls, FIRST_CALLS):
+        first.append(call)
+        if (size := size + sum(array.nbytes for array in call.outputs)) > FIRST_BYTES:
+            break
+    return first
+
+
+def _named_calls(
+    calls: Iterable[DataCall], like: Outputs, lists: Sequence[DetectionList], scores: Scores
+) -> Iterator[tuple[Outputs, Outputs, Sequence[Array]]]:
+    """It stops at the first whose shapes are wrong."""
+    for call in calls:
+        ours = named(call.outputs if call.eager is None else call.eager, like)
+        if ours is None:
+            raise UnfitData(_OTHER_OUTPUTS)
+        if wrong := layout_differences(ours, call.outputs, lists):
+            scores.wrong_layout = wrong[0]
+            return
+        theirs = named(call.outputs, like)
+        assert theirs
+        yield ours, theirs, call.label
+
+
+def _add_own_scores(pairs: Iterable[tuple[Array, Array]], scores: Scores) -> None:
+    for of_eager, own in pairs:
+        if of_eager.shape != own.shape:
+            raise UnfitData("metric() gave more numbers for one side than for the other. Return one for the sample.")
+        kept = np.isfinite(of_eager)  # NaN is how a metric says that a sample has no score
+        scores.eager += of_eager[kept].tolist()
+        scores.own += own[kept].tolist()

@@ -1,0 +1,119 @@
+"""Lines up two lists of detections, whose order among near-equal scores is luck."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchmatrix.judge.tolerance import Array, Tolerance, is_exact, widened
+
+Outputs = Mapping[str, Array]
+
+MOST_DETECTIONS = 3000  # longer lists are raw predictions, whose order has a meaning
+WIDEST_MATCHED_ROW = 64  # masks follow their boxes; they do not help to pair them
+TIE_FACTOR = 4
+MOST_TIES_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class DetectionList:
+    """Outputs that have one row a detection."""
+
+    members: tuple[str, ...]
+    scores: str
+    cap: int | None  # the length at which the model cuts the list, if it says so or always does
+    thresholds: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Pairing:
+    expected_rows: Array
+    actual_rows: Array
+    complete: bool  # every detection is paired or forgiven
+    forgiven: int = 0
+
+
+def find_detection_lists(
+    samples: Sequence[Outputs], thresholds: Sequence[float], caps: Sequence[float]
+) -> list[DetectionList]:
+    """Sibling outputs with N x 4 boxes and N scores, called so or falling as a detector's do."""
+    siblings: defaultdict[str, list[str]] = defaultdict(list)
+    for name in samples[0]:
+        if all(name in sample and sample[name].ndim for sample in samples):
+            siblings[name.rpartition("[")[0]].append(name)
+    found = []
+    for names in siblings.values():
+        for scores in (name for name in names if _are_scores(name, samples)):
+            members = [n for n in names if all(len(sample[n]) == len(sample[scores]) for sample in samples)]
+            lengths = [len(sample[scores]) for sample in samples]
+            if max(lengths) <= MOST_DETECTIONS and any(_are_boxes(samples[0][name]) for name in members):
+                cap = max(lengths) if max(lengths) in caps or len(set(lengths)) == 1 else None
+                found.append(DetectionList(tuple(members), scores, cap, tuple(thresholds)))
+                break
+    return found
+
+
+def _are_boxes(array: Array) -> bool:
+    return array.shape[1:] == (4,) and not is_exact(array)
+
+
+def _are_scores(name: str, samples: Sequence[Outputs]) -> bool:
+    arrays = [sample[name] for sample in samples]
+    if any(array.ndim != 1 or array.dtype.kind != "f" for array in arrays):
+        return False
+    falling = all(np.all(array[1:] <= array[:-1]) for array in arrays)
+    return name.endswith("['scores']") or (falling and any(len(array) > 1 for array in arrays))
+
+
+def pair_up(
+    expected: Outputs, actual: Outputs, detections: DetectionList, tolerances: Mapping[str, Tolerance]
+) -> Pairing:
+    from scipy.optimize import linear_sum_assignment  # slow to import, and most runs have no detector
+
+    distance = _distances(expected, actual, detections, tolerances)
+    # As many pairs within tolerance as can be; among the rest, the nearest.
+    cost = np.where(distance <= 1, 1e-6 * distance, 1 + 1e-3 * np.log1p(np.minimum(distance, 1e30)))
+    rows, columns = linear_sum_assignment(cost)
+    close = distance[rows, columns] <= 1
+    ours, theirs = widened(expected[detections.scores]), widened(actual[detections.scores])
+    missing, extra = np.delete(ours, rows[close]), np.delete(theirs, columns[close])
+    if not missing.size and not extra.size:
+        return Pairing(rows, columns, complete=True)
+    tolerance = tolerances[detections.scores]
+    seen = np.abs(ours[rows[close]] - theirs[columns[close]]).max(initial=0)
+    tie = min(TIE_FACTOR * max(seen, tolerance.noise, 2**-24), float(tolerance.allowance(ours).max(initial=1e-6)))
+    finite = all(np.isfinite(actual[name]).all() for name in detections.members)
+    if finite and _only_near_ties(missing, extra, ours, len(theirs), detections, tie):
+        return Pairing(rows[close], columns[close], complete=True, forgiven=max(missing.size, extra.size))
+    return Pairing(rows, columns, complete=len(ours) == len(theirs))
+
+
+def _distances(
+    expected: Outputs, actual: Outputs, detections: DetectionList, tolerances: Mapping[str, Tolerance]
+) -> Array:
+    """Between each two detections, in multiples of the tolerance."""
+    distance = np.zeros((len(expected[detections.scores]), len(actual[detections.scores])))
+    for name in detections.members:
+        width = int(np.prod(expected[name].shape[1:]))
+        if not 0 < width <= WIDEST_MATCHED_ROW:
+            continue
+        ours, theirs = (widened(side[name]).reshape(-1, width) for side in (expected, actual))
+        for column in range(width):
+            gap = np.abs(ours[:, column, None] - theirs[None, :, column])
+            allowed = 0 if is_exact(expected[name]) else tolerances[name].allowance(ours[:, column, None])
+            ratio = np.where(gap == 0, 0, gap / np.maximum(allowed, 1e-30))
+            distance = np.maximum(distance, np.nan_to_num(ratio, nan=1e30, posinf=1e30))
+    return distance
+
+
+def _only_near_ties(
+    missing: Array, extra: Array, scores: Array, actual_count: int, detections: DetectionList, tie: float
+) -> bool:
+    """Whether each unpaired detection sits on the score threshold, or tied for a full list's last place."""
+    if max(missing.size, extra.size) > max(1, MOST_TIES_SHARE * len(scores)):
+        return False
+    cut_offs = list(detections.thresholds)
+    if len(scores) == actual_count == detections.cap and missing.size < len(scores):
+        cut_offs.append(scores.min())
+    return all(any(abs(score - cut_off) <= tie for cut_off in cut_offs) for score in (*missing, *extra))

@@ -1,0 +1,84 @@
+"""All that a verdict on a cell's outputs rests on."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torchmatrix.judge.detections.ordering import Outputs
+from torchmatrix.judge.ties import Others
+from torchmatrix.judge.tolerance import Array
+from torchmatrix.worker.protocol.arrays import complex_as_pairs
+
+Answer = Sequence[Array]  # the outputs of one call
+# What eager torch could as well have answered, by how that came about. worker/reference/ties/search.py names the ways.
+OtherAnswers = Mapping[str, Sequence[Answer]]
+
+
+@dataclass(frozen=True)
+class EdgeCall:
+    eager: Answer
+    outputs: Answer | None  # None if the back end raised
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Of a generation."""
+
+    eager: Sequence[Outputs]
+    eager_float64: Sequence[Answer]
+    outputs: Sequence[Answer]
+    own_cache: bool = True
+    other_token_at: int | None = None
+
+
+@dataclass(frozen=True)
+class DataCall:
+    eager: Answer | None  # None for an artifact without a model
+    outputs: Answer
+    label: Sequence[Array] = ()
+
+
+@dataclass(frozen=True)
+class DataSet:
+    calls: Iterable[DataCall]  # they can be gone through once
+    labels: str = "none"  # or numbers, boxes or other
+    has_eager: bool = True
+    own_scores: Callable[[], Iterable[tuple[Array, Array]]] | None = None  # from metric(): eager's, and the artifact's
+
+
+@dataclass(frozen=True)
+class Evidence:
+    eager: Sequence[Outputs]  # the export example first
+    eager_again: Answer  # on the example
+    eager_float64: Sequence[Answer]  # empty if the model does not run in float64
+    outputs: Sequence[Answer]  # for each input, then for the example again after warm-up
+    dtypes: Sequence[str] = ()  # of the model's inputs, weights and outputs
+    precision: str = "float32"  # what the back end computes in
+    inputs_vary: bool = True
+    sizes: Sequence[str] = ()  # the shapes of the last inputs, where those differ from the example's
+    stateful: bool = False
+    score_thresholds: Sequence[float] = ()
+    detection_caps: Sequence[float] = ()
+    eager_on_nan: Answer = ()  # with NaN in every float input
+    edge_calls: Mapping[str, EdgeCall] = field(default_factory=dict)
+    other_answers: Mapping[str, OtherAnswers] = field(default_factory=dict)  # by an input's number or an edge's name
+    calibrated_on: Sequence[int] = ()  # the inputs that a quantizer has seen
+    steps: Steps | None = None
+    data: DataSet | None = None
+    are_steps: bool = False  # `eager` and `outputs` are themselves those of a generation
+    has_loose_tolerance: bool = False  # the user has set one, or the model itself is quantized
+    is_only_timed: bool = False  # its data set was left out
+
+    @property
+    def usual_inputs(self) -> int:
+        return len(self.eager) - len(self.sizes)
+
+
+def named(answer: Answer, like: Outputs) -> Outputs | None:
+    """None if it has another number of outputs."""
+    return dict(zip(like, map(complex_as_pairs, answer), strict=True)) if len(answer) == len(like) else None
+
+
+def others_by_output(others: OtherAnswers, like: Outputs) -> dict[str, Others]:
+    whole = {way: list(filter(None, (named(one, like) for one in answers))) for way, answers in others.items()}
+    return {name: {way: [one[name] for one in answers] for way, answers in whole.items() if answers} for name in like}

@@ -1,0 +1,78 @@
+"""Whether a run shows the failure that is being followed, is free of it, or cannot tell."""
+
+import re
+from dataclasses import dataclass
+from typing import get_args
+
+from torchmatrix.records.outcome import Outcome, Stage
+
+_STAGES: tuple[Stage, ...] = get_args(Stage)
+IN_GENERATION, ON_THE_DATA_SET = "It leaves eager torch", "It is wrong on the data set."  # how such messages begin
+WRONGER_BY = 10
+LOWER_SCORE_BY = 0.1
+
+
+def mentions(outcome: Outcome, text: str) -> bool:
+    return outcome.failed and " ".join(text.split()) in " ".join((outcome.message or "").split())
+
+
+def progress_of(outcome: Outcome) -> float:
+    """How far it got before it stopped."""
+    if outcome.stage:
+        return _STAGES.index(outcome.stage)
+    if outcome.status == "converted":
+        return len(_STAGES) - 0.5 if outcome.execution else _STAGES.index("run") - 0.5
+    if outcome.status == "unverified":  # it ran, if at all, without a comparison that counts
+        return _STAGES.index("compare") - 0.5 if outcome.execution else 0
+    return len(_STAGES) if outcome.status == "pass" else 0
+
+
+def stops_short(outcome: Outcome, failure: Outcome) -> bool:
+    """It only converted, and so never met the check that the other failed."""
+    return outcome.status == "converted" and failure.failed and progress_of(outcome) < progress_of(failure)
+
+
+def more_wrong(before: Outcome, after: Outcome) -> bool:
+    """A signature names only the first output that differs, and not by how much."""
+    old, new = before.max_abs_error, after.max_abs_error
+    by_far = bool(old and (new is None or new > WRONGER_BY * old))
+    was, now = (one.accuracy.value if one.accuracy else None for one in (before, after))
+    if was is not None and now is not None and was - now > LOWER_SCORE_BY:
+        by_far = True
+    further = not set(after.wrong_outputs) <= set(before.wrong_outputs)
+    return before.status == after.status == "mismatch" and (by_far or further)
+
+
+def is_beyond_the_samples(outcome: Outcome) -> bool:
+    """It is right on the checked inputs, and wrong later in a generation or on the data set."""
+    return outcome.status == "mismatch" and (outcome.message or "").startswith((IN_GENERATION, ON_THE_DATA_SET))
+
+
+def met_a_limit(outcome: Outcome) -> bool:
+    """Of time, memory or output, which says more of the limit than of the model."""
+    limited = re.search("limit|SIGKILL|allocate memory|bad_alloc|MemoryError", outcome.message or "")
+    return outcome.status == "timeout" or (outcome.status == "crash" and bool(limited))
+
+
+def got_as_far(outcome: Outcome, example: Outcome) -> bool:
+    """Whether it could have failed as the example did. Within one stage, only an exception counts."""
+    level = progress_of(outcome) == progress_of(example) and outcome.status in ("fail", "mismatch")
+    return level or (outcome.status != "error" and progress_of(outcome) > progress_of(example))
+
+
+@dataclass(frozen=True)
+class Fault:
+    example: Outcome
+    other_side: Outcome | None = None  # failing as this does also counts as being free of the fault
+    match: str | None = None
+
+    def shown_by(self, outcome: Outcome, *, renamed: bool = False) -> bool | None:
+        """`renamed`: its outputs are not the model's, so a mismatch has another signature."""
+        if mentions(outcome, self.match) if self.match else outcome.signature == self.example.signature:
+            return True
+        if renamed and outcome.status == self.example.status == "mismatch":
+            return True
+        if outcome.status == "error":
+            return None
+        as_other_side = outcome.failed and self.other_side and outcome.signature == self.other_side.signature
+        return False if as_other_side or progress_of(outcome) > progress_of(self.example) else None

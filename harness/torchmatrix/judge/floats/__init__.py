@@ -1,0 +1,1 @@
+"""The verdict on floating-point outputs, value by value."""

@@ -1,0 +1,117 @@
+"""Says what is wrong with an output, with every figure from one call."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from torchmatrix.judge.evidence import Evidence
+from torchmatrix.judge.floats.values import Comparison, Difference, WrongValues
+from torchmatrix.judge.tolerance import Tolerance, is_exact, rounded_up, widened
+
+CLOSE = 0.02  # of the error; a pattern that leaves less unexplained is what happened
+
+
+def describe_mismatch(
+    comparisons: Sequence[Comparison], tolerances: Mapping[str, Tolerance], evidence: Evidence
+) -> tuple[str, str]:
+    """The message, and the fault without its figures."""
+    first_call = next(call for call, comparison in enumerate(comparisons) if comparison.differences)
+    first = comparisons[first_call].differences[0]
+    needed = [_atol_needed(comparison, first.output) for comparison in comparisons]
+    tolerance = tolerances.get(first.output)
+    offer = rounded_up(max(needed)) if tolerance and _would_still_check(tolerance, max(needed)) else None
+    if first.values and _has_become_zero(first.values):
+        offer = None
+    call = needed.index(max(needed)) if offer else first_call
+    shown = next(one for one in comparisons[call].differences if one.output == first.output)
+    said = [f"{shown.output} has {shown.detail}, on {_call_name(call, evidence)}."]
+    if offer and tolerance:
+        scope = " for this output" if len(tolerances) > 1 else ""
+        said.append(f"{_limits(tolerance, shown)}; atol {offer:g} would pass{scope}.")
+    else:
+        said += what_happened(shown, tolerance)
+        finite = tolerance and math.isfinite(max(needed))
+        said.append(f"{_limits(tolerance, shown)}." if tolerance and finite else "No tolerance would pass.")
+    if evidence.are_steps:
+        return " ".join(said), f"{first.kind} of {first.output}"
+    if 0 < first_call < evidence.usual_inputs and evidence.stateful:
+        said.append("The first call matches and the model keeps state, so export may have frozen that state.")
+    elif 0 < first_call < evidence.usual_inputs and not offer:
+        said.append("The export example matches, so export may have frozen a value or a branch.")
+    return " ".join(said), f"{first.kind} of {first.output}"
+
+
+def _atol_needed(comparison: Comparison, output: str) -> float:
+    if not any(difference.output == output for difference in comparison.differences):
+        return 0
+    return comparison.excesses.get(output, math.inf)
+
+
+def _would_still_check(tolerance: Tolerance, atol: float) -> bool:
+    """One figure in matrix.yaml holds for all parts, so the smallest of them decides."""
+    return (
+        rounded_up(atol) <= min(one.ceiling for one in [tolerance, *(p.tolerance for p in tolerance.parts)]) < math.inf
+    )
+
+
+def _has_become_zero(values: WrongValues) -> bool:
+    return int(values.wrong.sum()) > 1 and not values.actual[values.wrong].any()
+
+
+def _call_name(call: int, evidence: Evidence) -> str:
+    if evidence.are_steps:
+        return f"step {call + 1}"
+    if call == len(evidence.eager):
+        return "the export example, after warm-up"
+    if call >= evidence.usual_inputs:
+        size = evidence.sizes[call - evidence.usual_inputs]
+        return f"the second size, {size}" if call == evidence.usual_inputs else f"the size {size}"
+    return f"input {call + 1}" if call else "the export example"
+
+
+def _limits(tolerance: Tolerance, difference: Difference) -> str:
+    assert difference.values
+    expected = difference.values.expected
+    atol = np.broadcast_to(tolerance.atol_at(expected), expected.shape)[difference.values.worst]
+    return f"The tolerance is atol {atol:.2g}, rtol {tolerance.rtol:.2g}"
+
+
+def what_happened(difference: Difference, tolerance: Tolerance | None) -> list[str]:
+    """A sentence about the part with the largest error, if there is something to say."""
+    values, name = difference.values, difference.output
+    if not values or not tolerance:
+        return []
+    for part in tolerance.parts if tolerance.fits(values.expected) else ():
+        if values.worst[part.axis] in part.indexes:
+            name = part.name_in(name)
+            values = WrongValues(part.of(values.expected), part.of(values.actual), part.of(values.wrong), ())
+            break
+    pattern = _pattern(values)
+    return [f"{name} {pattern}."] if pattern else []
+
+
+def _pattern(values: WrongValues) -> str | None:
+    ours, theirs = widened(values.expected).ravel(), widened(values.actual).ravel()
+    if lost := np.count_nonzero(np.isfinite(ours) & ~np.isfinite(theirs)):
+        return f"has become NaN or infinite in {lost} of {ours.size} values"
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    wrong = values.wrong.ravel()[finite]
+    ours, theirs = ours[finite], theirs[finite]
+    if ours.size < 2 or not wrong.any():
+        return None
+    if np.ptp(theirs) == 0 < np.ptp(ours):
+        return f"has become {theirs[0]:g} everywhere"
+    if _has_become_zero(values):
+        return "has become 0 wherever it is wrong"
+    error, largest = float(np.abs(theirs - ours).max()), float(np.abs(ours).max())
+    if np.abs(np.sort(theirs) - np.sort(ours)).max() <= CLOSE * error:
+        return "has the right values in another order"
+    if np.ptp(theirs - ours) <= CLOSE * error:
+        return f"is shifted by {np.mean(theirs - ours):.3g}"
+    if is_exact(values.expected) or not largest:
+        return None
+    factor = float((ours / largest) @ (theirs / largest) / ((ours / largest) @ (ours / largest)))
+    if np.abs(theirs - factor * ours).max() <= CLOSE * error:
+        return f"is scaled by {factor:.4g}"
+    return f"is off by up to {100 * error / largest:.3g}% of its largest value"

@@ -1,0 +1,156 @@
+"""Decides between pass, mismatch and unverified."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from torchmatrix.judge.detections.ordering import DetectionList, Outputs, find_detection_lists
+from torchmatrix.judge.evidence import Evidence, named, others_by_output
+from torchmatrix.judge.floats.doubts import doubt_about, still_outputs
+from torchmatrix.judge.floats.edge_inputs import EdgeResults, check_edge_inputs
+from torchmatrix.judge.floats.mismatches import describe_mismatch
+from torchmatrix.judge.floats.noise import derive_tolerances
+from torchmatrix.judge.floats.values import Comparison, compare
+from torchmatrix.judge.ties import with_quantization_steps
+from torchmatrix.judge.tolerance import Tolerance, coarsest, is_exact
+from torchmatrix.records.outcome import Accuracy, Generation
+from torchmatrix.worker.protocol.arrays import complex_as_pairs
+
+MOST_UNCHECKED = 0.9  # of an output's values
+Overrides = Mapping[str, Mapping[str, float]]  # atol and rtol from matrix.yaml, by output
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["pass", "mismatch", "unverified"]
+    message: str | None = None
+    fault: str = ""  # a mismatch without its figures, for the signature
+    max_abs_error: float | None = None
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)  # of the float outputs
+    wrong_outputs: Sequence[str] = ()
+    wrong_inputs: Sequence[str] = ()  # the numbers of those with wrong values, which ties might explain
+    edges: EdgeResults = field(default_factory=EdgeResults)
+    first_wrong_call: int = 0
+    has_reference: bool = True  # false if eager torch does not agree with itself
+    accuracy: Accuracy | None = None
+    generation: Generation | None = None
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Eager torch's answers, and what they show of the model."""
+
+    eager: Sequence[Outputs]
+    float64: Sequence[Outputs | None]
+    lists: Sequence[DetectionList]
+    tolerances: Mapping[str, Tolerance]
+
+
+def measure_reference(evidence: Evidence) -> Reference:
+    eager = [{name: complex_as_pairs(array) for name, array in sample.items()} for sample in evidence.eager]
+    lists = find_detection_lists(eager, evidence.score_thresholds, evidence.detection_caps)
+    float64: list[Outputs | None] = [None] * len(eager)
+    for number, answer in enumerate(evidence.eager_float64):
+        float64[number] = named(answer, eager[number])
+    precisions = coarsest(evidence.dtypes), coarsest([evidence.precision])
+    return Reference(eager, float64, lists, derive_tolerances(eager, float64, lists, *precisions))
+
+
+def not_repeatable(evidence: Evidence, reference: Reference) -> Verdict | None:
+    eager, precision = reference.eager, coarsest(evidence.dtypes)
+    unmeasured = derive_tolerances(eager[:1], [None], reference.lists, precision, precision)
+    if not compare(eager[0], evidence.eager_again, unmeasured, reference.lists).differences:
+        return None
+    return Verdict(
+        "unverified",
+        "Eager torch answers differently when given the same input twice, so there is nothing to compare with. "
+        "Take randomness out of forward(), and keep any state in the model's buffers or attributes.",
+        has_reference=False,
+    )
+
+
+def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
+    """Value by value."""
+    reference = measure_reference(evidence)
+    if verdict := not_repeatable(evidence, reference):
+        return verdict
+    eager, float64, lists = reference.eager, reference.float64, reference.lists
+    evidence = replace(evidence, eager=eager)
+    others = [others_by_output(evidence.other_answers.get(str(n), {}), sample) for n, sample in enumerate(eager)]
+    tolerances = {}
+    for name, derived in reference.tolerances.items():
+        calls = [(sample[name], own[name]) for sample, own in zip(eager, others, strict=True) if name in sample]
+        tolerances[name] = with_quantization_steps(derived, calls).overridden(overrides.get(name, {}))
+    # After warm-up, a stateful model has a history that eager torch did not share.
+    order = [*range(len(eager))] if evidence.stateful else [*range(len(eager)), 0]
+    comparisons = [
+        compare(eager[number], answer, tolerances, lists, float64[number], others[number])
+        for number, answer in zip(order, evidence.outputs[: len(order)], strict=True)
+    ]
+    inexact = {name for sample in eager for name, array in sample.items() if not is_exact(array)}
+    worst = max((error for c in comparisons for error in c.errors.values()), default=math.inf)
+    verdict = Verdict(
+        "pass",
+        max_abs_error=worst if math.isfinite(worst) else None,
+        tolerances={name: tolerance for name, tolerance in tolerances.items() if name in inexact},
+    )
+    if any(comparison.differences for comparison in comparisons):
+        message, fault = describe_mismatch(comparisons, tolerances, evidence)
+        wrong = [(str(number), found) for number, c in zip(order, comparisons, strict=True) for found in c.differences]
+        return replace(
+            verdict,
+            status="mismatch",
+            message=message,
+            fault=fault,
+            wrong_outputs=list(dict.fromkeys(found.output for _, found in wrong)),
+            wrong_inputs=list(dict.fromkeys(number for number, found in wrong if found.values)),
+            first_wrong_call=int(wrong[0][0]),
+        )
+    verdict = replace(verdict, edges=check_edge_inputs(evidence, tolerances, lists))
+    doubt, remarks = _weigh_agreement(evidence, comparisons[: len(eager)], float64, tolerances, lists, list(overrides))
+    if doubt:
+        return replace(verdict, status="unverified", message=doubt)
+    remarks += [
+        f"The model is quantized, so {name} may differ by its step of {tolerance.step:.2g}."
+        for output, whole in verdict.tolerances.items()
+        for name, tolerance in (whole.by_part(output) or {output: whole}).items()
+        if tolerance.step
+    ]
+    return replace(verdict, message="\n".join(remarks) or None)
+
+
+def _weigh_agreement(
+    evidence: Evidence,
+    comparisons: Sequence[Comparison],
+    float64: Sequence[Outputs | None],
+    tolerances: Mapping[str, Tolerance],
+    lists: Sequence[DetectionList],
+    overridden: Sequence[str],
+) -> tuple[str | None, list[str]]:
+    """Why it proves nothing, if so; and what a reader of the pass should know."""
+    eager, usual = evidence.eager, evidence.usual_inputs
+    still = still_outputs(eager[:usual], float64[:usual], named(evidence.eager_on_nan, eager[0]), tolerances, lists)
+    if doubt := doubt_about(eager, evidence.inputs_vary, tolerances, still, overridden):
+        return doubt, []
+    detections = [comparison.forgiven_detections for comparison in comparisons if comparison.forgiven_detections]
+    if len(detections) > 1:
+        return (
+            f"The detections differ at a cut-off on {len(detections)} inputs, which is too often to trust as ties.",
+            [],
+        )
+    for name in eager[0]:
+        if all(
+            comparison.unchecked_share.get(name, 0) > MOST_UNCHECKED for comparison in comparisons[1:] or comparisons
+        ):
+            return f"Nearly all of {name} is decided by ties in eager torch, so any answer would do for it.", []
+    values: Counter[str] = Counter()
+    for comparison in comparisons:
+        values.update(comparison.forgiven_values)
+    remarks = [f"Forgave {count} detection(s) tied at a cut-off." for count in detections]
+    remarks += [
+        f"Forgave {count} value(s) of {name}, where eager torch's own values tie." for name, count in values.items()
+    ]
+    remarks += [f"{one.name} matches, but does not change with the input." for one in still]
+    return None, remarks

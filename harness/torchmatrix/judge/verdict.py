@@ -1,0 +1,45 @@
+"""Puts the verdicts on a cell's checked inputs, its generation and its data set together."""
+
+from dataclasses import replace
+
+from torchmatrix.judge.accuracy.metrics import Name
+from torchmatrix.judge.accuracy.signal_checks import Allowed
+from torchmatrix.judge.evidence import Evidence
+from torchmatrix.judge.floats.verdict import Overrides, Verdict, judge, measure_reference, not_repeatable
+from torchmatrix.judge.generation import judge_steps
+from torchmatrix.judge.quantized import judge_lossy, judge_score
+from torchmatrix.worker.protocol import LOSSY
+
+_WORST_FIRST = ("mismatch", "unverified", "pass")
+
+
+def judge_calls(evidence: Evidence, overrides: Overrides, allowed: Allowed, metric: Name | None) -> Verdict:
+    """All but the score of a cell that is not lossy. Ties may change this verdict."""
+    is_lossy = evidence.precision in LOSSY
+    if not is_lossy or not evidence.eager[0]:
+        verdict = judge(evidence, overrides)
+    else:
+        reference = measure_reference(evidence)
+        verdict = not_repeatable(evidence, reference) or judge_lossy(evidence, reference, allowed, metric)
+    if not evidence.steps or not verdict.has_reference:
+        return verdict
+    steps = judge_steps(evidence, overrides, allowed if is_lossy else None)
+    if verdict.status == "mismatch":
+        return replace(verdict, generation=steps.generation)
+    return replace(_worse(verdict, steps), generation=steps.generation)
+
+
+def with_score(verdict: Verdict, evidence: Evidence, allowed: Allowed, metric: Name | None) -> Verdict:
+    if not evidence.data or evidence.precision in LOSSY or not evidence.eager[0] or not verdict.has_reference:
+        return verdict
+    is_loose = any(one.step or one.is_overridden for one in verdict.tolerances.values())
+    scored = judge_score(replace(evidence, has_loose_tolerance=is_loose), measure_reference(evidence), allowed, metric)
+    return replace(verdict if verdict.status == "mismatch" else _worse(verdict, scored), accuracy=scored.accuracy)
+
+
+def _worse(first: Verdict, other: Verdict) -> Verdict:
+    """The first keeps its figures."""
+    if _WORST_FIRST.index(other.status) >= _WORST_FIRST.index(first.status):
+        return replace(first, message="\n".join(filter(None, [first.message, other.message])) or None)
+    errors = [error for error in (first.max_abs_error, other.max_abs_error) if error is not None]
+    return replace(other, max_abs_error=max(errors, default=None), tolerances=first.tolerances, accuracy=first.accuracy)

@@ -1,0 +1,299 @@
+"""Names and figures, shared by the terminal and the HTML page."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from statistics import median
+from typing import Any, get_args
+
+from packaging.version import Version
+
+from torchmatrix.core.packages import runtime_axis
+from torchmatrix.judge.paired_drop import points_lost
+from torchmatrix.judge.signatures import headline
+from torchmatrix.records.cell import CellResult, Trial
+from torchmatrix.records.changes import Change, ChangeKind, Differences, Figures, SpeedCheck
+from torchmatrix.records.diagnoses import Diagnosis, Statement, Topic, WayOut
+from torchmatrix.records.outcome import FAILURES, Accuracy, Outcome, Status
+
+MOST_NAMED = 3
+# A shape and a word for each status, so that nothing rests on colour.
+STATUSES: dict[Status, tuple[str, str]] = {
+    "pass": ("✓", "ran, and matched eager torch, or its other reference, on several inputs"),
+    "converted": ("◐", "converted, but the runtime cannot run on this machine"),
+    "unverified": ("?", "ran, but these outputs could not reveal a wrong result"),
+    "mismatch": ("≠", "ran, and gave wrong outputs"),
+    "fail": ("✗", "raised an exception"),
+    "crash": ("✗", "died on a signal or a limit"),
+    "timeout": ("✗", "ran out of time"),
+    "unavailable": ("∅", "this combination cannot exist here"),
+    "error": ("!", "trouble in torchmatrix or this machine; says nothing of the model"),
+}
+METRICS = {
+    "top1": "Top-1 accuracy",
+    "top5": "Top-5 accuracy",
+    "agreement": "Agreement with eager torch",
+    "cosine": "Cosine similarity to eager torch",
+    "detections": "The share of matched detections",
+    "snr": "The signal-to-noise ratio",
+    "custom": "The score from metric()",
+}
+# What a cell did, and what a diagnosis calls that.
+REGRESSED: dict[str, tuple[str, str]] = {
+    "less-accurate": ("got less accurate", "fall in accuracy"),
+    "larger": ("got larger", "growth in size"),
+    "more-memory": ("took more memory", "growth in memory"),
+}
+# What some cells did, for each kind of change that is one for the worse.
+WORSE: dict[ChangeKind, str] = {
+    "broke": "broke",
+    "changed": "failed differently",
+    "edge-input": "got an edge input wrong",
+    "lost": "lost a check",
+    "less-accurate": REGRESSED["less-accurate"][0],
+    "larger": REGRESSED["larger"][0],
+    "more-memory": REGRESSED["more-memory"][0],
+    "slower": "got slower",
+}
+SHOWS = {True: "yes", False: "no", None: "cannot tell"}
+EXECUTIONS = {
+    "native": "The back end's own runtime, on real hardware",
+    "emulated": "The back end's own runtime, in an emulator, which is not timed",
+    "evaluated": "torchmatrix, op by op from the saved program, and not the back end's own runtime",
+}
+
+
+def backend_label(title: str, options: dict[str, Any], target: str) -> str:
+    values = ("+".join(value) if isinstance(value, list) else value for value in options.values())
+    settings = ", ".join(
+        name if value is True else f"{name} {value}" for name, value in zip(options, values, strict=True)
+    )
+    label = f"{title} ({settings})" if settings else title
+    return label if target == "cpu" else f"{label} @ {target}"
+
+
+def versions_label(axes: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in axes.items())
+
+
+def stack_label(axes: dict[str, str], environment: str | None) -> str:
+    return versions_label(axes) + (f" in {environment}" if environment else "")
+
+
+def shown_versions(cell: CellResult) -> dict[str, str]:
+    """Its axes, and the back end's version, which a date may have chosen."""
+    name = cell.backend_package
+    is_shown = name and name in cell.packages and runtime_axis(name) not in cell.axes
+    return cell.axes | {name: cell.packages[name]} if name and is_shown else cell.axes
+
+
+def versions_of(cell: CellResult) -> str:
+    return stack_label(shown_versions(cell), cell.origin)
+
+
+def moved_label(moved: Differences) -> str:
+    """To follow a version: the other packages that had to change with it."""
+    return f" (with {versions_label({name: str(new) for name, (_, new) in moved.items()})})" if moved else ""
+
+
+def outcome_label(outcome: Outcome | Trial | WayOut) -> str:
+    """To follow "the model"."""
+    said = headline(outcome.message or outcome.status)
+    if outcome.status in FAILURES:
+        return f"stops at “{said.rstrip('.')}”" if outcome.status != "mismatch" else f"gives wrong outputs (“{said}”)"
+    if outcome.status == "converted" and (gap := re.search("Not evaluated.*|Evaluating it.*", outcome.message or "")):
+        return f"converts (“{gap[0].rstrip('.')}”)"
+    return {"pass": "passes", "converted": "converts"}.get(outcome.status, f"is {outcome.status} (“{said}”)")
+
+
+def trouble_label(kind: str | None) -> str:
+    """What a diagnosis of that kind follows."""
+    return REGRESSED[kind][1] if kind in REGRESSED else "failure"
+
+
+def way_out_label(way: WayOut, trouble: str) -> str:
+    release = f"{way.package} {way.version}"
+    if not way.going_back:
+        then = "but the model then" if way.status in FAILURES else "and the model"
+        return f"{release}{moved_label(way.moved)} fixes this {trouble}, {then} {outcome_label(way)}."
+    moves = [_move_label(name, str(old), str(new)) for name, (old, new) in way.moved.items()]
+    also = f" It also takes {' and '.join(moves)}." if moves else ""
+    return f"Going back to {release} is no fix, but avoids this {trouble}.{also} There the model {outcome_label(way)}."
+
+
+def _move_label(package: str, old: str, new: str) -> str:
+    return f"{package} back to {new}" if Version(new) < Version(old) else f"{package} to {new}"
+
+
+def best_first(ways: Iterable[WayOut]) -> list[WayOut]:
+    return sorted(ways, key=lambda way: (way.going_back, way.status in FAILURES))
+
+
+def in_order(diagnosis: Diagnosis) -> list[Statement]:
+    """By topic. Among the ways out, fixes come first, then searches that found none, and going back last."""
+    ways = {way.release: way for way in diagnosis.ways_out}
+
+    def place(statement: Statement) -> tuple[int, bool, bool]:
+        way = ways.get(statement.release or "")
+        return get_args(Topic).index(statement.topic), bool(way and way.going_back), not way or way.status in FAILURES
+
+    return sorted(diagnosis.statements, key=place)
+
+
+def marks(cell: CellResult) -> list[str]:
+    how: list[str] = [cell.execution] if cell.execution and cell.execution != "native" else []
+    how += ["over budget"] if cell.over_budget else []
+    return [*how, *(name for name in ("expected", "known", "flaky", "context") if getattr(cell, name))]
+
+
+def hardware_label(ran_on: dict[str, str]) -> str:
+    prefixes = {"python": "Python ", "driver": "driver ", "capability": "compute capability "}
+    return "; ".join(prefixes.get(name, "") + text for name, text in ran_on.items())
+
+
+def subject(cell: CellResult) -> str:
+    return f"{cell.model} on {backend_label(cell.backend_title, cell.options, cell.place)}"
+
+
+def milliseconds(value: float) -> str:
+    return f"{value / 1000:.3g} s" if value >= 999.5 else f"{value:.3g} ms"
+
+
+def latency_label(cell: CellResult) -> str:
+    if not cell.latency_ms:
+        return ""
+    ratio = cell.latency_ms.ratio_to_eager
+    against = "" if cell.backend == "eager" or ratio is None else f", {_ratio_digits(ratio)}× eager"  # noqa: RUF001
+    return milliseconds(cell.latency_ms.median) + against
+
+
+def _ratio_digits(ratio: float) -> str:
+    """At least two that count."""
+    if ratio >= 10:
+        return f"{ratio:.0f}"
+    return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
+
+
+def score_label(score: float) -> str:
+    return f"{100 * score:.1f}%" if 0 <= score <= 1 else f"{score:.4g}"
+
+
+def points(value: float) -> str:
+    return f"{round(value, 1):g} point{'' if round(value, 1) == 1 else 's'}"
+
+
+def metric_label(metric: str) -> str:
+    """To begin a sentence."""
+    return METRICS[metric]
+
+
+def bytes_label(count: float) -> str:
+    unit, size = next(
+        ((unit, size) for unit, size in (("GB", 1e9), ("MB", 1e6)) if count >= 0.9995 * size), ("KB", 1e3)
+    )
+    return f"{count / size:.3g} {unit}"
+
+
+def figure_label(value: float, unit: str) -> str:
+    if unit == "score":
+        return score_label(value)
+    return f"{value:.1f} dB" if unit == "dB" else bytes_label(value if unit == "bytes" else value * 1e6)
+
+
+def figures_label(figures: Figures) -> str:
+    before, after = (figure_label(value, figures.unit) for value in (figures.before, figures.after))
+    if figures.unit == "score":
+        return f"its score fell by {points(points_lost(figures.before, figures.after))}, from {before} to {after}"
+    if figures.unit == "dB":
+        return f"its signal-to-noise ratio fell from {before} to {after}"
+    ratio = figures.after / figures.before if figures.before else 0
+    growth = f" ({ratio:.{0 if ratio >= 10 else 2}f} times)" if ratio else ""
+    return f"{'the artifact' if figures.unit == 'bytes' else 'peak memory'} grew from {before} to {after}{growth}"
+
+
+def accuracy_label(accuracy: Accuracy) -> str:
+    if accuracy.value is None:
+        return "" if accuracy.snr_db is None else f"SNR {accuracy.snr_db:.0f} dB"
+    return f"{accuracy.metric} {score_label(accuracy.value)}"
+
+
+def trial_figure(trial: Trial, kind: str | None) -> str:
+    """The one that a diagnosis of that kind follows."""
+    if kind == "larger" and trial.artifact_bytes:
+        return bytes_label(trial.artifact_bytes)
+    if kind == "more-memory" and trial.peak_memory_mb:
+        return figure_label(trial.peak_memory_mb, "MB")
+    return accuracy_label(trial.accuracy) if kind == "less-accurate" and trial.accuracy else ""
+
+
+def change_label(change: Change) -> str | None:
+    """To follow a colon. None if the two cells' own messages say what it is."""
+    if change.figures:
+        elsewhere = ", on other hardware" if change.fact == "less-accurate-elsewhere" else ""
+        return figures_label(change.figures) + elsewhere
+    if change.speed:
+        return speed_label(change.speed)
+    labels = {
+        "edge-input": f"it is newly wrong with {' and with '.join(change.names)}",
+        "output-dropped": f"the artifact no longer returns {', '.join(change.names)}",
+        "unscored": "it is no longer scored on its data set",
+    }
+    return labels.get(change.fact or change.kind)
+
+
+def overrun_label(cell: CellResult) -> str:
+    """To follow a colon."""
+    labels: dict[str, tuple[str, Callable[[float], str]]] = {
+        "size_mb": ("the artifact takes {}, and its budget is {}", lambda mb: figure_label(mb, "MB")),
+        "memory_mb": ("peak memory is {}, and its budget is {}", lambda mb: figure_label(mb, "MB")),
+        "latency_ms": ("a call takes {}, and its budget is {}", milliseconds),
+        "accuracy": ("its score is {}, and its budget asks for {}", score_label),
+    }
+    said = []
+    for name in cell.over_budget:
+        sentence, label = labels[name]
+        said.append(sentence.format(label(cell.budgeted[name] or 0), label(cell.budget[name])))
+    return "; ".join(said)
+
+
+def ratio_label(ratio: float) -> str:
+    return f"{ratio:.2f}×"  # noqa: RUF001
+
+
+def speed_label(check: SpeedCheck) -> str:
+    what = "the first call" if check.measure == "first_call" else "a call"
+    times = f"{milliseconds(median(check.before_ms))} → {milliseconds(median(check.after_ms))}"
+    return f"{what} takes {ratio_label(check.ratio or 1)} as long ({times}, {len(check.before_ms)} rounds each)"
+
+
+def day(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d}"
+
+
+def status_label(cell: CellResult) -> str:
+    return f"{STATUSES[cell.status][0]} {cell.status}" + (f" at {cell.stage}" if cell.failed else "")
+
+
+def detail(cell: CellResult) -> str:
+    if cell.failed:
+        return f"at {cell.stage}"
+    return ", ".join(filter(None, [latency_label(cell), accuracy_label(cell.accuracy) if cell.accuracy else ""]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], noun: str, joint: str = ", ") -> str:
+    *others, last = distinct = list(dict.fromkeys(names))
+    if len(distinct) > MOST_NAMED:
+        return counted(len(distinct), noun)
+    if joint != ", " and any("," in name for name in distinct):  # "a, b and c, d" would read as three
+        return joint.join(distinct)
+    return f"{joint.join(others)} and {last}" if others else last
+
+
+def tally(cells: Iterable[CellResult]) -> str:
+    counts = Counter(cell.status for cell in cells if not cell.context)
+    return ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status]) or "no cells"

@@ -1,0 +1,145 @@
+"""One cell of a run: what was run, what that showed, and what it means for the run."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from torchmatrix.core.files import digest
+from torchmatrix.records.outcome import Accuracy, Outcome, Stage, Status
+from torchmatrix.worker.protocol.messages import Clues
+
+
+def line_of(model: str, backend: str, options: dict[str, Any], target: str) -> tuple[str, ...]:
+    """What cells have in common if they differ only in versions."""
+    return model, backend, str(options), target
+
+
+class LeastEffects(BaseModel):
+    """The smallest regressions that count. Size and memory must reach both of their figures."""
+
+    accuracy_points: float = 1
+    snr_db: float = 10
+    size_percent: float = 10
+    size_mb: float = 1
+    memory_percent: float = 20
+    memory_mb: float = 20
+
+
+class Trial(BaseModel):
+    """One run that a diagnosis, a bisection or a retry rests on."""
+
+    what: str
+    shows: bool | None  # the failure that is followed; null if this run cannot tell
+    status: Status
+    stage: Stage | None = None
+    message: str | None = None
+    python: str | None = None
+    packages: dict[str, str] = {}
+    log: str | None = None
+    cached: bool = False
+    accuracy: Accuracy | None = None
+    artifact_bytes: int | None = None
+    peak_memory_mb: float | None = None
+    runtime_packages: dict[str, str] = {}
+    whole_model: bool = False  # it ran the cell's own model as it is, on releases as they were published
+    forced: bool = False  # its versions were held whatever their metadata asks
+
+
+class CellResult(Outcome):
+    id: str
+    model: str
+    backend: str
+    backend_title: str
+    options: dict[str, Any]
+    target: str
+    machine: str  # its name, which is the platform's unless the user gave one
+    hardware: str  # equal where timings can be compared
+    beside_other_machines: bool = False
+    backend_package: str | None = None  # the one among `packages` that is the back end itself
+    direct_packages: list[str] = []  # those that its back end and its model ask for by name
+    environment: str | None = None  # the name of an existing one
+    python: str | None
+    python_version: str | None
+    packages: dict[str, str]
+    # A digest of each that a lock file takes from elsewhere than the public index. Null if no lock file was read.
+    private_files: dict[str, str] | None = None
+    requested: dict[str, str]
+    axes: dict[str, str]
+    as_of: str | None
+    notes: list[str]
+    rerun: str
+    log: str | None = None
+    artifact: str | None = None  # with --keep-artifacts, its path from the run's folder
+    recording: str | None = None  # and that of its recorded inputs and outputs
+    reference: str | None = None  # for an artifact without a model beside it: its recording, or `oldest runtime`
+    side: str | None = None  # in an upgrade between files or git refs, the one that this cell is from
+    expected: str | None = None
+    listed_under: list[str] = []  # the entries under `expected:` that select it, whether or not it fails so
+    baseline: str | None = None  # the identity of its counterpart there
+    status_in_baseline: Status | None = None
+    known: bool = False  # it fails as it did in the baseline
+    flaky: bool = False
+    other_attempt: Trial | None = None  # where a retry ended otherwise
+    required: bool = False
+    least_effects: LeastEffects = LeastEffects()
+    budget: dict[str, float] = {}  # the limits of the entries under `budgets:` that select it
+    cached: bool = False
+    context: bool = False
+    clues: Clues = Field(default_factory=Clues, exclude=True)
+
+    @property
+    def line(self) -> tuple[str, ...]:
+        return *line_of(self.model, self.backend, self.options, self.target), self.machine
+
+    @property
+    def identity(self) -> str:
+        """What was asked for and where, which is the same from night to night."""
+        return digest(self.line, self.requested, self.environment)[:12]
+
+    @property
+    def origin(self) -> str | None:
+        """What tells its environment from others with the same axes."""
+        return self.environment or self.side
+
+    @property
+    def place(self) -> str:
+        if not self.beside_other_machines:
+            return self.target
+        return self.machine if self.target == "cpu" else f"{self.target} from {self.machine}"
+
+    @property
+    def budgeted(self) -> dict[str, float | None]:
+        """Its figure for each absolute limit that it has."""
+        figures = {
+            "size_mb": self.artifact_bytes and self.artifact_bytes / 1e6,
+            "memory_mb": self.peak_memory_mb,
+            "latency_ms": self.latency_ms.median if self.latency_ms else None,
+            "accuracy": self.accuracy.value if self.accuracy else None,
+        }
+        return {name: figure for name, figure in figures.items() if name in self.budget}
+
+    @property
+    def over_budget(self) -> list[str]:
+        """A mismatch counts too: it may be known, and its artifact may still ship."""
+        ran = not self.failed or self.status == "mismatch"
+        measured = {name: figure for name, figure in self.budgeted.items() if figure is not None and ran}
+        return [
+            name
+            for name, figure in measured.items()
+            if (figure < self.budget[name] if name == "accuracy" else figure > self.budget[name])
+        ]
+
+    @property
+    def unexpected(self) -> bool:
+        """Whether this cell makes the run fail."""
+        if self.context:
+            return False
+        return self.fails_newly or self.misses_requirement or bool(self.over_budget)
+
+    @property
+    def fails_newly(self) -> bool:
+        return self.failed and self.expected is None and not self.known
+
+    @property
+    def misses_requirement(self) -> bool:
+        return self.required and (self.status != "pass" or self.other_attempt is not None)

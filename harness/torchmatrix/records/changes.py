@@ -1,0 +1,69 @@
+"""What differs between two cells."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from torchmatrix.records.outcome import Measure
+
+Regression = Literal["less-accurate", "larger", "more-memory"]
+ChangeKind = Literal["broke", "changed", "edge-input", "lost", Regression, "slower", "fixed", "faster"]
+FactKind = Literal[
+    ChangeKind,
+    "more-wrong",
+    "output-dropped",
+    "unscored",
+    "less-accurate-elsewhere",
+    "over-budget",
+    "may-take-more-memory",
+    "no-earlier-verdict",
+    "no-verdict",
+    "edges-unfinished",
+    "at-a-limit",
+    "memory-unmeasured",
+    "never-checked",
+    "better",
+]
+Differences = dict[str, tuple[str | None, str | None]]
+REGRESSIONS: tuple[Regression, ...] = ("less-accurate", "larger", "more-memory")
+BASELINE = "baseline"  # the axis of a change between a cell and its baseline
+
+
+class SpeedCheck(BaseModel):
+    """Two cells whose stored timings differ, and what came of timing them again."""
+
+    before: str
+    after: str
+    measure: Measure
+    outcome: Literal["slower", "faster", "same", "unconfirmed"] = "unconfirmed"
+    stored_ratio: float
+    ratio: float | None = None
+    p: float | None = None
+    before_ms: list[float] = []  # one figure a round
+    after_ms: list[float] = []
+    reason: str | None = None  # why it is unconfirmed
+    stored_increase_ms: float | None = None
+    least_ms: float = 0  # the smallest increase that counts
+
+
+class Figures(BaseModel):
+    """Of a regression in accuracy, size or memory."""
+
+    before: float
+    after: float
+    unit: Literal["score", "dB", "bytes", "MB"]
+    over_budget: bool = False
+
+
+class Change(BaseModel):
+    kind: ChangeKind
+    before: str
+    after: str
+    axis: str
+    packages: Differences
+    edited: list[str] = []  # the model's files that differ
+    accepted: bool = False  # the baseline has it too
+    speed: SpeedCheck | None = None
+    figures: Figures | None = None
+    fact: FactKind | None = None  # where that says more than `kind`
+    names: list[str] = []  # the edge inputs or the outputs that it is about

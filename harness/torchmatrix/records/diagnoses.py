@@ -1,0 +1,109 @@
+"""What a diagnosis, a bisection or a search for supported releases found."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from torchmatrix.records.cell import Trial
+from torchmatrix.records.changes import ChangeKind, Differences
+from torchmatrix.records.outcome import Status
+
+Topic = Literal["Cause", "Where", "Way out", "Advice", "Repro", "Not done"]
+
+
+class Statement(BaseModel):
+    topic: Topic
+    text: str
+    release: str | None = None  # of the way out that it tells of, as NAME==VERSION
+    search: str | None = None  # for a way out, the releases that were searched, like `later onnx`
+    ruled_out: int | None = None  # if that search found nothing, how many of them were seen to have the failure
+
+
+class WayOut(BaseModel):
+    package: str
+    version: str
+    moved: Differences  # what else had to
+    status: Status  # of the whole model there
+    message: str | None
+    going_back: bool = False  # it is older than the failing release, so it avoids the failure and fixes nothing
+    python: str | None = None
+    packages: dict[str, str] = {}
+    runtime_packages: dict[str, str] = {}
+
+    @property
+    def release(self) -> str:
+        return f"{self.package}=={self.version}"
+
+
+class Diagnosis(BaseModel):
+    cell: str
+    cells: list[str]  # all with this failure
+    other_side: str | None  # the cell across the change, if there is one
+    kind: ChangeKind | Literal["fails", "shifted"]
+    subject: str
+    message: str
+    flaky: bool = False
+    blame: str | None = None
+    edited: list[str] = []  # the model's files, if the cause is an edit to them and no package
+    confirmed: bool = False
+    module: str | None = None
+    layer: str | None = None
+    source: str | None = None
+    broke_in: dict[str, str] = {}
+    fixed_in: dict[str, str] = {}
+    ways_out: list[WayOut] = []
+    repro: str | None = None
+    bug_report: str | None = None
+    repro_data: str | None = None
+    statements: list[Statement] = []
+    evidence: list[Trial] = []
+
+
+class Bisection(BaseModel):
+    package: str
+    subject: str
+    before: str | None = None
+    after: str | None = None
+    kind: ChangeKind | None = None
+    message: str | None = None
+    confirmed: bool = False
+    flaky: bool = False
+    hidden: dict[str, str] = {}  # releases between the two, and why each gave no answer
+    moved: Differences = {}
+    summary: str = ""
+    evidence: list[Trial] = []
+
+
+class EagerComparison(BaseModel):
+    model: str
+    outcome: Literal["same", "shifted", "unknown"]
+    message: str
+    max_abs_error: float | None = None
+    evidence: list[Trial] = []
+
+
+class SupportRow(BaseModel):
+    """One model on one back end."""
+
+    model: str
+    backend: str
+    specifier: str | None
+    statuses: dict[str, Status]  # by release, of those that were run
+    counts: bool = True  # false if with each of those it is unavailable, or fails as expected
+
+
+class Support(BaseModel):
+    """The releases of a package with which every selected cell works."""
+
+    package: str
+    specifier: str | None
+    oldest: str | None
+    newest: str | None
+    works: list[str]  # these three were run
+    fails: list[str]
+    no_answer: list[str] = []
+    inferred_to_work: list[str] = []  # these two were not: each lies between two runs that agree
+    inferred_to_fail: list[str] = []
+    as_runtime: bool = False  # only the environment that runs the artifact was varied
+    declared: str | None = None  # with --check, the specifier in pyproject.toml
+    rows: list[SupportRow] = []

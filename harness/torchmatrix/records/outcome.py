@@ -1,0 +1,110 @@
+"""What running one cell showed."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from torchmatrix.core.credentials import without_secrets
+from torchmatrix.core.errors import ConnectionLost, Unavailable
+from torchmatrix.worker.protocol.messages import Clues
+
+Status = Literal["pass", "converted", "unverified", "mismatch", "fail", "crash", "timeout", "unavailable", "error"]
+Stage = Literal["install", "import", "load", "reference", "export", "convert", "run", "compare"]
+MetricName = Literal["top1", "top5", "agreement", "cosine", "detections", "snr"]
+Measure = Literal["steady", "first_call"]
+
+FAILURES: tuple[Status, ...] = ("mismatch", "fail", "crash", "timeout")
+NO_VERDICT: tuple[Status, ...] = ("unavailable", "error")
+EDGE_INPUT = "edge-input"  # the kind of finding that a comparison makes
+
+
+class Finding(BaseModel):
+    kind: str
+    source: str | None
+    message: str
+    remedy: str
+    input: str | None = None  # the name of the edge input, which is the same on every version
+
+
+class Latency(BaseModel):
+    median: float
+    p10: float
+    p95: float
+    mean: float | None = None
+    first_call: float
+    calls: int
+    eager_median: float | None  # null where eager torch did not run on the same hardware
+    ratio_to_eager: float | None
+
+    def of(self, measure: Measure) -> float:
+        """One round's figure. Both sides of a round meet the same changes in speed, which a mean evens out best."""
+        return (self.mean or self.median) if measure == "steady" else self.first_call
+
+
+class Accuracy(BaseModel):
+    metric: Literal[MetricName, "custom"]
+    samples: int
+    eager: float | None = None  # this and `value` are from 0 to 1, and null for `snr`
+    value: float | None = None
+    snr_db: float | None = None  # of the worst part of any output
+    drop: tuple[float, float] | None = None  # the 95% interval of eager's score less this one, in points
+
+
+class Generation(BaseModel):
+    steps: int
+    left_at: int | None = None  # the first token, from 1, at which it leaves eager torch
+    own_cache: bool = True
+
+
+class Outcome(BaseModel):
+    """What running a cell showed. This is the part that is cached."""
+
+    status: Status
+    stage: Stage | None = None
+    message: str | None = None
+    signature: str | None = None
+    route: str | None = None
+    execution: Literal["native", "emulated", "evaluated"] | None = None
+    ran_on: dict[str, str] = {}
+    runtime_packages: dict[str, str] = {}  # those that ran the artifact, if they are not those that exported it
+    max_abs_error: float | None = None
+    wrong_outputs: list[str] = []
+    outputs_left_out: list[str] = []  # those of the reference that a team's own artifact does not return
+    tolerances: dict[str, dict[str, float]] = {}
+    part_tolerances: dict[str, dict[str, float]] = {}  # where an output has parts, these hold in place of its own
+    edge_inputs: list[str] = []  # those that were compared
+    latency_ms: Latency | None = None
+    accuracy: Accuracy | None = None
+    calibration: str | None = None  # what the quantizer was calibrated on
+    generation: Generation | None = None
+    lossy: bool = False  # it is in int8 or lower, and so was not judged value by value
+    artifact_bytes: int | None = None
+    peak_memory_mb: float | None = None  # the lowest of the next
+    memory_runs_mb: list[float] = []
+    delegated_share: float | None = None
+    findings: list[Finding] = []
+    unbuilt: dict[str, str] = {}  # the locked packages that its environment lacks, and why each did not build
+    model_files: dict[str, str] = {}  # a digest of each, by its path from the model's folder
+    seconds: float = 0
+    bad_model_file: bool = False
+    unknown_name: bool = False
+    transient: bool = False  # trouble that may pass kept it from a full answer
+    clues: Clues = Field(default_factory=Clues)
+
+    @staticmethod
+    def of_problem(problem: Exception, stage: Stage | None) -> "Outcome":
+        status: Status = "unavailable" if isinstance(problem, Unavailable) else "error"
+        return Outcome(
+            status=status,
+            stage=stage,
+            message=without_secrets(str(problem)),
+            transient=isinstance(problem, ConnectionLost),
+        )
+
+    @property
+    def failed(self) -> bool:
+        return self.status in FAILURES
+
+    @property
+    def works(self) -> bool:
+        return self.status in ("pass", "converted")

@@ -1,0 +1,194 @@
+"""A cell whose model is an artifact, and whose reference is a recording or nothing at all."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Any, Sequence
+
+import numpy as np
+
+from .. import cuda, fitting, protocol
+from ..artifacts.contents import copy_artifact
+from ..artifacts.recordings import Notes, read_recording
+from ..backends.hooks import Backend
+from ..backends.interface import Arrays, Port, Task
+from ..backends.matching import pair_up
+from ..batches import batched, given_samples
+from ..findings.collecting import Findings
+from ..protocol.arrays import digest_of, save_samples
+from ..protocol.events import Events
+from ..protocol.messages import DataFacts, Facts, Job, Ran, ReferenceFacts, Shipped
+from ..protocol.stages import BadModelFile, Stopped, Unavailable, stage
+from ..protocol.streams import write_record
+from ..run import shipping
+from ..run.calls import Calls, announce_artifact, run_here
+
+
+def run_artifact(backend: Backend, job: Job, folder: Path, events: Events) -> Ran | Shipped:
+    source = job.model
+    task = Task(folder, job.options, job.threads, Findings(events, False), "artifact", protocol.ARTIFACT_ROUTE)
+    task.target, task.precision = job.target, job.options.get("precision", "float32")
+    events.send(Facts(route=task.route))
+    if job.obstacle:
+        raise Stopped(job.obstacle.status, None, job.obstacle.message)
+    if job.target.elsewhere and (backend.needs_gpu or backend.links):
+        raise Unavailable("This machine must open an artifact to read its inputs, and cannot open another's code.")
+    on_gpu = backend.needs_gpu or (job.target.device == "cuda" and not job.ships)
+    if on_gpu:
+        cuda.start(events)
+    artifact = copy_artifact(Path(source.file), source.artifact_format, folder / protocol.OWN)
+    with stage("run", events):
+        ports = backend.open_artifact(artifact, task).inputs
+    samples = _replayed(Path(source.recording), ports, task, events) if source.recording else _drawn(job, ports, task)
+    task.inputs, task.input_aliases = samples[0], [[port.name] for port in ports]
+    calls = Calls(samples, has_data=_spooled(job, task, events))
+    announce_artifact(artifact, calls, job, task, events)
+    if job.ships:
+        return shipping.pack(artifact, {artifact.parent}, task, job, calls)
+    if on_gpu:
+        task.device = "cuda"
+    shipping.pack_for_measuring(artifact, {artifact.parent}, task, job, calls, events)
+    return run_here(backend, artifact, calls, job, task, events)
+
+
+def _spooled(job: Job, task: Task, events: Events) -> bool:
+    """Whether there is a data set. Without a model, only its labels can score the artifact."""
+    if not job.data or protocol.DATA_SET in job.skipped_steps:
+        return False
+    specs = job.model.shapes if len(job.model.shapes) == len(task.inputs) else [{} for _ in task.inputs]
+    inputs = [fitting.Input(n, a.shape, a.dtype.name, s) for n, a, s in zip(task.input_aliases, task.inputs, specs)]
+    samples = given_samples(job.data, inputs, task.inputs, job.model.normalize, fitting.resize_to_nearest)
+    facts, labels = DataFacts(0, "numbers", has_eager=False, limit=job.data.limit), task.folder / protocol.DATA
+    labels.mkdir()
+    with events.extra_step(protocol.DATA_SET), contextlib.ExitStack() as stack:
+        input_file = stack.enter_context((task.folder / protocol.FED_INPUTS).open("wb"))
+        label_file = stack.enter_context((labels / protocol.DATA_LABELS).open("wb"))
+        for arrays, label in batched(samples, [array.shape for array in task.inputs]):
+            if label is None:
+                raise BadModelFile(f"{job.data.name} has no array `labels`, which an artifact without a model needs.")
+            write_record(input_file, arrays)
+            write_record(label_file, [label])
+            facts.calls += 1
+            events.still_at_work()
+    if not facts.calls:
+        raise BadModelFile("The data set has too few samples to fill one batch of the artifact's input.")
+    events.send(facts)
+    return True
+
+
+def _replayed(path: Path, ports: Sequence[Port], task: Task, events: Events) -> list[Arrays]:
+    """The recorded inputs. The recorded outputs take the place of eager torch's."""
+    columns, notes = read_recording(path)
+    names = _input_keys(list(columns), ports, path.name)
+    samples = [list(sample) for sample in zip(*(columns.pop(name) for name in names))]
+    for name, port, array in zip(names, ports, samples[0]):
+        if not _fits(array, port):
+            raise BadModelFile(
+                f"Each sample of `{name}` in {path.name} has shape {array.shape}, and the artifact takes "
+                f"{_shape_of(port)}. Stack whole inputs along a new first axis, as np.stack does."
+            )
+    outputs = [list(answer) for answer in zip(*columns.values())]
+    task.outputs, task.output_aliases = outputs[0], [[name] for name in columns]
+    if "precision" not in task.options:
+        task.precision = notes.precision
+    for file, answers in ((protocol.EAGER, outputs), (protocol.EAGER_AGAIN, outputs[:1])):
+        save_samples(task.folder / file, answers)
+    for file in (protocol.EAGER_FLOAT64, protocol.EAGER_ON_NAN):
+        save_samples(task.folder / file, [])
+    events.send(_facts_of(list(columns), samples, outputs, notes))
+    return samples
+
+
+def _facts_of(names: list[str], samples: list[Arrays], outputs: list[Arrays], notes: Notes) -> ReferenceFacts:
+    dtypes = sorted({array.dtype.name for array in (*samples[0], *outputs[0])})
+    return ReferenceFacts(
+        names=[names] * len(outputs),
+        dtypes=dtypes,
+        boundary_dtypes=dtypes,
+        sizes=[],
+        stateful=notes.stateful,
+        inputs_vary=len(set(map(digest_of, samples))) > 1,
+        score_thresholds=notes.score_thresholds,
+        detection_caps=notes.detection_caps,
+        first_answer=digest_of(outputs[0]),
+    )
+
+
+def _input_keys(keys: list[str], ports: Sequence[Port], file: str) -> list[str]:
+    """By name. If it has none of their names, the inputs are its first arrays."""
+    names = [port.name for port in ports]
+    found = [name for name in names if name in keys] or keys[: len(names)]
+    if not names or len(found) < len(names) or len(found) == len(keys):
+        raise BadModelFile(
+            f"{file} holds {', '.join(keys)}, and the artifact takes {', '.join(names) or 'no input'}. "
+            "Record each input and output under the artifact's own name for it."
+        )
+    return found
+
+
+def _drawn(job: Job, ports: Sequence[Port], task: Task) -> list[Arrays]:
+    specs = _specs(job.model.shapes, ports)
+    drawn = [
+        [_random(spec, np.random.RandomState([seed, at])) for at, spec in enumerate(specs)] for seed in protocol.SEEDS
+    ]
+    if not job.model.samples:
+        return drawn
+    inputs = [fitting.Input([port.name], a.shape, a.dtype.name, spec) for port, a, spec in zip(ports, drawn[0], specs)]
+    files = fitting.read_samples(job.model.samples, task.folder)
+    rows = fitting.fit_samples(files, inputs, job.model.normalize, fitting.resize_to_nearest)
+    return [
+        [np.asarray(row.get(at, array), array.dtype) for at, array in enumerate(drawn[number % len(drawn)])]
+        for number, row in enumerate(rows)
+    ]
+
+
+def _specs(shapes: list[dict[str, Any]], ports: Sequence[Port]) -> list[dict[str, Any]]:
+    """From --input-shapes, or else from the artifact. A batch that may vary is 1."""
+    places = pair_up([port.name for port in ports], [[spec["name"]] for spec in shapes])
+    if len(places) < len(shapes) or not ports:
+        taken = ", ".join(port.name for port in ports) or "no input that is known"
+        raise BadModelFile(f"The artifact takes {taken}. Give --input-shapes for those, by name or in that order.")
+    specs = []
+    for port in ports:
+        spec: dict[str, Any] = dict(shapes[places[port.name]]) if port.name in places else {"shape": _fixed_shape(port)}
+        spec["dtype"] = port.dtype or spec.get("dtype", "float32")
+        if not _fits(np.empty(spec["shape"], bool), port):
+            given = tuple(spec["shape"])
+            raise BadModelFile(
+                f"The artifact takes `{port.name}` as {_shape_of(port)}, not {given}. Correct the shape."
+            )
+        specs.append(spec)
+    return specs
+
+
+def _fixed_shape(port: Port) -> list[int]:
+    if port.shape is None or None in port.shape[1:]:
+        raise BadModelFile(
+            f"The size of `{port.name}` is not fixed: {_shape_of(port)}. "
+            "Give one example of it with --input-shapes (input_shapes in matrix.yaml)."
+        )
+    return [size or 1 for size in port.shape]
+
+
+def _random(spec: dict[str, Any], generator: np.random.RandomState) -> np.ndarray:
+    """RandomState gives the same values on every NumPy. 0 and 1 are valid as token ids and masks alike."""
+    dtype, shape, low, high = np.dtype(spec["dtype"]), spec["shape"], spec.get("low"), spec.get("high", 0)
+    if dtype.kind == "f":
+        values = generator.standard_normal(shape) if low is None else generator.uniform(low, high, shape)
+        return np.asarray(values, dtype)
+    if low is None:
+        low, high = 0, 255 if dtype == np.uint8 else 1
+    return np.asarray(generator.randint(int(low), int(high) + 1, shape), dtype)
+
+
+def _fits(array: np.ndarray, port: Port) -> bool:
+    if port.shape is None or array.dtype.kind == "c":
+        return True
+    if array.ndim != len(port.shape):
+        return False
+    return port.may_be_smaller or all(size in (None, given) for size, given in zip(port.shape, array.shape))
+
+
+def _shape_of(port: Port) -> str:
+    return "any shape" if port.shape is None else str(tuple(port.shape)).replace("None", "any")

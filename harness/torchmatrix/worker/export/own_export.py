@@ -1,0 +1,170 @@
+"""Gets an artifact from the model file's export_for(), or from the file that this model is the reference for."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import fcntl
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+import torch
+
+from .. import protocol
+from ..artifacts.contents import artifacts_at, copy_artifact, files_in
+from ..backends.hooks import Backend
+from ..backends.interface import Arrays, Task
+from ..backends.torch_runtime import to_array, to_tensors
+from ..models.inputs import parameter_names
+from ..models.loading import LoadedModel, naming_missing_packages
+from ..models.nesting import artifact_name, tensors_in
+from ..models.samples import input_names
+from ..protocol.events import Events
+from ..protocol.messages import ExportRemoved, Facts, Job, Read, StageBegan
+from ..protocol.stages import BadModelFile, stage
+from ..run.calls import Calls
+
+
+def own_artifact(backend: Backend, model: LoadedModel, job: Job, task: Task, events: Events) -> Path | None:
+    """A copy in the cell's folder. None leaves the export to the back end."""
+    source, place = job.model, task.folder / protocol.OWN
+    if source.artifact:
+        task.route = protocol.ARTIFACT_ROUTE
+        events.send(Facts(route=task.route))
+        return copy_artifact(Path(source.artifact), source.artifact_format, place)
+    if not model.export_for or not backend.loads:
+        return None
+    events.send(Facts(route=protocol.OWN_ROUTE))  # now, in case it raises
+    events.send(StageBegan("export"))
+    events.begin("export")  # before the lock is taken, since this waits for a turn
+    with _one_at_a_time(job, events):
+        return _exported(backend, model, job, task, events)
+
+
+@contextlib.contextmanager
+def _one_at_a_time(job: Job, events: Events) -> Iterator[None]:
+    """An export may write to a fixed path in its project, from which another cell would take the wrong artifact."""
+    assert job.export_lock
+    with Path(job.export_lock).open("a") as lock:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            # It is let go at once. Waiting for a turn with it could block a cell that has the machine to itself.
+            with events.turn(protocol.TO_WAIT):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                fcntl.flock(lock, fcntl.LOCK_UN)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # a process that the export forked has the file open too
+
+
+def _exported(backend: Backend, model: LoadedModel, job: Job, task: Task, events: Events) -> Path | None:
+    assert model.export_for
+    source, folder = job.model, Path(tempfile.mkdtemp(dir=task.folder, prefix="export-"))
+    began = folder.stat().st_ctime_ns
+    with stage("export", downloads=True), naming_missing_packages(source):
+        example = [tensor.to(task.device if backend.runs_on_torch else "cpu") for tensor in model.samples[0]]
+        returned = model.export_for(model.as_built, _example(model, example), folder)
+    if returned is None:
+        events.send(Facts(route=task.route))
+        return None
+    task.route = protocol.OWN_ROUTE
+    artifact = _artifact_named_by(returned, backend, job.backend)
+    own = copy_artifact(artifact, artifact.suffix, task.folder / protocol.OWN)
+    files = [file for file in files_in(artifact, artifact.suffix) if task.folder not in file.parents]
+    is_in_our_copy = source.working_folder and Path(source.working_folder).resolve() in artifact.resolve().parents
+    if is_in_our_copy and all(file.stat().st_ctime_ns >= began for file in files):
+        # Or an export that skips what exists would hand it to the next cell, which has other versions.
+        for file in files:
+            events.send(ExportRemoved(str(file)))
+            file.unlink()
+        if artifact.is_dir():
+            events.send(ExportRemoved(str(artifact)))
+            shutil.rmtree(artifact)
+        return own
+    for file in files:  # it may be an old file, which a later export replaces
+        events.send(Read("file", str(file)))
+    return own
+
+
+def describe_for_matching(model: LoadedModel, names: list[str], job: Job, task: Task) -> Callable[[Arrays], Arrays]:
+    """Gives the task the names of the model's inputs and outputs. Returns how a call's inputs become the artifact's."""
+    task.precision = task.options.get("precision", "float32")
+    task.output_aliases = [[artifact_name(name)] for name in names]
+    example, model_task = model.module.arguments(model.samples[0]), copy.copy(task)
+    task.input_aliases = input_names(example, job.model, model.module.model, model.program)
+    mapped = _mapped(model, task.inputs, task)
+    if mapped is None:
+        return _in_the_order_of_forward(model, task) if example.keywords else list
+    task.input_aliases = [[name] for name in mapped] if isinstance(mapped, dict) else [[] for _ in mapped]
+    task.inputs, task.input_orders = _arrays(mapped), []
+    return lambda sample: _arrays(_mapped(model, sample, model_task))
+
+
+def calls_for_artifact(calls: Calls, for_artifact: Callable[[Arrays], Arrays]) -> Calls:
+    edge_inputs = {}
+    for name, sample in calls.edge_inputs.items():
+        with contextlib.suppress(BadModelFile):  # map_inputs() need not take the inputs that we derived
+            edge_inputs[name] = for_artifact(sample)
+    return Calls(list(map(for_artifact, calls.samples)), calls.sizes, edge_inputs)
+
+
+def _in_the_order_of_forward(model: LoadedModel, task: Task) -> Callable[[Arrays], Arrays]:
+    """An exporter takes keywords in that order, whatever the order of the dict."""
+    rank = {name: place for place, name in enumerate(parameter_names(model.module.model, model.program))}
+    order = sorted(range(len(task.inputs)), key=lambda place: rank.get(task.input_aliases[place][0], len(rank)))
+
+    def reordered(values: list[Any]) -> list[Any]:
+        return [values[place] for place in order]
+
+    task.inputs, task.input_aliases = reordered(task.inputs), reordered(task.input_aliases)
+    task.input_orders = reordered(task.input_orders)
+    return reordered
+
+
+def _example(model: LoadedModel, sample: Any) -> Any:
+    """As inputs() returned it: a tuple of arguments, or a dict of keywords."""
+    positional, keywords = model.module.arguments([tensor.clone() for tensor in sample])
+    return keywords or positional
+
+
+def _artifact_named_by(returned: Any, backend: Backend, name: str) -> Path:
+    if not isinstance(returned, (str, os.PathLike)):
+        raise BadModelFile(f"export_for() returned a {type(returned).__name__}. Return the artifact's path, or None.")
+    path = Path(returned).absolute()
+    if not path.exists():
+        raise BadModelFile(f"export_for() returned {returned}, which does not exist. Return the file that it wrote.")
+    found = artifacts_at(path, backend.loads)
+    if not found:
+        raise BadModelFile(
+            f"export_for() returned {path.name} for {name}, which loads {' or '.join(backend.loads)}. "
+            "Look at its `backend` argument, and return None where the built-in export will do."
+        )
+    if len(found) > 1:
+        names = ", ".join(file.name for file in found)
+        raise BadModelFile(f"export_for() returned a folder with several artifacts ({names}). Return one of them.")
+    return found[0]
+
+
+def _mapped(model: LoadedModel, sample: Arrays, task: Task) -> Any:
+    if not model.map_inputs:
+        return None
+    try:
+        mapped = model.map_inputs(_example(model, to_tensors(sample, task)))
+    except Exception as error:
+        raise BadModelFile(f"map_inputs() raised {type(error).__name__}: {error}") from error
+    if isinstance(mapped, torch.Tensor):
+        return (mapped,)
+    is_flat = isinstance(mapped, (dict, tuple, list)) and len(tensors_in(mapped)) == len(mapped) > 0
+    if mapped is not None and not is_flat:
+        raise BadModelFile("map_inputs() must return tensors: in a dict by the artifact's names, or in a tuple.")
+    return mapped
+
+
+def _arrays(mapped: Any) -> Arrays:
+    return [to_array(tensor.contiguous()) for tensor in tensors_in(mapped)]

@@ -1,0 +1,1 @@
+"""Warnings about a model's graph, with their source lines."""

@@ -1,0 +1,73 @@
+"""Reads a model's inputs and exported graphs for findings."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from typing import Any, Callable, Iterator
+
+import torch
+
+from ..models.inputs import parameter_names
+from ..models.loading import LoadedModel
+from ..models.nesting import tensors_in
+from .collecting import Findings, source_in
+from .trace_lines import TORCH_MISCOUNTS, trace_with_lines
+
+FLOAT64 = "A constant is float64."
+
+
+def read_model(model: LoadedModel, findings: Findings) -> None:
+    if model.program:  # exporting it again loses its source lines
+        read_program(model.program, findings)
+    inner, arguments = model.module.model, model.module.arguments(model.samples[0])
+    code = getattr(inspect.unwrap(type(inner).forward), "__code__", None) if model.form == "module" else None
+    source = source_in(f'File "{code.co_filename}", line {code.co_firstlineno}') if code else None
+    parameters = parameter_names(inner, None)
+    if len(parameters) < len(arguments.positional):
+        parameters = [f"Argument {number}" for number in range(1, len(arguments.positional) + 1)]
+    for name, value in [*zip(parameters, arguments.positional), *arguments.keywords.items()]:
+        if any(tensor.dtype == torch.int64 for tensor in tensors_in(value)):
+            findings.add("int64-input", f"{name} is int64.", source)
+
+
+def traced_nodes(block: Any) -> Iterator[Any]:
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from traced_nodes(inner)
+
+
+def graph_with_lines(model: Any, example: Any, traced: Any = None) -> tuple[Any, Callable[[Any], str]]:
+    """A graph, and how to get a node's stack. Traces, unless that was done and its lines can be trusted."""
+    example = tuple(tensor.clone() for tensor in example)
+    if TORCH_MISCOUNTS and not isinstance(getattr(model, "model", model), torch.jit.ScriptModule):
+        return trace_with_lines(model, example)
+    traced = torch.jit._trace.trace(model, example, check_trace=False) if traced is None else traced
+    return traced.inlined_graph, operator.methodcaller("sourceRange")
+
+
+def read_trace(model: Any, example: tuple[Any, ...], findings: Findings, traced: Any = None) -> None:
+    graph, stack_of = graph_with_lines(model, example, traced)  # kept in a variable, since its nodes die with it
+    for node in traced_nodes(graph):
+        findings.saw_op(node.kind(), stack_of(node))
+        holds_tensor = node.kind() == "prim::Constant" and node.hasAttribute("value") and node.kindOf("value") == "t"
+        if holds_tensor and node.t("value").dtype == torch.float64:
+            # A saved graph pools its constants, so their users know the lines.
+            for use in node.output().uses():
+                findings.add("float64-constant", FLOAT64, source_in(stack_of(use.user)) or source_in(stack_of(node)))
+
+
+def read_program(program: Any, findings: Findings) -> None:
+    def is_float64(node: Any) -> bool:
+        return bool(getattr(node.meta.get("val"), "dtype", None) == torch.float64)
+
+    for node in program.graph.nodes:
+        stack = node.meta.get("stack_trace") or ""
+        if node.op == "call_function":
+            findings.saw_op(str(node.target), stack)
+            # Where float64 first appears, as opposed to where it spreads to.
+            origins = [n for n in node.all_input_nodes if is_float64(n)]
+            stored = any(n.op != "call_function" and n.name not in program.graph_signature.user_inputs for n in origins)
+            if stored or (is_float64(node) and not origins):
+                findings.add("float64-constant", FLOAT64, source_in(stack))

@@ -1,0 +1,1 @@
+"""Eager torch's answers, which an artifact is compared with."""

@@ -1,0 +1,144 @@
+"""What eager torch answers, and what the host needs to know how exact that answer is."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ..backends.interface import Arrays
+from ..backends.torch_runtime import to_array
+from ..models.loading import LoadedModel
+from ..models.nesting import FlatModel
+from ..models.state import Snapshot, state_kept
+from ..protocol.arrays import digest_of
+from ..protocol.messages import ReferenceFacts
+from ..protocol.stages import Unavailable, describe
+
+# Where detectors keep the score below which they drop a box, and the most boxes that they return.
+_THRESHOLD_ATTRIBUTES = ("score_thresh", "score_threshold", "conf_thres", "conf_threshold")
+_CAP_ATTRIBUTES = ("detections_per_img", "max_det", "max_detections")
+
+
+@dataclass
+class Reference:
+    outputs: list[Arrays]
+    again: Arrays
+    facts: ReferenceFacts
+
+
+def compute_reference(model: LoadedModel) -> Reference:
+    """A stateful model is left as it was before the first call."""
+    example, *others = model.usual_samples
+    start = Snapshot(model.module)
+    named = [_named(model.module, example)]
+    settled = Snapshot(model.module) if start.has_changed() else start
+    named += [_named(model.module, sample) for sample in others]
+    named += [_at_size(model, sample, size) for sample, size in zip(model.resized_samples, model.sizes)]
+    outputs = [_arrays(one) for one in named]
+    # A model that only sets itself up in its first call has no state. Nor has one that only fills a cache.
+    keeps_changing = settled.has_changed()  # now, since the example may bring the first state back
+    again = answer(model.module, example)
+    stateful = False
+    if keeps_changing or settled.has_changed():
+        start.restore()
+        last_alone = answer(model.module, model.usual_samples[-1])
+        stateful = not (are_same(again, outputs[0]) and are_same(last_alone, outputs[len(others)]))
+    if stateful:
+        start.restore()
+        again = answer(model.module, example)
+        start.restore()
+    boundary = example + [tensor for _, tensor in named[0]]
+    facts = ReferenceFacts(
+        names=[[name for name, _ in one] for one in named],
+        dtypes=_dtypes([*boundary, *model.module.parameters()]),
+        boundary_dtypes=_dtypes(boundary),
+        sizes=model.sizes,
+        stateful=stateful,
+        inputs_vary=any(not torch.equal(a, b) for other in others for a, b in zip(example, other)),
+        score_thresholds=_settings(model.module, _THRESHOLD_ATTRIBUTES),
+        detection_caps=_settings(model.module, _CAP_ATTRIBUTES),
+        first_answer=digest_of(outputs[0]),
+    )
+    return Reference(outputs, again, facts)
+
+
+def answer(module: FlatModel, sample: list[torch.Tensor]) -> Arrays:
+    return _arrays(_named(module, sample))
+
+
+def answer_if_any(module: FlatModel, sample: list[torch.Tensor]) -> Arrays:
+    """For an input of our own making, which the model may refuse. Then it is empty."""
+    try:
+        return answer(module, sample)
+    except Exception as error:
+        print(f"[torchmatrix] eager torch refuses an input that we derived: {describe(error)}")
+        return []
+
+
+def are_same(one: Arrays, other: Arrays) -> bool:
+    return len(one) == len(other) and all(a.shape == b.shape and a.tobytes() == b.tobytes() for a, b in zip(one, other))
+
+
+def _at_size(model: LoadedModel, sample: list[torch.Tensor], size: str) -> list[tuple[str, torch.Tensor]]:
+    try:
+        return _named(model.module, sample)
+    except Exception as error:
+        raise Unavailable(
+            f"The model itself does not take the second size, {size}, so `dynamic` cannot be checked. "
+            f"Name other dimensions, or give a smaller example.\n{describe(error)}"
+        ) from None
+
+
+def _named(module: FlatModel, sample: list[torch.Tensor]) -> list[tuple[str, torch.Tensor]]:
+    # Copies, since a model may write to its inputs or reuse an output buffer.
+    with torch.no_grad():
+        return [(name, tensor.clone()) for name, tensor in module.named(*[t.clone() for t in sample])]
+
+
+def _arrays(outputs: list[tuple[str, torch.Tensor]]) -> Arrays:
+    return [to_array(tensor) for _, tensor in outputs]
+
+
+def _dtypes(tensors: list[torch.Tensor]) -> list[str]:
+    return sorted({str(tensor.dtype).replace("torch.", "") for tensor in tensors})
+
+
+def in_float64(module: FlatModel, samples: list[list[torch.Tensor]]) -> list[Arrays]:
+    """Empty if the model does not run in float64, which is no fault."""
+    try:
+        double = copy.deepcopy(module).double()
+        return [answer(double, [doubled(tensor) for tensor in sample]) for sample in samples]
+    except Exception as error:
+        print(f"[torchmatrix] the model does not run in float64: {describe(error)}")
+        return []
+
+
+def doubled(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_complex():
+        return tensor.to(torch.complex128)
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def has_a_still_output(outputs: list[Arrays]) -> bool:
+    """One that is the same on every input, beside one that is not."""
+    still = [all(are_same([first], [other]) for other in others) for first, *others in zip(*outputs)]
+    return any(still) and not all(still)
+
+
+def on_nan(model: LoadedModel) -> list[Arrays]:
+    """NaN reaches whatever is computed from an input, however faintly. That tells a true constant from the rest."""
+    example = model.samples[0]
+    poisoned = [torch.full_like(tensor, np.nan) if tensor.is_floating_point() else tensor for tensor in example]
+    if any(tensor.is_floating_point() for tensor in example):
+        with contextlib.suppress(Exception), state_kept(model.module):
+            return [answer(model.module, poisoned)]
+    return []
+
+
+def _settings(model: FlatModel, names: tuple[str, ...]) -> list[float]:
+    values = [vars(module).get(name) for module in model.modules() for name in names]
+    return sorted({value for value in values if isinstance(value, (int, float))})

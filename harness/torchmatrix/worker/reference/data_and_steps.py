@@ -1,0 +1,110 @@
+"""Eager torch's part in a generation and on a data set, and what a cell keeps of it for the artifact's calls."""
+
+from __future__ import annotations
+
+import os
+from typing import Callable
+
+from .. import protocol
+from ..backends.interface import Arrays, Task
+from ..models.loading import LoadedModel
+from ..models.state import state_kept
+from ..protocol.arrays import save_samples
+from ..protocol.events import Events
+from ..protocol.messages import DataFacts, Job
+from ..protocol.stages import BadModelFile, Unavailable
+from ..protocol.streams import read_stream, write_stream
+from ..run.calls import Calls
+from ..run.generation import wired_steps
+from .answers import answer
+from .calibration import Calibration
+from .data_set import is_for_us, run_data_set
+from .generation import EagerSteps, OwnFeed, eager_steps, step_tensors, steps_in_float64, varying_sizes
+
+
+class BeyondSamples:
+    def __init__(self, model: LoadedModel, job: Job, task: Task, events: Events) -> None:
+        self._model = model
+        self._job = job
+        self._task = task
+        self._events = events
+        self._steps: EagerSteps | None = None
+        self._feed: OwnFeed | None = None
+        self._data: DataFacts | None = None
+
+    def run_eager(self, stateful: bool, list_reads: Callable[[], None]) -> None:
+        model, job, task = self._model, self._job, self._task
+        earlier = model.samples if stateful else []  # the artifact will have had these calls too
+        if model.next_inputs and protocol.GENERATION not in job.skipped_steps:
+            self._generate(earlier)
+            earlier = [*earlier, *step_tensors(self._steps, task)] if stateful and self._steps else []
+        is_a_part = job.probe and (job.probe.part or job.probe.control)
+        if protocol.DATA_SET not in job.skipped_steps and not is_a_part:
+            if job.data or model.dataset:
+                with self._events.extra_step(protocol.DATA_SET), state_kept(model.module):
+                    for sample in earlier:
+                        answer(model.module, sample)
+                    if job.data or is_for_us(model, task):
+                        self._run_data(list_reads)
+            if job.metric and not self._data and not job.probe:
+                raise BadModelFile(
+                    f"`metric: {job.metric}` needs data. Add `dataset:`, or dataset() in the model file."
+                )
+        task.calibration = Calibration(model, job, task, self._data, self._events).inputs
+
+    def _generate(self, earlier: list[list[object]]) -> None:
+        model, task, folder = self._model, self._task, self._task.folder
+        with state_kept(model.module):
+            for sample in earlier:
+                answer(model.module, sample)
+            self._steps = steps = eager_steps(model, task, task.inputs, self._job.generation_steps)
+        save_samples(folder / protocol.EAGER_STEPS, steps.outputs)
+        save_samples(folder / protocol.EAGER_STEPS_FLOAT64, [])
+        if protocol.FLOAT64 not in self._job.skipped_steps:
+            with self._events.extra_step(protocol.FLOAT64):
+                save_samples(folder / protocol.EAGER_STEPS_FLOAT64, steps_in_float64(model, task, steps, earlier))
+        self._let_sizes_vary(steps)
+        self._feed = OwnFeed(model, task, steps)
+
+    def _let_sizes_vary(self, steps: EagerSteps) -> None:
+        task, sizes = self._task, varying_sizes(steps)
+        if not any(sizes):
+            return
+        if any(task.dynamic):
+            raise Unavailable("The sizes that next_inputs() changes are made dynamic by themselves. Drop `dynamic`.")
+        task.step_sizes, task.larger_inputs = sizes, steps.inputs[-1]
+        task.dynamic = [{axis: f"size_{low}_to_{high}" for axis, (low, high) in axes.items()} for axes in sizes]
+
+    def _run_data(self, list_reads: Callable[[], None]) -> None:
+        job, task, folder = self._job, self._task, self._task.folder / protocol.DATA
+
+        def make() -> DataFacts:
+            facts = run_data_set(self._model, job, task, folder, self._events)
+            list_reads()
+            return facts
+
+        folder.mkdir()
+        settings = repr((job.data, job.data_samples, job.metric, task.dynamic))
+        self._data = task.shared.data_set(settings, folder, self._events, make)
+        self._events.send(self._data)
+
+    def add_to(self, calls: Calls, for_artifact: Callable[[Arrays], Arrays] | None) -> None:
+        """`for_artifact` rearranges one call's inputs, for an artifact of others."""
+        task = self._task
+        if self._steps:
+            calls.steps = wired_steps(list(map(for_artifact or list, self._steps.inputs)), self._steps.outputs)
+            calls.steps.feed, calls.steps.for_artifact = self._feed, for_artifact or list
+        if not self._data or self._job.backend == "eager":  # whose answers are known
+            return
+        if self._data.odd_shape and task.route not in protocol.FOREIGN_ROUTES:
+            raise BadModelFile(
+                f"The data set has an input of the shape {self._data.odd_shape}. Pad or resize its samples to that. "
+                "With the option `dynamic`, they may be up to twice as large."
+            )
+        inputs, fed = task.folder / protocol.DATA / protocol.DATA_INPUTS, task.folder / protocol.FED_INPUTS
+        if for_artifact:
+            with self._events.extra_step(protocol.DATA_SET):
+                write_stream(fed, map(for_artifact, read_stream(inputs)))
+        else:
+            os.link(inputs, fed)
+        calls.has_data = True

@@ -1,0 +1,155 @@
+"""Streams a data set through eager torch, and leaves its inputs, labels and answers on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+import numpy as np
+import torch
+
+from .. import protocol
+from ..backends.interface import Arrays, Task
+from ..backends.torch_runtime import to_array, to_tensors
+from ..batches import Sample, batched, given_samples
+from ..models.inputs import seed_all
+from ..models.loading import LoadedModel
+from ..models.nesting import map_tensors, named_outputs, tensors_in
+from ..models.samples import described_inputs, resize
+from ..protocol.events import Events
+from ..protocol.messages import DataFacts, Job
+from ..protocol.stages import BadModelFile, Stopped, describe, stage
+from ..protocol.streams import write_record
+from .labels import as_array, label_record
+from .own_metric import own_score
+
+DATA_SEED = 0
+_STREAMS = (protocol.DATA_INPUTS, protocol.DATA_EAGER, protocol.DATA_LABELS, protocol.DATA_EAGER_SCORES)
+
+
+def run_data_set(model: LoadedModel, job: Job, task: Task, folder: Path, events: Events) -> DataFacts:
+    metric = None if job.metric else model.metric
+    facts = DataFacts(0, "none", has_own_metric=bool(metric), limit=job.data.limit if job.data else None)
+    with contextlib.ExitStack() as stack:
+        inputs, answers, labels, scores = (stack.enter_context((folder / name).open("wb")) for name in _STREAMS)
+        objects = stack.enter_context((folder / protocol.DATA_LABEL_OBJECTS).open("wb"))
+        for arrays, label in batched(_samples(model, job, task), [array.shape for array in task.inputs]):
+            if facts.calls == job.data_samples or inputs.tell() + answers.tell() > protocol.MOST_DATA_BYTES:
+                facts.limit = "samples" if facts.calls == job.data_samples else "bytes"
+                break
+            kind, record = label_record(label)
+            if facts.calls and kind != facts.labels:
+                raise BadModelFile(
+                    f"Sample {facts.calls + 1} of the data set has another kind of label than the first."
+                )
+            facts.calls, facts.labels = facts.calls + 1, kind
+            odd_shape = _odd_shape(arrays, task)
+            facts.odd_shape = facts.odd_shape or odd_shape
+            outputs = _answer(model, arrays, task, facts.calls, odd_shape)
+            write_record(inputs, arrays)
+            write_record(answers, [to_array(tensor) for _, tensor in named_outputs(outputs)])
+            write_record(labels, record)
+            if metric:
+                pickle.dump(label, objects)
+                write_record(scores, [own_score(metric, outputs, label, "eager torch's outputs")])
+            events.still_at_work()
+    if not facts.calls:
+        raise BadModelFile("The data set has no sample, or too few to fill one batch of the model's input.")
+    return facts
+
+
+def _answer(model: LoadedModel, arrays: Arrays, task: Task, number: int, odd_shape: str | None) -> Any:
+    try:
+        with stage("reference", hint=f"That was on sample {number} of the data set."), torch.no_grad():
+            return model.module.call(*to_tensors([array.copy() for array in arrays], task))
+    except Stopped as stopped:
+        if odd_shape and stopped.stop.status == "fail":
+            said = f"Sample {number} of the data set has the shape {odd_shape}, and the model refuses it. Resize it."
+            raise BadModelFile(said) from None
+        raise
+
+
+def is_for_us(model: LoadedModel, task: Task) -> bool:
+    """A file may have a dataset(split="train") for training, which was never meant as the hook."""
+    if not model.dataset or not inspect.signature(model.dataset).parameters:
+        return bool(model.dataset)
+    try:
+        next(_from_hook(model, task))
+    except (Stopped, StopIteration) as problem:
+        print(
+            f"[torchmatrix] dataset() is not used, since it has parameters and its first item does not fit. {problem}"
+        )
+        return False
+    return True
+
+
+def _samples(model: LoadedModel, job: Job, task: Task) -> Iterator[Sample]:
+    if job.data:
+        example = model.module.arguments(model.samples[0])
+        inputs = described_inputs(example, job.model, model.module.model, model.program)
+        yield from given_samples(job.data, inputs, task.inputs, job.model.normalize, resize)
+    else:
+        yield from _from_hook(model, task)
+
+
+def _from_hook(model: LoadedModel, task: Task) -> Iterator[Sample]:
+    assert model.dataset
+    for item in items_of(model.dataset, "dataset"):
+        is_pair = isinstance(item, (tuple, list)) and len(item) == 2
+        if not is_pair:
+            raise BadModelFile(
+                "dataset() must yield pairs of (inputs, label). Without labels, yield (inputs, None). "
+                "If it is not meant for torchmatrix, rename it, or set `dataset_samples: 0`."
+            )
+        yield input_arrays(item[0], model, task, "dataset"), as_array(item[1])
+
+
+def items_of(hook: Callable[[], Any], name: str) -> Iterator[Any]:
+    """It runs the user's code as loading a model does, so a failed download is not held against a back end."""
+    seed_all(DATA_SEED)
+    try:
+        with stage("load"):
+            items = iter(hook())
+        finished = object()
+        while True:
+            with stage("load"):
+                item = next(items, finished)
+            if item is finished:
+                return
+            yield item
+    except Stopped as stopped:
+        if stopped.stop.message.startswith("FileNotFoundError"):
+            raise BadModelFile(f"{name}() cannot find its data. {stopped}") from None
+        stopped.stop.message += f"\nThat was in {name}()."
+        raise
+
+
+def input_arrays(given: Any, model: LoadedModel, task: Task, hook: str) -> Arrays:
+    """From inputs in the form that inputs() returns."""
+    keywords = model.module.layout.keywords
+    try:
+        given = map_tensors(lambda array: torch.from_numpy(array.copy()), given, np.ndarray)
+        tensors = tensors_in([given[key] for key in keywords] if keywords and isinstance(given, Mapping) else given)
+    except (KeyError, TypeError) as error:
+        raise BadModelFile(f"{hook}() gave inputs unlike those of inputs() ({describe(error)}).") from None
+    if len(tensors) != len(task.inputs):
+        raise BadModelFile(
+            f"{hook}() gave {len(tensors)} tensor(s), and the model takes {len(task.inputs)}. "
+            "Give them as inputs() does."
+        )
+    for tensor, dtype in zip(tensors, task.input_dtypes):
+        if tensor.is_floating_point() != dtype.is_floating_point:
+            raise BadModelFile(f"{hook}() gave {tensor.dtype}, where the model takes {dtype}. Convert it there.")
+    return [np.array(to_array(tensor.to(dtype)), order="C") for tensor, dtype in zip(tensors, task.input_dtypes)]
+
+
+def _odd_shape(arrays: Arrays, task: Task) -> str | None:
+    for index, (array, example) in enumerate(zip(arrays, task.inputs)):
+        ranges = [task.size_range(index, axis) for axis in range(example.ndim)]
+        if array.ndim != example.ndim or not all(low <= n <= high for n, (low, high) in zip(array.shape, ranges)):
+            return f"{array.shape}, where the example has {example.shape}"
+    return None

@@ -1,0 +1,204 @@
+"""The first half of a cell, in which no back end runs: the model, its inputs, and eager torch's answers to them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import json
+import sys
+import traceback
+from pathlib import Path
+from typing import Callable, Iterator
+
+import torch
+
+from .. import protocol
+from ..backends.hooks import Backend
+from ..backends.interface import Arrays, Task
+from ..backends.torch_runtime import to_array, torch_runner
+from ..models.edge_inputs import edge_inputs
+from ..models.layouts import axis_order, laid_out_like
+from ..models.loading import LoadedModel, load_model
+from ..models.resizing import odd_samples
+from ..models.state import state_kept
+from ..probing.probe import Probing
+from ..protocol.arrays import digest_of, load_samples, save_samples
+from ..protocol.events import Events
+from ..protocol.messages import EdgeInputs, Facts, Job, Searched, TieSearch
+from ..protocol.stages import Stopped, describe, stage
+from ..run.calls import turn_if_timed
+from ..run.timing import steady_calls, timed_call
+from .answers import answer_if_any, compute_reference, has_a_still_output, in_float64, on_nan
+from .generation import eager_steps, step_tensors
+from .ties.search import search_ties
+
+
+class EagerSide:
+    def __init__(self, backend: Backend, job: Job, folder: Path, events: Events, probing: Probing | None) -> None:
+        self.backend = backend
+        self.job = job
+        self.folder = folder
+        self.events = events
+        self.probing = probing
+        self.source = job.model
+        self.first_call_ms: float | None = None
+        self.edge_inputs: dict[str, Arrays] = {}
+        self.stateful = False
+        self.output_names: list[str] = []
+        self._adapted_inputs: list[int] = []
+
+    def choose_route(self, task: Task) -> None:
+        try:
+            task.route = self.backend.route(task, default=self.job.backend)
+        except Stopped:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            said = f"route() of the back end {self.job.backend} raised {describe(error)}"
+            hint = "" if task.inputs else "\nIts first call comes before the model is loaded, and has no inputs."
+            raise Stopped("error", None, said + hint) from None
+        self.events.send(Facts(route=task.route))
+
+    def load(self, task: Task) -> LoadedModel:
+        with stage("load", self.events), no_bytecode():
+            load = functools.partial(load_model, self.source, self.job, self.folder)
+            model = self.probing.load(load) if self.probing else load()
+            drawn = list(model.samples[0])
+            self.backend.adapt_inputs(model.samples, task)
+            self._adapted_inputs = [at for at, tensor in enumerate(model.samples[0]) if tensor is not drawn[at]]
+        self._describe(model, task)
+        if model.sizes:
+            self._unless_skipped(protocol.ODD_SIZES, lambda: self._add_odd_sizes(model, task))
+        if self.probing:
+            with no_bytecode():
+                model = self.probing.prepare(model)
+            self._describe(model, task)
+        return model
+
+    def _describe(self, model: LoadedModel, task: Task) -> None:
+        example = model.samples[0]
+        task.form, task.convert_options, task.dynamic = model.form, model.convert_options, model.dynamic
+        task.inputs = [to_array(tensor) for tensor in example]
+        task.larger_inputs = [to_array(tensor) for tensor in (model.resized_samples or model.samples)[0]]
+        task.input_dtypes = [tensor.dtype for tensor in example]
+        task.input_orders = [axis_order(tensor) for tensor in example]
+        task.input_names = [f"input_{index}" for index in range(len(task.inputs))]
+        self.choose_route(task)
+
+    def _unless_skipped(self, name: str, work: Callable[[], object]) -> None:
+        """Left out if an earlier attempt died there."""
+        if name not in self.job.skipped_steps:
+            with self.events.extra_step(name), no_bytecode():
+                work()
+
+    def _add_odd_sizes(self, model: LoadedModel, task: Task) -> None:
+        def takes(sample: list[torch.Tensor]) -> bool:
+            with state_kept(model.module):
+                return bool(answer_if_any(model.module, laid_out_like(sample, model.samples[0])))
+
+        smaller_too = self.backend.takes_smaller_sizes(task)
+        for sample in odd_samples(model.samples[0], model.resized_samples[0], model.dynamic, smaller_too, takes):
+            model.add_size(sample)
+
+    def compute_reference(self, model: LoadedModel, task: Task) -> None:
+        if self.job.backend == "eager" and task.target.device == "cpu":
+            self._time_first_eager_call(model, task)
+        with stage("reference", self.events, self._doubt_about(task)), no_bytecode():
+            reference = compute_reference(model)
+        self.stateful, self.output_names = reference.facts.stateful, reference.facts.names[0]
+        save_samples(self.folder / protocol.EAGER, reference.outputs)
+        save_samples(self.folder / protocol.EAGER_AGAIN, [reference.again])
+        if self.job.shared and not model.varies_with_backend:
+            task.shared.open(Path(self.job.shared), itertools.chain(*arrays_of(model), *reference.outputs))
+        precise, poisoned = self.folder / protocol.EAGER_FLOAT64, self.folder / protocol.EAGER_ON_NAN
+        for path in (precise, poisoned):
+            save_samples(path, [])
+        self._unless_skipped(
+            protocol.FLOAT64,
+            lambda: task.shared.file(precise, lambda: save_samples(precise, in_float64(model.module, model.samples))),
+        )
+        if has_a_still_output(reference.outputs[: len(model.usual_samples)]):
+            self._unless_skipped(protocol.NAN_INPUT, lambda: save_samples(poisoned, on_nan(model)))
+        # A stateful artifact cannot be started afresh for each of them.
+        # A quantized one is meant to saturate on them.
+        wants_edges = self.job.backend != "eager" and not self.stateful and not task.is_lossy
+        if wants_edges and protocol.EDGE_CALLS not in self.job.skipped_steps:
+            self._unless_skipped(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model, task))
+        facts = self.probing.reference(reference.facts) if self.probing else reference.facts
+        self.events.send(dataclasses.replace(facts, first_answer=reference.facts.first_answer))
+        task.outputs = reference.outputs[0]
+        task.boundary_dtypes = reference.facts.boundary_dtypes
+
+    def _edge_samples(self, model: LoadedModel) -> dict[str, list[torch.Tensor]]:
+        return edge_inputs(model.usual_samples, self.job.options, self._adapted_inputs)
+
+    def _answer_edge_inputs(self, model: LoadedModel, task: Task) -> None:
+        samples = self._edge_samples(model)
+        inputs = {name: [to_array(tensor) for tensor in sample] for name, sample in samples.items()}
+        path = self.folder / f"edges-{digest_of(list(itertools.chain(*inputs.values())))}.npz"
+
+        def answer_all() -> None:
+            answers = []
+            for sample in samples.values():
+                with state_kept(model.module):  # or an observer would take up the extreme values
+                    answers.append(answer_if_any(model.module, sample))
+            save_samples(path, answers)
+
+        task.shared.file(path, answer_all)
+        answered = {name: outputs for name, outputs in zip(inputs, load_samples(path)) if outputs}
+        self.edge_inputs = {name: inputs[name] for name in answered}
+        save_samples(self.folder / protocol.EAGER_ON_EDGES, list(answered.values()))
+        self.events.send(EdgeInputs(list(answered)))
+
+    def search_ties(self, model: LoadedModel, task: Task, wanted: TieSearch) -> Searched:
+        samples = {str(number): sample for number, sample in enumerate(model.samples)}
+        with self.events.extra_step("ties"), no_bytecode():
+            if model.next_inputs and any(name.startswith("step") for name in wanted.inputs):
+                steps = step_tensors(eager_steps(model, task, task.inputs, self.job.generation_steps), task)
+                samples.update({f"step {number}": sample for number, sample in enumerate(steps)})
+            return search_ties(model.module, {**samples, **self._edge_samples(model)}, wanted, self.folder)
+
+    def _doubt_about(self, task: Task) -> str:
+        """Eager torch's complaint does not say that the shapes were typed by hand."""
+        if not self.source.shapes and not self.source.samples:
+            return ""
+        given = ", ".join(f"{array.dtype} {array.shape}" for array in task.inputs)
+        return f"The inputs were {given}. If no version takes them, check the input shapes."
+
+    def _time_first_eager_call(self, model: LoadedModel, task: Task) -> None:
+        """After the reference, no call of the eager model would be a first one."""
+        with stage("reference", self.events, self._doubt_about(task)), no_bytecode(), state_kept(model.module):
+            runner = torch_runner(model.module, task)
+            with turn_if_timed(protocol.TO_MAKE_FIRST_CALL, self.job, self.events):
+                _, self.first_call_ms = timed_call(runner, task.inputs)
+
+    def steady_times(self, model: LoadedModel, task: Task) -> list[float]:
+        """On the task's device. The first cell of this model and stack measures them, and the others take those."""
+        path = self.folder / f"eager-times-{task.device}-{sys.implementation.cache_tag}.json"
+
+        def measure() -> None:
+            eager = torch_runner(model.module.to(task.device) if task.device != "cpu" else model.module, task)
+            with state_kept(model.module), turn_if_timed(protocol.TO_TIME, self.job, self.events):
+                _, last_ms = timed_call(eager, task.inputs)
+                _, times = steady_calls(eager, task.inputs, self.job.latency_seconds, last_ms)
+            path.write_text(json.dumps(times))
+
+        with stage("reference", self.events), self.events.extra_step("timing"), no_bytecode():
+            task.shared.file_made_once(path, self.events, measure)
+        return list(json.loads(path.read_text()))
+
+
+def arrays_of(model: LoadedModel) -> list[Arrays]:
+    return [[to_array(tensor) for tensor in sample] for sample in model.samples]
+
+
+@contextlib.contextmanager
+def no_bytecode() -> Iterator[None]:
+    """None must be left in the user's folders."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = before

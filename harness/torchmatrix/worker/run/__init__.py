@@ -1,0 +1,1 @@
+"""The runner: it loads an artifact, makes its calls and times them. It needs no torch."""
