@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from torchmatrix.config.settings import Settings
 from torchmatrix.core.files import GB
 from torchmatrix.core.machine import default_memory_limit
-from torchmatrix.judge.accuracy.signal_checks import Allowed
-from torchmatrix.judge.overrides import Override
+from torchmatrix.judge.accuracy.signal_to_noise import Allowed
+from torchmatrix.judge.tolerance import Override
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import RETRY, Experiment, TimingRound
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from torchmatrix.judge.detections.ordering import Outputs
+from torchmatrix.judge.detections import Outputs
 from torchmatrix.judge.ties import Others
 from torchmatrix.judge.tolerance import Array
 from torchmatrix.worker.protocol.arrays import complex_as_pairs
@@ -22,7 +22,7 @@ class EdgeCall:
 
 @dataclass(frozen=True)
 class Steps:
-    """Of a generation."""
+    """The calls of a generation, one for each token."""
 
     eager: Sequence[Outputs]
     eager_float64: Sequence[Answer]
@@ -75,7 +75,7 @@ class Evidence:
 
 
 def named(answer: Answer, like: Outputs) -> Outputs | None:
-    """None if it has another number of outputs."""
+    """An answer's arrays under the names that `like` has. None if it has another number of outputs."""
     return dict(zip(like, map(complex_as_pairs, answer), strict=True)) if len(answer) == len(like) else None
 
 

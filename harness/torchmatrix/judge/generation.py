@@ -1,20 +1,20 @@
-"""At which token a generation leaves eager torch."""
+"""Finds the token at which a generation leaves eager torch."""
 
 from dataclasses import replace
 
-from torchmatrix.judge.accuracy.signal_checks import Allowed
-from torchmatrix.judge.accuracy.signal_to_noise import signals_for
+from torchmatrix.judge.accuracy.signal_to_noise import Allowed, signals_for
 from torchmatrix.judge.evidence import Evidence, Steps
 from torchmatrix.judge.fault import IN_GENERATION
 from torchmatrix.judge.floats.values import layout_differences
-from torchmatrix.judge.floats.verdict import Overrides, Verdict, judge, measure_reference
+from torchmatrix.judge.floats.verdict import Verdict, judge, measure_reference
+from torchmatrix.judge.tolerance import Overrides
 from torchmatrix.records.outcome import Generation
 
 STEP = "step "  # before its number, the name under which its ties are searched for
 
 
 def judge_steps(evidence: Evidence, overrides: Overrides, allowed: Allowed | None) -> Verdict:
-    """`allowed` is given for a lossy cell."""
+    """The verdict on a generation: by its signal where `allowed` is given, as for a lossy cell, or else by value."""
     steps = evidence.steps
     assert steps
     ties = {name.removeprefix(STEP): found for name, found in evidence.other_answers.items() if name.startswith(STEP)}

@@ -25,7 +25,7 @@ def summarise(first_call_ms: float, times_ms: Sequence[float], eager_times_ms: S
 
 
 def share_denominators(cells: Iterable[CellResult]) -> None:
-    """All cells of a row get one time for eager torch, though cached ones and other Pythons bring their own."""
+    """Gives all cells of a row one time for eager torch, though cached ones and other Pythons bring their own."""
     rows: defaultdict[object, list[tuple[CellResult, Latency]]] = defaultdict(list)
     for cell in cells:
         if cell.latency_ms and cell.latency_ms.eager_median:

@@ -13,7 +13,7 @@ Z_95 = 1.96
 
 @dataclass(frozen=True)
 class Drop:
-    """In points, with its 95% interval."""
+    """A fall in points, with its 95% interval."""
 
     observed: float
     low: float
@@ -30,7 +30,7 @@ def points_lost(before: float, after: float) -> float:
 
 
 def paired_drop(eager: Array, own: Array) -> Drop:
-    """By Bonett and Price (2012): one more sample lost and one more won, so that few samples prove little."""
+    """The drop by Bonett and Price (2012), who add one lost and one won sample, so that few samples prove little."""
     differences = eager - own
     padded = np.concatenate([differences, [1, -1]])
     margin = Z_95 * padded.std() / math.sqrt(len(padded))

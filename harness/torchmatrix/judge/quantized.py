@@ -6,24 +6,25 @@ from dataclasses import replace
 import numpy as np
 
 from torchmatrix.judge.accuracy.metrics import Name
-from torchmatrix.judge.accuracy.score_checks import (
+from torchmatrix.judge.accuracy.scoring import (
+    Scores,
     doubt_about_model,
     doubt_about_score,
     flaws_of_score,
     remark_on_score,
+    score_data,
 )
-from torchmatrix.judge.accuracy.scoring import Scores, score_data
-from torchmatrix.judge.accuracy.signal_checks import (
+from torchmatrix.judge.accuracy.signal_to_noise import (
     Allowed,
     Flaw,
+    Signal,
     collapse,
     doubt_about_signals,
     lowest_snr_db,
+    signals_for,
     too_noisy,
 )
-from torchmatrix.judge.accuracy.signal_to_noise import Signal, signals_for
-from torchmatrix.judge.detections.matching import are_rows_of_detections
-from torchmatrix.judge.detections.ordering import DetectionList, Outputs
+from torchmatrix.judge.detections import DetectionList, Outputs, are_rows_of_detections
 from torchmatrix.judge.evidence import DataCall, DataSet, Evidence, named
 from torchmatrix.judge.fault import ON_THE_DATA_SET
 from torchmatrix.judge.floats.values import layout_differences
@@ -64,7 +65,7 @@ def judge_lossy(evidence: Evidence, reference: Reference, allowed: Allowed, metr
 
 
 def judge_score(evidence: Evidence, reference: Reference, allowed: Allowed, metric: Name | None) -> Verdict:
-    """For an artifact that is judged value by value. A data set may still take it where the checked inputs did not."""
+    """The verdict on the data set, for an artifact whose checked inputs are judged value by value."""
     assert evidence.data
     eager, lists = reference.eager, reference.lists
     signals = signals_for(eager, reference.tolerances, _unordered(eager, lists))
@@ -106,7 +107,7 @@ def accuracy_of(scores: Scores | None, signals: Sequence[Signal], checked: int) 
 
 
 def _unordered(eager: Sequence[Outputs], lists: Sequence[DetectionList]) -> set[str]:
-    """Quantization reorders detections, so they cannot be compared place by place."""
+    """The outputs that hold detections. Quantization reorders those, so they cannot be compared place by place."""
     first = next(iter(eager[0]))
     has_rows = not lists and are_rows_of_detections([sample[first] for sample in eager])
     return {first} if has_rows else {name for one in lists for name in one.members}
@@ -120,7 +121,7 @@ def _feed(signals: Sequence[Signal], calls: Sequence[tuple[Outputs, Sequence[np.
 
 
 def _at_other_sizes(evidence: Evidence, reference: Reference, allowed: Allowed) -> Verdict | None:
-    """A data set seldom has them. These inputs may be unlike the data, so the example's size is the yardstick."""
+    """A mismatch if the sizes that a data set seldom has are much noisier than the example's size."""
     eager, usual = reference.eager, evidence.usual_inputs
     calls = list(zip(eager, evidence.outputs, strict=False))
     at_usual = signals_for(eager, reference.tolerances, _unordered(eager, reference.lists))

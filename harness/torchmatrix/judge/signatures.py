@@ -42,7 +42,7 @@ _NOISE = [
 
 
 def clean_message(text: str) -> str:
-    """Without colour codes, and with the cause first where a stack trace or a command had buried it."""
+    """The text without colour codes, and with the cause first where a stack trace or a command had buried it."""
     text = without_secrets(_COLOUR.sub("", text)).strip()
     text = _COMPILER_SAID.sub(r": \1", text, count=1)
     if "Traceback" in text and (causes := _EXCEPTION_LINE.findall(text)) and not text.startswith(causes[-1]):
@@ -61,7 +61,7 @@ def headline(message: str) -> str:
 
 
 def shortened(line: str, longest: int) -> str:
-    """Libraries put the cause last, after paths and C++ signatures. So those go first, and then the middle."""
+    """Cuts paths and C++ signatures from a line, and then its middle, since libraries put the cause last."""
     if len(line) > longest:
         line = _FOLDERS.sub("…/", _CPP_PARAMETERS.sub("(…)", line))
     if len(line) <= longest:
@@ -75,7 +75,7 @@ def signature(status: str, stage: str | None, fault: str) -> str:
 
 
 def is_same_exception(message: str, other: str) -> bool:
-    """`message` is a cell's, in which a back end may have put a summary before the exception's own words."""
+    """Whether a cell's message is the other exception, perhaps after a summary that a back end put before it."""
     if signature("", None, message) == signature("", None, other):
         return True
     kind, _, words = other.partition(": ")

@@ -42,7 +42,7 @@ def explained_by_ties(expected: Array, actual: Array, others: Others, allowance:
 
 
 def with_quantization_steps(tolerance: Tolerance, calls: Sequence[tuple[Array, Others]]) -> Tolerance:
-    """`calls` holds an output's values and other answers on each input. Each part has a step of its own."""
+    """Widens a tolerance, and each part's, to its quantization step. `calls` has one entry for each input."""
     answers = [
         [expected, *(array for array in others.get("requantized", ()) if array.shape == expected.shape)]
         for expected, others in calls

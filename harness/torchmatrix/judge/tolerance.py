@@ -1,4 +1,4 @@
-"""How far an output may be from eager torch: from the precision, and the model's own noise."""
+"""How far an output may be from eager torch: from the precision, the model's own noise and `tolerances:`."""
 
 import math
 import statistics
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Overrides = Mapping[str, Mapping[str, float]]  # atol and rtol from matrix.yaml, by output
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Tolerance:
         return np.asarray(self.atol_at(expected) + self.rtol * np.abs(expected))
 
     def atol_at(self, array: Array) -> Array | float:
-        """It broadcasts over the array."""
+        """The atol of each place, in a shape that broadcasts over the array."""
         if not self.fits(array):
             return self.atol
         axis = self.parts[0].axis
@@ -91,7 +92,7 @@ class Tolerance:
         return {part.name_in(output): part.tolerance for part in self.parts}
 
     def overridden(self, limits: Mapping[str, float]) -> "Tolerance":
-        """The user answers for these figures. All that we still ask is that the check can fail."""
+        """This tolerance with the user's figures. All that we still ask of them is that the check can fail."""
         if not limits:
             return self
         parts = tuple(replace(part, tolerance=part.tolerance.overridden(limits)) for part in self.parts)
@@ -108,13 +109,13 @@ def widened(array: Array) -> Array:
 
 
 def coarsest(dtypes: Iterable[str]) -> Precision:
-    """Never finer than float32: a float64 output often has float32 steps behind it."""
+    """The least exact precision, and never finer than float32, which is often behind a float64 output."""
     found = [PRECISIONS[name] for name in ("float32", *dtypes) if name in PRECISIONS]
     return max(found, key=lambda precision: precision.epsilon)
 
 
 def mask_floor(values: Sequence[Array]) -> float:
-    """From where up an output's magnitudes are a mask's: the same few huge values, far above all the others."""
+    """The magnitude from which values are a mask's: the same few huge values, far above all the others."""
     rest, floor = _magnitudes(values), math.inf
     for _ in range(MOST_MASK_LEVELS):  # masks add up
         top = float(rest.max(initial=0))
@@ -127,7 +128,7 @@ def mask_floor(values: Sequence[Array]) -> float:
 
 
 def without_masks(values: Sequence[Array], floor: float) -> list[Array]:
-    """With zero for masks, NaN and infinity, so that huge values excuse nothing in the others."""
+    """The values with zero for masks, NaN and infinity, so that huge values excuse nothing in the others."""
     with np.errstate(invalid="ignore"):
         return [np.where(np.abs(wide) < floor, wide, 0) for wide in map(widened, values)]
 
@@ -138,7 +139,7 @@ def _magnitudes(values: Sequence[Array]) -> Array:
 
 
 def derive(values: Sequence[Array], errors: Sequence[float], model: Precision, backend: Precision) -> Tolerance:
-    """`values` are without masks. `errors` holds, for each input, eager's greatest distance from its float64 self."""
+    """The tolerance for values without masks. `errors` has eager's greatest distance from float64 on each input."""
     magnitudes = _magnitudes(values)
     typical, scale = (float(np.median(magnitudes)), float(magnitudes.max())) if magnitudes.size else (0.0, 0.0)
     # The median, since a single input may land on a step in the model.
@@ -155,8 +156,44 @@ def derive(values: Sequence[Array], errors: Sequence[float], model: Precision, b
 
 
 def rounded_up(value: float) -> float:
-    """To two digits, so that a tolerance that we quote is sure to pass."""
+    """Rounds up to two digits, so that a tolerance that we quote is sure to pass."""
     if not 0 < value < math.inf:
         return value
     step = 10.0 ** (math.floor(math.log10(value)) - 1)
     return float(f"{(math.floor(value / step) + 1) * step:.2g}")
+
+
+class NoSuchOutput(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Override:
+    """An entry under `tolerances:`."""
+
+    outputs: tuple[str, ...]  # as the user wrote them; none stands for all
+    limits: dict[str, float]
+
+
+def by_output(overrides: Sequence[Override], outputs: Sequence[str]) -> Overrides:
+    """The limits that the entries set for each output. The last match wins."""
+    found: dict[str, dict[str, float]] = {}
+    for override in overrides:
+        for wanted in override.outputs or ("output",):
+            matching = [name for name in outputs if _is_called(name, wanted)]
+            if override.outputs and not matching:
+                raise NoSuchOutput(
+                    f"`tolerances:` names the output `{wanted}`, and this model has {', '.join(outputs)}. "
+                    "Name one of those, or add `model:` to that entry."
+                )
+            for name in matching:
+                found[name] = found.get(name, {}) | override.limits
+    return found
+
+
+def _is_called(name: str, wanted: str) -> bool:
+    """Whether `wanted` selects that output. `output[0]['scores']` is selected by `scores`, `0` and `output[0]`."""
+    wanted = wanted.replace('"', "'")
+    if wanted.isdigit():
+        wanted = f"output[{wanted}]"
+    return name == wanted or name.startswith(f"{wanted}[") or f"[{wanted!r}]" in name

@@ -3,18 +3,19 @@
 from dataclasses import replace
 
 from torchmatrix.judge.accuracy.metrics import Name
-from torchmatrix.judge.accuracy.signal_checks import Allowed
+from torchmatrix.judge.accuracy.signal_to_noise import Allowed
 from torchmatrix.judge.evidence import Evidence
-from torchmatrix.judge.floats.verdict import Overrides, Verdict, judge, measure_reference, not_repeatable
+from torchmatrix.judge.floats.verdict import Verdict, judge, measure_reference, not_repeatable
 from torchmatrix.judge.generation import judge_steps
 from torchmatrix.judge.quantized import judge_lossy, judge_score
+from torchmatrix.judge.tolerance import Overrides
 from torchmatrix.worker.protocol import LOSSY
 
 _WORST_FIRST = ("mismatch", "unverified", "pass")
 
 
 def judge_calls(evidence: Evidence, overrides: Overrides, allowed: Allowed, metric: Name | None) -> Verdict:
-    """All but the score of a cell that is not lossy. Ties may change this verdict."""
+    """The verdict on all but the score of a cell that is not lossy. Ties may change it."""
     is_lossy = evidence.precision in LOSSY
     if not is_lossy or not evidence.eager[0]:
         verdict = judge(evidence, overrides)
@@ -38,7 +39,7 @@ def with_score(verdict: Verdict, evidence: Evidence, allowed: Allowed, metric: N
 
 
 def _worse(first: Verdict, other: Verdict) -> Verdict:
-    """The first keeps its figures."""
+    """The worse of two verdicts, with the figures of the first."""
     if _WORST_FIRST.index(other.status) >= _WORST_FIRST.index(first.status):
         return replace(first, message="\n".join(filter(None, [first.message, other.message])) or None)
     errors = [error for error in (first.max_abs_error, other.max_abs_error) if error is not None]

@@ -82,7 +82,7 @@ def stack_label(axes: dict[str, str], environment: str | None) -> str:
 
 
 def shown_versions(cell: CellResult) -> dict[str, str]:
-    """Its axes, and the back end's version, which a date may have chosen."""
+    """A cell's axes, and the back end's version, which a date may have chosen."""
     name = cell.backend_package
     is_shown = name and name in cell.packages and runtime_axis(name) not in cell.axes
     return cell.axes | {name: cell.packages[name]} if name and is_shown else cell.axes
@@ -93,12 +93,12 @@ def versions_of(cell: CellResult) -> str:
 
 
 def moved_label(moved: Differences) -> str:
-    """To follow a version: the other packages that had to change with it."""
+    """The other packages that had to change with a version, worded to follow it."""
     return f" (with {versions_label({name: str(new) for name, (_, new) in moved.items()})})" if moved else ""
 
 
 def outcome_label(outcome: Outcome | Trial | WayOut) -> str:
-    """To follow "the model"."""
+    """What happened, worded to follow "the model"."""
     said = headline(outcome.message or outcome.status)
     if outcome.status in FAILURES:
         return f"stops at “{said.rstrip('.')}”" if outcome.status != "mismatch" else f"gives wrong outputs (“{said}”)"
@@ -131,7 +131,7 @@ def best_first(ways: Iterable[WayOut]) -> list[WayOut]:
 
 
 def in_order(diagnosis: Diagnosis) -> list[Statement]:
-    """By topic. Among the ways out, fixes come first, then searches that found none, and going back last."""
+    """The statements by topic. Among the ways out, fixes come first, then fruitless searches, then going back."""
     ways = {way.release: way for way in diagnosis.ways_out}
 
     def place(statement: Statement) -> tuple[int, bool, bool]:
@@ -169,7 +169,7 @@ def latency_label(cell: CellResult) -> str:
 
 
 def _ratio_digits(ratio: float) -> str:
-    """At least two that count."""
+    """The ratio with at least two significant digits."""
     if ratio >= 10:
         return f"{ratio:.0f}"
     return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
@@ -181,11 +181,6 @@ def score_label(score: float) -> str:
 
 def points(value: float) -> str:
     return f"{round(value, 1):g} point{'' if round(value, 1) == 1 else 's'}"
-
-
-def metric_label(metric: str) -> str:
-    """To begin a sentence."""
-    return METRICS[metric]
 
 
 def bytes_label(count: float) -> str:
@@ -219,7 +214,7 @@ def accuracy_label(accuracy: Accuracy) -> str:
 
 
 def trial_figure(trial: Trial, kind: str | None) -> str:
-    """The one that a diagnosis of that kind follows."""
+    """The trial's figure that a diagnosis of that kind follows."""
     if kind == "larger" and trial.artifact_bytes:
         return bytes_label(trial.artifact_bytes)
     if kind == "more-memory" and trial.peak_memory_mb:
@@ -228,7 +223,7 @@ def trial_figure(trial: Trial, kind: str | None) -> str:
 
 
 def change_label(change: Change) -> str | None:
-    """To follow a colon. None if the two cells' own messages say what it is."""
+    """What changed, worded to follow a colon. None if the two cells' own messages say it."""
     if change.figures:
         elsewhere = ", on other hardware" if change.fact == "less-accurate-elsewhere" else ""
         return figures_label(change.figures) + elsewhere
@@ -243,7 +238,7 @@ def change_label(change: Change) -> str | None:
 
 
 def overrun_label(cell: CellResult) -> str:
-    """To follow a colon."""
+    """Which budgets a cell exceeds, worded to follow a colon."""
     labels: dict[str, tuple[str, Callable[[float], str]]] = {
         "size_mb": ("the artifact takes {}, and its budget is {}", lambda mb: figure_label(mb, "MB")),
         "memory_mb": ("peak memory is {}, and its budget is {}", lambda mb: figure_label(mb, "MB")),

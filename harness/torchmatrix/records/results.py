@@ -7,17 +7,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from torchmatrix.records.cell import CellResult, Trial
-from torchmatrix.records.changes import (
-    Change,
-    Differences,
-    SpeedCheck,
-)
-from torchmatrix.records.diagnoses import (
-    Bisection,
-    Diagnosis,
-    EagerComparison,
-    Support,
-)
+from torchmatrix.records.changes import Change, Differences, SpeedCheck
+from torchmatrix.records.diagnoses import Bisection, Diagnosis, EagerComparison, Support
 from torchmatrix.records.outcome import Status
 
 UpgradeVerdict = Literal["safe", "unsafe", "unknown"]

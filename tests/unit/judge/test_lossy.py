@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from torchmatrix.judge.accuracy.metrics import UnfitData
-from torchmatrix.judge.accuracy.signal_checks import Allowed
+from torchmatrix.judge.accuracy.signal_to_noise import Allowed
 from torchmatrix.judge.evidence import DataCall, DataSet, Evidence
 from torchmatrix.judge.paired_drop import paired_drop
 from torchmatrix.judge.verdict import judge_calls, with_score

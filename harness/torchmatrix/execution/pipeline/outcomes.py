@@ -11,14 +11,13 @@ from torchmatrix.core.machine import describe_machine
 from torchmatrix.execution.pipeline.evidence_files import read_data, read_evidence
 from torchmatrix.judge.accuracy.metrics import UnfitData
 from torchmatrix.judge.accuracy.scoring import score_data
-from torchmatrix.judge.accuracy.signal_checks import Allowed
+from torchmatrix.judge.accuracy.signal_to_noise import Allowed
 from torchmatrix.judge.evidence import Evidence, OtherAnswers
 from torchmatrix.judge.floats.verdict import Verdict
 from torchmatrix.judge.latency import summarise
-from torchmatrix.judge.overrides import NoSuchOutput, Override, by_output
 from torchmatrix.judge.quantized import accuracy_of
 from torchmatrix.judge.signatures import clean_message, signature
-from torchmatrix.judge.tolerance import Tolerance
+from torchmatrix.judge.tolerance import NoSuchOutput, Override, Tolerance, by_output
 from torchmatrix.judge.verdict import judge_calls, with_score
 from torchmatrix.judge.wording import listed
 from torchmatrix.records.outcome import EDGE_INPUT, Finding, MetricName, Outcome

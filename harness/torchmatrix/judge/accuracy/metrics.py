@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from torchmatrix.judge.detections import matching
-from torchmatrix.judge.detections.ordering import DetectionList, Outputs
+from torchmatrix.judge import detections
+from torchmatrix.judge.detections import DetectionList, Outputs
 from torchmatrix.judge.tolerance import Array, is_exact, widened
 from torchmatrix.records.outcome import MetricName
 
@@ -31,10 +31,11 @@ class Metric:
 
     @property
     def speaks_for(self) -> tuple[str, ...]:
-        """The outputs that need no other check. What metric() reads is not known."""
+        """The outputs that need no other check. With metric() there are none, since what it reads is not known."""
         return () if self.name == "custom" or self.is_a_guess else self.outputs
 
     def score(self, eager: Outputs, own: Outputs, label: Sequence[Array]) -> tuple[Array, Array]:
+        """The scores of one call's rows: eager torch's, and the artifact's."""
         if self.name == "detections":
             return self._of_detections(eager, own, label)
         ours, theirs = eager[self.outputs[0]], own[self.outputs[0]]
@@ -53,17 +54,17 @@ class Metric:
         return _classes_in(label[0], eager[self.outputs[0]]) if self.name in ("top1", "top5") else None
 
     def _of_detections(self, eager: Outputs, own: Outputs, label: Sequence[Array]) -> tuple[Array, Array]:
-        least = matching.least_confident(self.lists)
-        ours, theirs = (matching.boxes_in(outputs, self.lists) for outputs in (eager, own))
+        least = detections.least_confident(self.lists)
+        ours, theirs = (detections.boxes_in(outputs, self.lists) for outputs in (eager, own))
         if not self.uses_labels:
-            shares = [matching.agreement(one, other, least) for one, other in zip(ours, theirs, strict=True)]
+            shares = [detections.agreement(one, other, least) for one, other in zip(ours, theirs, strict=True)]
             scored = np.array([share for share in shares if share is not None])
             return np.ones(len(scored)), scored
         if len(ours) > 1:
             raise UnfitData("Labelled boxes are for one image, and the model takes several. Give it a batch of one.")
-        truth = matching.labelled_boxes(label)
-        return np.array([matching.f1_score(truth, ours[0], least)]), np.array(
-            [matching.f1_score(truth, theirs[0], least)]
+        truth = detections.labelled_boxes(label)
+        return np.array([detections.f1_score(truth, ours[0], least)]), np.array(
+            [detections.f1_score(truth, theirs[0], least)]
         )
 
 
@@ -74,16 +75,16 @@ def choose_metric(
     labels: str,
     first_calls: Sequence[Labelled],
 ) -> Metric:
-    """`labels` is their kind. `first_calls` are eager torch's answers at the start of the data set."""
+    """The named metric, or the one that suits the outputs, the kind of `labels` and the data set's first calls."""
     classified = _classified_output(first_calls) if labels == "numbers" else None
     first = classified if classified and named in (None, "top1", "top5") else next(iter(eager[0]))
     arrays, label = [sample[first] for sample in eager], first_calls[0][1]
-    if bool(lists) or matching.are_rows_of_detections(arrays):
+    if bool(lists) or detections.are_rows_of_detections(arrays):
         usual: Name = "detections"
     else:
         usual = "top1" if classified else _without_labels(arrays) if labels != "numbers" else "snr"
     name = named or usual
-    if name == "detections" and not lists and arrays[0].shape[1:][-1:] != (matching.ROW_WIDTH,):
+    if name == "detections" and not lists and arrays[0].shape[1:][-1:] != (detections.ROW_WIDTH,):
         raise UnfitData(
             "`metric: detections` needs boxes and scores as outputs, or rows of x1, y1, x2, y2, score and class. "
             "For another layout, add metric(outputs, labels) to the model file."
@@ -106,7 +107,7 @@ def choose_metric(
 
 
 def _classified_output(calls: Sequence[Labelled]) -> str | None:
-    """Of those that the labels fit, the one that eager torch gets right most often. Features may come first."""
+    """The output that the labels fit, and that eager torch gets right most often. Features may come before it."""
     fitting = [
         name for name in calls[0][0] if all(_classes_in(label[0], one[name]) is not None for one, label in calls)
     ]
@@ -132,7 +133,7 @@ def _without_labels(arrays: Sequence[Array]) -> Name:
 
 
 def _classes_in(label: Array, output: Array) -> Array | None:
-    """None unless it names classes of that output: by their numbers, even as floats, or one-hot."""
+    """The class numbers in a label, which may be floats or one-hot. None if they are not that output's classes."""
     if label.dtype.kind == "f" and not np.all(label % 1 == 0):
         return None
     if is_exact(output):
@@ -147,7 +148,7 @@ def _classes_in(label: Array, output: Array) -> Array | None:
 
 
 def _class_axis(scores: Array, label: Array) -> int | None:
-    """The last, or the second as in segmentation."""
+    """The axis of the classes: the last, or the second as in segmentation."""
     for axis in (1, scores.ndim - 1) if scores.ndim > 3 else (scores.ndim - 1, 1):
         if 0 <= axis < scores.ndim and scores.shape[axis] > 1:
             rest = [size for other, size in enumerate(scores.shape) if other != axis and size != 1]

@@ -1,6 +1,7 @@
-"""Goes through a data set's calls once, and keeps only each sample's score."""
+"""Scores a data set, and says what the score shows: a drop, that there is none, or nothing."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,15 +9,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from torchmatrix.judge.accuracy.metrics import Metric, Name, UnfitData, choose_metric
-from torchmatrix.judge.accuracy.signal_to_noise import Signal
-from torchmatrix.judge.detections.ordering import DetectionList, Outputs
+from torchmatrix.judge.accuracy.signal_to_noise import Allowed, Flaw, Signal
+from torchmatrix.judge.detections import DetectionList, Outputs
 from torchmatrix.judge.evidence import DataCall, DataSet, named
 from torchmatrix.judge.floats.values import Difference, layout_differences
-from torchmatrix.judge.paired_drop import Drop, full_score, paired_drop
+from torchmatrix.judge.paired_drop import Z_95, Drop, full_score, paired_drop
 from torchmatrix.judge.tolerance import Array
+from torchmatrix.judge.wording import METRICS, counted, points, score_label
 
 FIRST_CALLS, FIRST_BYTES = 64, 50_000_000  # from which the metric is chosen
 _OTHER_OUTPUTS = "The model returns more outputs on some samples than on others, so it cannot be scored."
+GROSS_DROP = 10  # points; samples that leave this much open have checked nothing
 
 
 @dataclass
@@ -51,7 +54,7 @@ def score_data(
     lists: Sequence[DetectionList],
     signals: Sequence[Signal],
 ) -> Scores:
-    """`eager` holds the answers to the checked inputs. The signals are fed too."""
+    """Scores the data set in one pass, which also feeds the signals. `eager` is from the checked inputs."""
     calls = iter(data.calls)
     first = _first_calls(calls)
     answers = [(named(call.outputs if call.eager is None else call.eager, eager[0]), call.label) for call in first]
@@ -89,7 +92,7 @@ def _first_calls(calls: Iterator[DataCall]) -> list[DataCall]:
 def _named_calls(
     calls: Iterable[DataCall], like: Outputs, lists: Sequence[DetectionList], scores: Scores
 ) -> Iterator[tuple[Outputs, Outputs, Sequence[Array]]]:
-    """It stops at the first whose shapes are wrong."""
+    """Each call's outputs by name, up to the first whose shapes are wrong."""
     for call in calls:
         ours = named(call.outputs if call.eager is None else call.eager, like)
         if ours is None:
@@ -109,3 +112,67 @@ def _add_own_scores(pairs: Iterable[tuple[Array, Array]], scores: Scores) -> Non
         kept = np.isfinite(of_eager)  # NaN is how a metric says that a sample has no score
         scores.eager += of_eager[kept].tolist()
         scores.own += own[kept].tolist()
+
+
+def flaws_of_score(scores: Scores, allowed: Allowed) -> Iterator[Flaw]:
+    output, drop = next(iter(scores.metric.outputs), "output"), scores.drop
+    if wrong := scores.wrong_layout:
+        said = f"{wrong.output} has {wrong.detail}, on sample {scores.calls + 1} of the data set."
+        yield Flaw(said, f"{wrong.kind} of {wrong.output}", wrong.output)
+    elif scores.eager and not drop:
+        yield Flaw(
+            "metric() gives NaN or infinity for the artifact, where it does not for eager torch.", "score", output
+        )
+    elif drop and drop.low > allowed.drop:
+        fall = f"a drop of {points(drop.observed)} ({_interval(drop)}), where {allowed.drop:g} is allowed"
+        yield Flaw(f"{_scores(scores)}: {fall}.", "score", output)
+
+
+def doubt_about_score(scores: Scores, allowed: Allowed) -> str | None:
+    drop = scores.drop
+    if not drop:
+        return "No sample has a score, so nothing was compared. Give a data set on which the model finds something."
+    if scores.metric.name == "custom" and drop.high < -allowed.drop:
+        return (
+            f"{_scores(scores)}: the artifact scores clearly higher. If lower is better, negate what metric() returns."
+        )
+    if drop.high > max(GROSS_DROP, allowed.drop):
+        return (
+            f"{_scores(scores)}. These are too few to rule out a drop of {GROSS_DROP} points ({_interval(drop)}). "
+            "Give a larger data set."
+        )
+    return None if scores.metric.is_a_guess else doubt_about_model(scores, allowed)
+
+
+def doubt_about_model(scores: Scores, allowed: Allowed) -> str | None:
+    """Why eager torch's own score leaves no room to fall, if so."""
+    stuck, eager = scores.stuck_score, float(np.mean(scores.eager))
+    if stuck is not None and eager - stuck <= allowed.drop / 100 + Z_95 * math.sqrt(
+        stuck * (1 - stuck) / len(scores.own)
+    ):
+        return (
+            f"{_scores(scores)}, and one constant answer would get {score_label(stuck)}, so the score proves nothing. "
+            "Check the weights, the labels and the preprocessing."
+        )
+    if scores.metric.name == "detections" and eager * 100 < GROSS_DROP:
+        return f"{_scores(scores)}, which is too low to show a drop. Check the labels and the preprocessing."
+    return None
+
+
+def remark_on_score(scores: Scores, allowed: Allowed) -> str:
+    drop = scores.drop
+    assert drop
+    if drop.high <= allowed.drop:
+        return f"{_scores(scores)}."
+    doubt = f"These are too few to rule out a drop of more than {points(allowed.drop)} ({_interval(drop)})."
+    return f"{_scores(scores)}. {doubt}"
+
+
+def _scores(scores: Scores) -> str:
+    own, eager = (score_label(float(np.mean(side))) for side in (scores.own, scores.eager))
+    against = f", and {eager} in eager torch," if scores.metric.uses_labels else ""
+    return f"{METRICS[scores.metric.name]} is {own}{against} on {counted(len(scores.own), 'sample')}"
+
+
+def _interval(drop: Drop) -> str:
+    return f"95% interval {drop.low:.1f} to {drop.high:.1f}"

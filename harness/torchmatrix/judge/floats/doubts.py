@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from torchmatrix.judge.detections.ordering import DetectionList, Outputs
+from torchmatrix.judge.detections import DetectionList, Outputs
 from torchmatrix.judge.floats.values import compare
 from torchmatrix.judge.tolerance import Array, Tolerance, is_exact
 
@@ -29,7 +29,7 @@ def still_outputs(
     tolerances: Mapping[str, Tolerance],
     lists: Sequence[DetectionList],
 ) -> list[StillOutput]:
-    """`eager` holds inputs of one shape, since another shape would make any output seem to move."""
+    """The outputs that barely change with the input. Give it inputs of one shape, or all would seem to move."""
     example = eager[0]
     listed = {name for detections in lists for name in detections.members}
     found = []
@@ -84,6 +84,7 @@ def doubt_about(
     still: Sequence[StillOutput],
     overridden: Sequence[str],
 ) -> str | None:
+    """Why agreeing with this reference proves nothing, if so."""
     example, *others = eager
     if not example:
         return "The model returns no tensor, so there is nothing to compare."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from torchmatrix.judge.detections.ordering import DetectionList, Outputs
+from torchmatrix.judge.detections import DetectionList, Outputs
 from torchmatrix.judge.evidence import EdgeCall, Evidence, OtherAnswers, named, others_by_output
 from torchmatrix.judge.floats.mismatches import what_happened
 from torchmatrix.judge.floats.values import Comparison, compare
@@ -51,7 +51,7 @@ def check_edge_inputs(
 
 
 def _is_an_answer(outputs: Outputs, example: Outputs) -> bool:
-    """NaN or infinity that the example did not have is eager's way of refusing."""
+    """Whether eager torch accepted the input. It refuses with NaN or infinity that the example did not have."""
     return all(
         np.count_nonzero(~np.isfinite(outputs[name])) <= np.count_nonzero(~np.isfinite(example[name]))
         for name in example
@@ -64,12 +64,12 @@ def _at_the_edge(usual: Tolerance, expected: Array) -> Tolerance:
         return usual
     (values,) = without_masks([expected], mask_floor([expected]))
 
-    def widened(tolerance: Tolerance, own: Array) -> Tolerance:
+    def grown(tolerance: Tolerance, own: Array) -> Tolerance:
         growth = float(np.abs(own).max(initial=0)) / tolerance.scale if tolerance.scale else 1
         return replace(tolerance, atol=max(tolerance.atol, growth * max(tolerance.atol, tolerance.ceiling)))
 
-    parts = [replace(p, tolerance=widened(p.tolerance, p.of(values))) for p in usual.parts if usual.fits(values)]
-    return replace(widened(usual, values), parts=tuple(parts))
+    parts = [replace(p, tolerance=grown(p.tolerance, p.of(values))) for p in usual.parts if usual.fits(values)]
+    return replace(grown(usual, values), parts=tuple(parts))
 
 
 def _is_stable(

@@ -49,7 +49,7 @@ def _atol_needed(comparison: Comparison, output: str) -> float:
 
 
 def _would_still_check(tolerance: Tolerance, atol: float) -> bool:
-    """One figure in matrix.yaml holds for all parts, so the smallest of them decides."""
+    """Whether that atol could still reveal a fault. It holds for all parts, so the smallest of them decides."""
     return (
         rounded_up(atol) <= min(one.ceiling for one in [tolerance, *(p.tolerance for p in tolerance.parts)]) < math.inf
     )

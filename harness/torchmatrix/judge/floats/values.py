@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from torchmatrix.judge.detections.ordering import DetectionList, Outputs, pair_up
+from torchmatrix.judge.detections import DetectionList, Outputs, pair_up
 from torchmatrix.judge.ties import Others, explained_by_ties
 from torchmatrix.judge.tolerance import Array, Tolerance, is_exact, widened
 from torchmatrix.worker.protocol.arrays import complex_as_pairs
@@ -47,7 +47,7 @@ def compare(
     in_float64: Outputs | None = None,
     other_answers: Mapping[str, Others] | None = None,
 ) -> Comparison:
-    """A value may also match `in_float64`: where torch disagrees with itself, either answer is right."""
+    """Compares one call's outputs. A value may also match `in_float64`, since either of torch's answers is right."""
     result = Comparison(layout_differences(expected, arrays, detection_lists))
     if result.differences:
         return result
@@ -65,7 +65,7 @@ def compare(
 
 
 def layout_differences(expected: Outputs, arrays: Sequence[Array], lists: Sequence[DetectionList]) -> list[Difference]:
-    """In the number of outputs, or in their shapes and dtypes."""
+    """The differences in the number of outputs, or in their shapes and dtypes."""
     if len(arrays) != len(expected):
         return [Difference("count", "the model", f"{len(arrays)} outputs, where eager torch gives {len(expected)}")]
     listed = {name for detections in lists for name in detections.members}
@@ -145,7 +145,7 @@ def _compare_values(
 
 
 def _distance(expected: Array, actual: Array) -> Array:
-    """NaN and each infinity are equal to themselves, and infinitely far from all else."""
+    """The absolute difference, where NaN and each infinity equal themselves and are infinitely far from all else."""
     gap = np.nan_to_num(np.abs(widened(expected) - widened(actual)), nan=np.inf, posinf=np.inf)
     if is_exact(expected):  # two large integers can round to one float
         return np.where(expected != actual, np.maximum(gap, 1), 0)

@@ -1,4 +1,4 @@
-"""Decides between pass, mismatch and unverified."""
+"""Decides between pass, mismatch and unverified, value by value."""
 
 import math
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from torchmatrix.judge.detections.ordering import DetectionList, Outputs, find_detection_lists
+from torchmatrix.judge.detections import DetectionList, Outputs, find_detection_lists
 from torchmatrix.judge.evidence import Evidence, named, others_by_output
 from torchmatrix.judge.floats.doubts import doubt_about, still_outputs
 from torchmatrix.judge.floats.edge_inputs import EdgeResults, check_edge_inputs
@@ -14,12 +14,11 @@ from torchmatrix.judge.floats.mismatches import describe_mismatch
 from torchmatrix.judge.floats.noise import derive_tolerances
 from torchmatrix.judge.floats.values import Comparison, compare
 from torchmatrix.judge.ties import with_quantization_steps
-from torchmatrix.judge.tolerance import Tolerance, coarsest, is_exact
+from torchmatrix.judge.tolerance import Overrides, Tolerance, coarsest, is_exact
 from torchmatrix.records.outcome import Accuracy, Generation
 from torchmatrix.worker.protocol.arrays import complex_as_pairs
 
 MOST_UNCHECKED = 0.9  # of an output's values
-Overrides = Mapping[str, Mapping[str, float]]  # atol and rtol from matrix.yaml, by output
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,6 @@ def not_repeatable(evidence: Evidence, reference: Reference) -> Verdict | None:
 
 
 def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
-    """Value by value."""
     reference = measure_reference(evidence)
     if verdict := not_repeatable(evidence, reference):
         return verdict
@@ -129,7 +127,7 @@ def _weigh_agreement(
     lists: Sequence[DetectionList],
     overridden: Sequence[str],
 ) -> tuple[str | None, list[str]]:
-    """Why it proves nothing, if so; and what a reader of the pass should know."""
+    """Why the agreement proves nothing, if so; and what a reader of the pass should know."""
     eager, usual = evidence.eager, evidence.usual_inputs
     still = still_outputs(eager[:usual], float64[:usual], named(evidence.eager_on_nan, eager[0]), tolerances, lists)
     if doubt := doubt_about(eager, evidence.inputs_vary, tolerances, still, overridden):

@@ -1,4 +1,4 @@
-"""Lines up two lists of detections, whose order among near-equal scores is luck."""
+"""Lists of boxes, scores and labels: finding them among the outputs, lining two up, and scoring them."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,9 @@ MOST_DETECTIONS = 3000  # longer lists are raw predictions, whose order has a me
 WIDEST_MATCHED_ROW = 64  # masks follow their boxes; they do not help to pair them
 TIE_FACTOR = 4
 MOST_TIES_SHARE = 0.1
+LEAST_OVERLAP = 0.5
+CONFIDENT, ABOVE_THRESHOLD = 0.3, 0.1
+ROW_WIDTH = 6  # two corners, a score and a class
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Pairing:
 def find_detection_lists(
     samples: Sequence[Outputs], thresholds: Sequence[float], caps: Sequence[float]
 ) -> list[DetectionList]:
-    """Sibling outputs with N x 4 boxes and N scores, called so or falling as a detector's do."""
+    """Finds sibling outputs with N x 4 boxes and N scores, which are called so or fall as a detector's do."""
     siblings: defaultdict[str, list[str]] = defaultdict(list)
     for name in samples[0]:
         if all(name in sample and sample[name].ndim for sample in samples):
@@ -69,6 +72,7 @@ def _are_scores(name: str, samples: Sequence[Outputs]) -> bool:
 def pair_up(
     expected: Outputs, actual: Outputs, detections: DetectionList, tolerances: Mapping[str, Tolerance]
 ) -> Pairing:
+    """Lines up two lists of detections, whose order among near-equal scores is luck."""
     from scipy.optimize import linear_sum_assignment  # slow to import, and most runs have no detector
 
     distance = _distances(expected, actual, detections, tolerances)
@@ -92,7 +96,7 @@ def pair_up(
 def _distances(
     expected: Outputs, actual: Outputs, detections: DetectionList, tolerances: Mapping[str, Tolerance]
 ) -> Array:
-    """Between each two detections, in multiples of the tolerance."""
+    """The distance between each two detections, in multiples of the tolerance."""
     distance = np.zeros((len(expected[detections.scores]), len(actual[detections.scores])))
     for name in detections.members:
         width = int(np.prod(expected[name].shape[1:]))
@@ -117,3 +121,80 @@ def _only_near_ties(
     if len(scores) == actual_count == detections.cap and missing.size < len(scores):
         cut_offs.append(scores.min())
     return all(any(abs(score - cut_off) <= tie for cut_off in cut_offs) for score in (*missing, *extra))
+
+
+@dataclass(frozen=True)
+class Boxes:
+    corners: Array
+    scores: Array
+    classes: Array | None
+
+    def from_score(self, least: float) -> "Boxes":
+        kept = self.scores >= least
+        return Boxes(self.corners[kept], self.scores[kept], None if self.classes is None else self.classes[kept])
+
+
+def least_confident(lists: Sequence[DetectionList]) -> float:
+    """The lowest score that counts. Nearer to the model's own threshold, a box comes and goes with any rounding."""
+    return max([CONFIDENT, *(threshold + ABOVE_THRESHOLD for one in lists for threshold in one.thresholds)])
+
+
+def are_rows_of_detections(arrays: Sequence[Array]) -> bool:
+    """Whether each row is a box, a falling score and a class, as end-to-end YOLO models return them."""
+    if any(is_exact(array) or array.ndim not in (2, 3) or array.shape[-1] != ROW_WIDTH for array in arrays):
+        return False
+    has_rows = any(array.shape[-2] > 1 for array in arrays)
+    return has_rows and all(np.all(np.diff(array[..., 4]) <= 0) and np.all(array[..., 5] % 1 == 0) for array in arrays)
+
+
+def boxes_in(outputs: Outputs, lists: Sequence[DetectionList]) -> list[Boxes]:
+    """The boxes of each image. Without `lists`, the first output holds rows."""
+    if not lists:
+        rows = widened(next(iter(outputs.values())))
+        return [Boxes(one[:, :4], one[:, 4], np.rint(one[:, 5])) for one in (rows if rows.ndim == 3 else [rows])]
+    found = []
+    for one in lists:
+        members = [outputs[name] for name in one.members]
+        count = min(map(len, members))
+        corners = next(array for array in members if array.shape[1:] == (4,))
+        classes = next((array[:count] for array in members if array.ndim == 1 and is_exact(array)), None)
+        found.append(Boxes(widened(corners[:count]), widened(outputs[one.scores][:count]), classes))
+    return found
+
+
+def labelled_boxes(label: Sequence[Array]) -> Boxes:
+    corners = widened(label[0]).reshape(-1, 4)
+    return Boxes(corners, np.ones(len(corners)), label[1].ravel() if label[1:] else None)
+
+
+def agreement(eager: Boxes, own: Boxes, least: float) -> float | None:
+    """The share of the confident boxes on both sides that the other side has too. None if neither has any."""
+    ours, theirs = eager.from_score(least), own.from_score(least)
+    count = len(ours.scores) + len(theirs.scores)
+    return (_matches(ours, own) + _matches(theirs, eager)) / count if count else None
+
+
+def f1_score(truth: Boxes, found: Boxes, least: float) -> float:
+    confident = found.from_score(least)
+    count = len(truth.scores) + len(confident.scores)
+    return 2 * _matches(truth, confident) / count if count else 1
+
+
+def _matches(one: Boxes, other: Boxes) -> int:
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
+    fits = _overlaps(one.corners, other.corners) >= LEAST_OVERLAP
+    if one.classes is not None and other.classes is not None:
+        fits &= one.classes[:, None] == other.classes[None]
+    return int(fits[linear_sum_assignment(fits, maximize=True)].sum())
+
+
+def _overlaps(one: Array, other: Array) -> Array:
+    """Intersection over union. A box of no area overlaps its equal."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        sides = np.minimum(one[:, None, 2:], other[None, :, 2:]) - np.maximum(one[:, None, :2], other[None, :, :2])
+        shared = sides.clip(0).prod(-1)
+        areas = [(boxes[:, 2:] - boxes[:, :2]).clip(0).prod(-1) for boxes in (one, other)]
+        union = areas[0][:, None] + areas[1][None] - shared
+        are_equal = (np.abs(one[:, None] - other[None]) <= 1).all(-1)
+        return np.asarray(np.where(union > 0, shared / union, are_equal))

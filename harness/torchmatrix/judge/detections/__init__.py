@@ -1,1 +1,0 @@
-"""Lists of boxes, scores and labels."""
