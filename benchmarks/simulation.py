@@ -18,8 +18,7 @@ from torchmatrix.core.timing_lock import Hold, timing_lock
 from torchmatrix.execution.conditions import Conditions
 from torchmatrix.execution.executor import Setup
 from torchmatrix.execution.local_executor import LocalExecutor
-from torchmatrix.execution.pipeline.attempt import OnStage
-from torchmatrix.execution.pipeline.cell_run import Finished
+from torchmatrix.execution.pipeline.attempt import CellRun, OnStage
 from torchmatrix.execution.pipeline.slot import SharedBySlots, WorkerSlot
 from torchmatrix.execution.progress import Silent
 from torchmatrix.execution.scratch import scratch_folder
@@ -27,6 +26,7 @@ from torchmatrix.execution.supervise.slot_workers import worker_key
 from torchmatrix.history.run_folder import read_results
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records.outcome import Outcome
+from torchmatrix.targets.observation import Observation
 from torchmatrix.targets.transports import read_matrix
 
 BACKENDS = ["torchscript", "onnxruntime", "openvino", "coreml", "tvm"]
@@ -63,7 +63,7 @@ class ReplayingSlot(WorkerSlot):
         self._recording = recording
         self._let_pass = let_pass
 
-    def run(self, cell: Cell, conditions: Conditions, on_stage: OnStage) -> Finished:
+    def run(self, cell: Cell, conditions: Conditions, on_stage: OnStage) -> CellRun:
         models = self._recording[cell.backend.name]
         steps = models[int(cell.model.name.removeprefix("net_")) % len(models)]
         with timing_lock(self._tools.store.root, reserve_cores=self._shared.cores_for(conditions, self)) as set_hold:
@@ -73,7 +73,9 @@ class ReplayingSlot(WorkerSlot):
             for step in steps:
                 set_hold(Hold.TIMING if step.name == "timing" else Hold.SHARED)
                 self._let_pass(step.seconds)
-        return Finished(Outcome(status="pass", seconds=sum(step.seconds for step in steps)), peak_bytes=GB)
+        return CellRun(
+            Outcome(status="pass", seconds=sum(step.seconds for step in steps)), seen=Observation(peak_bytes=GB)
+        )
 
 
 def replay(recording: Recording, cores: int, let_pass: Callable[[float], None]) -> float:

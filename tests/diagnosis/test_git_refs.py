@@ -16,7 +16,8 @@ from support.runs import OLD, QUICK, torchmatrix, write_files
 from torchmatrix.config.file_copies import Allowance
 from torchmatrix.config.github_workflow import pull_request_check_for
 from torchmatrix.core.run_scope import run_scope
-from torchmatrix.execution.pipeline.left_out import unless_a_file_was_left_out
+from torchmatrix.execution.pipeline.own_trouble import file_left_out
+from torchmatrix.judge.status import overruled
 from torchmatrix.plan.edits import find_edits
 from torchmatrix.plan.upgrade_sides import models_on, parse_sides
 from torchmatrix.targets.observation import Observation
@@ -114,7 +115,7 @@ def test_a_hidden_file_reaches_a_ref_only_if_a_model_names_it(repository, select
     (model,) = select("models: [{file: net.py, depends_on: .weights/listed.bin}]", ref="main").models
     assert [path.name for path in model.checkout.folder.glob(".weights/*")] == ["listed.bin"]
     seen = Observation(reads=[("file", str(model.checkout.folder / ".weights/other.bin"))])
-    assert unless_a_file_was_left_out(passes(), seen, SimpleNamespace(model=model)).status == "error"
+    assert overruled(passes(), file_left_out(passes(), seen, SimpleNamespace(model=model))).status == "error"
 
 
 def test_of_large_untracked_files_only_those_that_a_model_names_are_copied(repository, select, monkeypatch):
@@ -126,7 +127,7 @@ def test_of_large_untracked_files_only_those_that_a_model_names_are_copied(repos
     cell, outcomes = SimpleNamespace(model=model), []
     for name in ("named.bin", "nowhere.bin", "other.bin"):
         seen = Observation(reads=[("file", str(model.checkout.folder / "weights" / name))])
-        outcomes.append(unless_a_file_was_left_out(passes(), seen, cell))
+        outcomes.append(overruled(passes(), file_left_out(passes(), seen, cell)))
     assert [outcome.status for outcome in outcomes] == ["pass", "pass", "error"]
     assert "It looked for weights/other.bin" in outcomes[2].message
 

@@ -16,7 +16,7 @@ from torchmatrix.environments.pythons.interpreters import Interpreter
 from torchmatrix.environments.resolve.locking import Locker
 from torchmatrix.environments.stack import Lock
 from torchmatrix.execution.local_executor import LocalExecutor
-from torchmatrix.execution.pipeline.cell_run import Finished
+from torchmatrix.execution.pipeline.attempt import CellRun
 from torchmatrix.execution.supervise.slot_workers import worker_key
 from torchmatrix.judge.signatures import signature
 from torchmatrix.records.outcome import Latency, Outcome
@@ -128,9 +128,9 @@ class FakeSlot:
     def run(self, cell, conditions, on_stage):
         self.key = worker_key(cell)
         self._world.ran.append(cell)
-        return Finished(self._world.outcome_of(cell), log=f"the log of {cell.model.name}\n")
+        return CellRun(self._world.outcome_of(cell), log=f"the log of {cell.model.name}\n")
 
-    def run_in_turns(self, alternation, cell, conditions, shipment):
+    def run_in_turns(self, alternation, cell, conditions, stored_as):
         finished = self.run(cell, conditions, None)
         if latency := finished.outcome.latency_ms:  # a rank test needs rounds that differ
             latency.median *= random.Random(len(self._world.ran)).uniform(0.999, 1.001)

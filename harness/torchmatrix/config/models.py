@@ -28,7 +28,7 @@ from torchmatrix.modelfiles.sample_files import decode
 from torchmatrix.modelfiles.saved_file import SavedFile
 from torchmatrix.records.outcome import MetricName
 from torchmatrix.worker.protocol import CALIBRATION_SAMPLES, MOST_SAMPLES
-from torchmatrix.worker.protocol.messages import ModelSource
+from torchmatrix.worker.protocol.requests import ModelSource
 
 
 @dataclass(frozen=True)

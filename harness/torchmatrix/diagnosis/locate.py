@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from torchmatrix.diagnosis.trials import Case, Tried
-from torchmatrix.judge.fault import is_beyond_the_samples
+from torchmatrix.judge.fault import is_wrong_only_later
 from torchmatrix.judge.wording import counted
 from torchmatrix.records.cell import CellResult
 from torchmatrix.worker.protocol import FOREIGN_ROUTES, tap_name
-from torchmatrix.worker.protocol.messages import Layer, Probe
+from torchmatrix.worker.protocol.messages import Layer
+from torchmatrix.worker.protocol.requests import Probe
 
 _HOW = {"traceback": "from the traceback", "message": "from the error", "graph": "from the graph's source ranges"}
 _NO_DIVERGENCE = {
@@ -29,7 +30,7 @@ def locate(case: Case) -> None:
         case.diagnosis.source = source = case.whole.result.clues.source
         said = "torchmatrix did not export this artifact, so no submodule can be tried alone."
         case.say("Where", f"{said} {_line(case, source)}" if source else said)
-    elif is_beyond_the_samples(case.whole.result):
+    elif is_wrong_only_later(case.whole.result):
         case.say("Where", "It is right on the checked inputs, so no submodule shows it when run alone.")
     elif case.whole.result.lossy and case.whole.result.status == "mismatch":
         _where_the_signal_is_lost(case)

@@ -19,7 +19,7 @@ from torchmatrix.plan.variants import Variants
 from torchmatrix.plan.work import Experiment
 from torchmatrix.records.cell import CellResult, Trial
 from torchmatrix.records.diagnoses import Diagnosis, Statement, Topic
-from torchmatrix.worker.protocol.messages import Probe
+from torchmatrix.worker.protocol.requests import Probe
 
 
 @dataclass

@@ -14,25 +14,25 @@ from torchmatrix.core.core_reservations import CoreReservations
 from torchmatrix.core.files import allow_open_files
 from torchmatrix.core.machine import default_jobs, describe_machine, free_memory_bytes
 from torchmatrix.core.processes import check_interrupted
+from torchmatrix.execution.artifact_store import ArtifactStore
 from torchmatrix.execution.cache.dependencies import Read, digests_of
 from torchmatrix.execution.cache.results import ResultCache
-from torchmatrix.execution.cache.toolchain import unless_the_compiler_is_broken
+from torchmatrix.execution.cache.toolchain import broken_compiler
 from torchmatrix.execution.cell_results import result_of, save_log
 from torchmatrix.execution.conditions import conditions_for
 from torchmatrix.execution.executor import AfterFailure, Setup
 from torchmatrix.execution.pipeline import kept_artifacts
-from torchmatrix.execution.pipeline.cell_run import Finished
-from torchmatrix.execution.pipeline.given_data import DecodedData
+from torchmatrix.execution.pipeline.attempt import CellRun
 from torchmatrix.execution.pipeline.kept_artifacts import Kept
+from torchmatrix.execution.pipeline.requests import DecodedData
 from torchmatrix.execution.pipeline.slot import SharedBySlots, WorkerSlot, with_bugs_as_errors
 from torchmatrix.execution.schedule.building_ahead import building_ahead
 from torchmatrix.execution.schedule.costs import Costs
 from torchmatrix.execution.schedule.dispatcher import Dispatcher
 from torchmatrix.execution.schedule.queue import CellQueue
-from torchmatrix.execution.self_references import SelfReferences
-from torchmatrix.execution.shared_work import SharedWork
 from torchmatrix.execution.timing.rounds import TimingRounds
 from torchmatrix.execution.timing.speed_check import SpeedChecker
+from torchmatrix.judge import status
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import RETRY
 from torchmatrix.records.cell import CellResult
@@ -44,7 +44,7 @@ OPEN_FILES, OPEN_FILES_A_SLOT = 200, 32
 
 
 class LocalExecutor:
-    """Workers stay warm until it is closed."""
+    """The executor for this machine. Its workers stay warm until it is closed."""
 
     def __init__(self, setup: Setup) -> None:
         self.results: dict[Cell, CellResult] = {}
@@ -54,12 +54,9 @@ class LocalExecutor:
         self._cache = ResultCache(setup.tools.store.root, setup.matrix)
         transports = Transports(setup.tools, setup.scratch)
         artifacts = setup.selection.out / kept_artifacts.FOLDER if setup.selection.keep_artifacts else None
-        work, references = SharedWork(setup.scratch), SelfReferences(setup.scratch)
         reservations = CoreReservations(setup.tools.store.root) if sys.platform == "linux" else None
-        data = DecodedData(setup.scratch)
-        self._shared = SharedBySlots(
-            setup.tools, setup.scratch, transports, work, references, data, reservations, artifacts
-        )
+        store, data = ArtifactStore(setup.scratch), DecodedData(setup.scratch)
+        self._shared = SharedBySlots(setup.tools, setup.scratch, transports, store, data, reservations, artifacts)
         self._costs = Costs(setup.tools.store.root)
         self._slots = [self.new_slot() for _ in range(settings.jobs or default_jobs(settings.threads))]
         allow_open_files(OPEN_FILES + OPEN_FILES_A_SLOT * len(self._slots))
@@ -89,20 +86,20 @@ class LocalExecutor:
             taken_on.update(new)
             self._setup.progress.add(new)
             to_run = [cell for cell in new if not self._is_settled_without_running(cell, fresh)]
-            self._shared.work.expect(to_run)
+            self._shared.store.expect(to_run)
             settled = set(new).difference(to_run)
-            return to_run + [later for cell in new if cell in settled for later in following(cell)]
+            return to_run + [later for cell in new if cell in settled for later in followers_to_run(cell)]
 
-        def following(cell: Cell) -> list[Cell]:
+        def followers_to_run(cell: Cell) -> list[Cell]:
             return still_to_run(followers[cell]) if cell in followers and self.results[cell].failed else []
 
         queue = CellQueue(self._costs, len(self._slots), self._memory_bytes, followers)
         queue.add(still_to_run(cells))
         try:
             with self.building_ahead(queue.first_of_each_worker()):
-                Dispatcher(queue, self._run_and_record, following).work_through(self._slots)
+                Dispatcher(queue, self._run_and_record, followers_to_run).work_through(self._slots)
         finally:
-            self._shared.work.expect_no_more()
+            self._shared.store.expect_no_more()
         return [self.results[cell] for cell in cells]
 
     def building_ahead(self, cells: Sequence[Cell]) -> contextlib.AbstractContextManager[object]:
@@ -137,7 +134,7 @@ class LocalExecutor:
         return list(self._cache.notes)
 
     def _pairs_at_once(self, cells: Sequence[Cell]) -> int:
-        """The two sides of a pair take turns on one slot's cores, but both are in memory."""
+        """How many pairs fit. The two sides of one take turns on a slot's cores, but both are in memory."""
         if any(conditions_for(cell, self._settings).is_timed_exclusively for cell in cells):
             return 1
         fitting = self._memory_bytes / (2 * max(map(self._costs.bytes_needed, cells)))
@@ -147,7 +144,7 @@ class LocalExecutor:
         check_interrupted()
         use_cache = not (fresh or self._setup.selection.no_cache or self._keeps_artifact(cell))
         if cell.problem:
-            self._record(cell, Outcome.of_problem(cell.problem, "install"))
+            self._record(cell, status.of_problem(cell.problem, "install"))
         elif use_cache and (entry := self._cache.get(cell)):
             self._record(cell, entry.outcome, entry.log, cached=True)
         else:
@@ -155,28 +152,28 @@ class LocalExecutor:
         return True
 
     def _keeps_artifact(self, cell: Cell) -> bool:
-        """The cache holds no artifacts."""
+        """Whether the cell must run for its artifact, since the cache holds none."""
         return bool(self._shared.artifacts and cell.backend.name != "eager" and not cell.is_trial)
 
     def _run_and_record(self, slot: WorkerSlot, cell: Cell) -> None:
-        finished = self._run_one(slot, cell)
-        self._shared.work.done(cell)
-        self.reads[cell] = finished.reads
-        if not cell.is_trial and finished.outcome.seconds:
-            self._costs.record(cell, finished.outcome.seconds, finished.peak_bytes, finished.outcome.failed)
-        self._record(cell, finished.outcome, finished.log, kept=finished.kept)
+        run = self._run_one(slot, cell)
+        self._shared.store.done(cell)
+        self.reads[cell] = run.reads
+        if not cell.is_trial and run.outcome.seconds:
+            self._costs.record(cell, run.outcome.seconds, run.seen.peak_bytes, run.outcome.failed)
+        self._record(cell, run.outcome, run.log, kept=run.kept)
 
-    def _run_one(self, slot: WorkerSlot, cell: Cell) -> Finished:
+    def _run_one(self, slot: WorkerSlot, cell: Cell) -> CellRun:
         check_interrupted()
         conditions = conditions_for(cell, self._settings)
         key, began = self._cache.key(cell), time.time_ns()
         on_stage = functools.partial(self._setup.progress.at_stage, cell)
-        finished = with_bugs_as_errors(slot, lambda: slot.run(cell, conditions, on_stage))
-        outcome = unless_the_compiler_is_broken(finished.outcome, cell, finished.reads)
-        outcome = outcome.model_copy(update={"model_files": digests_of(cell.model, finished.reads)})
+        run = with_bugs_as_errors(slot, lambda: slot.run(cell, conditions, on_stage))
+        outcome = status.overruled(run.outcome, broken_compiler(run.outcome, cell, run.reads))
+        outcome = outcome.model_copy(update={"model_files": digests_of(cell.model, run.reads)})
         if cell.work != RETRY:  # or a flaky pass could be taken for certain
-            self._cache.put(key, cell, outcome, finished.log, finished.reads, min(began, finished.exported_ns or began))
-        return dataclasses.replace(finished, outcome=outcome)
+            self._cache.put(key, cell, outcome, run.log, run.reads, min(began, run.exported_ns or began))
+        return dataclasses.replace(run, outcome=outcome)
 
     def _record(
         self, cell: Cell, outcome: Outcome, log: str = "", cached: bool = False, kept: Kept | None = None

@@ -1,13 +1,12 @@
 """Whether a run shows the failure that is being followed, is free of it, or cannot tell."""
 
-import re
 from dataclasses import dataclass
 from typing import get_args
 
 from torchmatrix.records.outcome import Outcome, Stage
+from torchmatrix.worker.protocol.messages import Reason
 
 _STAGES: tuple[Stage, ...] = get_args(Stage)
-IN_GENERATION, ON_THE_DATA_SET = "It leaves eager torch", "It is wrong on the data set."  # how such messages begin
 WRONGER_BY = 10
 LOWER_SCORE_BY = 0.1
 
@@ -28,12 +27,12 @@ def progress_of(outcome: Outcome) -> float:
 
 
 def stops_short(outcome: Outcome, failure: Outcome) -> bool:
-    """It only converted, and so never met the check that the other failed."""
+    """Whether it only converted, and so never met the check that the other failed."""
     return outcome.status == "converted" and failure.failed and progress_of(outcome) < progress_of(failure)
 
 
 def more_wrong(before: Outcome, after: Outcome) -> bool:
-    """A signature names only the first output that differs, and not by how much."""
+    """Whether a mismatch has grown. Its signature names only the first output that differs, and not by how much."""
     old, new = before.max_abs_error, after.max_abs_error
     by_far = bool(old and (new is None or new > WRONGER_BY * old))
     was, now = (one.accuracy.value if one.accuracy else None for one in (before, after))
@@ -43,15 +42,14 @@ def more_wrong(before: Outcome, after: Outcome) -> bool:
     return before.status == after.status == "mismatch" and (by_far or further)
 
 
-def is_beyond_the_samples(outcome: Outcome) -> bool:
-    """It is right on the checked inputs, and wrong later in a generation or on the data set."""
-    return outcome.status == "mismatch" and (outcome.message or "").startswith((IN_GENERATION, ON_THE_DATA_SET))
+def is_wrong_only_later(outcome: Outcome) -> bool:
+    """Whether it is right on the checked inputs, and wrong in a generation or on the data set."""
+    return outcome.reason in (Reason.WRONG_GENERATION, Reason.WRONG_ON_DATA_SET)
 
 
 def met_a_limit(outcome: Outcome) -> bool:
-    """Of time, memory or output, which says more of the limit than of the model."""
-    limited = re.search("limit|SIGKILL|allocate memory|bad_alloc|MemoryError", outcome.message or "")
-    return outcome.status == "timeout" or (outcome.status == "crash" and bool(limited))
+    """Whether it ran out of time, memory or room for its log, which says more of the limit than of the model."""
+    return outcome.reason in (Reason.OUT_OF_TIME, Reason.OUT_OF_MEMORY, Reason.KILLED, Reason.TOO_MUCH_OUTPUT)
 
 
 def got_as_far(outcome: Outcome, example: Outcome) -> bool:
@@ -62,12 +60,17 @@ def got_as_far(outcome: Outcome, example: Outcome) -> bool:
 
 @dataclass(frozen=True)
 class Fault:
+    """A failure that a diagnosis follows."""
+
     example: Outcome
     other_side: Outcome | None = None  # failing as this does also counts as being free of the fault
     match: str | None = None
 
     def shown_by(self, outcome: Outcome, *, renamed: bool = False) -> bool | None:
-        """`renamed`: its outputs are not the model's, so a mismatch has another signature."""
+        """Whether a run shows it, or None if it cannot tell.
+
+        `renamed`: its outputs are not the model's, so a mismatch has another signature.
+        """
         if mentions(outcome, self.match) if self.match else outcome.signature == self.example.signature:
             return True
         if renamed and outcome.status == self.example.status == "mismatch":

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from torchmatrix.judge.accuracy.signal_to_noise import Allowed, signals_for
 from torchmatrix.judge.evidence import Evidence, Steps
-from torchmatrix.judge.fault import IN_GENERATION
 from torchmatrix.judge.floats.values import layout_differences
 from torchmatrix.judge.floats.verdict import Verdict, judge, measure_reference
 from torchmatrix.judge.tolerance import Overrides
 from torchmatrix.records.outcome import Generation
+from torchmatrix.worker.protocol.messages import Reason
 
 STEP = "step "  # before its number, the name under which its ties are searched for
 
@@ -41,7 +41,8 @@ def judge_steps(evidence: Evidence, overrides: Overrides, allowed: Allowed | Non
     left_at = verdict.first_wrong_call + 1
     return replace(
         verdict,
-        message=f"{IN_GENERATION} at token {left_at} of {count}. {verdict.message}",
+        wrong=Reason.WRONG_GENERATION,
+        message=f"It leaves eager torch at token {left_at} of {count}. {verdict.message}",
         fault=f"generation, {verdict.fault}",
         wrong_inputs=[STEP + number for number in verdict.wrong_inputs],
         generation=Generation(steps=count, left_at=left_at, own_cache=steps.own_cache),

@@ -26,11 +26,11 @@ from torchmatrix.judge.accuracy.signal_to_noise import (
 )
 from torchmatrix.judge.detections import DetectionList, Outputs, are_rows_of_detections
 from torchmatrix.judge.evidence import DataCall, DataSet, Evidence, named
-from torchmatrix.judge.fault import ON_THE_DATA_SET
 from torchmatrix.judge.floats.values import layout_differences
 from torchmatrix.judge.floats.verdict import Reference, Verdict
 from torchmatrix.judge.tolerance import PRECISIONS, coarsest
 from torchmatrix.records.outcome import Accuracy
+from torchmatrix.worker.protocol.messages import Reason
 
 GOOD_INT8_DB, POOR_FLOAT32_DB, UNQUANTIZED_DB = 20, 40, 90
 WORSE_BY_DB = 6
@@ -74,7 +74,8 @@ def judge_score(evidence: Evidence, reference: Reference, allowed: Allowed, metr
     flaws = [flaw for one in signals if (flaw := collapse(one, allowed, is_covered=True) or too_noisy(one, allowed))]
     if flaws or (of_score and (scores.metric.uses_labels or scores.wrong_layout)):
         verdict = _mismatch([*flaws, *of_score])
-        return replace(verdict, message=f"{ON_THE_DATA_SET} {verdict.message}", accuracy=accuracy)
+        said = f"It is wrong on the data set. {verdict.message}"
+        return replace(verdict, wrong=Reason.WRONG_ON_DATA_SET, message=said, accuracy=accuracy)
     is_float32 = coarsest([*evidence.dtypes, evidence.precision]) == PRECISIONS["float32"]
     if (
         is_float32

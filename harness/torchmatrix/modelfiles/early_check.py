@@ -8,7 +8,7 @@ from torchmatrix.core.errors import UsageError
 from torchmatrix.modelfiles.python_files import PythonFile
 from torchmatrix.worker import fitting
 from torchmatrix.worker.protocol import IMAGE
-from torchmatrix.worker.protocol.messages import ModelSource
+from torchmatrix.worker.protocol.requests import ModelSource
 from torchmatrix.worker.protocol.stages import BadModelFile
 
 _SIZED_BY_ARGUMENTS = ("torch.randn", "torch.rand", "torch.zeros", "torch.ones")

@@ -31,7 +31,7 @@ from torchmatrix.modelfiles.locks.project_lock import ProjectLock
 from torchmatrix.plan.choices import Choice
 from torchmatrix.plan.work import Check, Experiment, Work
 from torchmatrix.records.cell import line_of
-from torchmatrix.worker.protocol.messages import Probe
+from torchmatrix.worker.protocol.requests import Probe
 
 
 @dataclass(eq=False)

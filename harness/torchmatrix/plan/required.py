@@ -14,7 +14,7 @@ from torchmatrix.environments.pythons.existing import Existing
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import all_cells
-from torchmatrix.worker.protocol.messages import ModelSource
+from torchmatrix.worker.protocol.requests import ModelSource
 
 
 def check_required(matrix: Matrix, cells: Sequence[Cell], tools: Toolbox) -> list[str]:

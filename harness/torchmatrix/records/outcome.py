@@ -2,11 +2,9 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
-from torchmatrix.core.credentials import without_secrets
-from torchmatrix.core.errors import ConnectionLost, Unavailable
-from torchmatrix.worker.protocol.messages import Clues
+from torchmatrix.worker.protocol.messages import Clues, Reason
 
 Status = Literal["pass", "converted", "unverified", "mismatch", "fail", "crash", "timeout", "unavailable", "error"]
 Stage = Literal["install", "import", "load", "reference", "export", "convert", "run", "compare"]
@@ -60,6 +58,7 @@ class Outcome(BaseModel):
     """What running a cell showed. This is the part that is cached."""
 
     status: Status
+    reason: Reason | None = None  # why it did not pass
     stage: Stage | None = None
     message: str | None = None
     signature: str | None = None
@@ -86,20 +85,18 @@ class Outcome(BaseModel):
     unbuilt: dict[str, str] = {}  # the locked packages that its environment lacks, and why each did not build
     model_files: dict[str, str] = {}  # a digest of each, by its path from the model's folder
     seconds: float = 0
-    bad_model_file: bool = False
-    unknown_name: bool = False
     transient: bool = False  # trouble that may pass kept it from a full answer
     clues: Clues = Field(default_factory=Clues)
 
-    @staticmethod
-    def of_problem(problem: Exception, stage: Stage | None) -> "Outcome":
-        status: Status = "unavailable" if isinstance(problem, Unavailable) else "error"
-        return Outcome(
-            status=status,
-            stage=stage,
-            message=without_secrets(str(problem)),
-            transient=isinstance(problem, ConnectionLost),
-        )
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def bad_model_file(self) -> bool:
+        return self.reason == Reason.BAD_MODEL_FILE
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def unknown_name(self) -> bool:
+        return self.reason == Reason.UNKNOWN_NAME
 
     @property
     def failed(self) -> bool:

@@ -12,7 +12,7 @@ from torchmatrix.modelfiles.projects import Needs
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import Repeat
 from torchmatrix.records.outcome import Outcome
-from torchmatrix.worker.protocol.messages import Stop
+from torchmatrix.worker.protocol.messages import Reason, Stop
 
 CANARY = "digits_cnn"
 
@@ -23,7 +23,7 @@ def canary_model() -> Model:
 
 
 class Canaries:
-    """One for each environment, setting of a back end, and target."""
+    """The canaries' answers: one for each environment, setting of a back end, and target."""
 
     def __init__(self) -> None:
         self._answers: dict[str, tuple[Stop | None, str]] = {}
@@ -54,10 +54,11 @@ def _obstacle(outcome: Outcome, cell: Cell) -> Stop | None:
     if cell.runtime_lock and (outcome.status, outcome.stage) == ("fail", "run"):
         return None  # that runtime started there and refused the file, as an old one does on any machine
     if outcome.status in ("unavailable", "error"):
-        return Stop(outcome.status, outcome.stage, (outcome.message or "").partition("\nThe model was")[0])
+        reason = Reason.CANNOT_EXIST if outcome.status == "unavailable" else Reason.OWN_TROUBLE
+        return Stop(reason, outcome.stage, outcome.message or "")
     where = f" at {outcome.stage}" if outcome.stage else ""
     return Stop(
-        "error",
+        Reason.OWN_TROUBLE,
         None,
         f"{cell.backend.title} on {cell.target.name} fails{where} with a model that is known to be good: "
         f"{headline(outcome.message or outcome.status)}",

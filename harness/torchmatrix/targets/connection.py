@@ -14,7 +14,7 @@ from torchmatrix.core.processes import INTERRUPT_CHECK_SECONDS, check_interrupte
 from torchmatrix.core.run_scope import thread_pool
 from torchmatrix.worker import protocol
 from torchmatrix.worker.protocol import wire
-from torchmatrix.worker.protocol.messages import Heartbeat, Message, RunShipment
+from torchmatrix.worker.protocol.messages import FilesFollow, Heartbeat, Message
 
 CLEAN_UP_SECONDS = 15
 SSH_FAILED = 255
@@ -65,8 +65,8 @@ class Connection:
 
     def request(self, folder: Path, files: Sequence[str]) -> Message:
         with self._writing:
-            wire.send(self.input, RunShipment(), folder, files)
-        return self.reply(folder / protocol.FROM_TARGET)
+            wire.send(self.input, FilesFollow(), folder, files)
+        return self.reply(folder)
 
     def reply(self, folder: Path) -> Message:
         return wire.receive(self.output, folder, allowed=protocol.BROUGHT_BACK)

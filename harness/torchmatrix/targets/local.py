@@ -15,7 +15,7 @@ from torchmatrix.core.processes import run_tool
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.programs import missing
-from torchmatrix.worker.protocol.messages import Hardware
+from torchmatrix.worker.protocol.requests import Hardware
 
 _NO_GPU = "There is no NVIDIA GPU with a working driver. If one is fitted, on Ubuntu: sudo ubuntu-drivers install"
 

@@ -1,7 +1,6 @@
 """All that a cell's process reported, and how it ended."""
 
 import os
-import signal
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -19,6 +18,8 @@ class RemoteRun:
 
 @dataclass
 class Observation:
+    """The messages of a cell's processes, as the host has read them so far."""
+
     stage: str = "import"
     extra_step: str | None = None
     ending: messages.Ending | None = None
@@ -54,8 +55,8 @@ class Observation:
         is_foreign = self.facts.get("route") in FOREIGN_ROUTES
         return list(self.matched.outputs.values()) if self.matched and is_foreign else None
 
-    def stop(self, status: str, message: str) -> None:
-        self.ending = messages.Stop(status, self.stage, message)
+    def stop(self, reason: messages.Reason, message: str) -> None:
+        self.ending = messages.Stop(reason, self.stage, message)
 
     def read(self, events: IO[bytes]) -> None:
         while (line := events.readline()).endswith(b"\n"):
@@ -117,13 +118,3 @@ class Observation:
                 self.clues = message
             case _:
                 raise HarnessError(f"A cell sent {type(message).__name__}, which the host does not expect from one.")
-
-
-def describe_exit(returncode: int, signal_name: str | None = None) -> str:
-    """Another system names the signal itself, since it may number them otherwise."""
-    if returncode >= 0:
-        return f"The process exited with code {returncode} before it finished."
-    names = {number.value: number.name for number in signal.Signals}
-    name = signal_name or names.get(-returncode, f"signal {-returncode}")
-    hint = "\nThe system may have run out of memory." if name == "SIGKILL" else ""
-    return f"Killed by {name}.{hint}"

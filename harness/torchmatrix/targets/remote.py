@@ -22,7 +22,7 @@ from torchmatrix.targets.programs import cross_compiler_package, missing
 from torchmatrix.targets.remote_runtime import RemoteRuntime
 from torchmatrix.targets.remote_target import RemoteTarget
 from torchmatrix.worker.protocol import LINKERS
-from torchmatrix.worker.protocol.messages import Hardware
+from torchmatrix.worker.protocol.requests import Hardware
 
 Answer = TypeVar("Answer")
 TargetType = TypeVar("TargetType", bound=RemoteTarget)

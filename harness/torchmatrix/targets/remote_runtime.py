@@ -15,10 +15,12 @@ from torchmatrix.core.packages import RELEASED_WITH_TORCH
 from torchmatrix.core.timing_lock import SetHold
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.connection import SLOWEST_BYTES_PER_SECOND, Connection
-from torchmatrix.targets.observation import Observation, RemoteRun, describe_exit
+from torchmatrix.targets.observation import Observation, RemoteRun
 from torchmatrix.targets.remote_target import RemoteTarget
 from torchmatrix.worker import protocol
-from torchmatrix.worker.protocol.messages import Job, Message, RemoteExited, RemoteReady, Shipped, Stop
+from torchmatrix.worker.protocol.messages import Message, Reason, RemoteExited, RemoteReady, Stop
+from torchmatrix.worker.protocol.stages import stop_for_exit
+from torchmatrix.worker.protocol.store import names_in
 
 Answer = TypeVar("Answer")
 
@@ -59,38 +61,38 @@ class RemoteRuntime:
         self._held.close()
 
     def run(
-        self, cell: Cell, job: Job, folder: Path, seen: Observation, on_stage: Callable[[str], None], set_hold: SetHold
+        self,
+        cell: Cell,
+        folder: Path,
+        most_calls: int,
+        timeout: float,
+        seen: Observation,
+        on_stage: Callable[[str], None],
+        set_hold: SetHold,
     ) -> None:
-        """Carries the shipment over, and adds what happened there to what was seen here."""
+        """Carries over the folder's request and artifact, and adds what happened there to what was seen here."""
         on_stage(f"starting the runtime on {self._target.name}")
         self._check_pins(cell, self._launcher.with_retries(self._running_server).greeting)
         on_stage("waiting")
+        files = names_in(folder)
         with self._launcher.reserve(set_hold):
             on_stage(f"on {self._target.name}")
             began, starts = time.monotonic(), self._starts
-            exited = self._launcher.with_retries(lambda: self._request(job, folder, seen))
+            exited = self._launcher.with_retries(lambda: self._request(folder, files, most_calls * timeout))
             seen.seconds += time.monotonic() - began
         greeting = self._running_server().greeting
-        seen.ending = None
-        log = self._take_files(folder, seen, greeting, restarts=self._starts - starts)
+        log = self._read_files(folder, seen, greeting, restarts=self._starts - starts)
         ran_on = self._launcher.describe() | {"python": greeting.python}
         seen.remote = RemoteRun(ran_on, self._runtime_packages(greeting))
         if not seen.ending:
-            self._explain_exit(exited, seen, log, job.timeout)
+            seen.ending = self._explain_exit(exited, seen.stage, log, timeout)
         if not seen.ran and exited.free_bytes < protocol.NEARLY_FULL_BYTES:
-            seen.stop("error", f"The disk of {self._target.name} is full. Free some space, or name another `folder`.")
+            said = f"The disk of {self._target.name} is full. Free some space, or name another `folder`."
+            seen.stop(Reason.OWN_TROUBLE, said)
 
-    def _request(self, job: Job, folder: Path, seen: Observation) -> RemoteExited:
-        assert isinstance(seen.ending, Shipped)
-        files = seen.ending.files
+    def _request(self, folder: Path, files: list[str], seconds: float) -> RemoteExited:
         size = sum((folder / name).stat().st_size for name in files)
-        timeouts = 2 + len(seen.edge_inputs)  # each of these steps gets the whole timeout there
-        timeouts += seen.data.calls if seen.data else 0
-        timeouts += job.generation_steps if (folder / protocol.EAGER_STEPS).exists() else 0
-        if self._target.emulated:
-            timeouts += len(seen.reference.names) if seen.reference else protocol.MOST_SAMPLES
-        running = timeouts * (job.timeout + job.latency_seconds)
-        patience = protocol.IMPORT_SECONDS + running + size / SLOWEST_BYTES_PER_SECOND
+        patience = protocol.IMPORT_SECONDS + seconds + size / SLOWEST_BYTES_PER_SECOND
         connection = self._running_server().connection
         try:
             reply = connection.talk(lambda: connection.request(folder, files), patience)
@@ -141,7 +143,7 @@ class RemoteRuntime:
         return {name: version for name, version in packages.items() if name.startswith(prefixes)}
 
     def _check_pins(self, cell: Cell, greeting: RemoteReady) -> None:
-        """Or a column would bear a version that did not run."""
+        """Refuses a runtime of another version than was asked for, which its column would name all the same."""
         target, there = self._target, self._runtime_packages(greeting)
         exempt = () if cell.runtime_lock or cell.runtime_only else RELEASED_WITH_TORCH
         cell = cell.runtime_side if cell.runtime_lock else cell
@@ -155,34 +157,30 @@ class RemoteRuntime:
                 f"with {version or 'a version that it does not list'}."
             )
 
-    def _take_files(self, folder: Path, seen: Observation, greeting: RemoteReady, restarts: int) -> str:
-        there = folder / protocol.FROM_TARGET
-        there.mkdir(exist_ok=True)
+    def _read_files(self, folder: Path, seen: Observation, greeting: RemoteReady, restarts: int) -> str:
+        """Reads the messages that came back, and returns the log."""
         for name in (protocol.LOG, protocol.EVENTS):
-            (there / name).touch()
-        log = (there / protocol.LOG).read_text(encoding="utf-8", errors="replace")
+            (folder / name).touch()
+        log = (folder / protocol.LOG).read_text(encoding="utf-8", errors="replace")
         again = f", after {restarts} more connection(s)" if restarts else ""
-        with (folder / protocol.LOG).open("a", encoding="utf-8") as file:
-            file.write(f"[torchmatrix] on {self._target.name}{again}, in runtime {greeting.pid}\n{log}")
-        seen.stage = "import"
-        with (there / protocol.EVENTS).open("rb") as events:
+        heading = f"[torchmatrix] on {self._target.name}{again}, in runtime {greeting.pid}\n"
+        (folder / protocol.LOG).write_text(heading + log, encoding="utf-8")
+        with (folder / protocol.EVENTS).open("rb") as events:
             seen.read(events)
-        for name in protocol.OUTPUT_FILES:
-            if (there / name).exists():
-                (there / name).replace(folder / name)
         return log
 
-    def _explain_exit(self, exited: RemoteExited, seen: Observation, log: str, seconds: float) -> None:
-        """For a process that ended without saying how."""
+    def _explain_exit(self, exited: RemoteExited, stage: str, log: str, seconds: float) -> Stop:
+        """The stop of a process that ended without saying how."""
         timed_out = exited.signal == "SIGALRM"
         if exited.printed_too_much:
-            seen.stop("crash", f"Printed more than the limit of {protocol.MAX_LOG_BYTES // 10**6} MB.")
-        elif timed_out and self._target.emulated:  # which says nothing of the time that real hardware would take
-            seen.stop("error", f"A call in the emulator did not finish within {seconds:g} s. Raise --timeout.")
-        elif timed_out:
-            seen.stop("timeout", f"No result within {seconds:g} s. The log shows where it was.")
-        elif failure := self._launcher.own_failure(log):
-            seen.stop("error", failure)
-        else:
-            status = "error" if seen.stage == "import" else "crash"
-            seen.stop(status, describe_exit(exited.returncode, exited.signal))
+            said = f"Printed more than the limit of {protocol.MAX_LOG_BYTES // 10**6} MB."
+            return Stop(Reason.TOO_MUCH_OUTPUT, stage, said)
+        if timed_out and self._target.emulated:  # which says nothing of the time that real hardware would take
+            said = f"A call in the emulator did not finish within {seconds:g} s. Raise --timeout."
+            return Stop(Reason.OWN_TROUBLE, stage, said)
+        if timed_out:
+            return Stop(Reason.OUT_OF_TIME, stage, f"No result within {seconds:g} s. The log shows where it was.")
+        if failure := self._launcher.own_failure(log):
+            return Stop(Reason.OWN_TROUBLE, stage, failure)
+        stop = stop_for_exit(exited.returncode, stage, exited.signal)
+        return Stop(Reason.OWN_TROUBLE, stage, stop.message) if stage == "import" else stop

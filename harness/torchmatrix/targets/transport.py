@@ -8,7 +8,7 @@ from torchmatrix.config.targets import Target
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.remote_runtime import RemoteRuntime
-from torchmatrix.worker.protocol.messages import Hardware
+from torchmatrix.worker.protocol.requests import Hardware
 
 
 class Transport(Protocol):

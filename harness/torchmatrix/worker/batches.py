@@ -10,7 +10,7 @@ import numpy as np
 from . import fitting
 from .backends.interface import Arrays
 from .protocol import IMAGE
-from .protocol.messages import GivenData
+from .protocol.requests import GivenData
 from .protocol.stages import BadModelFile
 from .protocol.streams import read_stream
 

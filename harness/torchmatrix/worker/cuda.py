@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Iterable
 
 from .protocol.events import Events
-from .protocol.messages import GpuInUse
+from .protocol.messages import GpuInUse, Reason
 from .protocol.stages import Stopped, Unavailable
 
 NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
@@ -59,7 +59,7 @@ def describe_gpu() -> dict[str, str]:
         or driver.cuDriverGetVersion(ctypes.byref(version))
     )
     if code:
-        raise Stopped("error", None, f"The NVIDIA driver answers with error {code}. Check nvidia-smi.")
+        raise Stopped(Reason.OWN_TROUBLE, None, f"The NVIDIA driver answers with error {code}. Check nvidia-smi.")
     return {
         "gpu": name.value.decode(errors="replace"),
         "capability": f"{major.value}.{minor.value}",

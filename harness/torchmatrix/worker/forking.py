@@ -7,21 +7,23 @@ import importlib
 import importlib.util
 import os
 import sys
+import tempfile
 import traceback
 from pathlib import Path
-from typing import IO, Any, Callable, NoReturn
+from typing import IO, Any, NoReturn
 
 from . import protocol
 from .backends.hooks import Backend
 from .dependencies.contacts import CONTACTS
 from .protocol.events import Events
-from .protocol.messages import Ending, Stop
+from .protocol.messages import Ending, Reason, Stop, decode
+from .protocol.requests import CheckFile, CheckModel, MeasureMemory, Request, RunArtifact, SearchTies
 from .protocol.stages import Stopped, describe
 from .sources import import_file
 
 
 def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
-    """Keep the host's pipes for ourselves: libraries print, and models may read stdin."""
+    """Keeps the host's pipes for ourselves: libraries print, and models may read stdin."""
     requests, replies = os.fdopen(os.dup(0), "rb", buffering=0), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -39,8 +41,8 @@ def import_backend(file: Path) -> Backend:
 
 
 def import_runtime(file: Path) -> Backend:
-    """For a process that only loads artifacts."""
-    importlib.import_module(f"{__package__}.run.shipping")
+    """Imports a back end for a process that only loads artifacts."""
+    importlib.import_module(f"{__package__}.run.packed")
     backend = import_backend(file)
     if "torch" in sys.modules and importlib.util.find_spec("torchvision"):  # a saved graph may call its ops
         importlib.import_module("torchvision")
@@ -57,22 +59,24 @@ def become_cell(folder: Path) -> None:
 
 
 def start_again(module: str, *arguments: str) -> NoReturn:
-    """For libraries that do not survive a fork."""
+    """Replaces this process with a new interpreter, for libraries that do not survive a fork."""
     flags = ["-S"] if sys.flags.no_site else []
     os.execv(sys.executable, [sys.executable, *flags, str(Path(__file__).with_name("__main__.py")), module, *arguments])
 
 
-def report(work: Callable[[Events], Ending], events: Events) -> NoReturn:
+def answer_request(backend: Backend, folder: Path, events: Events) -> NoReturn:
+    """Does the job that the folder's request asks for, says how it ended, and ends this process."""
     process = os.getpid()
     try:
         try:
             CONTACTS.report_to(events)
-            ending = work(events)
+            os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder)
+            ending = _answer(backend, decode((folder / protocol.REQUEST).read_bytes()), folder, events)
         except Stopped as stopped:
             ending = stopped.stop
         except BaseException as error:
             traceback.print_exc()
-            ending = Stop("error", None, f"The worker failed: {describe(error)}")
+            ending = Stop(Reason.OWN_TROUBLE, None, f"The worker failed: {describe(error)}")
         if os.getpid() == process:  # a model that forks returns here twice
             events.send(ending)
     except BaseException:
@@ -80,6 +84,26 @@ def report(work: Callable[[Events], Ending], events: Events) -> NoReturn:
     finally:
         # No exit handlers and no waiting for threads: both hang in forked libraries.
         os._exit(0)
+
+
+def _answer(backend: Backend, request: Request, folder: Path, events: Events) -> Ending:
+    # Each is imported here, since a runtime has no torch.
+    if isinstance(request, (RunArtifact, MeasureMemory)):
+        from .run.packed import run_packed
+
+        return run_packed(backend, request, folder, events)
+    if isinstance(request, CheckFile):
+        from .export.from_file import check_file
+
+        return check_file(backend, request, folder, events)
+    from .export.from_model import ModelCheck
+    from .reference.eager_side import answer_scoring, answer_tie_search
+
+    if isinstance(request, CheckModel):
+        return ModelCheck(backend, request, folder, events).run()
+    if isinstance(request, SearchTies):
+        return answer_tie_search(backend, request, folder, events)
+    return answer_scoring(backend, request, folder, events)
 
 
 def returncode_of(status: int) -> int:

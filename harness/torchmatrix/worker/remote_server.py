@@ -1,4 +1,4 @@
-"""Runs on an emulated or remote target: imports one runtime once, then gives each shipment a process of its own.
+"""Runs on an emulated or remote target: imports one runtime once, then gives each request a process of its own.
 
 It ends, and leaves nothing behind, when its input closes or falls silent.
 """
@@ -20,11 +20,11 @@ from typing import IO, NoReturn
 from . import protocol
 from .backends.hooks import Backend
 from .dependencies.contacts import CONTACTS
-from .forking import become_cell, import_runtime, report, returncode_of, start_again, take_standard_streams
+from .forking import answer_request, become_cell, import_runtime, returncode_of, start_again, take_standard_streams
 from .protocol import wire
 from .protocol.events import Events
 from .protocol.messages import Heartbeat, RemoteExited, RemoteReady
-from .protocol.stages import Stopped, stage
+from .protocol.stages import Stopped, name_of_signal, stage
 
 POLL_SECONDS = 0.02
 KEPT_LOG_BYTES = 1_000_000
@@ -72,18 +72,17 @@ def _be_patient() -> None:
 
 
 def _packages() -> dict[str, str]:
-    """From folder names, since Python 3.7 has no importlib.metadata."""
+    """The installed packages, from folder names, since Python 3.7 has no importlib.metadata."""
     names = [path.name for folder in reversed(sys.path) for path in Path(folder).glob("*-info")]
     found = (re.match(r"([\w.]+)-(\d[^-]*?)(-py.*)?\.(dist|egg)-info", name) for name in names)
     return {match[1].lower().replace("_", "-"): match[2] for match in found if match}
 
 
 def _run(backend: Backend, folder: Path) -> NoReturn:
-    from .run.shipping import run_shipment
-
     for number in _ENDING:
         signal.signal(number, signal.SIG_DFL)  # so that they end native code too, and raise nothing in the model
-    report(lambda events: run_shipment(backend, folder, events), Events(folder))
+    faulthandler.register(signal.SIGALRM, chain=True)  # the log shows where time ran out
+    answer_request(backend, folder, Events(folder))
 
 
 def _wait(child: int, requests: IO[bytes], folder: Path) -> RemoteExited:
@@ -93,8 +92,8 @@ def _wait(child: int, requests: IO[bytes], folder: Path) -> RemoteExited:
             ended, status = os.waitpid(child, os.WNOHANG)
             if ended:
                 code = returncode_of(status)
-                name = {number.value: number.name for number in signal.Signals}.get(-code)
-                return RemoteExited(code, name, printed_too_much=False, free_bytes=shutil.disk_usage(folder).free)
+                free_bytes = shutil.disk_usage(folder).free
+                return RemoteExited(code, name_of_signal(code), printed_too_much=False, free_bytes=free_bytes)
             if log.exists() and log.stat().st_size > protocol.MAX_LOG_BYTES:
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)

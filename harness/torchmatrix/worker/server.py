@@ -17,24 +17,22 @@ import select
 import signal
 import socket
 import sys
-import tempfile
 from pathlib import Path
 from typing import IO, Any, Iterator, NoReturn
 
 from .backends.hooks import Backend
 from .dependencies.contacts import CONTACTS
 from .forking import (
+    answer_request,
     become_cell,
     import_backend,
     import_runtime,
-    report,
     returncode_of,
     start_again,
     take_standard_streams,
 )
-from .protocol import JOB, MEMORY_WANTED
 from .protocol.events import Events, silence
-from .protocol.messages import Ending, Exited, Job, Message, Ready, Started, decode, encode
+from .protocol.messages import Exited, Message, Ready, Started, encode
 from .protocol.stages import Stopped, stage
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -46,7 +44,7 @@ def main(backend_file: str, start_method: str, options: str, bell: str, folder: 
     CONTACTS.watch()
     if start_method == "spawned":
         backend = _import_backend(Path(backend_file), json.loads(options))
-        _run_cell(backend, json.loads(options), Path(folder), int(bell))
+        _run_cell(backend, Path(folder), bell)
     requests, replies = take_standard_streams()
     if sys.platform == "linux":
         # Processes that a cell daemonises stay our descendants, where the host can find them.
@@ -69,7 +67,7 @@ def main(backend_file: str, start_method: str, options: str, bell: str, folder: 
             become_cell(cell_folder)
             if start_method == "spawn":
                 start_again("server", backend_file, "spawned", options, bell, str(cell_folder))
-            _run_cell(backend, json.loads(options), cell_folder, int(bell))
+            _run_cell(backend, cell_folder, bell)
         _reply(replies, Started(child))
         _reply(replies, Exited(_wait(child, requests)))
 
@@ -80,7 +78,7 @@ def _reply(replies: IO[bytes], message: Message) -> None:
 
 
 def _import_backend(file: Path, options: dict[str, Any]) -> Backend:
-    """No torch op may run here: its thread pools do not survive a fork."""
+    # No torch op may run here: its thread pools do not survive a fork.
     if options.get("runtime_only"):
         return import_runtime(file)
     importlib.import_module(f"{__package__}.export.from_model")
@@ -92,23 +90,8 @@ def _import_backend(file: Path, options: dict[str, Any]) -> Backend:
     return backend
 
 
-def _run_cell(backend: Backend, options: dict[str, Any], folder: Path, bell: int) -> NoReturn:
-    def run(events: Events) -> Ending:
-        os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=folder)
-        job: Job = decode((folder / JOB).read_text(encoding="utf-8"))
-        if job.model.kind == "artifact" and not (folder / MEMORY_WANTED).exists():
-            from .export.from_file import run_artifact
-
-            return run_artifact(backend, job, folder, events)
-        if options.get("runtime_only"):
-            from .run.shipping import run_shipment_here
-
-            return run_shipment_here(backend, job, folder, events)
-        from .export.from_model import CellRun
-
-        return CellRun(backend, job, folder, events).run()
-
-    report(run, Events(folder, socket.socket(fileno=bell)))
+def _run_cell(backend: Backend, folder: Path, bell: str) -> NoReturn:
+    answer_request(backend, folder, Events(folder, socket.socket(fileno=int(bell))))
 
 
 def _wait(child: int, requests: IO[bytes]) -> int:
@@ -127,7 +110,7 @@ def _wait(child: int, requests: IO[bytes]) -> int:
 
 @contextlib.contextmanager
 def _readable_on_exit() -> Iterator[socket.socket]:
-    """Of any child. It is undone afterwards, so that the next cell does not inherit it."""
+    """A socket that is readable once any child exits. It is undone afterwards, or the next cell would inherit it."""
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)
@@ -140,7 +123,7 @@ def _readable_on_exit() -> Iterator[socket.socket]:
 
 
 def _end_orphans() -> None:
-    """Each one that dies hands us its children."""
+    """Kills our children until none is left: each one that dies hands us its own."""
     with contextlib.suppress(OSError):
         while True:
             for pid in Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():

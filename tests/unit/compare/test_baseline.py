@@ -111,7 +111,9 @@ def test_a_program_that_is_no_longer_evaluated_is_lost():
 
 
 def test_a_mistyped_option_is_no_green_answer():
-    run = results(cell("1.0"), cell("1.0", "unavailable", "no iOS99", model="b", unknown_name=True, stage="convert"))
+    run = results(
+        cell("1.0"), cell("1.0", "unavailable", "no iOS99", model="b", reason="unknown-name", stage="convert")
+    )
     comparison_of(run, results(cell("1.0"))).apply(run)
     assert (decide(run).exit_code, decide(run).colour) == (2, "unknown")
 

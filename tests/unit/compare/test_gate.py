@@ -29,7 +29,7 @@ from torchmatrix.report.writing import write_report
         ([cell("1.0", "timeout"), cell("2.0", "error")], 1),
         ([cell("1.0", "converted", required=True)], 1),
         ([cell("1.0", "fail", expected="known", required=True)], 1),
-        ([cell("1.0", "error", bad_model_file=True), cell("2.0", "fail")], 2),
+        ([cell("1.0", "error", reason="bad-model-file"), cell("2.0", "fail")], 2),
         ([cell("1.0"), cell("2.0", "error")], 3),
         ([cell("1.0", "unavailable")], 3),
         ([], 3),

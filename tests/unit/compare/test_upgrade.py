@@ -89,6 +89,6 @@ def test_failing_on_both_sides_is_not_always_failing_as_before():
 
     assert both("mismatch", "x", wrong_outputs=["aux"]) == both("crash", "killed by SIGSEGV") == "safe"
     assert both("crash", "RuntimeError: DefaultCPUAllocator: can't allocate memory") == "unknown"
-    assert both("unavailable", "no iOS99", unknown_name=True) == "unknown"
+    assert both("unavailable", "no iOS99", reason="unknown-name") == "unknown"
     spreads = [cell(torch, "mismatch", wrong_outputs=wrong) for torch, wrong in (("1", ["aux"]), ("2", ["aux", "out"]))]
     assert verdict(("pass", "pass"), spreads) == "unknown"

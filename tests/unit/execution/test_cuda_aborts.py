@@ -1,7 +1,8 @@
 import pytest
 
-from torchmatrix.execution.pipeline.cuda_aborts import unless_a_library_is_missing
-from torchmatrix.worker.protocol.messages import Stop
+from torchmatrix.execution.pipeline.own_trouble import missing_cuda_library
+from torchmatrix.judge.status import stopped
+from torchmatrix.worker.protocol.messages import Reason, Stop
 
 MISSING = "Could not load library libcudnn_cnn_infer.so.8. Error: libnvrtc.so: cannot open shared object file\n"
 DUMP = "Fatal Python error: Aborted\n\nCurrent thread 0x01 (most recent call first):\n" + "  File x.py\n" * 9
@@ -17,4 +18,5 @@ DUMP = "Fatal Python error: Aborted\n\nCurrent thread 0x01 (most recent call fir
     ],
 )
 def test_only_the_last_words_before_an_abort_excuse_it(log, status):
-    assert unless_a_library_is_missing(Stop("crash", "run", "Killed by SIGABRT."), log).status == status
+    crash = Stop(Reason.DIED, "run", "Killed by SIGABRT.")
+    assert stopped(missing_cuda_library(crash, log) or crash).status == status

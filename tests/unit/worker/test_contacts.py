@@ -10,7 +10,7 @@ from torchmatrix.worker.protocol.events import Events
 def contacts(tmp_path):
     contacts, events = Contacts(), Events(tmp_path)
     contacts.report_to(events)
-    return contacts, lambda: [(read.kind, read.name) for read in events.sent]
+    return contacts, lambda: [(read.kind, read.name) for read in events.written()]
 
 
 @pytest.mark.parametrize(

@@ -4,34 +4,15 @@ import pytest
 
 from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.observation import Observation
-from torchmatrix.worker.protocol.messages import (
-    Clues,
-    Facts,
-    Hardware,
-    Job,
-    ModelSource,
-    Probe,
-    StageBegan,
-    Stop,
-    decode,
-    encode,
-)
+from torchmatrix.worker.protocol.messages import Clues, Facts, Reason, StageBegan, Stop, decode, encode
+from torchmatrix.worker.protocol.requests import Hardware, ModelSource, ModelToLoad, Probe, ScoreOutputs
 
 
 def test_a_message_comes_back_with_its_types():
-    job = Job(
-        ModelSource("a\nb.py", "python"),
-        "eager",
-        {"opset": 9},
-        1,
-        0.5,
-        9,
-        [],
-        Hardware(),
-        Stop("error", None, "é"),
-        Probe("x"),
-    )
-    assert "\n" not in encode(job) and decode(encode(job)) == job
+    model = ModelToLoad(ModelSource("a\nb.py", "python"), "eager", {"opset": 9}, 1, Hardware(), [], 0, {}, Probe("x"))
+    sent = [ScoreOutputs(model, "folder", None), Stop(Reason.OWN_TROUBLE, None, "é")]
+    assert "\n" not in encode(sent) and decode(encode(sent)) == sent
+    assert decode(encode(sent))[1].reason is Reason.OWN_TROUBLE
 
 
 @pytest.mark.filterwarnings("error")

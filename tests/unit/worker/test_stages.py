@@ -5,13 +5,14 @@ from urllib.error import URLError
 
 import pytest
 
+from torchmatrix.judge.status import STATUS_FOR
 from torchmatrix.worker.protocol.stages import Stopped, stage
 
 
 def outcome(name, error, cause=None):
     with pytest.raises(Stopped) as raised, stage(name):
         raise error from cause
-    return vars(raised.value.stop)
+    return vars(raised.value.stop) | {"status": STATUS_FOR[raised.value.stop.reason]}
 
 
 @pytest.mark.parametrize(

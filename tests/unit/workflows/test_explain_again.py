@@ -9,7 +9,7 @@ import pytest
 from support.fakes import FakeSlot, fails, passes, version_of
 from torchmatrix.core.processes import OutOfTime
 from torchmatrix.diagnosis.repro.script import Draft
-from torchmatrix.execution.pipeline.cell_run import Finished
+from torchmatrix.execution.pipeline.attempt import CellRun
 from torchmatrix.records.cell import Trial
 from torchmatrix.records.outcome import Outcome
 from torchmatrix.worker.protocol.messages import Clues, Layer
@@ -33,7 +33,7 @@ def made_up(world, monkeypatch):
     """Nothing is cached, no two logs or scripts are alike, and each script is confirmed."""
     world.outcome_of, numbers = fault, itertools.count()
     shown = Trial(what="a script", shows=True, status="fail")
-    monkeypatch.setattr(FakeSlot, "run", lambda _, cell, *__: Finished(world.outcome_of(cell), f"log {next(numbers)}"))
+    monkeypatch.setattr(FakeSlot, "run", lambda _, cell, *__: CellRun(world.outcome_of(cell), f"log {next(numbers)}"))
     monkeypatch.setattr("torchmatrix.execution.cache.results.ResultCache.put", lambda *_: None)
     for name, stand_in in {
         "_obstacle": lambda _: None,

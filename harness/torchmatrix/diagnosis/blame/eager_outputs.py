@@ -13,7 +13,7 @@ from torchmatrix.judge.fault import Fault
 from torchmatrix.judge.wording import outcome_label
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records.diagnoses import Diagnosis, EagerComparison
-from torchmatrix.worker.protocol.messages import Probe
+from torchmatrix.worker.protocol.requests import Probe
 
 
 def compare_eager_outputs(

@@ -17,7 +17,7 @@ from torchmatrix.judge.wording import outcome_label
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.variants import moved_too
 from torchmatrix.worker.protocol import OWN_ROUTE
-from torchmatrix.worker.protocol.messages import Probe
+from torchmatrix.worker.protocol.requests import Probe
 
 FEW_SUSPECTS = 4
 _TIED_TO_TORCH = RELEASED_WITH_TORCH[1:]  # their compiled ops load beside one torch only

@@ -17,7 +17,7 @@ from torchmatrix.plan.variants import moved_too
 from torchmatrix.records.changes import REGRESSIONS
 from torchmatrix.records.diagnoses import Statement, WayOut
 from torchmatrix.worker.protocol import OWN_ROUTE
-from torchmatrix.worker.protocol.messages import Probe
+from torchmatrix.worker.protocol.requests import Probe
 
 MOST_PACKAGES = 3
 

@@ -18,7 +18,7 @@ from torchmatrix.judge.signatures import clean_message, is_same_exception
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records.cell import Trial
 from torchmatrix.records.outcome import Outcome
-from torchmatrix.targets.observation import describe_exit
+from torchmatrix.worker.protocol.stages import stop_for_exit
 
 
 class CleanRoom:
@@ -74,7 +74,7 @@ class CleanRoom:
         if not done.returncode:
             return Trial(what=what, shows=False, status="pass")
         if not (place / "exception").exists():
-            ending = describe_exit(done.returncode)
+            ending = stop_for_exit(done.returncode, None).message
             return Trial(what=what, shows=ending == like.message or None, status="crash", message=ending)
         message = clean_message((place / "exception").read_text(encoding="utf-8"))
         if message.startswith("AssertionError") and WRONG in message:

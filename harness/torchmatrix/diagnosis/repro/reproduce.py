@@ -13,11 +13,11 @@ from torchmatrix.diagnosis.repro.model_sources import Sources
 from torchmatrix.diagnosis.repro.script import Draft, has_setup, write_script
 from torchmatrix.diagnosis.trials import Case
 from torchmatrix.environments.store.installing import located
-from torchmatrix.judge.fault import is_beyond_the_samples, met_a_limit
+from torchmatrix.judge.fault import is_wrong_only_later, met_a_limit
 from torchmatrix.judge.wording import outcome_label
 from torchmatrix.records.diagnoses import Diagnosis
 from torchmatrix.worker.protocol import FOREIGN_ROUTES, LOSSY, RECORDED
-from torchmatrix.worker.protocol.messages import Probe
+from torchmatrix.worker.protocol.requests import Probe
 
 MOST_LINES = 3000
 
@@ -94,7 +94,7 @@ def _obstacle(case: Case) -> str | None:
         return "torchmatrix did not export this artifact. --keep-artifacts saves it with its inputs and outputs."
     if case.cell.options.get("precision") in LOSSY and result.stage in ("convert", "run", "compare"):
         return "it takes the quantizer and its data. --keep-artifacts saves the artifact with its inputs and outputs."
-    if is_beyond_the_samples(result):
+    if is_wrong_only_later(result):
         return "it shows only in a generation or on the data set. --keep-artifacts saves the artifact."
     if case.cell.runtime_lock and result.stage in ("run", "compare"):
         return "it takes two environments. --keep-artifacts saves the artifact with its inputs and outputs."
@@ -104,7 +104,7 @@ def _obstacle(case: Case) -> str | None:
         return f"it arises on {case.cell.target.name}, and scripts are checked on this machine's CPU."
     if met_a_limit(result):
         return "it was ended by a limit, which a script on its own does not have."
-    if result.stage != "load" and not result.clues.recipe:
+    if result.stage != "load" and not result.clues.model_code:
         return "the model's inputs could not be read. The log says why."
     if result.stage not in ("load", "reference") and not result.clues.steps and case.cell.backend.name != "eager":
         return "this back end does not support repro scripts."
@@ -115,12 +115,12 @@ def _drafts(case: Case, sources: Sources, folder: Path) -> Iterator[tuple[Draft,
     """From the one that gives away least."""
     clues, source = case.smallest.result.clues, case.cell.model.source
     hooked = has_setup(case.cell, sources) or any("options[" in step for step in clues.steps)
-    plain = bool(clues.recipe and clues.recipe.constructor and not hooked)
+    plain = bool(clues.model_code and clues.model_code.constructor and not hooked)
     built = source.kind == "python" and sources.lines <= MOST_LINES
     ways = [is_plain for is_plain, possible in ((True, plain), (False, built)) if possible]
     yield from ((Draft(way), []) for way in ways)
     data = folder / f"{case.diagnosis.cell}.pt"
-    if ways and clues.recipe:
+    if ways and clues.model_code:
         case.attempt(case.cell, "again, to record its weights and inputs", Probe(case.part, record=str(folder)))
         if (folder / RECORDED).exists():
             (folder / RECORDED).rename(data)

@@ -55,7 +55,7 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft,
     """`cell` and `result` are those of the smallest part that shows the failure. `lock` is its lock, located."""
     clues, steps = result.clues, "\n".join(result.clues.steps) or "run = model"
     building, names = _building(cell, result, sources, draft, takes_options="options[" in steps)
-    imports = clues.recipe.imports if clues.recipe else []
+    imports = clues.model_code.imports if clues.model_code else []
     pins = [f"{json.dumps(without_credentials(line))}," for n, line in lock.exact.items() if n not in result.unbuilt]
     script = TEMPLATES.get_template("script.py.j2").render(
         python=minor_of(lock.python),
@@ -67,7 +67,7 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft,
         ],
         source="\n".join(imports) if draft.plain else sources.as_text(names, imports),
         needs_torchvision="torchvision" in (clues.op_packages or ()),
-        recipe=clues.recipe,
+        recipe=clues.model_code,
         data=draft.data and repr(draft.data),
         building=building,
         steps=steps,
@@ -112,7 +112,7 @@ def _building(
     cell: Cell, result: CellResult, sources: Sources, draft: Draft, takes_options: bool
 ) -> tuple[list[str], list[str]]:
     """The lines that make `module` and `samples`, and the names that they take from the model's file."""
-    source, recipe, part = cell.model.source, result.clues.recipe, cell.probe.part if cell.probe else ""
+    source, recipe, part = cell.model.source, result.clues.model_code, cell.probe.part if cell.probe else ""
     arguments = ", ".join(map(repr, source.arguments))
     lines, names = [], []
     if draft.plain and recipe:

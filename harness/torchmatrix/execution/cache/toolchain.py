@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.files import digest
 from torchmatrix.core.processes import log_command
 from torchmatrix.core.run_scope import cached_for_run
@@ -19,6 +18,7 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.remote_target import RemoteTarget
 from torchmatrix.worker.protocol import LINKERS, NOT_DATA
+from torchmatrix.worker.protocol.messages import Reason, Stop
 
 KINDS = ("compiler", "program")
 # Object code from an earlier run would hide what the compiler does now.
@@ -72,16 +72,16 @@ def programs_of(cell: Cell, used: Collection[Read]) -> Programs:
     return Programs(mark, list(map(Path, files)))
 
 
-def unless_the_compiler_is_broken(outcome: Outcome, cell: Cell, reads: Collection[Read]) -> Outcome:
-    """A cell that failed with a compiler which can build nothing says nothing about its model."""
+def broken_compiler(outcome: Outcome, cell: Cell, reads: Collection[Read]) -> Stop | None:
+    """The compiler that a failed cell used, if it can build nothing at all."""
     if outcome.status != "fail" or outcome.stage != "convert" or cell.target.elsewhere:
-        return outcome
+        return None
     variables = _variables(cell)
     for name in sorted({name for kind, name in reads if kind == "compiler"} & _own_compilers(cell, variables)):
         if (path := _find(name, variables)) and not _build_now(path, variables).works:
             said = f"The compiler {path} cannot build a small C++ library. Repair it, or name another in CXX."
-            return Outcome.of_problem(HarnessError(f"{said}\n{outcome.message}"), "convert")
-    return outcome
+            return Stop(Reason.OWN_TROUBLE, "convert", f"{said}\n{outcome.message}")
+    return None
 
 
 def _variables(cell: Cell) -> dict[str, str]:

@@ -18,13 +18,13 @@ from torchmatrix.execution.dask.orders import Action, ConfirmSpeed, ForgetCells,
 from torchmatrix.execution.dask.project_archive import choose_files, pack
 from torchmatrix.execution.dask.task import Project, code_here
 from torchmatrix.execution.executor import AfterFailure, Setup
+from torchmatrix.judge import status
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.saved_plan import SavedPlan
 from torchmatrix.plan.shards import environment_numbers
 from torchmatrix.plan.work import RETRY
 from torchmatrix.records.cell import CellResult
-from torchmatrix.records.outcome import Outcome
 
 
 class DaskExecutor:
@@ -137,7 +137,7 @@ class DaskExecutor:
             reply = HarnessError("The worker read the matrix differently, and did not find this cell in it.")
         if isinstance(reply, HarnessError):
             matrix = dataclasses.replace(self._setup.matrix, machine=self.machine_for(planned))
-            return self._left_behind.held_against_us(result_of(cell, Outcome.of_problem(reply, None), matrix), ())
+            return self._left_behind.held_against_us(result_of(cell, status.of_problem(reply, None), matrix), ())
         result = reply.results[planned.id]
         result.log = save_log(reply.logs.get(planned.id, ""), self._setup.selection.out, cell)
         return self._left_behind.held_against_us(result, reply.reads.get(planned.id, ()))

@@ -8,8 +8,9 @@ from pathlib import Path
 from torchmatrix.core.files import shown
 from torchmatrix.execution.cache.dependencies import Read
 from torchmatrix.execution.dask.named_files import is_weights_or_data
+from torchmatrix.judge import status
 from torchmatrix.records.cell import CellResult
-from torchmatrix.records.outcome import Outcome
+from torchmatrix.worker.protocol.messages import Reason, Stop
 
 _MISSING = re.compile(
     r"(?i)FileNotFound|No ?such ?file|not found|(does not|doesn't) exist|(cannot|can't|could not|failed to|unable to) "
@@ -38,7 +39,7 @@ class LeftBehind:
         if not missed:
             return result
         said = f"{shown(missed[0])} was not sent to the worker. To send it, name it under the model's `depends_on:`."
-        ours = Outcome(status="error", stage=result.stage, message="\n".join(filter(None, [said, result.message])))
+        ours = status.stopped(Stop(Reason.OWN_TROUBLE, result.stage, "\n".join(filter(None, [said, result.message]))))
         return result.model_copy(update={**dict(ours), "expected": None})
 
     def _stayed(self, path: Path) -> bool:

@@ -1,8 +1,10 @@
-"""One try at a cell: from its job, through the workers that it takes, to its outcome."""
+"""One try at a cell: from its request, through the workers that it takes, to its outcome."""
 
+import contextlib
 import dataclasses
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -12,78 +14,214 @@ from pathlib import Path
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.timing_lock import Hold, SetHold
+from torchmatrix.execution.cache.dependencies import Read
 from torchmatrix.execution.conditions import Conditions
-from torchmatrix.execution.pipeline.cuda_aborts import unless_a_library_is_missing
 from torchmatrix.execution.pipeline.evidence_files import read_other_answers
-from torchmatrix.execution.pipeline.memory_runs import measure_memory
+from torchmatrix.execution.pipeline.kept_artifacts import Kept
 from torchmatrix.execution.pipeline.outcomes import Judging, outcome_of, outcome_of_round
-from torchmatrix.execution.pipeline.requests import metric_for, spare_samples
-from torchmatrix.execution.shipments import KeptShipment
-from torchmatrix.execution.supervise.other_runtime import run_on_runtime
+from torchmatrix.execution.pipeline.own_trouble import missing_cuda_library, module_not_in
+from torchmatrix.execution.pipeline.requests import CheckRequest, metric_for, spare_samples
 from torchmatrix.execution.supervise.slot_workers import SlotWorkers
 from torchmatrix.execution.supervise.worker import Worker
 from torchmatrix.judge.accuracy.metrics import UnfitData
-from torchmatrix.judge.evidence import OtherAnswers
+from torchmatrix.judge.evidence import Evidence, OtherAnswers
+from torchmatrix.judge.status import STATUS_FOR, stop_for
 from torchmatrix.modelfiles.sample_files import write_samples
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import TimingRound
 from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
-from torchmatrix.worker.protocol.messages import Job, Ran, Searched, Shipped, Stop, TieSearch, TurnWanted, encode
+from torchmatrix.worker.protocol.messages import (
+    Facts,
+    MemoryUsed,
+    Message,
+    Ran,
+    Reason,
+    Searched,
+    Shipped,
+    Stop,
+    TurnWanted,
+    decode,
+    encode,
+)
+from torchmatrix.worker.protocol.requests import (
+    CheckModel,
+    MeasureMemory,
+    Request,
+    RunArtifact,
+    ScoreOutputs,
+    SearchTies,
+)
+from torchmatrix.worker.protocol.store import Entry, names_in, transfer_files
 
 LOG_END_BYTES = 1_000_000  # kept of each end
 FOLLOW_UP = "follow-up-"  # begins the folder of a further job for the same cell
+SLOW_CALLS = 30  # besides the checked ones, the most that timing makes of a model whose calls are slow
 OnStage = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class CellRun:
+    """What running a cell leaves behind."""
+
+    outcome: Outcome
+    log: str = ""
+    seen: Observation = field(default_factory=Observation)
+    kept: Kept | None = None
+    exported_ns: int | None = None  # when its export began, which may have been for another cell
+    stored_as: str | None = None  # the key of its artifact, which is held for the rounds of a speed check
+
+    @property
+    def reads(self) -> tuple[Read, ...]:
+        return tuple(self.seen.reads)
 
 
 @dataclass
 class Attempt:
+    """One try at a cell, in a folder of its own."""
+
     cell: Cell
-    job: Job
+    request: CheckRequest
     conditions: Conditions
     folder: Path
-    start: Worker | KeptShipment  # the worker that it begins in, or an export that was made before
+    worker: Worker | None  # the one that exports; None if the export is known to be stored
+    export: Entry | None  # where the export is stored, or is to be
     workers: SlotWorkers
     on_stage: OnStage
     set_hold: SetHold
     grant_turn: Callable[[TurnWanted], None]
     seen: Observation = field(default_factory=Observation)
-    exported_ns: int = field(default_factory=time.time_ns)  # when its export began, which may be for another cell
+    exported_ns: int = field(default_factory=time.time_ns)
 
     def run(self, store: Path) -> Outcome:
-        cell, job, folder = self.cell, self.job, self.folder
-        if isinstance(self.start, KeptShipment):
-            self.seen = self.start.unpack(folder)
-        elif earlier := self.workers.last_export.take(cell, job, folder):
-            self.seen, self.exported_ns = earlier
+        """Makes or takes the artifact, has it run, judges its outputs, and measures its memory."""
+        folder, in_turns = self.folder, self.request.run.in_turns
+        if self.export and self.export.exists():
+            self._take_export(self.export)
         else:
-            self.seen = self._run_job(job, folder)
-            self.workers.last_export.leave(cell, job, folder, self.seen, self.exported_ns)
-        if isinstance(self.seen.ending, Shipped):
-            self.seen.packed = self.seen.ending.files
-            self._run_shipment(folder, self.seen)
-        if not self.seen.ran and shutil.disk_usage(folder).free < protocol.NEARLY_FULL_BYTES:
+            self.seen = self._ask_model_worker(self.request, folder)
+            if self.export and isinstance(self.seen.ending, Shipped):
+                self._store_export(self.export)
+        seen = self.seen
+        if isinstance(seen.ending, Shipped):
+            seen.packed = seen.ending.files
+            self._run_packed()
+        if not seen.ran and shutil.disk_usage(folder).free < protocol.NEARLY_FULL_BYTES:
             raise HarnessError(f"The disk that holds {store} is full. Free some space.")
-        ending, on_gpu = self.seen.ending, cell.target.device == "cuda" or cell.backend.needs_gpu
-        if on_gpu and isinstance(ending, Stop) and ending.status == "crash":
-            self.seen.ending = unless_a_library_is_missing(ending, self.log())
-        if job.has_partner and isinstance(self.seen.ending, Ran):
-            return outcome_of_round(self.seen, self.seen.ending)
-        if not job.has_partner:
+        if isinstance(seen.ending, Stop):
+            seen.ending = self._missing_from_environment(seen.ending) or seen.ending
+        if in_turns and isinstance(seen.ending, Ran):
+            return outcome_of_round(seen, seen.ending)
+        if not in_turns:
             self.set_hold(Hold.SHARED)  # it may have ended while it was being timed
-        outcome = outcome_of(self.seen, folder, cell.environment, self._judging())
-        if self.seen.packed and outcome.execution == "native" and outcome.status in ("pass", "unverified"):
-            runs = self.conditions.memory_runs
-            outcome.memory_runs_mb = measure_memory(self.seen.packed, folder, runs, self._run_shipment)
+        outcome = outcome_of(seen, folder, self._judging())
+        if seen.packed and outcome.execution == "native" and outcome.status in ("pass", "unverified"):
+            outcome.memory_runs_mb = self._measure_memory()
             outcome.peak_memory_mb = min(outcome.memory_runs_mb, default=None)
         return outcome
 
     def log(self) -> str:
-        imports = [self.start.log] if isinstance(self.start, Worker) else []
+        imports = [self.worker.log] if self.worker else []
         logs = [path for path in (*imports, self.folder / protocol.LOG) if path.exists()]
         logs += sorted(self.folder.glob(f"{FOLLOW_UP}*/{protocol.LOG}"))
         return without_secrets("".join(map(_read_log, logs)))
+
+    def store_for_rounds(self, entry: Entry) -> None:
+        """Stores the artifact alone, as if its export had just ended."""
+        messages = [Facts(**self.seen.facts), Shipped(self.seen.packed)]
+        entry.put(self.folder, self.seen.packed, [messages, "", 0, 0, self.exported_ns])
+
+    def _store_export(self, entry: Entry) -> None:
+        """Stores the artifact with eager torch's answers, and all that the export reported."""
+        events: list[Message] = list(map(decode, (self.folder / protocol.EVENTS).read_bytes().splitlines()))
+        messages = [message for message in events if not isinstance(message, TurnWanted)]
+        log = f"{_read_log(self.folder / protocol.LOG)}[torchmatrix] that export was made for another runtime's cell\n"
+        names = [name for name in names_in(self.folder) if name not in (protocol.LOG, protocol.EVENTS)]
+        entry.put(self.folder, names, [messages, log, self.seen.seconds, self.seen.peak_bytes, self.exported_ns])
+
+    def _take_export(self, entry: Entry) -> None:
+        messages, log, self.seen.seconds, self.seen.peak_bytes, self.exported_ns = entry.take(self.folder)
+        self._add_to_log(log.encode())
+        for message in messages:
+            self.seen.record(message)
+
+    def _ask_model_worker(self, request: Request, folder: Path) -> Observation:
+        assert self.worker
+        (folder / protocol.REQUEST).write_text(encode(request), encoding="utf-8")
+        write_samples(self.cell.model.samples + spare_samples(self.cell), folder)
+        return self.worker.import_failure() or self._run_in(self.worker, folder)
+
+    def _run_in(self, worker: Worker, folder: Path, so_far: Observation | None = None) -> Observation:
+        limits = self.conditions.limits
+        extra_step_seconds = limits.seconds + 2 * self.conditions.latency_seconds
+        return worker.run(folder, limits, extra_step_seconds, self.on_stage, self.grant_turn, so_far)
+
+    def _run_packed(self) -> None:
+        """Has another process run the artifact, and takes its log and outputs for the cell's own."""
+        with tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True) as name:
+            there = Path(name)
+            transfer_files(self.seen.packed, self.folder, there)
+            self._add_to_log(self._ask_runner(self.request.run, there, self.seen))
+            for output in (there / output for output in protocol.OUTPUT_FILES):
+                if output.exists():
+                    output.replace(self.folder / output.name)
+
+    def _measure_memory(self) -> list[float]:
+        """A figure from each of some new processes. If any gives none, the log says why, and the verdict stands."""
+        is_here = sys.platform == "linux" and not self.cell.target.elsewhere
+        request = MeasureMemory(self.request.run.timeout, sorted(os.sched_getaffinity(0)) if is_here else [])
+        files, figures = [name for name in self.seen.packed if name != protocol.FED_INPUTS], []
+        for _ in range(self.conditions.memory_runs):
+            with tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True) as name:
+                seen = Observation()
+                transfer_files(files, self.folder, Path(name))
+                try:
+                    self._ask_runner(request, Path(name), seen)
+                except (HarnessError, Unavailable) as problem:
+                    seen.ending = stop_for(problem, None)
+            if not isinstance(seen.ending, MemoryUsed):
+                why = seen.ending.message if isinstance(seen.ending, Stop) else ""
+                with contextlib.suppress(OSError):
+                    self._add_to_log(f"[torchmatrix] memory was not measured: {why}\n".encode(errors="replace"))
+                return []
+            figures.append(seen.ending.peak_mb)
+        return figures
+
+    def _ask_runner(self, request: RunArtifact | MeasureMemory, there: Path, seen: Observation) -> bytes:
+        """Asks a process that has only the runtime, about the artifact in that folder. Returns its log."""
+        (there / protocol.REQUEST).write_text(encode(request), encoding="utf-8")
+        seen.ending, seen.stage = None, "import"
+        heading, logs = b"", [there / protocol.LOG]
+        if self.cell.target.elsewhere:
+            assert self.workers.remote_runtime
+            try:
+                self.workers.remote_runtime.run(
+                    self.cell, there, self._most_calls(), request.timeout, seen, self.on_stage, self.set_hold
+                )
+            except (Unavailable, HarnessError) as problem:
+                seen.ending = stop_for(problem, "run")
+        else:
+            worker = self.workers.runtime_alone(self.cell, self.conditions.threads)
+            heading, logs = b"[torchmatrix] in the runtime's own environment\n", [worker.log, *logs]
+            seen.ending = (worker.import_failure() or self._run_in(worker, there, seen)).ending
+        return heading + b"".join(path.read_bytes() for path in logs if path.exists())
+
+    def _most_calls(self) -> int:
+        """The most steps that may each take the whole timeout on another target."""
+        seen, steps = self.seen, self.conditions.generation_steps
+        samples = len(seen.reference.names) if seen.reference else protocol.MOST_SAMPLES
+        steps = steps if (self.folder / protocol.EAGER_STEPS).exists() else 0
+        return samples + steps + len(seen.edge_inputs) + (seen.data.calls if seen.data else 0) + SLOW_CALLS
+
+    def _add_to_log(self, text: bytes) -> None:
+        with (self.folder / protocol.LOG).open("ab") as log:
+            log.write(text)
+
+    def _missing_from_environment(self, stop: Stop) -> Stop | None:
+        if self.cell.needs_cuda_build and STATUS_FOR[stop.reason] == "crash":
+            return missing_cuda_library(stop, self.log())
+        return module_not_in(self.cell.environment, stop) if self.cell.environment else None
 
     def _judging(self) -> Judging:
         return Judging(
@@ -95,45 +233,28 @@ class Attempt:
             score_outputs=self._score_outputs,
         )
 
-    def _run_in(self, worker: Worker, folder: Path, so_far: Observation | None = None) -> Observation:
-        limits = self.conditions.limits
-        extra_step_seconds = limits.seconds + 2 * self.conditions.latency_seconds
-        return worker.run(folder, limits, extra_step_seconds, self.on_stage, self.grant_turn, so_far)
-
-    def _run_job(self, job: Job, folder: Path) -> Observation:
-        (folder / protocol.JOB).write_text(encode(job), encoding="utf-8")
-        write_samples(self.cell.model.samples + spare_samples(self.cell), folder)
-        assert isinstance(self.start, Worker)
-        return self.start.import_failure() or self._run_in(self.start, folder)
-
-    def _run_shipment(self, folder: Path, seen: Observation) -> None:
-        if not self.cell.target.elsewhere:
-            run_on_runtime(
-                self.workers.runtime_alone(self.cell, self.job.threads), self.job, folder, seen, self._run_in
-            )
-            return
-        assert self.workers.remote_runtime
-        try:
-            self.workers.remote_runtime.run(self.cell, self.job, folder, seen, self.on_stage, self.set_hold)
-        except (Unavailable, HarnessError) as problem:
-            outcome = Outcome.of_problem(problem, "run")
-            seen.ending = Stop(outcome.status, outcome.stage, outcome.message or "", transient=outcome.transient)
-
-    def _search_ties(self, wanted: TieSearch) -> Mapping[str, OtherAnswers] | None:
-        if self.cell.model.is_artifact:  # a recording cannot be asked
+    def _search_ties(
+        self, inputs: list[str], edge_inputs: list[str], evidence: Evidence
+    ) -> Mapping[str, OtherAnswers] | None:
+        if not isinstance(self.request, CheckModel):  # a recording cannot be asked
             return {}
+        assert self.seen.reference
+        model = self.request.model
+        model = dataclasses.replace(model, skipped_steps=[*model.skipped_steps, protocol.CLUES])
+        first_answer = self.seen.reference.first_answer
+        request = SearchTies(model, inputs, edge_inputs, evidence.precision, evidence.stateful, first_answer)
         own = Path(tempfile.mkdtemp(dir=self.folder, prefix=FOLLOW_UP))
-        ending = self._run_job(dataclasses.replace(self.job, tie_search=wanted), own).ending
+        ending = self._ask_model_worker(request, own).ending
         return read_other_answers(ending, own, self.seen) if isinstance(ending, Searched) else None
 
     def _score_outputs(self) -> None:
-        own = Path(tempfile.mkdtemp(dir=self.folder, prefix=FOLLOW_UP))
-        if self.seen.compared_outputs is not None:
-            (own / protocol.MATCHED).write_text(encode(self.seen.matched), encoding="utf-8")
-        scoring = self._run_job(dataclasses.replace(self.job, scores_outputs=str(self.folder), probe=None), own)
-        self.seen.reads += [read for read in scoring.reads if not read[1].startswith(str(self.folder))]  # of metric()
+        assert isinstance(self.request, CheckModel)
+        model = dataclasses.replace(self.request.model, probe=None)
+        request = ScoreOutputs(model, str(self.folder), self.seen.compared_outputs)
+        scoring = self._ask_model_worker(request, Path(tempfile.mkdtemp(dir=self.folder, prefix=FOLLOW_UP)))
+        self.seen.reads += scoring.reads  # of metric()
         ending = scoring.ending
-        if isinstance(ending, Stop) and ending.bad_model_file:
+        if isinstance(ending, Stop) and ending.reason == Reason.BAD_MODEL_FILE:
             raise UnfitData(ending.message)
         if isinstance(ending, Stop):
             raise HarnessError(f"The model could not be loaded again for its metric(). {ending.message}")

@@ -52,11 +52,11 @@ def _steps(seen: Observation, folder: Path) -> Steps | None:
 
 
 def read_data(seen: Observation, folder: Path, score_outputs: Callable[[], None]) -> DataSet | None:
-    """`score_outputs` has metric() score the artifact. Eager torch's own cell has no outputs but the reference's."""
+    """The data set's calls. `score_outputs` has metric() score the artifact."""
     facts, streams = seen.data, folder / protocol.DATA
     if not facts:
         return None
-    is_eager = not (folder / protocol.DATA_OUTPUTS).exists()
+    is_eager = not (folder / protocol.DATA_OUTPUTS).exists()  # its outputs are the reference's
     left_out = set(seen.left_out.data_calls)
 
     def scored(path: Path) -> Iterator[list[Array]]:
@@ -100,7 +100,7 @@ def read_other_answers(searched: Searched, folder: Path, seen: Observation) -> d
 
 
 def read_answers(path: Path, seen: Observation) -> list[list[Array]]:
-    """The reference's, without the outputs that the artifact does not have."""
+    """The reference's answers, without the outputs that the artifact does not have."""
     return _compared(load_samples(path), seen)
 
 

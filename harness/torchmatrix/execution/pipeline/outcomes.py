@@ -9,6 +9,7 @@ from typing import Any
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.machine import describe_machine
 from torchmatrix.execution.pipeline.evidence_files import read_data, read_evidence
+from torchmatrix.judge import status
 from torchmatrix.judge.accuracy.metrics import UnfitData
 from torchmatrix.judge.accuracy.scoring import score_data
 from torchmatrix.judge.accuracy.signal_to_noise import Allowed
@@ -16,27 +17,26 @@ from torchmatrix.judge.evidence import Evidence, OtherAnswers
 from torchmatrix.judge.floats.verdict import Verdict
 from torchmatrix.judge.latency import summarise
 from torchmatrix.judge.quantized import accuracy_of
-from torchmatrix.judge.signatures import clean_message, signature
-from torchmatrix.judge.tolerance import NoSuchOutput, Override, Tolerance, by_output
+from torchmatrix.judge.signatures import clean_message
+from torchmatrix.judge.tolerance import NoSuchOutput, Override, by_output
 from torchmatrix.judge.verdict import judge_calls, with_score
 from torchmatrix.judge.wording import listed
-from torchmatrix.records.outcome import EDGE_INPUT, Finding, MetricName, Outcome
+from torchmatrix.plan.cells import Cell
+from torchmatrix.records.outcome import Finding, Latency, MetricName, Outcome
 from torchmatrix.targets.observation import Observation
-from torchmatrix.worker.protocol import LOSSY, MOST_DATA_BYTES, OUTPUTS
+from torchmatrix.worker.protocol import FOREIGN_ROUTES, LOSSY, MOST_DATA_BYTES, OUTPUTS
 from torchmatrix.worker.protocol.arrays import load_samples
-from torchmatrix.worker.protocol.messages import Ran, Stop, TieSearch
+from torchmatrix.worker.protocol.messages import Ran, Reason, Stop
 
-EDGE_REMEDY = (
-    "If the model can meet such inputs, keep them away from it or try another release of the back end. "
-    "`edge_inputs: mismatch` in matrix.yaml makes this a failure, and `edge_inputs: off` skips these inputs."
-)
 _WITHOUT_REFERENCE = Verdict(
     "unverified",
     "It ran, but nothing shows that its outputs are right. Give --reference. "
     "Without one, only newer runtimes are checked, against the oldest that runs it.",
 )
 
-SearchTies = Callable[[TieSearch], Mapping[str, OtherAnswers] | None]  # None if the search did not finish
+# It takes the wrong inputs and the edge inputs among them, and returns None if the search did not finish.
+FindTies = Callable[[list[str], list[str], Evidence], Mapping[str, OtherAnswers] | None]
+_OPTIONS_FOR_ANY_ARTIFACT = ("precision", "dynamic", "optimization", "api")
 
 
 @dataclass(frozen=True)
@@ -47,59 +47,41 @@ class Judging:
     allowed: Allowed
     metric: MetricName | None
     is_only_timed: bool
-    search_ties: SearchTies
+    search_ties: FindTies
     score_outputs: Callable[[], None]
 
 
-def outcome_of(seen: Observation, folder: Path, existing: str | None, judging: Judging) -> Outcome:
-    ending = seen.ending
-    common = _whatever_the_ending(seen)
+def outcome_of(seen: Observation, folder: Path, judging: Judging) -> Outcome:
+    ending, measured = seen.ending, _whatever_the_ending(seen)
     if isinstance(ending, Stop):
-        if existing and ending.missing_module:
-            said = f"The environment {existing} has no module `{ending.missing_module}`, and it is used as it is."
-            ending = Stop("unavailable", ending.stage, said)
-        outcome = Outcome.model_validate(vars(ending) | common | {"message": clean_message(ending.message)})
-        return _signed(outcome, outcome.message or "")
+        return status.stopped(dataclasses.replace(ending, message=clean_message(ending.message)), **measured)
     assert isinstance(ending, Ran)
     try:
         verdict = (
             _verdict(seen, ending, folder, judging) if seen.reference else _without_reference(seen, folder, judging)
         )
-    except UnfitData as mistake:
-        return Outcome(status="error", stage="compare", message=str(mistake), bad_model_file=True, **common)
-    except NoSuchOutput as mistake:
-        return Outcome(status="unavailable", stage="compare", message=str(mistake), unknown_name=True, **common)
-    parts = {name: part for output, whole in verdict.tolerances.items() for name, part in whole.by_part(output).items()}
-    first, times, eager = ending.first_call_ms, ending.times_ms, ending.eager_times_ms
-    outcome = Outcome(
-        status=verdict.status,
-        stage="compare" if verdict.status == "mismatch" else None,
-        message=verdict.message,
-        max_abs_error=verdict.max_abs_error,
-        wrong_outputs=list(verdict.wrong_outputs),
-        tolerances=_limits(verdict.tolerances),
-        part_tolerances=_limits(parts),
-        edge_inputs=verdict.edges.compared,
+    except (UnfitData, NoSuchOutput) as mistake:
+        reason = Reason.BAD_MODEL_FILE if isinstance(mistake, UnfitData) else Reason.UNKNOWN_NAME
+        return status.stopped(Stop(reason, "compare", str(mistake)), **measured)
+    return status.judged(
+        verdict,
+        ending.not_run,
+        [*_on_uncompared_outputs(seen), *_on_data(seen)],
         outputs_left_out=_left_out(seen),
-        # How fast a wrong answer came is not worth showing.
-        latency_ms=summarise(first, times, eager) if first and times and verdict.status != "mismatch" else None,
-        accuracy=verdict.accuracy,
-        generation=verdict.generation,
+        latency_ms=_latency(ending),
         lossy=ending.precision in LOSSY,
-        transient=bool(verdict.edges.suspects),
-        **common,
+        **measured,
     )
-    outcome.findings += [edge_finding(name, message) for name, message in verdict.edges.differences.items()]
-    outcome.message = "\n".join(filter(None, [outcome.message, *_on_uncompared_outputs(seen), *_on_data(seen)])) or None
-    if ending.not_run:
-        outcome = _only_evaluated(outcome, ending.not_run)
-    return _signed(outcome, verdict.fault)
 
 
 def outcome_of_round(seen: Observation, ran: Ran) -> Outcome:
-    """A round only loads and times. Its outputs were checked before the first."""
-    latency = summarise(ran.first_call_ms, ran.times_ms, None) if ran.first_call_ms and ran.times_ms else None
-    return Outcome(status="pass", latency_ms=latency, **_whatever_the_ending(seen))
+    return status.only_timed(_latency(ran), **_whatever_the_ending(seen))
+
+
+def _latency(ran: Ran) -> Latency | None:
+    return (
+        summarise(ran.first_call_ms, ran.times_ms, ran.eager_times_ms) if ran.first_call_ms and ran.times_ms else None
+    )
 
 
 def _whatever_the_ending(seen: Observation) -> dict[str, Any]:
@@ -113,21 +95,8 @@ def _whatever_the_ending(seen: Observation) -> dict[str, Any]:
     }
 
 
-def edge_finding(name: str, message: str) -> Finding:
-    return Finding(kind=EDGE_INPUT, source=None, message=message, remedy=EDGE_REMEDY, input=name)
-
-
-def with_edge_inputs_as_mismatches(outcome: Outcome) -> Outcome:
-    found = [finding for finding in outcome.findings if finding.kind == EDGE_INPUT]
-    if not found or outcome.failed:
-        return outcome
-    message = "\n".join(finding.message for finding in found)
-    changes = {"status": "mismatch", "stage": "compare", "message": message, "latency_ms": None}
-    return _signed(outcome.model_copy(update=changes), " and ".join(str(finding.input) for finding in found))
-
-
 def _without_reference(seen: Observation, folder: Path, judging: Judging) -> Verdict:
-    """Labels can still score it, so that a fall between runtimes shows."""
+    """The verdict on an artifact alone. Labels can still score it, so that a fall between runtimes shows."""
     if not seen.matched or not (data := read_data(seen, folder, judging.score_outputs)):
         return _WITHOUT_REFERENCE
     own = [dict(zip(seen.matched.outputs, arrays, strict=True)) for arrays in load_samples(folder / OUTPUTS)]
@@ -136,7 +105,7 @@ def _without_reference(seen: Observation, folder: Path, judging: Judging) -> Ver
 
 
 def _verdict(seen: Observation, ran: Ran, folder: Path, judging: Judging) -> Verdict:
-    """Ties are searched for only where outputs differ."""
+    """The verdict on the outputs. Ties are searched for only where those differ."""
     assert seen.reference
     evidence = read_evidence(seen, ran.precision, folder)
     limits = by_output(judging.overrides, list(evidence.eager[0]))
@@ -150,11 +119,7 @@ def _verdict(seen: Observation, ran: Ran, folder: Path, judging: Judging) -> Ver
     # Edge inputs are compared once the usual ones agree, so they may need a second search.
     while inputs := [name for name in (*verdict.wrong_inputs, *verdict.edges.suspects) if name not in asked]:
         asked.update(inputs)
-        found = judging.search_ties(
-            TieSearch(
-                inputs, verdict.edges.suspects, evidence.precision, evidence.stateful, seen.reference.first_answer
-            )
-        )
+        found = judging.search_ties(inputs, verdict.edges.suspects, evidence)
         if found is None and verdict.wrong_inputs:
             raise HarnessError(
                 "The outputs differ, and the search for ties that might explain it did not finish. The log says why; "
@@ -188,16 +153,6 @@ def _on_uncompared_outputs(seen: Observation) -> Iterator[str]:
         yield f"Not compared, since the reference has none: {', '.join(seen.matched.extra_outputs)}."
 
 
-def _limits(tolerances: Mapping[str, Tolerance]) -> dict[str, dict[str, float]]:
-    return {name: {"atol": tolerance.atol, "rtol": tolerance.rtol} for name, tolerance in tolerances.items()}
-
-
-def _signed(outcome: Outcome, fault: str) -> Outcome:
-    if outcome.failed:
-        outcome.signature = signature(outcome.status, outcome.stage, fault)
-    return outcome
-
-
 def _ran_on(seen: Observation) -> dict[str, str]:
     if seen.remote:
         return seen.remote.ran_on | seen.gpu
@@ -205,15 +160,32 @@ def _ran_on(seen: Observation) -> dict[str, str]:
     return here | seen.gpu
 
 
-def _only_evaluated(outcome: Outcome, reason: str) -> Outcome:
-    """The runtime has not run, so agreeing is no pass."""
-    if outcome.status == "mismatch":
-        said = f"{outcome.message}\nThis is torchmatrix's evaluation of the saved program, not the runtime's."
-        return outcome.model_copy(update={"message": said})
-    if outcome.status == "unverified":
-        unproven: dict[str, Any] = {"execution": None, "ran_on": {}, "max_abs_error": None}
-        unproven |= {"accuracy": None, "generation": None, "tolerances": {}, "part_tolerances": {}}
-        said = f"{reason} Evaluating it proves nothing: {outcome.message}"
-        return outcome.model_copy(update={"status": "converted", "message": said, **unproven})
-    said = f"{reason} Evaluated by torchmatrix, the saved program agrees with eager torch.\n{outcome.message or ''}"
-    return outcome.model_copy(update={"status": "converted", "message": said.strip()})
+def with_remarks(outcome: Outcome, seen: Observation, cell: Cell, compared_with: Cell | None = None) -> Outcome:
+    """Adds how far a stopped cell got, and what to know of an artifact that the back end did not export.
+
+    `compared_with` is the older runtime that served as the reference, if one did.
+    """
+    remarks = [outcome.message, seen.ending.remark if isinstance(seen.ending, Stop) else None]
+    if outcome.route in FOREIGN_ROUTES and (not outcome.failed or outcome.status == "mismatch"):
+        if cell.model.is_artifact:
+            remarks[0] = _in_terms_of_a_recording(outcome.message or "")
+        if compared_with:
+            main = compared_with.main_package
+            remarks.append(f"The reference is its own outputs on {main} {compared_with.versions[main]}.")
+        elif cell.model.source.recording and outcome.status == "mismatch":
+            remarks.append(f"The reference is {Path(cell.model.source.recording).name}.")
+        if idle := [f"`{name}`" for name in cell.options if name not in _OPTIONS_FOR_ANY_ARTIFACT]:
+            remarks.append(f"torchmatrix did not export this artifact, so {' and '.join(idle)} had no effect.")
+    return outcome.model_copy(update={"message": "\n".join(filter(None, remarks)) or None})
+
+
+def _in_terms_of_a_recording(message: str) -> str:
+    for ours, theirs in (
+        (" The export example matches, so export may have frozen a value or a branch.", ""),
+        ("Draw them at random in inputs(), or give several samples.", "Record or give several samples that differ."),
+        ("the export example", "input 1"),
+        ("eager torch", "the reference"),
+        ("Eager torch", "The reference"),
+    ):
+        message = message.replace(ours, theirs)
+    return message

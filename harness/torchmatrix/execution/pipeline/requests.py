@@ -1,51 +1,105 @@
 """What a worker is asked to do for a cell."""
 
-import os
-import sys
+import tempfile
+import threading
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from torchmatrix.core.files import digest, shown
 from torchmatrix.core.packages import split_axes
+from torchmatrix.core.processes import check_interrupted
 from torchmatrix.environments.store.store import store_root
 from torchmatrix.execution.conditions import Conditions
-from torchmatrix.execution.pipeline.given_data import DecodedData
+from torchmatrix.modelfiles.data_sets import DataFiles
 from torchmatrix.modelfiles.local_projects import projects_in
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.work import Experiment, TimingRound
 from torchmatrix.records.outcome import MetricName
 from torchmatrix.worker import protocol
-from torchmatrix.worker.protocol.messages import Hardware, Job
+from torchmatrix.worker.protocol.requests import (
+    CheckFile,
+    CheckModel,
+    DataToUse,
+    GivenData,
+    Hardware,
+    ModelToLoad,
+    RunArtifact,
+)
+from torchmatrix.worker.protocol.streams import write_record
+
+CheckRequest = CheckModel | CheckFile
 
 
-def job_for(cell: Cell, conditions: Conditions, target: Hardware, shared: Path | None, decoded: DecodedData) -> Job:
+class DecodedData:
+    """The data sets of matrix.yaml, each decoded once for all the cells of a run."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._decoded: dict[tuple[str, int], GivenData] = {}
+        self._lock = threading.Lock()
+
+    def of(self, data: DataFiles, most: int) -> GivenData:
+        with self._lock:
+            if (data.stamp, most) not in self._decoded:
+                self._decoded[data.stamp, most] = self._decode(data, most)
+            return self._decoded[data.stamp, most]
+
+    def _decode(self, data: DataFiles, most: int) -> GivenData:
+        path, limit = Path(tempfile.mkdtemp(dir=self._scratch), protocol.DATA_INPUTS), None
+        with path.open("wb") as file:
+            for count, row in enumerate(data.rows()):
+                check_interrupted()
+                if count == most or file.tell() > protocol.MOST_DATA_BYTES:
+                    limit = "samples" if count == most else "bytes"
+                    break
+                write_record(file, row)
+        return GivenData(shown(data.path), str(path), list(data.keys), data.labelled, limit, data.label_key)
+
+
+def check_request(
+    cell: Cell, conditions: Conditions, target: Hardware, decoded: DecodedData, *, keeps_artifact: bool, in_turns: bool
+) -> CheckRequest:
     skipped, dataset, source = _unwanted_steps(cell, conditions), cell.model.dataset, cell.model.source
-    wants_data = dataset and protocol.DATA_SET not in skipped
-    return Job(
-        model=source,
-        backend=cell.backend.name,
-        options=cell.options,
-        threads=conditions.threads,
-        latency_seconds=conditions.latency_seconds,
-        timeout=conditions.limits.seconds,
-        skipped_steps=skipped,
-        target=target,
-        probe=cell.probe,
-        shared=str(shared) if shared else None,
-        versions=split_axes(cell.versions)[0],
+    data = decoded.of(dataset, conditions.dataset_samples) if dataset and protocol.DATA_SET not in skipped else None
+    options, threads = dict(cell.options), conditions.threads
+    run = RunArtifact(
+        conditions.limits.seconds, conditions.latency_seconds, in_turns, learns_names=keeps_artifact, may_evaluate=True
+    )
+    if cell.model.is_artifact:
+        packs = protocol.PACKING not in skipped
+        return CheckFile(source, options, threads, target, data, run, cell.ships, keeps_artifact, packs)
+    projects, steps = projects_in(tuple(source.import_paths)), conditions.generation_steps
+    return CheckModel(
+        model=ModelToLoad(source, cell.backend.name, options, threads, target, skipped, steps, projects, cell.probe),
+        data=DataToUse(data, conditions.dataset_samples, metric_for(cell), list(map(shown, spare_samples(cell)))),
+        run=run,
         ships=cell.ships,
-        data=decoded.of(dataset, conditions.dataset_samples) if dataset and wants_data else None,
-        data_samples=conditions.dataset_samples,
-        metric=metric_for(cell),
-        generation_steps=conditions.generation_steps,
-        cpus=sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else [],
-        spare_samples=list(map(shown, spare_samples(cell))),
-        projects={} if source.kind == "artifact" else projects_in(tuple(source.import_paths)),
+        keeps_artifact=keeps_artifact,
+        versions=split_axes(cell.versions)[0],
         export_lock=str(store_root() / "locks" / f"export-{digest(source.working_folder or Path.cwd())}"),
     )
 
 
+def without_steps(request: CheckRequest, steps: Collection[str]) -> CheckRequest:
+    run = replace(
+        request.run,
+        learns_names=request.run.learns_names and protocol.NAMES not in steps,
+        may_evaluate=request.run.may_evaluate and protocol.EVALUATION not in steps,
+    )
+    if isinstance(request, CheckFile):
+        return replace(request, run=run)
+    return replace(request, run=run, model=replace(request.model, skipped_steps=[*request.model.skipped_steps, *steps]))
+
+
+def without_other_cells(request: CheckRequest) -> CheckRequest:
+    """The request for a cell that has the machine to itself, and so would wait for ever on another."""
+    request = replace(request, run=replace(request.run, in_turns=False))
+    return replace(request, store=None) if isinstance(request, CheckModel) else request
+
+
 def metric_for(cell: Cell) -> MetricName | None:
-    """No metric reads the outputs of layers."""
+    # No metric reads the outputs of layers.
     return "snr" if cell.probe and cell.probe.taps else cell.model.metric
 
 

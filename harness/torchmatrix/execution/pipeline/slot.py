@@ -12,30 +12,31 @@ from pathlib import Path
 from torchmatrix.core.core_reservations import CoreReservations
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
+from torchmatrix.core.files import digest
 from torchmatrix.core.timing_lock import Alternation, Hold, ReserveCores, SetHold, timing_lock
+from torchmatrix.environments.store.store import unbuilt_in
 from torchmatrix.environments.toolbox import Toolbox
+from torchmatrix.execution.artifact_store import ArtifactStore, export_key
 from torchmatrix.execution.conditions import Conditions
-from torchmatrix.execution.pipeline.attempt import Attempt, OnStage
-from torchmatrix.execution.pipeline.cell_run import Finished
-from torchmatrix.execution.pipeline.foreign_artifacts import with_remarks
-from torchmatrix.execution.pipeline.given_data import DecodedData
-from torchmatrix.execution.pipeline.kept_artifacts import keep_artifact
-from torchmatrix.execution.pipeline.left_out import unless_a_file_was_left_out, unless_a_package_was_left_out
-from torchmatrix.execution.pipeline.requests import job_for
+from torchmatrix.execution.pipeline.attempt import Attempt, CellRun, OnStage
+from torchmatrix.execution.pipeline.kept_artifacts import RECORDING, keep_artifact
+from torchmatrix.execution.pipeline.outcomes import with_remarks
+from torchmatrix.execution.pipeline.own_trouble import file_left_out, package_left_out
+from torchmatrix.execution.pipeline.requests import CheckRequest, DecodedData, check_request
 from torchmatrix.execution.pipeline.retries import run_with_retries
-from torchmatrix.execution.self_references import SelfReferences
-from torchmatrix.execution.shared_work import SharedWork
-from torchmatrix.execution.shipments import KeptShipment
 from torchmatrix.execution.supervise.slot_workers import SlotWorkers
 from torchmatrix.execution.supervise.worker import Worker
+from torchmatrix.judge import status
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.work import TimingRound
+from torchmatrix.plan.work import RETRY, Repeat, TimingRound
 from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.canary import Canaries
 from torchmatrix.targets.observation import Observation
 from torchmatrix.targets.transports import Transports
 from torchmatrix.worker import protocol
-from torchmatrix.worker.protocol.messages import Job, Stop, TurnWanted
+from torchmatrix.worker.protocol.messages import Reason, Stop, TurnWanted
+from torchmatrix.worker.protocol.requests import CheckModel
+from torchmatrix.worker.protocol.store import Entry
 
 CANARY_SECONDS = 600
 
@@ -47,8 +48,7 @@ class SharedBySlots:
     tools: Toolbox
     scratch: Path
     transports: Transports
-    work: SharedWork
-    self_references: SelfReferences
+    store: ArtifactStore
     data: DecodedData
     reservations: CoreReservations | None  # None where cores cannot be reserved
     artifacts: Path | None = None  # the folder to keep them in
@@ -56,17 +56,20 @@ class SharedBySlots:
     failed_builds: dict[object, Outcome] = field(default_factory=dict)  # by locks
 
     def cores_for(self, conditions: Conditions, *slots: "WorkerSlot") -> ReserveCores | None:
-        """None where the system cannot keep a process to some cores."""
+        """A function that reserves cores for these slots, where the system can keep a process to some."""
         if not (reservations := self.reservations):
             return None
         return lambda: reservations.reserve(conditions.threads, [pid for slot in slots for pid in slot.pids])
 
 
 class WorkerSlot:
+    """One of the places in which cells run side by side."""
+
     def __init__(self, shared: SharedBySlots) -> None:
         self._shared = shared
         self._tools = shared.tools
         self._alternation: Alternation | None = None
+        self._held_export: str | None = None
         self._workers = SlotWorkers(shared.tools, shared.scratch, shared.transports)
 
     @property
@@ -78,51 +81,67 @@ class WorkerSlot:
         return self._workers.pids
 
     def close(self) -> None:
+        self._hold_export(None)
         self._workers.close()
 
     def run_in_turns(
-        self, alternation: Alternation, cell: Cell, conditions: Conditions, shipment: KeptShipment | None
-    ) -> Finished:
-        """Its timed calls alternate with those of a cell in another slot. With a shipment, it exports nothing."""
+        self, alternation: Alternation, cell: Cell, conditions: Conditions, stored_as: str | None
+    ) -> CellRun:
+        """Times a cell in turns with one in another slot. If its artifact is stored, it exports nothing."""
         self._alternation = alternation
         try:
-            return self._run(cell, conditions, lambda _: None, shipment=shipment)
+            return self._run(cell, conditions, lambda _: None, stored_as=stored_as)
         finally:
             self._alternation = None
             alternation.leave()
 
-    def run(self, cell: Cell, conditions: Conditions, on_stage: OnStage) -> Finished:
+    def run(self, cell: Cell, conditions: Conditions, on_stage: OnStage) -> CellRun:
         folder = self._shared.artifacts
         keep_in = folder / cell.id if folder and not cell.is_trial else None
         if cell.model.is_artifact:
-            return self._run_artifact(cell, conditions, on_stage, keep_in)
+            return self._run_file(cell, conditions, on_stage, keep_in)
         obstacle, log = (None, "") if cell.target.is_local_cpu else self._ask_the_canary(cell, conditions, on_stage)
-        finished = self._run(cell, conditions, on_stage, obstacle, keep_in)
-        return dataclasses.replace(finished, outcome=with_remarks(finished.outcome, cell, None), log=log + finished.log)
+        run = self._run(cell, conditions, on_stage, obstacle, keep_in)
+        return dataclasses.replace(run, outcome=with_remarks(run.outcome, run.seen, cell), log=log + run.log)
 
     def _ask_the_canary(self, cell: Cell, conditions: Conditions, on_stage: OnStage) -> tuple[Stop | None, str]:
         def run_canary(canary: Cell) -> tuple[Outcome, str]:
             limits = dataclasses.replace(conditions.limits, seconds=CANARY_SECONDS)
             lenient = Conditions(limits, conditions.threads, latency_seconds=0)
-            finished = self._run(canary, lenient, lambda stage: on_stage(f"canary, {stage}"))
-            return finished.outcome, finished.log
+            run = self._run(canary, lenient, lambda stage: on_stage(f"canary, {stage}"))
+            return run.outcome, run.log
 
         return self._shared.canaries.obstacle(cell, run_canary)
 
-    def _run_artifact(self, cell: Cell, conditions: Conditions, on_stage: OnStage, keep_in: Path | None) -> Finished:
-        def record(older: Cell, folder: Path) -> tuple[Outcome, Path | None]:
-            untimed = dataclasses.replace(conditions, latency_seconds=0, dataset_samples=0, memory_runs=0)
-            finished = self._run(older, untimed, lambda stage: on_stage(f"reference, {stage}"), keep_in=folder)
-            return finished.outcome, finished.kept.recording if finished.kept else None
+    def _run_file(self, cell: Cell, conditions: Conditions, on_stage: OnStage, keep_in: Path | None) -> CellRun:
+        """Runs an artifact without a model. Without a recording, the oldest runtime that runs it is its reference."""
+        compared_with, is_certain = None, True
+        for older in (one for one in cell.references if one.lock):
+            entry = self._recording_of(older, conditions, on_stage)
+            if (recording := entry.files / RECORDING).exists():
+                source = dataclasses.replace(cell.model.source, recording=str(recording))
+                cell = dataclasses.replace(cell, model=dataclasses.replace(cell.model, source=source))
+                compared_with = older
+                break
+            # Unless it was passed over for trouble of ours.
+            is_certain = is_certain and entry.exists() and entry.record() in ("fail", "unavailable")
+        run = self._run(cell, conditions, on_stage, keep_in=keep_in)
+        outcome = with_remarks(status.without_a_model(run.outcome), run.seen, cell, compared_with)
+        outcome.transient = outcome.transient or not is_certain
+        return dataclasses.replace(run, outcome=outcome)
 
-        reference = self._shared.self_references.find(cell, record)
-        if reference.recording:
-            source = dataclasses.replace(cell.model.source, recording=str(reference.recording))
-            cell = dataclasses.replace(cell, model=dataclasses.replace(cell.model, source=source))
-        finished = self._run(cell, conditions, on_stage, keep_in=keep_in)
-        outcome = with_remarks(finished.outcome, cell, reference.cell)
-        outcome.transient = outcome.transient or not reference.is_certain
-        return dataclasses.replace(finished, outcome=outcome)
+    def _recording_of(self, cell: Cell, conditions: Conditions, on_stage: OnStage) -> Entry:
+        """An artifact's own outputs on one runtime, with that run's status as the record."""
+        # With its own model, which is another file on the earlier side of an upgrade.
+        entry = self._shared.store.entry(digest(cell.line, cell.model.source, cell.lock_keys))
+        with entry.locked(), tempfile.TemporaryDirectory(dir=self._shared.scratch) as name:
+            if not entry.exists():
+                alone = dataclasses.replace(cell, references=(), work=Repeat("as the reference"))
+                untimed = dataclasses.replace(conditions, latency_seconds=0, dataset_samples=0, memory_runs=0)
+                kept = Path(name, "kept")
+                run = self._run(alone, untimed, lambda stage: on_stage(f"reference, {stage}"), keep_in=kept)
+                entry.put(kept, [RECORDING] if run.kept and run.kept.recording else [], run.outcome.status)
+        return entry
 
     def _run(
         self,
@@ -131,50 +150,58 @@ class WorkerSlot:
         on_stage: OnStage,
         obstacle: Stop | None = None,
         keep_in: Path | None = None,
-        shipment: KeptShipment | None = None,
-    ) -> Finished:
-        assert cell.lock
+        stored_as: str | None = None,
+    ) -> CellRun:
         failed_builds = self._shared.failed_builds
         if failure := failed_builds.get(cell.lock_keys):
-            return Finished(failure)
+            return CellRun(failure)
         try:
-            job = dataclasses.replace(self._job_for(cell, conditions, obstacle), keeps_artifact=bool(keep_in))
+            request = self._request_for(cell, conditions, obstacle, keeps_artifact=bool(keep_in))
         except (Unavailable, HarnessError) as problem:
-            return Finished(Outcome.of_problem(problem, "install"))
+            return CellRun(status.of_problem(problem, "install"))
         except UsageError as mistake:  # a file of its data set
-            return Finished(Outcome(status="error", stage="load", message=str(mistake), bad_model_file=True))
+            return CellRun(status.stopped(Stop(Reason.BAD_MODEL_FILE, "load", str(mistake))))
         try:
             with self._timing_lock(conditions):
-                if shipment:
-                    self._workers.start_for_shipment(cell, conditions.threads)
-                start = shipment or self._workers.start(cell, conditions.threads, on_stage)
+                if stored_as:
+                    self._workers.start_runtime_only(cell, conditions.threads)
+                worker = None if stored_as else self._workers.start(cell, conditions.threads, on_stage)
         except (HarnessError, OSError) as error:
-            return Finished(failed_builds.setdefault(cell.lock_keys, Outcome.of_problem(error, "install")))
-        attempt = functools.partial(self._attempt, start, cell, job, conditions, on_stage, keep_in)
-        finished = run_with_retries(attempt, job, edge_inputs_decide=conditions.edge_inputs == "mismatch")
-        if finished.outcome.failed and self._workers.were_disturbed():
+            return CellRun(failed_builds.setdefault(cell.lock_keys, status.of_problem(error, "install")))
+        attempt = functools.partial(self._attempt, cell, conditions, on_stage, worker, stored_as, keep_in)
+        run = run_with_retries(attempt, request, edge_inputs_decide=conditions.edge_inputs == "mismatch")
+        if run.outcome.failed and self._workers.were_disturbed():
             self.close()
             trouble = HarnessError("Files of the stored environment changed while the cell ran. Run it again.")
-            return Finished(Outcome.of_problem(trouble, None), finished.log)
-        return finished
+            return CellRun(status.of_problem(trouble, None), run.log)
+        return run
 
-    def _job_for(self, cell: Cell, conditions: Conditions, obstacle: Stop | None) -> Job:
-        shared = self._shared
-        hardware = shared.transports[cell.target].hardware(cell.backend)
-        job = job_for(cell, conditions, hardware, shared.work.folder_for(cell), shared.data)
-        has_partner = bool(self._alternation) and isinstance(cell.work, TimingRound)
-        return dataclasses.replace(job, obstacle=obstacle, has_partner=has_partner)
+    def _request_for(
+        self, cell: Cell, conditions: Conditions, obstacle: Stop | None, keeps_artifact: bool
+    ) -> CheckRequest:
+        shared, in_turns = self._shared, bool(self._alternation)
+        target = shared.transports[cell.target].hardware(cell.backend)
+        request = check_request(cell, conditions, target, shared.data, keeps_artifact=keeps_artifact, in_turns=in_turns)
+        if isinstance(request, CheckModel):
+            folder = shared.store.folder_for(cell)
+            request.obstacle, request.store = obstacle, str(folder) if folder else None
+        return request
 
     def _attempt(
         self,
-        start: Worker | KeptShipment,
         cell: Cell,
-        job: Job,
         conditions: Conditions,
         on_stage: OnStage,
+        worker: Worker | None,
+        stored_as: str | None,
         keep_in: Path | None,
+        request: CheckRequest,
         alone: bool,
-    ) -> tuple[Finished, Observation]:
+    ) -> CellRun:
+        if not stored_as and cell.has_runtime_axes and cell.work != RETRY:
+            stored_as = export_key(cell, request)
+            self._hold_export(stored_as)
+        export = self._shared.store.entry(stored_as) if stored_as else None
         with (
             self._timing_lock(conditions) as set_hold,
             tempfile.TemporaryDirectory(dir=self._shared.scratch, ignore_cleanup_errors=True) as name,
@@ -182,22 +209,47 @@ class WorkerSlot:
             if alone:
                 set_hold(Hold.EXCLUSIVE)
                 set_hold = _keep_hold
-            grant_turn, kept = functools.partial(self._grant_turn, set_hold, conditions), None
-            shipment = None
-            attempt = Attempt(cell, job, conditions, Path(name), start, self._workers, on_stage, set_hold, grant_turn)
+            grant_turn = functools.partial(self._grant_turn, set_hold, conditions)
+            attempt = Attempt(
+                cell, request, conditions, Path(name), worker, export, self._workers, on_stage, set_hold, grant_turn
+            )
+            kept = for_rounds = None
             try:
-                outcome = attempt.run(self._tools.store.root)
-                outcome = unless_a_file_was_left_out(outcome, attempt.seen, cell)
-                outcome = unless_a_package_was_left_out(outcome, attempt.seen, cell, self._tools.store)
+                outcome = self._unless_something_was_left_out(attempt.run(self._tools.store.root), attempt.seen, cell)
                 kept = keep_artifact(attempt.seen, outcome, attempt.folder, keep_in) if keep_in else None
                 if isinstance(cell.work, TimingRound) and not self._alternation and not cell.runtime_only:
-                    shipment = KeptShipment.of(attempt.seen, attempt.folder, self._shared.scratch)
+                    for_rounds = self._store_for_rounds(attempt) if outcome.status == "pass" else None
             except (HarnessError, UsageError, OSError) as error:
-                outcome = Outcome.of_problem(error, None)
+                outcome = status.of_problem(error, None)
                 self.close()  # its unread replies would be taken for the next cell's
-            seen = attempt.seen
-            reads, exported_ns = tuple(seen.reads), attempt.exported_ns
-            return Finished(outcome, attempt.log(), reads, kept, exported_ns, seen.peak_bytes, shipment), seen
+            return CellRun(outcome, attempt.log(), attempt.seen, kept, attempt.exported_ns, for_rounds)
+
+    def _unless_something_was_left_out(self, outcome: Outcome, seen: Observation, cell: Cell) -> Outcome:
+        assert cell.lock
+        outcome = status.overruled(outcome, file_left_out(outcome, seen, cell))
+        outcome.unbuilt = unbuilt_in(self._tools.store.root, cell.lock)
+        if missed := package_left_out(outcome, seen, cell):
+            self._tools.store.build_again_next_time(cell.lock)
+        return status.overruled(outcome, missed)
+
+    def _hold_export(self, key: str | None) -> None:
+        """Keeps this export in the store in place of the last: the cells of its other runtimes follow in this slot."""
+        if key:
+            self._shared.store.hold(key)
+        if self._held_export:
+            self._shared.store.release(self._held_export)
+        self._held_export = key
+
+    def _store_for_rounds(self, attempt: Attempt) -> str | None:
+        """Returns the artifact's key, which the caller must release."""
+        store, key = self._shared.store, digest(export_key(attempt.cell, attempt.request), "checked")
+        store.hold(key)
+        if attempt.seen.packed:
+            attempt.store_for_rounds(store.entry(key))
+        if store.entry(key).exists():
+            return key
+        store.release(key)
+        return None
 
     def _timing_lock(self, conditions: Conditions) -> contextlib.AbstractContextManager[SetHold]:
         if self._alternation:
@@ -220,14 +272,14 @@ class WorkerSlot:
                 set_hold(Hold.SHARED)
 
 
-def with_bugs_as_errors(slot: WorkerSlot, run: Callable[[], Finished]) -> Finished:
+def with_bugs_as_errors(slot: WorkerSlot, run: Callable[[], CellRun]) -> CellRun:
     try:
         return run()
     except Exception as error:
         slot.close()
         bug = HarnessError(f"A bug in torchmatrix ({type(error).__name__}: {error}). The log has the traceback.")
-        return Finished(Outcome.of_problem(bug, None), without_secrets(traceback.format_exc()))
+        return CellRun(status.of_problem(bug, None), without_secrets(traceback.format_exc()))
 
 
 def _keep_hold(_: Hold) -> None:
-    """For a cell that has the machine to itself from start to end."""
+    """Changes nothing, for a cell that has the machine to itself from start to end."""

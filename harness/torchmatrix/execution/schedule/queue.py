@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
+from torchmatrix.execution.artifact_store import model_key
 from torchmatrix.execution.executor import AfterFailure
 from torchmatrix.execution.schedule.costs import Costs
-from torchmatrix.execution.shared_work import sharing_key
 from torchmatrix.execution.supervise.slot_workers import worker_key
 from torchmatrix.plan.cells import Cell
 
@@ -58,7 +58,7 @@ class CellQueue:
             key, torch = worker_key(cell), Version(cell.versions.get("torch", "0"))
             group = self._groups.setdefault(key, _Group(key, torch))
             later = self._after_failure.get(cell, ()) if self._costs.failed_last_time(cell) else ()
-            group.waiting.append(_Waiting(cell, sum(map(self._costs.seconds, (cell, *later))), sharing_key(cell)))
+            group.waiting.append(_Waiting(cell, sum(map(self._costs.seconds, (cell, *later))), model_key(cell)))
             group.seconds += group.waiting[-1].seconds
         for group in self._groups.values():
             group.waiting.sort(key=lambda one: -one.seconds)

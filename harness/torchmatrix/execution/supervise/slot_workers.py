@@ -7,7 +7,6 @@ from pathlib import Path
 
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.supervise.environment_worker import EnvironmentWorker
-from torchmatrix.execution.supervise.other_runtime import LastExport
 from torchmatrix.execution.supervise.worker import Worker, import_options
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.remote_runtime import RemoteRuntime
@@ -24,7 +23,6 @@ class SlotWorkers:
         self.key: tuple[str, str] | None = None
         self.local_runtime: EnvironmentWorker | None = None
         self.remote_runtime: RemoteRuntime | None = None
-        self.last_export = LastExport(scratch)
         self._tools = tools
         self._scratch = scratch
         self._transports = transports
@@ -34,7 +32,6 @@ class SlotWorkers:
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:  # so that one failure leaves no other running
-            closing.callback(self.last_export.close)
             closing.callback(self._close_runtime)
             for worker in filter(None, (self._exporter, self._bare_runtime)):
                 closing.callback(worker.close)
@@ -45,7 +42,7 @@ class SlotWorkers:
         return [one.worker.pid for one in (self._exporter, self.local_runtime, self._bare_runtime) if one]
 
     def start(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> Worker:
-        """Only those that the last cell's cannot stand in for. Returns the one that the cell begins in."""
+        """Starts those that the last cell's cannot stand in for, and returns the one that the cell begins in."""
         if not (self._exporter and self._exporter.worker.usable and self.key == worker_key(cell)):
             self.close()
             self._exporter = EnvironmentWorker(cell, threads, self._tools, self._scratch, on_stage)
@@ -53,8 +50,8 @@ class SlotWorkers:
         self._start_runtime(cell, threads, on_stage)
         return self._exporter.worker
 
-    def start_for_shipment(self, cell: Cell, threads: int) -> None:
-        """What runs the cell's artifact, without the worker that would export it."""
+    def start_runtime_only(self, cell: Cell, threads: int) -> None:
+        """Starts what runs the cell's artifact, without the worker that would export it."""
         if self.key != worker_key(cell):
             self.close()
             self.key = worker_key(cell)
@@ -72,7 +69,7 @@ class SlotWorkers:
             self._runtime_locks = cell.lock_keys
 
     def runtime_alone(self, cell: Cell, threads: int) -> Worker:
-        """One on this machine that has imported the cell's runtime, and neither a model nor a converter."""
+        """A worker on this machine that has imported the cell's runtime, and neither a model nor a converter."""
         if existing := self.local_runtime or (self._exporter if cell.runtime_only else None):
             return existing.worker
         if self._bare_runtime and not self._bare_runtime.worker.usable:

@@ -32,10 +32,11 @@ from torchmatrix.execution.cache.toolchain import KERNEL_CACHE_VARIABLES, NO_COM
 from torchmatrix.execution.conditions import Limits
 from torchmatrix.execution.supervise.step_clock import StepClock
 from torchmatrix.plan.cells import Cell
-from torchmatrix.targets.observation import Observation, describe_exit
+from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
 from torchmatrix.worker.protocol.events import ring, silence, wait_until_readable
-from torchmatrix.worker.protocol.messages import Exited, Message, Started, Stop, TurnWanted, decode
+from torchmatrix.worker.protocol.messages import Exited, Message, Reason, Started, Stop, TurnWanted, decode
+from torchmatrix.worker.protocol.stages import stop_for_exit
 
 LIMIT_CHECK_SECONDS = 0.1
 STACK_DUMP_SECONDS = 0.2
@@ -147,7 +148,7 @@ class Worker:
                         pid = reply.pid
                     if isinstance(reply, Exited):
                         if not seen.ending:
-                            seen.stop("crash", describe_exit(reply.returncode))
+                            seen.ending = stop_for_exit(reply.returncode, seen.stage)
                         return seen
                     if turn := seen.turn_wanted:
                         seen.turn_wanted, clock.is_stopped = None, turn.purpose == protocol.TO_WAIT
@@ -162,7 +163,8 @@ class Worker:
                         if self._stop_if_over(pid, late, limits, folder, seen):
                             return seen
         except _WorkerGone:
-            raise HarnessError(f"The worker itself ended. {describe_exit(self._process.wait())}") from None
+            how = stop_for_exit(self._process.wait(), None).message
+            raise HarnessError(f"The worker itself ended. {how}") from None
         finally:
             if pid:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -177,9 +179,9 @@ class Worker:
                 while (reply := self._reply()) is None and time.monotonic() < deadline:
                     pass
         except _WorkerGone:
-            reply = Stop("crash", "import", describe_exit(self._process.wait()))
+            reply = stop_for_exit(self._process.wait(), "import")
         if reply is None:
-            reply = Stop("timeout", "import", f"Still importing after {protocol.IMPORT_SECONDS} s.")
+            reply = Stop(Reason.OUT_OF_TIME, "import", f"Still importing after {protocol.IMPORT_SECONDS} s.")
         return Observation(ending=reply) if isinstance(reply, Stop) else None
 
     def _reply(self, seconds: float = INTERRUPT_CHECK_SECONDS) -> Message | None:
@@ -202,11 +204,11 @@ class Worker:
         memory = _memory(process_tree(self._process.pid)[1:], limits.memory_bytes)
         seen.peak_bytes = max(seen.peak_bytes, memory)
         if late:
-            seen.stop("timeout", f"No result within {limits.seconds:g} s. The log shows where it was.")
+            seen.stop(Reason.OUT_OF_TIME, f"No result within {limits.seconds:g} s. The log shows where it was.")
         elif memory > limits.memory_bytes:
-            seen.stop("crash", f"Used more than the memory limit of {limits.memory_bytes / GB:.1f} GB.")
+            seen.stop(Reason.OUT_OF_MEMORY, f"Used more than the memory limit of {limits.memory_bytes / GB:.1f} GB.")
         elif (folder / protocol.LOG).stat().st_size > protocol.MAX_LOG_BYTES:
-            seen.stop("crash", f"Printed more than the limit of {protocol.MAX_LOG_BYTES // 10**6} MB.")
+            seen.stop(Reason.TOO_MUCH_OUTPUT, f"Printed more than the limit of {protocol.MAX_LOG_BYTES // 10**6} MB.")
         else:
             return False
         with contextlib.suppress(ProcessLookupError):

@@ -148,7 +148,7 @@ class SpeedChecker:
                 if pair.undecided:
                     self._tell_progress(pair)
                 else:
-                    pair.timed.drop_shipments()
+                    self._rounds.drop_artifacts(pair.timed)
 
     def _tell_progress(self, pair: _Pair) -> None:
         if time.monotonic() - self._last_told >= PROGRESS_SECONDS:

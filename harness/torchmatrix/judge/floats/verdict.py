@@ -17,6 +17,7 @@ from torchmatrix.judge.ties import with_quantization_steps
 from torchmatrix.judge.tolerance import Overrides, Tolerance, coarsest, is_exact
 from torchmatrix.records.outcome import Accuracy, Generation
 from torchmatrix.worker.protocol.arrays import complex_as_pairs
+from torchmatrix.worker.protocol.messages import Reason
 
 MOST_UNCHECKED = 0.9  # of an output's values
 
@@ -35,6 +36,7 @@ class Verdict:
     has_reference: bool = True  # false if eager torch does not agree with itself
     accuracy: Accuracy | None = None
     generation: Generation | None = None
+    wrong: Reason = Reason.WRONG_OUTPUTS  # where a mismatch shows
 
 
 @dataclass(frozen=True)

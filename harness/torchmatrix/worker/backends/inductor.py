@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..models.nesting import FlatModel
+from ..protocol.messages import Reason
 from ..protocol.stages import Stopped, Unavailable
 from .cpp_toolchain import require_toolchain
 from .interface import Runner, Task
@@ -72,7 +73,7 @@ def convert(compiled: FlatModel, task: Task) -> Runner:
     run = torch_runner(call, task)
     run([array.copy() for array in task.inputs])  # the first call compiles
     if not torch._dynamo.utils.counters["stats"]["unique_graphs"]:
-        raise Stopped("unverified", None, "torch.compile captured no graph, so the model ran in eager torch.")
+        raise Stopped(Reason.FELL_BACK, None, "torch.compile captured no graph, so the model ran in eager torch.")
     return run
 
 

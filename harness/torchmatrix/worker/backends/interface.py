@@ -14,7 +14,7 @@ import numpy as np
 
 from ..findings.collecting import Findings
 from ..protocol import LOSSY
-from ..protocol.messages import Hardware
+from ..protocol.requests import Hardware
 from ..sharing import Shared
 
 Arrays = List[np.ndarray]
@@ -22,7 +22,7 @@ Runner = Callable[[Arrays], Arrays]
 
 
 class Code(str):
-    """Stands in a repro script as it is."""
+    """Python source, which stands in a repro script as it is."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -52,7 +52,17 @@ def numbered(arrays: Arrays) -> dict[str, np.ndarray]:
 
 
 @dataclass
+class Report:
+    """What a runner in a process of its own measured of one call."""
+
+    ms: float | None
+    peak_mb: float | None
+
+
+@dataclass
 class Task:
+    """All that a back end knows of one cell."""
+
     folder: Path
     options: dict[str, Any]  # from matrix.yaml
     threads: int
@@ -79,6 +89,7 @@ class Task:
     uses_defaults: bool = False  # memory is being measured, so `load` should set only what matrix.yaml asks for
     boundary_dtypes: list[str] = field(default_factory=list)
     kept: dict[str, Any] = field(default_factory=dict)  # whatever a back end carries from one step to the next
+    reports: list[Report] = field(default_factory=list)
     shared: Shared = field(default_factory=Shared)
     reset_state: Callable[[], object] = lambda: None  # makes a stateful model forget the calls that export made
     try_optimizing: Callable[[], bool] = lambda: False  # if so and the cell then fails, it runs again with False
@@ -90,7 +101,7 @@ class Task:
 
     @property
     def judged_precision(self) -> str:
-        """A quantized artifact may well have float16 parts."""
+        """The precision that decides its tolerance. A quantized artifact may well have float16 parts."""
         declared: str = self.options.get("precision", "")
         return declared if declared in LOSSY else self.precision
 

@@ -12,6 +12,7 @@ import onnxruntime
 
 from .. import cuda
 from ..protocol.arrays import complex_as_pairs
+from ..protocol.messages import Reason
 from ..protocol.stages import Stopped, Unavailable
 from .interface import Arrays, Opened, Port, Runner, Task, release
 from .matching import matched_runner
@@ -177,7 +178,9 @@ def _on_cuda(artifact: Path, options: Any, task: Task, first_call: Callable[[Any
         )
     first_call(profiled)
     if CUDA not in Path(profiled.end_profiling()).read_text(encoding="utf-8"):
-        raise Stopped("unverified", None, "ONNX Runtime has no CUDA kernel for any node, so all would run on the CPU.")
+        raise Stopped(
+            Reason.FELL_BACK, None, "ONNX Runtime has no CUDA kernel for any node, so all would run on the CPU."
+        )
     options.enable_profiling = False
     del profiled
     return start()

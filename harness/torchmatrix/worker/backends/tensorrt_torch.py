@@ -13,6 +13,7 @@ import torch
 
 from .. import cuda, protocol
 from ..findings.graphs import traced_nodes
+from ..protocol.messages import Reason
 from ..protocol.stages import Stopped, Unavailable, describe
 from .interface import Runner, Task, release
 from .torch_runtime import torch_runner
@@ -83,7 +84,7 @@ def build(exported: Any, task: Task) -> Any:
         graph = compiled.inlined_graph
         has_engine = any(node.kind() == "tensorrt::execute_engine" for node in traced_nodes(graph))
     if not has_engine:
-        raise Stopped("unverified", None, "Torch-TensorRT built no engine, so the model would run in torch alone.")
+        raise Stopped(Reason.FELL_BACK, None, "Torch-TensorRT built no engine, so the model would run in torch alone.")
     return compiled
 
 

@@ -18,55 +18,58 @@ from ..batches import batched, given_samples
 from ..findings.collecting import Findings
 from ..protocol.arrays import digest_of, save_samples
 from ..protocol.events import Events
-from ..protocol.messages import DataFacts, Facts, Job, Ran, ReferenceFacts, Shipped
-from ..protocol.stages import BadModelFile, Stopped, Unavailable, stage
+from ..protocol.messages import DataFacts, Facts, Ran, ReferenceFacts, Shipped
+from ..protocol.requests import CheckFile, GivenData, ModelSource
+from ..protocol.stages import BadModelFile, Unavailable, stage
 from ..protocol.streams import write_record
-from ..run import shipping
-from ..run.calls import Calls, announce_artifact, run_here
+from ..run.calls import Calls, run_artifact
+from ..run.packing import offer_for_keeping, pack, pack_for_measuring, report_size
 
 
-def run_artifact(backend: Backend, job: Job, folder: Path, events: Events) -> Ran | Shipped:
-    source = job.model
-    task = Task(folder, job.options, job.threads, Findings(events, False), "artifact", protocol.ARTIFACT_ROUTE)
-    task.target, task.precision = job.target, job.options.get("precision", "float32")
+def check_file(backend: Backend, request: CheckFile, folder: Path, events: Events) -> Ran | Shipped:
+    source, target = request.source, request.target
+    task = Task(folder, request.options, request.threads, Findings(events, False), "artifact", protocol.ARTIFACT_ROUTE)
+    task.target, task.precision = target, request.options.get("precision", "float32")
     events.send(Facts(route=task.route))
-    if job.obstacle:
-        raise Stopped(job.obstacle.status, None, job.obstacle.message)
-    if job.target.elsewhere and (backend.needs_gpu or backend.links):
+    if target.elsewhere and (backend.needs_gpu or backend.links):
         raise Unavailable("This machine must open an artifact to read its inputs, and cannot open another's code.")
-    on_gpu = backend.needs_gpu or (job.target.device == "cuda" and not job.ships)
+    on_gpu = backend.needs_gpu or (target.device == "cuda" and not request.ships)
     if on_gpu:
         cuda.start(events)
     artifact = copy_artifact(Path(source.file), source.artifact_format, folder / protocol.OWN)
     with stage("run", events):
         ports = backend.open_artifact(artifact, task).inputs
-    samples = _replayed(Path(source.recording), ports, task, events) if source.recording else _drawn(job, ports, task)
+    recording = source.recording
+    samples = _replayed(Path(recording), ports, task, events) if recording else _drawn(source, ports, task)
     task.inputs, task.input_aliases = samples[0], [[port.name] for port in ports]
-    calls = Calls(samples, has_data=_spooled(job, task, events))
-    announce_artifact(artifact, calls, job, task, events)
-    if job.ships:
-        return shipping.pack(artifact, {artifact.parent}, task, job, calls)
+    calls = Calls(samples, has_data=bool(request.data))
+    if request.data:
+        _spool(request.data, source, task, events)
+    report_size(artifact, task, events)
+    if request.keeps_artifact:
+        offer_for_keeping(artifact, calls, task, events)
+    if request.ships:
+        return Shipped(pack(artifact, {artifact.parent}, task, calls))
     if on_gpu:
         task.device = "cuda"
-    shipping.pack_for_measuring(artifact, {artifact.parent}, task, job, calls, events)
-    return run_here(backend, artifact, calls, job, task, events)
+    if request.packs:
+        pack_for_measuring(artifact, {artifact.parent}, task, calls, events)
+    return run_artifact(backend, artifact, calls, request.run, task, events)
 
 
-def _spooled(job: Job, task: Task, events: Events) -> bool:
-    """Whether there is a data set. Without a model, only its labels can score the artifact."""
-    if not job.data or protocol.DATA_SET in job.skipped_steps:
-        return False
-    specs = job.model.shapes if len(job.model.shapes) == len(task.inputs) else [{} for _ in task.inputs]
+def _spool(data: GivenData, source: ModelSource, task: Task, events: Events) -> None:
+    """Writes the data set's inputs and labels. Without a model, only labels can score the artifact."""
+    specs = source.shapes if len(source.shapes) == len(task.inputs) else [{} for _ in task.inputs]
     inputs = [fitting.Input(n, a.shape, a.dtype.name, s) for n, a, s in zip(task.input_aliases, task.inputs, specs)]
-    samples = given_samples(job.data, inputs, task.inputs, job.model.normalize, fitting.resize_to_nearest)
-    facts, labels = DataFacts(0, "numbers", has_eager=False, limit=job.data.limit), task.folder / protocol.DATA
+    samples = given_samples(data, inputs, task.inputs, source.normalize, fitting.resize_to_nearest)
+    facts, labels = DataFacts(0, "numbers", has_eager=False, limit=data.limit), task.folder / protocol.DATA
     labels.mkdir()
     with events.extra_step(protocol.DATA_SET), contextlib.ExitStack() as stack:
         input_file = stack.enter_context((task.folder / protocol.FED_INPUTS).open("wb"))
         label_file = stack.enter_context((labels / protocol.DATA_LABELS).open("wb"))
         for arrays, label in batched(samples, [array.shape for array in task.inputs]):
             if label is None:
-                raise BadModelFile(f"{job.data.name} has no array `labels`, which an artifact without a model needs.")
+                raise BadModelFile(f"{data.name} has no array `labels`, which an artifact without a model needs.")
             write_record(input_file, arrays)
             write_record(label_file, [label])
             facts.calls += 1
@@ -74,7 +77,6 @@ def _spooled(job: Job, task: Task, events: Events) -> bool:
     if not facts.calls:
         raise BadModelFile("The data set has too few samples to fill one batch of the artifact's input.")
     events.send(facts)
-    return True
 
 
 def _replayed(path: Path, ports: Sequence[Port], task: Task, events: Events) -> list[Arrays]:
@@ -116,7 +118,7 @@ def _facts_of(names: list[str], samples: list[Arrays], outputs: list[Arrays], no
 
 
 def _input_keys(keys: list[str], ports: Sequence[Port], file: str) -> list[str]:
-    """By name. If it has none of their names, the inputs are its first arrays."""
+    """The recording's keys for the inputs: their names, or else its first arrays."""
     names = [port.name for port in ports]
     found = [name for name in names if name in keys] or keys[: len(names)]
     if not names or len(found) < len(names) or len(found) == len(keys):
@@ -127,16 +129,16 @@ def _input_keys(keys: list[str], ports: Sequence[Port], file: str) -> list[str]:
     return found
 
 
-def _drawn(job: Job, ports: Sequence[Port], task: Task) -> list[Arrays]:
-    specs = _specs(job.model.shapes, ports)
+def _drawn(source: ModelSource, ports: Sequence[Port], task: Task) -> list[Arrays]:
+    specs = _specs(source.shapes, ports)
     drawn = [
         [_random(spec, np.random.RandomState([seed, at])) for at, spec in enumerate(specs)] for seed in protocol.SEEDS
     ]
-    if not job.model.samples:
+    if not source.samples:
         return drawn
     inputs = [fitting.Input([port.name], a.shape, a.dtype.name, spec) for port, a, spec in zip(ports, drawn[0], specs)]
-    files = fitting.read_samples(job.model.samples, task.folder)
-    rows = fitting.fit_samples(files, inputs, job.model.normalize, fitting.resize_to_nearest)
+    files = fitting.read_samples(source.samples, task.folder)
+    rows = fitting.fit_samples(files, inputs, source.normalize, fitting.resize_to_nearest)
     return [
         [np.asarray(row.get(at, array), array.dtype) for at, array in enumerate(drawn[number % len(drawn)])]
         for number, row in enumerate(rows)
@@ -144,7 +146,7 @@ def _drawn(job: Job, ports: Sequence[Port], task: Task) -> list[Arrays]:
 
 
 def _specs(shapes: list[dict[str, Any]], ports: Sequence[Port]) -> list[dict[str, Any]]:
-    """From --input-shapes, or else from the artifact. A batch that may vary is 1."""
+    """Each input's shape and dtype, from --input-shapes or else from the artifact. A batch that may vary is 1."""
     places = pair_up([port.name for port in ports], [[spec["name"]] for spec in shapes])
     if len(places) < len(shapes) or not ports:
         taken = ", ".join(port.name for port in ports) or "no input that is known"
@@ -172,7 +174,7 @@ def _fixed_shape(port: Port) -> list[int]:
 
 
 def _random(spec: dict[str, Any], generator: np.random.RandomState) -> np.ndarray:
-    """RandomState gives the same values on every NumPy. 0 and 1 are valid as token ids and masks alike."""
+    # RandomState gives the same values on every NumPy. 0 and 1 are valid as token ids and masks alike.
     dtype, shape, low, high = np.dtype(spec["dtype"]), spec["shape"], spec.get("low"), spec.get("high", 0)
     if dtype.kind == "f":
         values = generator.standard_normal(shape) if low is None else generator.uniform(low, high, shape)

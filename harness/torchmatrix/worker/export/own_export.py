@@ -23,14 +23,15 @@ from ..models.loading import LoadedModel, naming_missing_packages
 from ..models.nesting import artifact_name, tensors_in
 from ..models.samples import input_names
 from ..protocol.events import Events
-from ..protocol.messages import ExportRemoved, Facts, Job, Read, StageBegan
+from ..protocol.messages import ExportRemoved, Facts, Read, StageBegan
+from ..protocol.requests import CheckModel, ModelSource, ModelToLoad
 from ..protocol.stages import BadModelFile, stage
 from ..run.calls import Calls
 
 
-def own_artifact(backend: Backend, model: LoadedModel, job: Job, task: Task, events: Events) -> Path | None:
-    """A copy in the cell's folder. None leaves the export to the back end."""
-    source, place = job.model, task.folder / protocol.OWN
+def own_artifact(backend: Backend, model: LoadedModel, request: CheckModel, task: Task, events: Events) -> Path | None:
+    """The user's own artifact, copied to the cell's folder. None leaves the export to the back end."""
+    source, place = request.model.source, task.folder / protocol.OWN
     if source.artifact:
         task.route = protocol.ARTIFACT_ROUTE
         events.send(Facts(route=task.route))
@@ -40,15 +41,14 @@ def own_artifact(backend: Backend, model: LoadedModel, job: Job, task: Task, eve
     events.send(Facts(route=protocol.OWN_ROUTE))  # now, in case it raises
     events.send(StageBegan("export"))
     events.begin("export")  # before the lock is taken, since this waits for a turn
-    with _one_at_a_time(job, events):
-        return _exported(backend, model, job, task, events)
+    with _one_at_a_time(Path(request.export_lock), events):
+        return _exported(backend, model, request.model, task, events)
 
 
 @contextlib.contextmanager
-def _one_at_a_time(job: Job, events: Events) -> Iterator[None]:
-    """An export may write to a fixed path in its project, from which another cell would take the wrong artifact."""
-    assert job.export_lock
-    with Path(job.export_lock).open("a") as lock:
+def _one_at_a_time(lock_file: Path, events: Events) -> Iterator[None]:
+    """Keeps other cells' exports waiting, since one may write to a fixed path in its project."""
+    with lock_file.open("a") as lock:
         while True:
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -63,9 +63,9 @@ def _one_at_a_time(job: Job, events: Events) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_UN)  # a process that the export forked has the file open too
 
 
-def _exported(backend: Backend, model: LoadedModel, job: Job, task: Task, events: Events) -> Path | None:
+def _exported(backend: Backend, model: LoadedModel, wanted: ModelToLoad, task: Task, events: Events) -> Path | None:
     assert model.export_for
-    source, folder = job.model, Path(tempfile.mkdtemp(dir=task.folder, prefix="export-"))
+    source, folder = wanted.source, Path(tempfile.mkdtemp(dir=task.folder, prefix="export-"))
     began = folder.stat().st_ctime_ns
     with stage("export", downloads=True), naming_missing_packages(source):
         example = [tensor.to(task.device if backend.runs_on_torch else "cpu") for tensor in model.samples[0]]
@@ -74,7 +74,7 @@ def _exported(backend: Backend, model: LoadedModel, job: Job, task: Task, events
         events.send(Facts(route=task.route))
         return None
     task.route = protocol.OWN_ROUTE
-    artifact = _artifact_named_by(returned, backend, job.backend)
+    artifact = _artifact_named_by(returned, backend, wanted.backend)
     own = copy_artifact(artifact, artifact.suffix, task.folder / protocol.OWN)
     files = [file for file in files_in(artifact, artifact.suffix) if task.folder not in file.parents]
     is_in_our_copy = source.working_folder and Path(source.working_folder).resolve() in artifact.resolve().parents
@@ -92,12 +92,14 @@ def _exported(backend: Backend, model: LoadedModel, job: Job, task: Task, events
     return own
 
 
-def describe_for_matching(model: LoadedModel, names: list[str], job: Job, task: Task) -> Callable[[Arrays], Arrays]:
+def describe_for_matching(
+    model: LoadedModel, names: list[str], source: ModelSource, task: Task
+) -> Callable[[Arrays], Arrays]:
     """Gives the task the names of the model's inputs and outputs. Returns how a call's inputs become the artifact's."""
     task.precision = task.options.get("precision", "float32")
     task.output_aliases = [[artifact_name(name)] for name in names]
     example, model_task = model.module.arguments(model.samples[0]), copy.copy(task)
-    task.input_aliases = input_names(example, job.model, model.module.model, model.program)
+    task.input_aliases = input_names(example, source, model.module.model, model.program)
     mapped = _mapped(model, task.inputs, task)
     if mapped is None:
         return _in_the_order_of_forward(model, task) if example.keywords else list
@@ -115,7 +117,7 @@ def calls_for_artifact(calls: Calls, for_artifact: Callable[[Arrays], Arrays]) -
 
 
 def _in_the_order_of_forward(model: LoadedModel, task: Task) -> Callable[[Arrays], Arrays]:
-    """An exporter takes keywords in that order, whatever the order of the dict."""
+    """Reorders keyword inputs as an exporter takes them, whatever the order of the dict."""
     rank = {name: place for place, name in enumerate(parameter_names(model.module.model, model.program))}
     order = sorted(range(len(task.inputs)), key=lambda place: rank.get(task.input_aliases[place][0], len(rank)))
 
@@ -128,7 +130,7 @@ def _in_the_order_of_forward(model: LoadedModel, task: Task) -> Callable[[Arrays
 
 
 def _example(model: LoadedModel, sample: Any) -> Any:
-    """As inputs() returned it: a tuple of arguments, or a dict of keywords."""
+    """A sample as inputs() returned it: a tuple of arguments, or a dict of keywords."""
     positional, keywords = model.module.arguments([tensor.clone() for tensor in sample])
     return keywords or positional
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ..protocol import SEEDS
-from ..protocol.messages import ModelSource
+from ..protocol.requests import ModelSource
 from ..protocol.stages import BadModelFile
 from .nesting import Arguments, map_tensors, tensors_in, with_tensors
 from .saved import program_arguments

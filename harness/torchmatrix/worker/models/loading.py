@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from ..dependencies.reads import is_local
-from ..protocol.messages import Job, ModelSource
+from ..protocol.requests import ModelSource, ModelToLoad
 from ..protocol.stages import BadModelFile
 from ..sources import import_file
 from . import saved
@@ -64,18 +64,19 @@ class LoadedModel:
         self.sizes.append(", ".join(str(tuple(tensor.shape)) for tensor in sample))
 
 
-def load_model(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
+def load_model(wanted: ModelToLoad, folder: Path) -> LoadedModel:
+    source = wanted.source
     sys.path[:] = [
         *source.first_paths,
         *source.locked_paths,
         *sys.path,
         *source.last_paths,
-        *_metadata_of(job.projects, folder),
+        *_metadata_of(wanted.projects, folder),
     ]
     if source.working_folder:
         os.chdir(source.working_folder)
     with naming_missing_packages(source):
-        return _load(source, job, folder)
+        return _load(wanted, folder)
 
 
 def _metadata_of(projects: dict[str, str], folder: Path) -> list[str]:
@@ -109,14 +110,15 @@ def naming_missing_packages(source: ModelSource) -> Iterator[None]:
         raise
 
 
-def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
+def _load(wanted: ModelToLoad, folder: Path) -> LoadedModel:
+    source = wanted.source
     seed_all(0)
     hooks = _import(source) if source.kind == "python" else None
-    setup = _hook(hooks, "setup", [job.backend], source)
+    setup = _hook(hooks, "setup", [wanted.backend], source)
     if setup:
         setup()
     seed_all(0)
-    built = _call_factory(hooks, source) if hooks else saved.load(source, job.options, folder)
+    built = _call_factory(hooks, source) if hooks else saved.load(source, wanted.options, folder)
     program = built if saved.is_program(built) else None
     model = program.module() if program else built
     if not isinstance(model, torch.nn.Module):
@@ -127,7 +129,7 @@ def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
     drawn = draw_inputs(source, inputs, model, program)
     if source.samples:
         drawn = filled_from_samples(source, folder, drawn, model, program)
-    convert_options = _hook(hooks, "convert_options", [job.backend], source)
+    convert_options = _hook(hooks, "convert_options", [wanted.backend], source)
     options = convert_options() if convert_options else None
     if not isinstance(options or {}, dict):
         raise BadModelFile(f"convert_options() returned {type(options).__name__}. Return a dict or None.")
@@ -136,13 +138,13 @@ def _load(source: ModelSource, job: Job, folder: Path) -> LoadedModel:
             vars(part).pop("train", None)
             vars(part).pop("eval", None)
     samples = [laid_out_like(tensors_in(arguments), tensors_in(drawn[0])) for arguments in drawn]
-    dynamic = dynamic_axes(samples[0], job.options.get("dynamic", []))
+    dynamic = dynamic_axes(samples[0], wanted.options.get("dynamic", []))
     form = "exported" if program else "torchscript" if isinstance(model, torch.jit.ScriptModule) else "module"
-    map_outputs = _hook_for_backend(hooks, "map_outputs", job.backend, "outputs")
+    map_outputs = _hook_for_backend(hooks, "map_outputs", wanted.backend, "outputs")
     flat = FlatModel(model, drawn[0], map_outputs).eval()
     loaded = LoadedModel(flat, form, program, samples, options or {}, dynamic, [])
-    loaded.export_for = _hook_for_backend(hooks, "export_for", job.backend, "model", "example", "folder")
-    loaded.map_inputs = _hook_for_backend(hooks, "map_inputs", job.backend, "inputs")
+    loaded.export_for = _hook_for_backend(hooks, "export_for", wanted.backend, "model", "example", "folder")
+    loaded.map_inputs = _hook_for_backend(hooks, "map_inputs", wanted.backend, "inputs")
     loaded.has_hooks = any([setup, convert_options, map_outputs, loaded.export_for])
     loaded.varies_with_backend = any([setup, map_outputs])
     loaded.draw = functools.partial(draw_one, source, inputs, model, program) if inputs or source.shapes else None

@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from .. import fitting, protocol
-from ..protocol.messages import ModelSource
+from ..protocol.requests import ModelSource
 from .inputs import as_arguments, parameter_names
 from .nesting import Arguments, tensors_in, with_tensors
 

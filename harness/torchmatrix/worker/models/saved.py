@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ..protocol.messages import ModelSource
+from ..protocol.requests import ModelSource
 from ..protocol.stages import BadModelFile
 from .nesting import Arguments
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from .. import pickles
-from ..protocol.messages import ModelSource
+from ..protocol.requests import ModelSource
 from ..protocol.stages import BadModelFile
 from .saved import unrestricted
 

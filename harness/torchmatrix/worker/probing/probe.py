@@ -12,21 +12,22 @@ from ..models.loading import LoadedModel
 from ..models.state import state_kept
 from ..protocol import CLUES
 from ..protocol.events import Events
-from ..protocol.messages import Clues, Job, Probe, ReferenceFacts
+from ..protocol.messages import Clues, Reason, ReferenceFacts
+from ..protocol.requests import Probe
 from ..protocol.stages import Stopped, stage
 from . import recording
 from .lines import failing_line, packages_in, raising_layer, read_graph
-from .recipe import describe_for_script
+from .model_code import describe_for_script
 from .submodules import as_control, module_of, take_part, with_taps
 from .survey import files_run, survey
 
 
 class Probing:
-    def __init__(self, probe: Probe, job: Job, events: Events, folder: Path) -> None:
+    def __init__(self, probe: Probe, skipped_steps: list[str], events: Events, folder: Path) -> None:
         self._probe = probe
         self._events = events
         self._folder = folder
-        self._enabled = CLUES not in job.skipped_steps and not probe.taps and not job.tie_search
+        self._enabled = CLUES not in skipped_steps and not probe.taps
         self._model: LoadedModel | None = None
         self._clues = Clues()
 
@@ -52,7 +53,7 @@ class Probing:
             if probe.record:
                 recording.keep_weights_and_inputs(model, Path(probe.record))
         self._model = model
-        self._gather(lambda: self._send(local_modules=local_modules(), recipe=describe_for_script(model)))
+        self._gather(lambda: self._send(local_modules=local_modules(), model_code=describe_for_script(model)))
         if self._enabled:
             with stage("reference", self._events), state_kept(model.module):  # if eager torch dies, it dies here
                 survey(model, self._send)
@@ -69,7 +70,7 @@ class Probing:
             yield
         except Stopped as stopped:
             error = stopped.__context__
-            if stopped.stop.status == "fail":
+            if stopped.stop.reason == Reason.EXCEPTION:
                 if error and self._model and stopped.stop.stage == "reference":
                     self._send(raising_layer=raising_layer(error, module_of(self._model)))
                 self._gather(lambda: self._read(error))

@@ -1,9 +1,9 @@
-"""The file names and limits that the host and a worker agree on. The host imports this module too."""
+"""What the host and a worker agree on. Here are the file names and limits. The host imports this package too."""
 
 from __future__ import annotations
 
 # Files in a cell's folder.
-JOB = "job.json"
+REQUEST = "request.json"
 EVENTS = "events.jsonl"
 LOG = "cell.log"
 EAGER = "eager.npz"
@@ -26,8 +26,8 @@ DATA_EAGER_SCORES = "scores.stream"
 FED_INPUTS = "fed.stream"  # the data set's inputs, as the artifact takes them
 DATA_OUTPUTS = "outputs.stream"
 DATA_SCORES = "scores.stream"
-MATCHED = "matched.json"  # for the job that calls metric()
-MEMORY_WANTED = "measure-memory"  # with this file, a shipment is only loaded and run for its memory
+MANIFEST = "manifest.json"  # of a packed artifact
+CALLS = "calls.npz"  # the inputs that are packed with it
 INPUTS = "inputs.npz"
 OWN = "artifact"  # a folder, for one that the back end did not export
 RECORDED = "weights_and_inputs.pt"
@@ -37,7 +37,6 @@ MOST_SAMPLES = 8
 CALIBRATION_SAMPLES = 128
 MOST_DATA_BYTES = 8_000_000_000  # of a data set, as it is spooled to disk
 SEEDS = (1, 2, 3, 4)  # of the export example and three other inputs
-FROM_TARGET = "from-target"  # a folder, for the files that another target sends back
 OUTPUT_FILES = (OUTPUTS, OUTPUTS_ON_EDGES, STEPS, DATA_OUTPUTS)
 BROUGHT_BACK = (EVENTS, LOG, *OUTPUT_FILES)
 MAX_LOG_BYTES = 50_000_000

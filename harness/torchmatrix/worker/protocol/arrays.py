@@ -1,4 +1,4 @@
-"""Lists of arrays, one for each call, as a file without pickle. The host imports this module too."""
+"""Lists of arrays, one for each call, as a file without pickle."""
 
 from __future__ import annotations
 

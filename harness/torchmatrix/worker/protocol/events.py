@@ -19,7 +19,7 @@ RECHECK_SECONDS = 1  # a process that the model forked may have taken our wake-u
 
 
 class Events:
-    """Messages are appended to a file as soon as they are known, so that a crash loses none.
+    """A cell's messages. They are appended to a file as soon as they are known, so that a crash loses none.
 
     A byte on `bell` wakes the other side. Without one, no host supervises the cell, and it takes no turns.
     """
@@ -27,8 +27,8 @@ class Events:
     def __init__(self, folder: Path, bell: socket.socket | None = None) -> None:
         self._folder = folder
         self._bell = bell
-        self.sent: list[Message] = []
         self._turns = 0
+        self._in_extra_step = False
         self._purpose = TO_WORK
         self._began = time.monotonic()
         self._last_heartbeat = self._began
@@ -37,7 +37,6 @@ class Events:
     def send(self, message: Message) -> None:
         self._file.write(encode(message) + "\n")
         self._file.flush()
-        self.sent.append(message)
         if self._bell:
             ring(self._bell)
 
@@ -47,7 +46,7 @@ class Events:
         print(f"[torchmatrix {time.monotonic() - self._began:.1f} s] {step}", flush=True)
 
     def written(self) -> list[Message]:
-        """Unlike `sent`, with the messages of forked processes, such as a data loader's."""
+        """All messages so far, with those of forked processes, such as a data loader's."""
         return list(map(decode, (self._folder / EVENTS).read_bytes().splitlines()))
 
     def still_at_work(self) -> None:
@@ -58,13 +57,20 @@ class Events:
     @contextlib.contextmanager
     def extra_step(self, name: str) -> Iterator[None]:
         """Work that only serves our measurements. It does not count towards the cell's timeout."""
+        if self._in_extra_step:  # dying here is then put down to the outer one
+            yield
+            return
         self.send(ExtraStep(name))
         self.begin(name)
-        yield
+        self._in_extra_step = True
+        try:
+            yield
+        finally:
+            self._in_extra_step = False
         self.send(ExtraStep(None))
 
     def try_extra_step(self, name: str, search: Callable[[], None]) -> None:
-        """An exception in it does not change the cell's result."""
+        """An extra step whose exception does not change the cell's result."""
         with self.extra_step(name):
             try:
                 search()
@@ -72,7 +78,7 @@ class Events:
                 print(f"[torchmatrix] the search for {name} stopped:\n{traceback.format_exc()}")
 
     def take_turn(self, purpose: str) -> None:
-        """Returns once the host has made room for that."""
+        """Waits until the host has made room for that purpose."""
         if not self._bell:
             return
         self._turns += 1
@@ -92,13 +98,13 @@ class Events:
             self.take_turn(TO_WORK)
 
     def wait_for_lock(self, file: IO[str]) -> None:
-        """One that another cell may hold. The wait does not count towards the timeout."""
+        """Takes a lock that another cell may hold. The wait does not count towards the timeout."""
         with self.turn(TO_WAIT):
             fcntl.flock(file, fcntl.LOCK_EX)
 
 
 def wait_until_readable(descriptors: list[int], seconds: float) -> list[int]:
-    """select() takes none above 1023, which a host with a hundred workers has."""
+    # select() takes no descriptor above 1023, which a host with a hundred workers has.
     with selectors.DefaultSelector() as selector:
         for descriptor in descriptors:
             selector.register(descriptor, selectors.EVENT_READ)

@@ -1,9 +1,10 @@
-"""Every message between the host and a worker, and how it is written as JSON. The host imports this module too."""
+"""What a worker tells the host, and how any message is written as JSON."""
 
 from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, Union
 
 _TYPE_KEY = "__message__"
@@ -14,7 +15,7 @@ class Message:
 
 
 def encode(value: Any) -> str:
-    """On one line."""
+    """One line of JSON."""
     return json.dumps(value, default=_as_fields)
 
 
@@ -38,22 +39,46 @@ def _from_fields(fields: dict[str, Any]) -> Any:
 # How a cell ends.
 
 
+class Reason(str, Enum):
+    """Why a cell did not pass. The host gives each its status."""
+
+    EXCEPTION = "exception"
+    DIED = "died"
+    KILLED = "killed"  # by SIGKILL, as when the system is out of memory
+    OUT_OF_MEMORY = "out-of-memory"
+    TOO_MUCH_OUTPUT = "too-much-output"
+    OUT_OF_TIME = "out-of-time"
+    CANNOT_EXIST = "cannot-exist"
+    UNKNOWN_NAME = "unknown-name"
+    NO_RUNTIME = "no-runtime"
+    FELL_BACK = "fell-back"  # the back end would leave all the work to something else
+    BAD_MODEL_FILE = "bad-model-file"
+    OWN_TROUBLE = "own-trouble"  # of torchmatrix, the machine or the network
+    # Only the host finds these, by comparing.
+    NOT_PROVEN = "not-proven"
+    WRONG_OUTPUTS = "wrong-outputs"
+    WRONG_GENERATION = "wrong-generation"
+    WRONG_ON_DATA_SET = "wrong-on-data-set"
+
+
 @dataclass
 class Stop(Message):
-    """It ended before there were outputs to compare."""
+    """The cell ended before there were outputs to compare."""
 
-    status: str
+    reason: Reason
     stage: str | None
     message: str
     missing_module: str | None = None
-    bad_model_file: bool = False
-    unknown_name: bool = False
     transient: bool = False
+    remark: str | None = None  # how far it got, which is no part of the reason
+
+    def __post_init__(self) -> None:
+        self.reason = Reason(self.reason)
 
 
 @dataclass
 class Ran(Message):
-    """Its outputs are in its folder."""
+    """The artifact has answered every call, and the outputs are in the cell's folder."""
 
     precision: str
     first_call_ms: float | None = None
@@ -64,7 +89,7 @@ class Ran(Message):
 
 @dataclass
 class Shipped(Message):
-    """Its artifact is ready to be carried to another target."""
+    """The artifact is packed, for another process to run."""
 
     files: list[str]
 
@@ -95,7 +120,7 @@ Ending = Union[Stop, Ran, Shipped, Searched, Scored, MemoryUsed]
 
 @dataclass
 class Facts(Message):
-    """Each field that is set becomes the key of that name in the cell's result. A new measure goes here."""
+    """Measures of a cell. Each field that is set becomes the key of that name in its result."""
 
     route: str | None = None
     execution: str | None = None
@@ -122,6 +147,11 @@ class Optimized(Message):
 
 
 @dataclass
+class Heartbeat(Message):
+    """The sender is still there: a cell that is getting through its data set, or the host of another target."""
+
+
+@dataclass
 class TurnWanted(Message):
     """The cell waits until the host creates the `signal` file."""
 
@@ -139,7 +169,7 @@ class Read(Message):
 
 @dataclass
 class ExportRemoved(Message):
-    """The model's own export, from its copy of the project."""
+    """The model's own export was removed from its copy of the project."""
 
     path: str
 
@@ -200,14 +230,14 @@ class Generated(Message):
 
 @dataclass
 class Packed(Message):
-    """With these files, another process can load the artifact."""
+    """The files with which another process can load the artifact."""
 
     files: list[str]
 
 
 @dataclass
 class ArtifactMade(Message):
-    """It is to be kept. Its inputs are in the cell's folder too."""
+    """The artifact that is to be kept. Its inputs are in the cell's folder too."""
 
     path: str
 
@@ -223,7 +253,7 @@ class Matched(Message):
 
 @dataclass
 class EdgeInputs(Message):
-    """Those that eager torch answered."""
+    """The edge inputs that eager torch answered."""
 
     names: list[str]
 
@@ -249,7 +279,7 @@ class Layer(Message):
 
 
 @dataclass
-class Recipe(Message):
+class ModelCode(Message):
     """A model and its inputs, as Python expressions."""
 
     form: str
@@ -272,7 +302,7 @@ class Clues(Message):
     source: str | None = None
     source_from: str | None = None
     local_modules: dict[str, str] = field(default_factory=dict)
-    recipe: Recipe | None = None
+    model_code: ModelCode | None = None
     steps: list[str] = field(default_factory=list)  # the back end's calls, as Python
 
 
@@ -309,118 +339,6 @@ class RemoteExited(Message):
     free_bytes: int
 
 
-# What the host asks.
-
-
 @dataclass
-class RunShipment(Message):
-    """Its files follow."""
-
-
-@dataclass
-class Heartbeat(Message):
-    """The host is still there, or a cell is still getting through its data set."""
-
-
-@dataclass
-class ModelSource(Message):
-    file: str
-    kind: str  # python, torchscript, exported, module or artifact
-    factory: str = "build"
-    arguments: list[str] = field(default_factory=list)  # for the factory, and for inputs()
-    from_gpu: bool = False
-    weights: str | None = None
-    weights_format: str = ""  # torch or safetensors
-    weights_key: str | None = None
-    shapes: list[dict[str, Any]] = field(default_factory=list)  # name, shape, dtype, low and high
-    layout: Any = None  # how those tensors nest, with None for each
-    samples: list[str] = field(default_factory=list)  # the names of the files that the host decoded
-    normalize: list[list[float]] | None = None  # mean and standard deviation, for images
-    first_paths: list[str] = field(default_factory=list)  # to import from, before the installed packages
-    locked_paths: list[str] = field(default_factory=list)  # of its lock's local packages; they follow `first_paths`
-    last_paths: list[str] = field(default_factory=list)
-    working_folder: str | None = None  # for a model from a git ref, the current folder as it is there
-    artifact: str | None = None  # the file to run, if this model is only its reference
-    artifact_format: str = ""  # the usual suffix of that file, or of the model if it is an artifact itself
-    recording: str | None = None  # the .npz that an artifact is compared with
-
-    @property
-    def import_paths(self) -> list[str]:
-        return [*self.first_paths, *self.locked_paths, *self.last_paths]
-
-
-@dataclass
-class GivenData(Message):
-    """A data set from matrix.yaml, which the host has decoded. Each record has its arrays, and then any label."""
-
-    name: str
-    stream: str
-    keys: list[str]
-    labelled: bool
-    limit: str | None
-    label_key: str | None = None  # the model may take an input of that name
-
-
-@dataclass
-class Probe(Message):
-    """What a diagnosis asks of a cell, beyond running it."""
-
-    part: str = ""  # the submodule to run alone, on the inputs that it gets within the model
-    control: bool = False  # run one plain layer in place of the model
-    taps: list[str] = field(default_factory=list)  # layers of that part, whose outputs are compared too
-    record: str | None = None  # a folder in which to keep the weights, inputs and eager outputs
-    replay: str | None = None  # such a folder from another environment, to take all three from
-
-
-@dataclass
-class TieSearch(Message):
-    """Asked in place of a cell's usual work, once its back end has differed from eager torch."""
-
-    inputs: list[str]  # those on which it did: the number of a sample, or the name of an edge input
-    edge_inputs: list[str]  # the edge inputs among them
-    precision: str
-    stateful: bool
-    first_answer: str  # a digest, since a model that is drawn at random would come out otherwise a second time
-
-
-@dataclass
-class Hardware(Message):
-    """What will run the artifact."""
-
-    device: str = "cpu"  # or cuda
-    elsewhere: bool = False  # it is carried to another machine, or to an emulator
-    emulated: bool = False
-    triple: str = ""
-    cpu: str = ""  # as LLVM names it
-    cpu_is_a_guess: bool = False  # from QEMU's name for it
-    features: list[str] = field(default_factory=list)
-    linker: list[str] = field(default_factory=list)  # a compiler and its flags; without one, the target links
-
-
-@dataclass
-class Job(Message):
-    model: ModelSource
-    backend: str
-    options: dict[str, Any]
-    threads: int
-    latency_seconds: float
-    timeout: float
-    skipped_steps: list[str]
-    target: Hardware
-    obstacle: Stop | None = None  # how to end after export, if the target is unfit
-    probe: Probe | None = None
-    tie_search: TieSearch | None = None
-    has_partner: bool = False  # it is only loaded and timed, in turns with another cell
-    shared: str | None = None  # a folder for the work that cells of other back ends would do alike
-    versions: dict[str, str] = field(default_factory=dict)  # of Python and of every package in the environment
-    ships: bool = False  # another process runs the artifact: on another target, or with another runtime
-    keeps_artifact: bool = False
-    data: GivenData | None = None
-    data_samples: int = 0  # the most that are scored
-    metric: str | None = None  # the one that matrix.yaml names
-    generation_steps: int = 0
-    cpus: list[int] = field(default_factory=list)  # all that the run may use, on Linux
-    spare_samples: list[str] = field(default_factory=list)  # to calibrate on; their files follow the model's samples
-    projects: dict[str, str] = field(default_factory=dict)  # the version of each that is imported in place
-    export_lock: str | None = None  # a file, locked by the one cell of a project whose export_for() is at work
-    scores_outputs: str | None = None  # a cell's folder. In place of the usual work, metric() scores its outputs
+class FilesFollow(Message):
+    """A request and its artifact are being sent to another target."""

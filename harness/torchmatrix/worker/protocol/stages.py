@@ -6,12 +6,13 @@ import contextlib
 import errno
 import os
 import re
+import signal
 import subprocess
 import traceback
 from typing import Any, Iterator
 
 from .events import Events
-from .messages import StageBegan, Stop
+from .messages import Reason, StageBegan, Stop
 
 _MACHINE_TROUBLE = (
     *(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EAGAIN)),
@@ -48,18 +49,18 @@ _NETWORK_TROUBLE = {
 
 
 class Stopped(Exception):
-    """The cell ends here, in this way."""
+    """Ends the cell."""
 
-    def __init__(self, status: str, stage: str | None, message: str, **more: Any) -> None:
+    def __init__(self, reason: Reason, stage: str | None, message: str, **more: Any) -> None:
         super().__init__(message)
-        self.stop = Stop(status, stage, message, **more)
+        self.stop = Stop(reason, stage, message, **more)
 
 
 class Unavailable(Stopped):
     """This combination cannot exist here, which is nobody's failure."""
 
     def __init__(self, message: str) -> None:
-        super().__init__("unavailable", None, message)
+        super().__init__(Reason.CANNOT_EXIST, None, message)
 
 
 class UnknownName(Unavailable):
@@ -67,19 +68,33 @@ class UnknownName(Unavailable):
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        self.stop.unknown_name = True
+        self.stop.reason = Reason.UNKNOWN_NAME
 
 
 class BadModelFile(Stopped):
     """The file breaks the model interface, whatever the versions."""
 
     def __init__(self, message: str, missing_module: str | None = None) -> None:
-        super().__init__("error", "load", message, bad_model_file=True, missing_module=missing_module)
+        super().__init__(Reason.BAD_MODEL_FILE, "load", message, missing_module=missing_module)
+
+
+def stop_for_exit(returncode: int, stage: str | None, signal_name: str | None = None) -> Stop:
+    """How a process ended that did not say. Another system names its signal, since it may number them otherwise."""
+    if returncode >= 0:
+        return Stop(Reason.DIED, stage, f"The process exited with code {returncode} before it finished.")
+    name = signal_name or name_of_signal(returncode) or f"signal {-returncode}"
+    if name == "SIGKILL":
+        return Stop(Reason.KILLED, stage, "Killed by SIGKILL.\nThe system may have run out of memory.")
+    return Stop(Reason.DIED, stage, f"Killed by {name}.")
+
+
+def name_of_signal(returncode: int) -> str | None:
+    return {number.value: number.name for number in signal.Signals}.get(-returncode)
 
 
 @contextlib.contextmanager
 def stage(name: str, events: Events | None = None, hint: str = "", downloads: bool = False) -> Iterator[None]:
-    """`downloads` is for the user's own code, which may fetch files as loading a model does."""
+    """Makes a stop of any exception. `downloads` is for the user's code, which may fetch files as loading does."""
     if events:
         events.send(StageBegan(name))
         events.begin(name)
@@ -93,8 +108,8 @@ def stage(name: str, events: Events | None = None, hint: str = "", downloads: bo
     except BaseException as error:
         traceback.print_exc()
         message = f"{describe(error)}\n{hint}".strip()
-        status = _status(error, name, downloads or name == "load")
-        raise Stopped(status, name, message, missing_module=missing_package(error)) from None
+        reason = _reason_for(error, name, downloads or name == "load")
+        raise Stopped(reason, name, message, missing_module=missing_package(error)) from None
 
 
 def missing_package(error: BaseException) -> str | None:
@@ -116,20 +131,20 @@ def describe(error: BaseException) -> str:
     return f"{text} (in {frames[-1].name})" if frames and not re.search("[A-Za-z]", str(cause)) else text
 
 
-def _status(error: BaseException, stage_name: str, downloads: bool) -> str:
+def _reason_for(error: BaseException, stage_name: str, downloads: bool) -> Reason:
     # Code that falls back from a missing library, and then fails in its own way, has failed.
     if any(CUDA_CANNOT_LOAD.search(str(link)) for link in chain_of(error, implicit=stage_name == "import")):
-        return "unavailable"
+        return Reason.CANNOT_EXIST
     for link in chain_of(error, implicit=True):
         if any(text in str(link) for text in _MACHINE_TROUBLE):
-            return "error"
+            return Reason.OWN_TROUBLE
         if stage_name in ("import", "run") and re.search(_REFUSED_BY_LIBC, str(link)):
-            return "unavailable" if stage_name == "import" else "error"  # or we linked for another C library
+            return Reason.CANNOT_EXIST if stage_name == "import" else Reason.OWN_TROUBLE  # we linked it wrongly
         if downloads and _NETWORK_TROUBLE & {kind.__name__ for kind in type(link).__mro__}:
-            return "error"
+            return Reason.OWN_TROUBLE
         if isinstance(link, MemoryError) or any(text in str(link) for text in _OUT_OF_MEMORY):
-            return "crash"
-    return "fail"
+            return Reason.OUT_OF_MEMORY
+    return Reason.EXCEPTION
 
 
 def chain_of(error: BaseException, implicit: bool) -> list[BaseException]:

@@ -1,4 +1,4 @@
-"""Lists of arrays, one after another in a file, so that only one is in memory. The host imports this module too."""
+"""Lists of arrays, one after another in a file, so that only one is in memory."""
 
 from __future__ import annotations
 

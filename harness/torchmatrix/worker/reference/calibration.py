@@ -17,7 +17,8 @@ from ..models.nesting import tensors_in
 from ..models.samples import filled_from_files
 from ..protocol.arrays import digest_of
 from ..protocol.events import Events
-from ..protocol.messages import DataFacts, Facts, Job, LeftOutOfScore
+from ..protocol.messages import DataFacts, Facts, LeftOutOfScore, Reason
+from ..protocol.requests import CheckModel
 from ..protocol.stages import BadModelFile, Stopped, stage
 from ..protocol.streams import read_stream
 from .data_set import input_arrays, items_of
@@ -30,28 +31,30 @@ GENERATIONS = 8
 
 
 class Calibration:
-    def __init__(self, model: LoadedModel, job: Job, task: Task, data: DataFacts | None, events: Events) -> None:
+    def __init__(
+        self, model: LoadedModel, request: CheckModel, task: Task, data: DataFacts | None, events: Events
+    ) -> None:
         self._model = model
-        self._job = job
+        self._request = request
         self._task = task
         self._data = data
         self._events = events
         self._checked = [[to_array(tensor) for tensor in sample] for sample in model.usual_samples]
 
     def inputs(self) -> list[Arrays]:
-        probe = self._job.probe
+        probe = self._request.model.probe
         if probe and (probe.part or probe.control):  # the model's own inputs are not this module's
             return self._checked
         source, chosen = self._choose()
         self._events.send(Facts(calibration=source))
         if self._model.next_inputs:  # or the cache would be calibrated empty
             for first in chosen[:GENERATIONS]:
-                chosen += eager_steps(self._model, self._task, first, self._job.generation_steps).inputs[1:]
+                chosen += eager_steps(self._model, self._task, first, self._request.model.generation_steps).inputs[1:]
         # An empty cache has no range, and some calibrators stop at it.
         return [arrays for arrays in chosen if all(array.size for array in arrays)] or chosen
 
     def _choose(self) -> tuple[str, list[Arrays]]:
-        model, source = self._model, self._job.model
+        model, source = self._model, self._request.model.source
         if model.calibration:
             given = _limited(self._from_hook(), MOST_FROM_HOOK)
             if not given:
@@ -83,8 +86,8 @@ class Calibration:
             yield arrays
 
     def _from_samples(self) -> Iterator[Arrays]:
-        model, source = self._model, self._job.model
-        files = fitting.read_samples([*source.samples, *self._job.spare_samples], self._task.folder)
+        model, source = self._model, self._request.model.source
+        files = fitting.read_samples([*source.samples, *self._request.data.spare_samples], self._task.folder)
         drawn = [model.module.arguments(sample) for sample in model.usual_samples]
         most = protocol.MOST_SAMPLES + protocol.CALIBRATION_SAMPLES
         for arguments in filled_from_files(files, source, drawn, model.module.model, model.program, most):
@@ -113,7 +116,7 @@ class Calibration:
         count = self._data.calls if self._data else len(self._checked)
         if count < 2 or (not self._data and len(set(map(digest_of, self._checked))) < 2):
             message = f"There is nothing to calibrate on: {why}. Add calibration() to the model file."
-            raise Stopped("unavailable", "convert", message)
+            raise Stopped(Reason.CANNOT_EXIST, "convert", message)
         wanted = min(max(count // (ONE_IN if self._data else 2), 1), protocol.CALIBRATION_SAMPLES)
         places = sorted(np.random.RandomState(0).permutation(count)[:wanted].tolist())
         chosen = _limited(arrays for place, arrays in enumerate(self._scored()) if place in places)

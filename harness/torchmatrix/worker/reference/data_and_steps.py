@@ -11,7 +11,8 @@ from ..models.loading import LoadedModel
 from ..models.state import state_kept
 from ..protocol.arrays import save_samples
 from ..protocol.events import Events
-from ..protocol.messages import DataFacts, Job
+from ..protocol.messages import DataFacts
+from ..protocol.requests import CheckModel
 from ..protocol.stages import BadModelFile, Unavailable
 from ..protocol.streams import read_stream, write_stream
 from ..run.calls import Calls
@@ -22,10 +23,11 @@ from .data_set import is_for_us, run_data_set
 from .generation import EagerSteps, OwnFeed, eager_steps, step_tensors, steps_in_float64, varying_sizes
 
 
-class BeyondSamples:
-    def __init__(self, model: LoadedModel, job: Job, task: Task, events: Events) -> None:
+class DataAndSteps:
+    def __init__(self, model: LoadedModel, request: CheckModel, task: Task, events: Events) -> None:
         self._model = model
-        self._job = job
+        self._request = request
+        self._skipped = request.model.skipped_steps
         self._task = task
         self._events = events
         self._steps: EagerSteps | None = None
@@ -33,34 +35,35 @@ class BeyondSamples:
         self._data: DataFacts | None = None
 
     def run_eager(self, stateful: bool, list_reads: Callable[[], None]) -> None:
-        model, job, task = self._model, self._job, self._task
+        model, data, task = self._model, self._request.data, self._task
+        probe = self._request.model.probe
         earlier = model.samples if stateful else []  # the artifact will have had these calls too
-        if model.next_inputs and protocol.GENERATION not in job.skipped_steps:
+        if model.next_inputs and protocol.GENERATION not in self._skipped:
             self._generate(earlier)
             earlier = [*earlier, *step_tensors(self._steps, task)] if stateful and self._steps else []
-        is_a_part = job.probe and (job.probe.part or job.probe.control)
-        if protocol.DATA_SET not in job.skipped_steps and not is_a_part:
-            if job.data or model.dataset:
+        is_a_part = probe and (probe.part or probe.control)
+        if protocol.DATA_SET not in self._skipped and not is_a_part:
+            if data.given or model.dataset:
                 with self._events.extra_step(protocol.DATA_SET), state_kept(model.module):
                     for sample in earlier:
                         answer(model.module, sample)
-                    if job.data or is_for_us(model, task):
+                    if data.given or is_for_us(model, task):
                         self._run_data(list_reads)
-            if job.metric and not self._data and not job.probe:
+            if data.metric and not self._data and not probe:
                 raise BadModelFile(
-                    f"`metric: {job.metric}` needs data. Add `dataset:`, or dataset() in the model file."
+                    f"`metric: {data.metric}` needs data. Add `dataset:`, or dataset() in the model file."
                 )
-        task.calibration = Calibration(model, job, task, self._data, self._events).inputs
+        task.calibration = Calibration(model, self._request, task, self._data, self._events).inputs
 
     def _generate(self, earlier: list[list[object]]) -> None:
         model, task, folder = self._model, self._task, self._task.folder
         with state_kept(model.module):
             for sample in earlier:
                 answer(model.module, sample)
-            self._steps = steps = eager_steps(model, task, task.inputs, self._job.generation_steps)
+            self._steps = steps = eager_steps(model, task, task.inputs, self._request.model.generation_steps)
         save_samples(folder / protocol.EAGER_STEPS, steps.outputs)
         save_samples(folder / protocol.EAGER_STEPS_FLOAT64, [])
-        if protocol.FLOAT64 not in self._job.skipped_steps:
+        if protocol.FLOAT64 not in self._skipped:
             with self._events.extra_step(protocol.FLOAT64):
                 save_samples(folder / protocol.EAGER_STEPS_FLOAT64, steps_in_float64(model, task, steps, earlier))
         self._let_sizes_vary(steps)
@@ -76,25 +79,25 @@ class BeyondSamples:
         task.dynamic = [{axis: f"size_{low}_to_{high}" for axis, (low, high) in axes.items()} for axes in sizes]
 
     def _run_data(self, list_reads: Callable[[], None]) -> None:
-        job, task, folder = self._job, self._task, self._task.folder / protocol.DATA
+        data, task, folder = self._request.data, self._task, self._task.folder / protocol.DATA
 
         def make() -> DataFacts:
-            facts = run_data_set(self._model, job, task, folder, self._events)
+            facts = run_data_set(self._model, self._request, task, folder, self._events)
             list_reads()
             return facts
 
         folder.mkdir()
-        settings = repr((job.data, job.data_samples, job.metric, task.dynamic))
-        self._data = task.shared.data_set(settings, folder, self._events, make)
+        settings = data.given, data.most_samples, data.metric, task.dynamic
+        self._data = task.shared.data_set(settings, folder, make)
         self._events.send(self._data)
 
     def add_to(self, calls: Calls, for_artifact: Callable[[Arrays], Arrays] | None) -> None:
-        """`for_artifact` rearranges one call's inputs, for an artifact of others."""
+        """Adds the steps and the data set. `for_artifact` rearranges one call's inputs, for an artifact of others."""
         task = self._task
         if self._steps:
             calls.steps = wired_steps(list(map(for_artifact or list, self._steps.inputs)), self._steps.outputs)
             calls.steps.feed, calls.steps.for_artifact = self._feed, for_artifact or list
-        if not self._data or self._job.backend == "eager":  # whose answers are known
+        if not self._data or self._request.model.backend == "eager":  # whose answers are known
             return
         if self._data.odd_shape and task.route not in protocol.FOREIGN_ROUTES:
             raise BadModelFile(

@@ -21,7 +21,8 @@ from ..models.loading import LoadedModel
 from ..models.nesting import map_tensors, named_outputs, tensors_in
 from ..models.samples import described_inputs, resize
 from ..protocol.events import Events
-from ..protocol.messages import DataFacts, Job
+from ..protocol.messages import DataFacts, Reason
+from ..protocol.requests import CheckModel
 from ..protocol.stages import BadModelFile, Stopped, describe, stage
 from ..protocol.streams import write_record
 from .labels import as_array, label_record
@@ -31,15 +32,17 @@ DATA_SEED = 0
 _STREAMS = (protocol.DATA_INPUTS, protocol.DATA_EAGER, protocol.DATA_LABELS, protocol.DATA_EAGER_SCORES)
 
 
-def run_data_set(model: LoadedModel, job: Job, task: Task, folder: Path, events: Events) -> DataFacts:
-    metric = None if job.metric else model.metric
-    facts = DataFacts(0, "none", has_own_metric=bool(metric), limit=job.data.limit if job.data else None)
+def run_data_set(model: LoadedModel, request: CheckModel, task: Task, folder: Path, events: Events) -> DataFacts:
+    metric = None if request.data.metric else model.metric
+    facts = DataFacts(
+        0, "none", has_own_metric=bool(metric), limit=request.data.given.limit if request.data.given else None
+    )
     with contextlib.ExitStack() as stack:
         inputs, answers, labels, scores = (stack.enter_context((folder / name).open("wb")) for name in _STREAMS)
         objects = stack.enter_context((folder / protocol.DATA_LABEL_OBJECTS).open("wb"))
-        for arrays, label in batched(_samples(model, job, task), [array.shape for array in task.inputs]):
-            if facts.calls == job.data_samples or inputs.tell() + answers.tell() > protocol.MOST_DATA_BYTES:
-                facts.limit = "samples" if facts.calls == job.data_samples else "bytes"
+        for arrays, label in batched(_samples(model, request, task), [array.shape for array in task.inputs]):
+            if facts.calls == request.data.most_samples or inputs.tell() + answers.tell() > protocol.MOST_DATA_BYTES:
+                facts.limit = "samples" if facts.calls == request.data.most_samples else "bytes"
                 break
             kind, record = label_record(label)
             if facts.calls and kind != facts.labels:
@@ -67,7 +70,7 @@ def _answer(model: LoadedModel, arrays: Arrays, task: Task, number: int, odd_sha
         with stage("reference", hint=f"That was on sample {number} of the data set."), torch.no_grad():
             return model.module.call(*to_tensors([array.copy() for array in arrays], task))
     except Stopped as stopped:
-        if odd_shape and stopped.stop.status == "fail":
+        if odd_shape and stopped.stop.reason == Reason.EXCEPTION:
             said = f"Sample {number} of the data set has the shape {odd_shape}, and the model refuses it. Resize it."
             raise BadModelFile(said) from None
         raise
@@ -87,11 +90,11 @@ def is_for_us(model: LoadedModel, task: Task) -> bool:
     return True
 
 
-def _samples(model: LoadedModel, job: Job, task: Task) -> Iterator[Sample]:
-    if job.data:
+def _samples(model: LoadedModel, request: CheckModel, task: Task) -> Iterator[Sample]:
+    if request.data.given:
         example = model.module.arguments(model.samples[0])
-        inputs = described_inputs(example, job.model, model.module.model, model.program)
-        yield from given_samples(job.data, inputs, task.inputs, job.model.normalize, resize)
+        inputs = described_inputs(example, request.model.source, model.module.model, model.program)
+        yield from given_samples(request.data.given, inputs, task.inputs, request.model.source.normalize, resize)
     else:
         yield from _from_hook(model, task)
 

@@ -7,10 +7,11 @@ import dataclasses
 import functools
 import itertools
 import json
+import os
 import sys
 import traceback
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable, Iterable, Iterator
 
 import torch
 
@@ -18,6 +19,9 @@ from .. import protocol
 from ..backends.hooks import Backend
 from ..backends.interface import Arrays, Task
 from ..backends.torch_runtime import to_array, torch_runner
+from ..dependencies.contacts import CONTACTS
+from ..dependencies.reads import Watcher, watching
+from ..findings.collecting import Findings
 from ..models.edge_inputs import edge_inputs
 from ..models.layouts import axis_order, laid_out_like
 from ..models.loading import LoadedModel, load_model
@@ -26,44 +30,70 @@ from ..models.state import state_kept
 from ..probing.probe import Probing
 from ..protocol.arrays import digest_of, load_samples, save_samples
 from ..protocol.events import Events
-from ..protocol.messages import EdgeInputs, Facts, Job, Searched, TieSearch
+from ..protocol.messages import EdgeInputs, Facts, Optimized, Reason, Scored, Searched
+from ..protocol.requests import CheckModel, ModelToLoad, RunArtifact, ScoreOutputs, SearchTies
 from ..protocol.stages import Stopped, describe, stage
 from ..run.calls import turn_if_timed
-from ..run.timing import steady_calls, timed_call
+from ..run.timing import TimedRunner, steady_calls
 from .answers import answer_if_any, compute_reference, has_a_still_output, in_float64, on_nan
 from .generation import eager_steps, step_tensors
+from .own_metric import score_outputs
 from .ties.search import search_ties
 
 
 class EagerSide:
-    def __init__(self, backend: Backend, job: Job, folder: Path, events: Events, probing: Probing | None) -> None:
+    """A model in eager torch, with the task that describes it to its back end."""
+
+    def __init__(self, backend: Backend, wanted: ModelToLoad, folder: Path, events: Events) -> None:
         self.backend = backend
-        self.job = job
+        self.wanted = wanted
         self.folder = folder
         self.events = events
-        self.probing = probing
-        self.source = job.model
+        self.source = wanted.source
+        self.probing = Probing(wanted.probe, wanted.skipped_steps, events, folder) if wanted.probe else None
         self.first_call_ms: float | None = None
         self.edge_inputs: dict[str, Arrays] = {}
         self.stateful = False
         self.output_names: list[str] = []
         self._adapted_inputs: list[int] = []
 
-    def choose_route(self, task: Task) -> None:
+    @contextlib.contextmanager
+    def loaded(self, own_files: Iterable[Path] = ()) -> Iterator[tuple[LoadedModel, Task, Watcher]]:
+        """Loads the model, and reports what is read until the block ends, but for torchmatrix's own files."""
+        wanted = self.wanted
+        torch.set_num_threads(wanted.threads)
+        findings = Findings(self.events, enabled=protocol.FINDINGS not in wanted.skipped_steps)
+        form = self.source.kind if self.source.kind in ("torchscript", "exported") else "module"
+        task = Task(self.folder, wanted.options, wanted.threads, findings, form, target=wanted.target)
+        task.try_optimizing = self._try_optimizing
+        if self.probing:
+            task.note = self.probing.note
+        self._choose_route(task)
+        scratch = [self.folder, *own_files, Path(os.environ[protocol.SCRATCH_VARIABLE])]
+        with CONTACTS.native_connections(), watching(self.events, scratch, self.source.import_paths) as watcher:
+            yield self._load(task), task, watcher
+
+    def _try_optimizing(self) -> bool:
+        if protocol.OPTIMIZING in self.wanted.skipped_steps:
+            return False
+        self.events.send(Optimized())
+        return True
+
+    def _choose_route(self, task: Task) -> None:
         try:
-            task.route = self.backend.route(task, default=self.job.backend)
+            task.route = self.backend.route(task, default=self.wanted.backend)
         except Stopped:
             raise
         except Exception as error:
             traceback.print_exc()
-            said = f"route() of the back end {self.job.backend} raised {describe(error)}"
+            said = f"route() of the back end {self.wanted.backend} raised {describe(error)}"
             hint = "" if task.inputs else "\nIts first call comes before the model is loaded, and has no inputs."
-            raise Stopped("error", None, said + hint) from None
+            raise Stopped(Reason.OWN_TROUBLE, None, said + hint) from None
         self.events.send(Facts(route=task.route))
 
-    def load(self, task: Task) -> LoadedModel:
+    def _load(self, task: Task) -> LoadedModel:
         with stage("load", self.events), no_bytecode():
-            load = functools.partial(load_model, self.source, self.job, self.folder)
+            load = functools.partial(load_model, self.wanted, self.folder)
             model = self.probing.load(load) if self.probing else load()
             drawn = list(model.samples[0])
             self.backend.adapt_inputs(model.samples, task)
@@ -85,11 +115,11 @@ class EagerSide:
         task.input_dtypes = [tensor.dtype for tensor in example]
         task.input_orders = [axis_order(tensor) for tensor in example]
         task.input_names = [f"input_{index}" for index in range(len(task.inputs))]
-        self.choose_route(task)
+        self._choose_route(task)
 
     def _unless_skipped(self, name: str, work: Callable[[], object]) -> None:
-        """Left out if an earlier attempt died there."""
-        if name not in self.job.skipped_steps:
+        """Does an extra step, unless an earlier attempt died there."""
+        if name not in self.wanted.skipped_steps:
             with self.events.extra_step(name), no_bytecode():
                 work()
 
@@ -102,16 +132,16 @@ class EagerSide:
         for sample in odd_samples(model.samples[0], model.resized_samples[0], model.dynamic, smaller_too, takes):
             model.add_size(sample)
 
-    def compute_reference(self, model: LoadedModel, task: Task) -> None:
-        if self.job.backend == "eager" and task.target.device == "cpu":
-            self._time_first_eager_call(model, task)
+    def compute_reference(self, model: LoadedModel, task: Task, request: CheckModel) -> None:
+        if self.wanted.backend == "eager" and task.target.device == "cpu":
+            self._time_first_eager_call(model, task, request.run)
         with stage("reference", self.events, self._doubt_about(task)), no_bytecode():
             reference = compute_reference(model)
         self.stateful, self.output_names = reference.facts.stateful, reference.facts.names[0]
         save_samples(self.folder / protocol.EAGER, reference.outputs)
         save_samples(self.folder / protocol.EAGER_AGAIN, [reference.again])
-        if self.job.shared and not model.varies_with_backend:
-            task.shared.open(Path(self.job.shared), itertools.chain(*arrays_of(model), *reference.outputs))
+        if request.store and not model.varies_with_backend:
+            task.shared.open(Path(request.store), itertools.chain(*arrays_of(model), *reference.outputs), self.events)
         precise, poisoned = self.folder / protocol.EAGER_FLOAT64, self.folder / protocol.EAGER_ON_NAN
         for path in (precise, poisoned):
             save_samples(path, [])
@@ -123,19 +153,19 @@ class EagerSide:
             self._unless_skipped(protocol.NAN_INPUT, lambda: save_samples(poisoned, on_nan(model)))
         # A stateful artifact cannot be started afresh for each of them.
         # A quantized one is meant to saturate on them.
-        wants_edges = self.job.backend != "eager" and not self.stateful and not task.is_lossy
-        if wants_edges and protocol.EDGE_CALLS not in self.job.skipped_steps:
+        wants_edges = self.wanted.backend != "eager" and not self.stateful and not task.is_lossy
+        if wants_edges and protocol.EDGE_CALLS not in self.wanted.skipped_steps:
             self._unless_skipped(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model, task))
         facts = self.probing.reference(reference.facts) if self.probing else reference.facts
         self.events.send(dataclasses.replace(facts, first_answer=reference.facts.first_answer))
         task.outputs = reference.outputs[0]
         task.boundary_dtypes = reference.facts.boundary_dtypes
 
-    def _edge_samples(self, model: LoadedModel) -> dict[str, list[torch.Tensor]]:
-        return edge_inputs(model.usual_samples, self.job.options, self._adapted_inputs)
+    def edge_samples(self, model: LoadedModel) -> dict[str, list[torch.Tensor]]:
+        return edge_inputs(model.usual_samples, self.wanted.options, self._adapted_inputs)
 
     def _answer_edge_inputs(self, model: LoadedModel, task: Task) -> None:
-        samples = self._edge_samples(model)
+        samples = self.edge_samples(model)
         inputs = {name: [to_array(tensor) for tensor in sample] for name, sample in samples.items()}
         path = self.folder / f"edges-{digest_of(list(itertools.chain(*inputs.values())))}.npz"
 
@@ -152,42 +182,52 @@ class EagerSide:
         save_samples(self.folder / protocol.EAGER_ON_EDGES, list(answered.values()))
         self.events.send(EdgeInputs(list(answered)))
 
-    def search_ties(self, model: LoadedModel, task: Task, wanted: TieSearch) -> Searched:
-        samples = {str(number): sample for number, sample in enumerate(model.samples)}
-        with self.events.extra_step("ties"), no_bytecode():
-            if model.next_inputs and any(name.startswith("step") for name in wanted.inputs):
-                steps = step_tensors(eager_steps(model, task, task.inputs, self.job.generation_steps), task)
-                samples.update({f"step {number}": sample for number, sample in enumerate(steps)})
-            return search_ties(model.module, {**samples, **self._edge_samples(model)}, wanted, self.folder)
-
     def _doubt_about(self, task: Task) -> str:
-        """Eager torch's complaint does not say that the shapes were typed by hand."""
+        """A hint for when eager torch refuses inputs whose shapes were typed by hand."""
         if not self.source.shapes and not self.source.samples:
             return ""
         given = ", ".join(f"{array.dtype} {array.shape}" for array in task.inputs)
         return f"The inputs were {given}. If no version takes them, check the input shapes."
 
-    def _time_first_eager_call(self, model: LoadedModel, task: Task) -> None:
-        """After the reference, no call of the eager model would be a first one."""
+    def _time_first_eager_call(self, model: LoadedModel, task: Task, run: RunArtifact) -> None:
+        # After the reference, no call of the eager model would be a first one.
         with stage("reference", self.events, self._doubt_about(task)), no_bytecode(), state_kept(model.module):
-            runner = torch_runner(model.module, task)
-            with turn_if_timed(protocol.TO_MAKE_FIRST_CALL, self.job, self.events):
-                _, self.first_call_ms = timed_call(runner, task.inputs)
+            runner = TimedRunner(torch_runner(model.module, task), task)
+            with turn_if_timed(protocol.TO_MAKE_FIRST_CALL, run, self.events):
+                _, self.first_call_ms = runner(task.inputs)
 
-    def steady_times(self, model: LoadedModel, task: Task) -> list[float]:
-        """On the task's device. The first cell of this model and stack measures them, and the others take those."""
+    def steady_times(self, model: LoadedModel, task: Task, run: RunArtifact) -> list[float]:
+        """Eager torch's times on the task's device. The first cell of this model and stack measures them."""
         path = self.folder / f"eager-times-{task.device}-{sys.implementation.cache_tag}.json"
 
         def measure() -> None:
-            eager = torch_runner(model.module.to(task.device) if task.device != "cpu" else model.module, task)
-            with state_kept(model.module), turn_if_timed(protocol.TO_TIME, self.job, self.events):
-                _, last_ms = timed_call(eager, task.inputs)
-                _, times = steady_calls(eager, task.inputs, self.job.latency_seconds, last_ms)
+            module = model.module.to(task.device) if task.device != "cpu" else model.module
+            eager = TimedRunner(torch_runner(module, task), task)
+            with state_kept(model.module), turn_if_timed(protocol.TO_TIME, run, self.events):
+                _, last_ms = eager(task.inputs)
+                _, times = steady_calls(eager, task.inputs, run.latency_seconds, last_ms)
             path.write_text(json.dumps(times))
 
         with stage("reference", self.events), self.events.extra_step("timing"), no_bytecode():
-            task.shared.file_made_once(path, self.events, measure)
+            task.shared.file(path, measure, waits=True)
         return list(json.loads(path.read_text()))
+
+
+def answer_tie_search(backend: Backend, request: SearchTies, folder: Path, events: Events) -> Searched:
+    eager = EagerSide(backend, request.model, folder, events)
+    with eager.loaded() as (model, task, _), events.extra_step("ties"), no_bytecode():
+        samples = {str(number): sample for number, sample in enumerate(model.samples)}
+        if model.next_inputs and any(name.startswith("step") for name in request.inputs):
+            steps = step_tensors(eager_steps(model, task, task.inputs, request.model.generation_steps), task)
+            samples.update({f"step {number}": sample for number, sample in enumerate(steps)})
+        return search_ties(model.module, {**samples, **eager.edge_samples(model)}, request, folder)
+
+
+def answer_scoring(backend: Backend, request: ScoreOutputs, folder: Path, events: Events) -> Scored:
+    eager = EagerSide(backend, request.model, folder, events)
+    own_files = [Path(request.cell_folder)]
+    with eager.loaded(own_files) as (model, task, _), events.extra_step(protocol.DATA_SET), no_bytecode():
+        return score_outputs(model, task, request, events)
 
 
 def arrays_of(model: LoadedModel) -> list[Arrays]:
@@ -196,7 +236,7 @@ def arrays_of(model: LoadedModel) -> list[Arrays]:
 
 @contextlib.contextmanager
 def no_bytecode() -> Iterator[None]:
-    """None must be left in the user's folders."""
+    """Keeps Python from leaving bytecode in the user's folders."""
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield

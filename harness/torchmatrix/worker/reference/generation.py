@@ -16,6 +16,7 @@ from ..models.loading import LoadedModel
 from ..models.nesting import named_outputs, tensors_in, with_outputs
 from ..models.state import state_kept
 from ..protocol.stages import BadModelFile, describe, stage
+from ..run.generation import Feed
 from .answers import doubled
 from .data_set import input_arrays
 
@@ -38,7 +39,7 @@ def eager_steps(model: LoadedModel, task: Task, first: Arrays, count: int) -> Ea
             steps.inputs.append(inputs)
             steps.outputs.append([to_array(tensor).copy() for _, tensor in named_outputs(returned)])
             steps.returned.append(with_outputs(returned, steps.outputs[-1]))
-            inputs = following(model, task, steps, number, inputs, steps.outputs[-1]) if number < count else None
+            inputs = inputs_after(model, task, steps, number, inputs, steps.outputs[-1]) if number < count else None
     return steps
 
 
@@ -46,7 +47,7 @@ def step_tensors(steps: EagerSteps, task: Task) -> list[list[torch.Tensor]]:
     return [list(to_tensors(inputs, task)) for inputs in steps.inputs]
 
 
-def following(
+def inputs_after(
     model: LoadedModel, task: Task, steps: EagerSteps, number: int, inputs: Arrays, outputs: Arrays
 ) -> Arrays | None:
     """The inputs that come after step `number`."""
@@ -111,7 +112,7 @@ def varying_sizes(steps: EagerSteps) -> list[dict[int, tuple[int, int]]]:
     return found
 
 
-class OwnFeed:
+class OwnFeed(Feed):
     """Gives each step of an artifact the inputs that next_inputs() makes from the artifact's own outputs."""
 
     def __init__(self, model: LoadedModel, task: Task, steps: EagerSteps) -> None:
@@ -120,7 +121,6 @@ class OwnFeed:
         self._model_task = copy.copy(task)  # from before an artifact of others rearranges its inputs
         self._steps = steps
         self._inputs = steps.inputs[0]
-        self.other_token_at: int | None = None
 
     def after(self, number: int, outputs: Arrays) -> Arrays:
         eager_outputs, eager_next = self._steps.outputs[number - 1], self._steps.inputs[number]
@@ -129,7 +129,7 @@ class OwnFeed:
             if array.shape == arrays[place].shape:  # the host will say if it is not
                 arrays[place] = array.astype(arrays[place].dtype)
         try:
-            own = following(self._model, self._model_task, self._steps, number, self._inputs, arrays)
+            own = inputs_after(self._model, self._model_task, self._steps, number, self._inputs, arrays)
         except BadModelFile:
             if all(np.isfinite(array).all() for array in outputs):
                 raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from pathlib import Path
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from ..backends.torch_runtime import to_tensors
 from ..models.loading import LoadedModel
 from ..models.nesting import with_outputs
 from ..protocol.events import Events
-from ..protocol.messages import Matched, Scored, decode
+from ..protocol.messages import Scored
+from ..protocol.requests import ScoreOutputs
 from ..protocol.stages import BadModelFile, describe
 from ..protocol.streams import read_stream, write_stream
 from .labels import as_array
@@ -34,14 +35,11 @@ def own_score(metric: Callable[[Any, Any], Any], outputs: Any, label: Any, given
     return score.astype(np.float64).ravel()
 
 
-def score_outputs(model: LoadedModel, task: Task, cell: Path, events: Events) -> Scored:
-    """`cell` is the folder of a finished cell, whose artifact may have run where the model's code cannot."""
+def score_outputs(model: LoadedModel, task: Task, request: ScoreOutputs, events: Events) -> Scored:
+    """Scores the outputs of a finished cell, whose artifact may have run where the model's code cannot."""
+    cell = Path(request.cell_folder)
     metric, data = model.metric, cell / protocol.DATA
     assert metric
-    places: Sequence[int] | None = None
-    if (task.folder / protocol.MATCHED).exists():
-        matched: Matched = decode((task.folder / protocol.MATCHED).read_bytes())
-        places = list(matched.outputs.values())
     with torch.no_grad():
         like = model.module.call(*to_tensors(task.inputs, task))
 
@@ -50,7 +48,7 @@ def score_outputs(model: LoadedModel, task: Task, cell: Path, events: Events) ->
             for eager, given in zip(read_stream(data / protocol.DATA_EAGER), read_stream(cell / protocol.DATA_OUTPUTS)):
                 # An output that the artifact lacks must not be scored as if it were right.
                 arrays = [np.full_like(array, np.nan if array.dtype.kind == "f" else 0) for array in eager]
-                for place, array in zip(places or range(len(eager)), given):
+                for place, array in zip(request.output_places or range(len(eager)), given):
                     arrays[place] = array
                 yield [own_score(metric, with_outputs(like, arrays), pickle.load(labels), "the artifact's outputs")]
                 events.still_at_work()

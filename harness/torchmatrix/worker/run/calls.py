@@ -1,23 +1,26 @@
-"""The last step of a cell: loads an artifact in this process, makes its calls and times them. It needs no torch."""
+"""The calls that an artifact is checked on, in their one order: here, with another runtime or on another target."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import signal
 import traceback
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Callable, ContextManager
+from typing import Any, Callable, ContextManager, Iterator
 
 from .. import protocol
-from ..artifacts.contents import files_in
 from ..backends.hooks import Backend
 from ..backends.interface import Arrays, Runner, Task
 from ..backends.matching import matched_runner
 from ..protocol.arrays import save_samples
 from ..protocol.events import Events
-from ..protocol.messages import ArtifactMade, Facts, Job, Ran
+from ..protocol.messages import EdgeAnswers, EdgeCallBegan, Facts, Ran, Reason
+from ..protocol.requests import RunArtifact
 from ..protocol.stages import BadModelFile, Stopped, Unavailable, describe, stage
-from .generation import Call, Steps, run_data, run_steps, staged
-from .timing import calls_in_turns, checked_calls, edge_calls, steady_calls
+from ..protocol.streams import read_stream, write_stream
+from .generation import Steps, run_steps
+from .timing import TimedRunner, calls_in_turns, steady_calls
 
 
 @dataclass
@@ -35,123 +38,138 @@ class Calls:
         return len(self.samples) - len(self.sizes)
 
 
-def announce_artifact(artifact: Any, calls: Calls, job: Job, task: Task, events: Events, is_final: bool = True) -> None:
-    if is_final:
-        report_size(artifact, task, events)
-    if job.keeps_artifact and isinstance(artifact, Path) and artifact.exists():
-        save_samples(task.folder / protocol.INPUTS, calls.samples[: calls.usual])
-        events.send(ArtifactMade(str(artifact.relative_to(task.folder))))
-
-
-def report_size(artifact: Any, task: Task, events: Events) -> None:
-    if isinstance(artifact, Path) and artifact.exists():
-        size = sum(file.stat().st_size for file in files_in(artifact, artifact.suffix))
-        events.send(Facts(artifact_bytes=size, delegated_share=task.delegated_share))
-
-
-def further_calls(call: Call, calls: Calls, task: Task, events: Events, data_step: str = protocol.DATA_SET) -> None:
-    """Straight after the checked ones, in the order that eager torch had them."""
-    if calls.steps:
-        run_steps(call, calls.steps, task, events)
-    if calls.has_data:
-        with events.extra_step(data_step):
-            run_data(call, task, events)
-
-
-def load(backend: Backend, artifact: Any, task: Task, events: Events) -> Runner:
-    if task.route in protocol.FOREIGN_ROUTES:
-        return matched_runner(backend.open_artifact(artifact, task), task, events.send)
-    return backend.load(artifact, task)
-
-
-def learn_names(backend: Backend, artifact: Any, task: Task, events: Events) -> None:
-    """For the recording that is kept beside an artifact of ours. Without them, its arrays go by order."""
-
-    def call_once() -> None:
-        task.input_aliases, task.output_aliases = [[name] for name in task.input_names], [[] for _ in task.outputs]
-        matched_runner(backend.open_artifact(artifact, task), task, events.send)([a.copy() for a in task.inputs])
-
-    if task.route not in protocol.FOREIGN_ROUTES and backend.loads:
-        events.try_extra_step(protocol.NAMES, call_once)
-
-
-def run_here(
+def run_artifact(
     backend: Backend,
     artifact: Any,
     calls: Calls,
-    job: Job,
+    request: RunArtifact,
     task: Task,
     events: Events,
     time_eager: Callable[[], list[float]] = list,
 ) -> Ran:
-    reason = backend.cannot_run()
-    if reason:
-        ran = _evaluate(backend, artifact, calls, job, task, events, reason)
-    else:
+    """Loads the artifact, or our evaluator where its runtime cannot run, and makes all its calls."""
+    not_run = None if task.target.elsewhere else backend.cannot_run()
+    renew_alarm = functools.partial(set_alarm, request.timeout, task)
+    if task.target.elsewhere:  # it has got there, even if it does not load
+        events.send(_how_it_runs(task))
+    with _as_evaluation(backend, request, events, not_run) if not_run else contextlib.nullcontext():
         with stage("run", events):
-            runner = load(backend, artifact, task, events)
+            run = TimedRunner(load(backend, artifact, task, events, bool(not_run)), task, renew_alarm)
         task.reset_state()  # for a back end that runs the model's own objects
-        ran = measure(runner, calls, job, task, events, time_eager)
-    if job.keeps_artifact and protocol.NAMES not in job.skipped_steps:
-        learn_names(backend, artifact, task, events)
+        ran = make_calls(run, calls, request, task, events, not_run)
+    if not_run:
+        events.send(Facts(execution="evaluated"))
+    ran.eager_times_ms = time_eager()
+    if calls.edge_inputs:  # last, since they may leave a runtime in a bad state
+        _edge_calls(run, calls.edge_inputs, task, events)
+    if request.learns_names and task.route not in protocol.FOREIGN_ROUTES and backend.loads:
+        renew_alarm()
+        events.try_extra_step(protocol.NAMES, lambda: _learn_names(backend, artifact, task, events))
     return ran
 
 
-def measure(
-    runner: Runner,
-    calls: Calls,
-    job: Job,
-    task: Task,
-    events: Events,
-    time_eager: Callable[[], list[float]] = list,
-    known_times: list[float] | None = None,
+def load(backend: Backend, artifact: Any, task: Task, events: Events, evaluates: bool = False) -> Runner:
+    if task.route in protocol.FOREIGN_ROUTES:
+        return matched_runner(backend.open_artifact(artifact, task), task, events.send)
+    return backend.evaluate(artifact, task) if evaluates else backend.load(artifact, task)
+
+
+def make_calls(
+    run: TimedRunner, calls: Calls, request: RunArtifact, task: Task, events: Events, not_run: str | None = None
 ) -> Ran:
-    """`known_times` are those of this very runner, which then is not timed again."""
-    events.send(Facts(execution="native", delegated_share=task.delegated_share))
-    if job.has_partner:
-        first_ms, times = calls_in_turns(runner, calls.samples[0], job.latency_seconds, job.threads, events)
-        return Ran(task.judged_precision, first_ms, times)
-    with turn_if_timed(protocol.TO_MAKE_FIRST_CALL, job, events):
-        checked = checked_calls(runner, calls.samples[:1], [], events)
-    checked += checked_calls(runner, calls.samples[1:], calls.sizes, events)
-    further_calls(staged(runner), calls, task, events)
-    seconds, last_ms = (0 if known_times else job.latency_seconds), checked[calls.usual - 1][1]
-    with stage("run", events), events.extra_step("timing"), turn_if_timed(protocol.TO_TIME, job, events):
-        # Checked too: a JIT swaps in optimised code after its first calls.
-        warm_outputs, times = steady_calls(runner, calls.samples[0], seconds, last_ms)
+    """The samples, the generation and the data set, in the order that eager torch had them. Then the timed calls."""
+    example = calls.samples[0]
+    if not not_run:
+        events.send(_how_it_runs(task))
+    if request.in_turns:
+        first_ms, times = calls_in_turns(run, example, request.latency_seconds, task.threads, events)
+        return Ran(task.judged_precision, first_ms, times) if run.tells_time else Ran(task.judged_precision)
+    with turn_if_timed(protocol.TO_MAKE_FIRST_CALL, request, events), stage("run", events):
+        checked = [run(example)]
+    with stage("run", events):
+        checked += map(run, calls.samples[1 : calls.usual])
+    for sample, size in zip(calls.samples[calls.usual :], calls.sizes):
+        with stage("run", events, f"It ran at the example's size, but not at {size}."):
+            checked.append(run(sample))
+    if calls.steps:
+        run_steps(run, calls.steps, task, events)
+    if calls.has_data:
+        with events.extra_step(protocol.DATA_SET):
+            write_stream(task.folder / protocol.DATA_OUTPUTS, _on_data_set(run, task, events))
+    # The example is checked once more at the end, since a JIT swaps in optimised code after its first calls.
+    if not_run:
+        warm_outputs, times = checked[0][0], []
+    elif task.target.emulated or not run.tells_time:
+        with stage("run", events):
+            warm_outputs, times = run(example)[0], []
+    else:
+        with stage("run", events), events.extra_step("timing"), turn_if_timed(protocol.TO_TIME, request, events):
+            warm_outputs, times = steady_calls(run, example, request.latency_seconds, checked[calls.usual - 1][1])
     save_samples(task.folder / protocol.OUTPUTS, [outputs for outputs, _ in checked] + [warm_outputs])
-    eager_times = time_eager()
-    if calls.edge_inputs:
-        edge_calls(runner, calls.edge_inputs, task.folder, events)
-    return Ran(task.judged_precision, checked[0][1], known_times or times, eager_times)
+    return Ran(task.judged_precision, checked[0][1], times if run.tells_time else [], not_run=not_run)
 
 
-def turn_if_timed(purpose: str, job: Job, events: Events) -> ContextManager[None]:
-    return events.turn(purpose if job.latency_seconds else protocol.TO_WORK)
+def turn_if_timed(purpose: str, request: RunArtifact, events: Events) -> ContextManager[None]:
+    return events.turn(purpose if request.latency_seconds else protocol.TO_WORK)
 
 
-def _evaluate(backend: Backend, artifact: Any, calls: Calls, job: Job, task: Task, events: Events, reason: str) -> Ran:
-    """Outside any stage: what goes wrong here is ours, and leaves the cell converted."""
+def set_alarm(seconds: float, task: Task) -> None:
+    """Gives the next step its time limit on another target, where no host watches this process."""
+    if task.target.elsewhere:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def _how_it_runs(task: Task) -> Facts:
+    return Facts(execution="emulated" if task.target.emulated else "native", delegated_share=task.delegated_share)
+
+
+def _on_data_set(run: TimedRunner, task: Task, events: Events) -> Iterator[Arrays]:
+    for number, inputs in enumerate(read_stream(task.folder / protocol.FED_INPUTS), 1):
+        with stage("run", hint=f"That was on sample {number} of the data set."):
+            outputs, _ = run(inputs)
+        yield outputs
+        events.still_at_work()
+
+
+def _edge_calls(run: TimedRunner, edge_inputs: dict[str, Arrays], task: Task, events: Events) -> None:
+    """Calls each edge input. An exception is an answer like any other."""
+    outputs, errors = {}, {}
+    with events.extra_step(protocol.EDGE_CALLS):
+        for name, sample in edge_inputs.items():
+            events.send(EdgeCallBegan(name))
+            try:
+                with stage("run"):
+                    outputs[name], _ = run(sample)
+            except Stopped as stopped:
+                if stopped.stop.reason in (Reason.DIED, Reason.KILLED):  # a runner's own process
+                    raise
+                if stopped.stop.reason == Reason.EXCEPTION:
+                    errors[name] = str(stopped)
+        save_samples(task.folder / protocol.OUTPUTS_ON_EDGES, list(outputs.values()))
+        events.send(EdgeAnswers(list(outputs), errors))
+
+
+def _learn_names(backend: Backend, artifact: Any, task: Task, events: Events) -> None:
+    """Reports the names in an artifact of ours, for its recording. Without them, the arrays there go by order."""
+    task.input_aliases, task.output_aliases = [[name] for name in task.input_names], [[] for _ in task.outputs]
+    matched_runner(backend.open_artifact(artifact, task), task, events.send)([array.copy() for array in task.inputs])
+
+
+@contextlib.contextmanager
+def _as_evaluation(backend: Backend, request: RunArtifact, events: Events, not_run: str) -> Iterator[None]:
+    """Leaves the cell converted if our own evaluator fails."""
     if not backend.evaluates:
-        raise Stopped("converted", None, reason)
-    if protocol.EVALUATION in job.skipped_steps:
+        raise Stopped(Reason.NO_RUNTIME, None, not_run)
+    if not request.may_evaluate:
         why = "that ran out of time or memory, or crashed."
-        raise Stopped("converted", None, f"{reason} Not evaluated: {why}", transient=True)
+        raise Stopped(Reason.NO_RUNTIME, None, f"{not_run} Not evaluated: {why}", transient=True)
     with events.extra_step(protocol.EVALUATION):
         try:
-            is_foreign = task.route in protocol.FOREIGN_ROUTES
-            evaluator = load(backend, artifact, task, events) if is_foreign else backend.evaluate(artifact, task)
-            outputs = list(map(evaluator, calls.samples))
-            further_calls(lambda inputs, _: evaluator(inputs), calls, task, events, protocol.EVALUATION)
+            yield
         except BadModelFile:
             raise
         except Exception as error:
             traceback.print_exc()
-            why = str(error) if isinstance(error, Unavailable) else describe(error)
+            why = str(error) if isinstance(error, Stopped) else describe(error)
             transient = not isinstance(error, Unavailable) or error.__cause__ is not None  # maybe a lack of memory
-            raise Stopped("converted", None, f"{reason} Not evaluated: {why}", transient=transient) from None
-    save_samples(task.folder / protocol.OUTPUTS, [*outputs, outputs[0]])
-    if calls.edge_inputs:
-        edge_calls(evaluator, calls.edge_inputs, task.folder, events)
-    events.send(Facts(execution="evaluated"))
-    return Ran(task.judged_precision, not_run=reason)
+            raise Stopped(Reason.NO_RUNTIME, None, f"{not_run} Not evaluated: {why}", transient=transient) from None

@@ -1,22 +1,29 @@
-"""An artifact's calls on the steps of a generation and on a data set. It needs no torch."""
+"""An artifact's calls on the steps of a generation."""
 
 from __future__ import annotations
 
+import abc
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator
+from typing import Callable
 
 import numpy as np
 
 from .. import protocol
-from ..backends.interface import Arrays, Runner, Task
+from ..backends.interface import Arrays, Task
 from ..protocol.arrays import save_samples
 from ..protocol.events import Events
 from ..protocol.messages import Generated
 from ..protocol.stages import stage
-from ..protocol.streams import read_stream, write_stream
-from .timing import timed_call
+from .timing import TimedRunner
 
-Call = Callable[[Arrays, str], Arrays]  # its inputs, and a sentence that says which they are
+
+class Feed(abc.ABC):
+    """Makes each step's inputs from the artifact's last outputs, with the model's own code."""
+
+    other_token_at: int | None = None
+
+    @abc.abstractmethod
+    def after(self, number: int, outputs: Arrays) -> Arrays: ...
 
 
 @dataclass
@@ -24,12 +31,12 @@ class Steps:
     inputs: list[Arrays]  # those that eager torch had, as the artifact takes them
     carried: dict[int, int]  # each input that is an output of the step before, and that output's place
     is_all_carried: bool  # no other float input changes
-    feed: Any = None  # only beside the model's code
+    feed: Feed | None = None  # only beside the model's code
     for_artifact: Callable[[Arrays], Arrays] = list
 
 
 def wired_steps(inputs: list[Arrays], eager_outputs: list[Arrays]) -> Steps:
-    """For where next_inputs() cannot run. Most only pass a cache on, which shows in the values."""
+    """Steps that need no next_inputs(). Most only pass a cache on, which shows in the values."""
     carried, is_all_carried = {}, True
     for at, first in enumerate(inputs[0]):
         later = [sample[at] for sample in inputs[1:]]
@@ -42,7 +49,7 @@ def wired_steps(inputs: list[Arrays], eager_outputs: list[Arrays]) -> Steps:
     return Steps(inputs, carried, is_all_carried)
 
 
-def run_steps(call: Call, steps: Steps, task: Task, events: Events) -> None:
+def run_steps(run: TimedRunner, steps: Steps, task: Task, events: Events) -> None:
     answers: list[Arrays] = []
     for number, inputs in enumerate(steps.inputs):
         if answers and steps.feed:
@@ -50,27 +57,11 @@ def run_steps(call: Call, steps: Steps, task: Task, events: Events) -> None:
         elif answers:
             own = dict(zip(task.output_places or range(len(answers[-1])), answers[-1]))
             inputs = [_carried(array, own.get(steps.carried.get(at, -1))) for at, array in enumerate(inputs)]
-        answers.append(call(inputs, f"That was at step {number + 1} of the generation."))
+        with stage("run", hint=f"That was at step {number + 1} of the generation."):
+            answers.append(run(inputs)[0])
     save_samples(task.folder / protocol.STEPS, answers)
     events.send(Generated(True, steps.feed.other_token_at) if steps.feed else Generated(steps.is_all_carried))
 
 
 def _carried(eager: np.ndarray, own: np.ndarray | None) -> np.ndarray:
     return eager if own is None or own.shape != eager.shape else own.astype(eager.dtype)
-
-
-def run_data(call: Call, task: Task, events: Events) -> None:
-    def answers() -> Iterator[Arrays]:
-        for number, inputs in enumerate(read_stream(task.folder / protocol.FED_INPUTS), 1):
-            yield call(inputs, f"That was on sample {number} of the data set.")
-            events.still_at_work()
-
-    write_stream(task.folder / protocol.DATA_OUTPUTS, answers())
-
-
-def staged(run: Runner) -> Call:
-    def call(inputs: Arrays, hint: str) -> Arrays:
-        with stage("run", hint=hint):
-            return timed_call(run, inputs)[0]
-
-    return call

@@ -1,4 +1,4 @@
-"""Makes a back end's calls, and times them. The host turns the samples into statistics."""
+"""Times a runner's calls. The host turns the samples into statistics."""
 
 from __future__ import annotations
 
@@ -7,15 +7,12 @@ import gc
 import math
 import os
 import time
-from pathlib import Path
 from typing import Callable
 
 from .. import protocol
-from ..backends.interface import Arrays, Runner
-from ..protocol.arrays import save_samples
+from ..backends.interface import Arrays, Runner, Task
 from ..protocol.events import Events
-from ..protocol.messages import EdgeAnswers, EdgeCallBegan
-from ..protocol.stages import Stopped, stage
+from ..protocol.stages import stage
 
 FEWEST_CALLS = 3
 MOST_CALLS = 1000
@@ -27,54 +24,40 @@ WARM_UP_CALLS = 2  # in a round; a JIT profiles its first call and optimises in 
 SLICES = 12
 
 
-def timed_call(run: Runner, inputs: Arrays, clock: Callable[[], float] = time.perf_counter) -> tuple[Arrays, float]:
-    """Copies go in and come out, since runtimes write to their inputs and reuse their outputs."""
-    inputs = [array.copy() for array in inputs]
-    start = clock()
-    outputs = run(inputs)
-    elapsed = max(clock() - start, 1e-9)
-    return [array.copy() for array in outputs], elapsed * 1000
+class TimedRunner:
+    """A runner whose calls return their milliseconds too: those that it reports, or else the clock's."""
+
+    def __init__(self, run: Runner, task: Task, before_each_call: Callable[[], object] = tuple) -> None:
+        self._run = run
+        self._reports = task.reports
+        self._before_each_call = before_each_call
+        self.tells_time = True  # false for a process that reports none: the clock would time its files
+
+    def __call__(self, inputs: Arrays, clock: Callable[[], float] = time.perf_counter) -> tuple[Arrays, float]:
+        self._before_each_call()
+        self._reports.clear()
+        # Copies go in and come out, since runtimes write to their inputs and reuse their outputs.
+        inputs = [array.copy() for array in inputs]
+        start = clock()
+        outputs = self._run(inputs)
+        elapsed_ms = (clock() - start) * 1000
+        reported = [report.ms for report in self._reports if report.ms]
+        self.tells_time = self.tells_time and len(reported) == len(self._reports)
+        return [array.copy() for array in outputs], max(sum(reported) or elapsed_ms, 1e-6)
 
 
-def checked_calls(run: Runner, samples: list[Arrays], sizes: list[str], events: Events) -> list[tuple[Arrays, float]]:
-    """`sizes` are the shapes of the last samples."""
-    usual = len(samples) - len(sizes)
-    with stage("run", events):
-        calls = [timed_call(run, sample) for sample in samples[:usual]]
-    for sample, size in zip(samples[usual:], sizes):
-        with stage("run", events, f"It ran at the example's size, but not at {size}."):
-            calls.append(timed_call(run, sample))
-    return calls
-
-
-def edge_calls(run: Runner, edge_inputs: dict[str, Arrays], folder: Path, events: Events) -> None:
-    """Last of all, since a runtime may be left in a bad state. An exception is an answer like any other."""
-    outputs, errors = {}, {}
-    with events.extra_step(protocol.EDGE_CALLS):
-        for name, sample in edge_inputs.items():
-            events.send(EdgeCallBegan(name))
-            try:
-                with stage("run"):
-                    outputs[name], _ = timed_call(run, sample)
-            except Stopped as stopped:
-                if stopped.stop.status == "fail":
-                    errors[name] = str(stopped)
-        save_samples(folder / protocol.OUTPUTS_ON_EDGES, list(outputs.values()))
-        events.send(EdgeAnswers(list(outputs), errors))
-
-
-def steady_calls(run: Runner, inputs: Arrays, seconds: float, last_ms: float) -> tuple[Arrays, list[float]]:
+def steady_calls(run: TimedRunner, inputs: Arrays, seconds: float, last_ms: float) -> tuple[Arrays, list[float]]:
     """The last call's outputs and each call's milliseconds: until the median is known, or the seconds are over.
 
     The calls that were checked came before, so a slow model needs no more warming.
     """
     for _ in range(min(int(WARM_UP_SHARE * seconds * 1000 / max(last_ms, 1e-3)), MOST_CALLS // 10)):
-        timed_call(run, inputs)
+        run(inputs)
     samples: list[float] = []
     gc.freeze()  # a full collection over everything torch imported would land in one sample
     began = time.perf_counter()
     while True:
-        outputs, elapsed = timed_call(run, inputs)
+        outputs, elapsed = run(inputs)
         bisect.insort(samples, elapsed)
         if is_enough(samples, time.perf_counter() - began, seconds):
             return outputs, samples
@@ -91,7 +74,7 @@ def is_enough(sorted_ms: list[float], spent_seconds: float, allowed_seconds: flo
 
 
 def calls_in_turns(
-    run: Runner, inputs: Arrays, seconds: float, threads: int, events: Events
+    run: TimedRunner, inputs: Arrays, seconds: float, threads: int, events: Events
 ) -> tuple[float, list[float]]:
     """The milliseconds of the first call, and of later ones in slices between a partner's.
 
@@ -101,22 +84,24 @@ def calls_in_turns(
     gc.freeze()
     events.take_turn(protocol.TO_TIME_AFTER_PARTNER)
     with stage("run", events):
-        _, first_ms = timed_call(run, inputs, clock)
+        _, first_ms = run(inputs, clock)
         if not seconds:
             return first_ms, [first_ms]
         for _ in range(WARM_UP_CALLS):
-            timed_call(run, inputs)
+            run(inputs)
     with stage("run", events), events.extra_step("timing"):
         return first_ms, _slices(run, inputs, seconds, clock, events)
 
 
-def _slices(run: Runner, inputs: Arrays, seconds: float, clock: Callable[[], float], events: Events) -> list[float]:
+def _slices(
+    run: TimedRunner, inputs: Arrays, seconds: float, clock: Callable[[], float], events: Events
+) -> list[float]:
     samples: list[float] = []
     for _ in range(SLICES):
         events.take_turn(protocol.TO_TIME_AFTER_PARTNER)
         calls, deadline = 0, time.perf_counter() + seconds / SLICES
         while not calls or (calls < MOST_CALLS // SLICES and time.perf_counter() < deadline):
-            samples.append(timed_call(run, inputs, clock)[1])
+            samples.append(run(inputs, clock)[1])
             calls += 1
         if len(samples) >= FEWEST_CALLS and min(samples) > 1000 * seconds:
             break
@@ -124,7 +109,7 @@ def _slices(run: Runner, inputs: Arrays, seconds: float, clock: Callable[[], flo
 
 
 def _clock_without_waiting() -> Callable[[], float]:
-    """It stops while another program has the core, but not while a runtime's own thread has it."""
+    """A clock that stops while another program has the core, but not while a runtime's own thread has it."""
     try:
         statistics = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
     except OSError:  # not Linux, or a kernel without them

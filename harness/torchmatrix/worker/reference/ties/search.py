@@ -15,7 +15,8 @@ from ...backends.interface import Arrays
 from ...models.nesting import FlatModel
 from ...models.state import state_kept
 from ...protocol.arrays import digest_of, save_samples
-from ...protocol.messages import Searched, TieSearch
+from ...protocol.messages import Searched
+from ...protocol.requests import SearchTies
 from ..answers import answer, answer_if_any, are_same, in_float64
 from . import ops
 from .interception import intercepting
@@ -31,7 +32,7 @@ QUANTIZATION_LEVELS, QUANTIZATION_RUNS = 255, 3
 _QUANTIZES = re.compile(r"quantized::|::quantize_per_|fake_quant")
 
 
-def search_ties(model: FlatModel, samples: dict[str, list[torch.Tensor]], wanted: TieSearch, folder: Path) -> Searched:
+def search_ties(model: FlatModel, samples: dict[str, list[torch.Tensor]], wanted: SearchTies, folder: Path) -> Searched:
     """`samples` are in the order of the checked calls."""
     example = next(iter(samples.values()))
     with state_kept(model) if wanted.stateful else contextlib.nullcontext():

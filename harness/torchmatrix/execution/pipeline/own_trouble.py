@@ -1,37 +1,53 @@
-"""Makes an `error` of a cell that missed something which we left out: a package that did not build, or a large file."""
+"""Finds the trouble of our own behind a cell's outcome: a package, a library or a file that was not there."""
 
 import os
 import re
 from pathlib import Path
 
 from torchmatrix.core.files import shown
-from torchmatrix.environments.store.store import Store, unbuilt_in
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.observation import Observation
-from torchmatrix.worker.protocol.messages import Stop
+from torchmatrix.worker.protocol.messages import Reason, Stop
+from torchmatrix.worker.protocol.stages import CUDA_CANNOT_LOAD
+
+LAST_LOG_LINES = 3
+_STACK_DUMP = "Fatal Python error"
 
 
-def unless_a_package_was_left_out(outcome: Outcome, seen: Observation, cell: Cell, store: Store) -> Outcome:
-    """Only a build tells which modules a package has. So any missing module may be its own, and is no model's fault."""
-    if not cell.lock or not (unbuilt := unbuilt_in(store.root, cell.lock)):
-        return outcome
-    module = seen.ending.missing_module if isinstance(seen.ending, Stop) else None
+def missing_cuda_library(crash: Stop, log: str) -> Stop | None:
+    """The library for want of which cuDNN aborted the process."""
+    last_words = (log.rpartition(_STACK_DUMP)[0] or log).strip().splitlines()[-LAST_LOG_LINES:]
+    said = next((line for line in last_words if CUDA_CANNOT_LOAD.search(line)), None)
+    return Stop(Reason.CANNOT_EXIST, crash.stage, said) if said else None
+
+
+def module_not_in(environment: str, stop: Stop) -> Stop | None:
+    """The module that an existing environment lacks."""
+    said = f"The environment {environment} has no module `{stop.missing_module}`, and it is used as it is."
+    return Stop(Reason.CANNOT_EXIST, stop.stage, said) if stop.missing_module else None
+
+
+def package_left_out(outcome: Outcome, seen: Observation, cell: Cell) -> Stop | None:
+    """The package that did not build, if the cell may have needed it."""
+    if not outcome.unbuilt or not isinstance(seen.ending, Stop):
+        return None
+    # Only a build tells which modules a package has, so any missing module may be its own.
+    module, unbuilt = seen.ending.missing_module, outcome.unbuilt
     words = set(re.findall(r"[a-z\d-]+", (outcome.message or "").lower().replace("_", "-")))
-    named = [name for name in unbuilt if name in words] if isinstance(seen.ending, Stop) else []
+    named = [name for name in unbuilt if name in words]
     if not module and not named:
-        return outcome.model_copy(update={"unbuilt": unbuilt})
-    store.build_again_next_time(cell.lock)
+        return None
     need = f"It imports {module}" if module else (outcome.message or "").partition("\n")[0]
     reasons = " ".join(f"{name} {cell.versions[name]} did not build: {unbuilt[name]}" for name in named or unbuilt)
     message = f"{need.rstrip('.')}, and {reasons}\nInstall what that build needs on this machine, and run again."
-    return Outcome(status="error", stage="install", message=message, unbuilt=unbuilt, seconds=outcome.seconds)
+    return Stop(Reason.OWN_TROUBLE, "install", message)
 
 
-def unless_a_file_was_left_out(outcome: Outcome, seen: Observation, cell: Cell) -> Outcome:
-    """Even a pass, since a model may go on without its weights."""
+def file_left_out(outcome: Outcome, seen: Observation, cell: Cell) -> Stop | None:
+    """The file that its copy of the project lacks. Even a pass counts, since a model may go on without its weights."""
     if not (checkout := cell.model.checkout):
-        return outcome
+        return None
     here = cell.model.source.working_folder or checkout.folder
     wanted = [name for kind, name in seen.reads if kind in ("file", "folder")]
     if isinstance(seen.ending, Stop):  # native code opens files unseen, and may name them when it fails
@@ -48,5 +64,5 @@ def unless_a_file_was_left_out(outcome: Outcome, seen: Observation, cell: Cell) 
                 f"It looked for {shown(original)}, which is not in its copy of the project. "
                 "List that under the model's `depends_on:`. If it is over 20 GB, open it by its absolute path."
             )
-            return Outcome(status="error", stage=outcome.stage or "load", message=message, seconds=outcome.seconds)
-    return outcome
+            return Stop(Reason.OWN_TROUBLE, outcome.stage or "load", message)
+    return None

@@ -11,18 +11,18 @@ from typing import Any
 import torch
 
 from ..models.loading import LoadedModel
-from ..protocol.messages import Recipe
+from ..protocol.messages import ModelCode
 from .submodules import Repeated, Taken, module_of
 
 MOST_LAYERS = 12
 
 
-def describe_for_script(model: LoadedModel) -> Recipe:
+def describe_for_script(model: LoadedModel) -> ModelCode:
     speller = _Speller()
     positional, keywords = model.module.arguments(model.samples[0])
     arguments = [*map(speller.spell, positional), *(f"{key}={speller.spell(v)}" for key, v in keywords.items())]
     sizes = [model.samples[0], *model.resized_samples]
-    return Recipe(
+    return ModelCode(
         form=model.form,
         constructor=_constructor(module_of(model)),
         arguments=", ".join(arguments),

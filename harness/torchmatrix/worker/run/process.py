@@ -1,0 +1,97 @@
+"""A runner in any language: a process that loads an artifact and answers calls. docs/plugins.md has its protocol."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, Sequence
+
+import numpy as np
+
+from ..backends.interface import Arrays, Report, Runner, Task
+from ..protocol.messages import Reason
+from ..protocol.stages import Stopped, Unavailable, stop_for_exit
+
+CANNOT_EXECUTE = (126, 127)  # a shell's exit codes for a program that it cannot start or find
+EXIT_SECONDS = 10
+
+
+def process_runner(command: Sequence[str | os.PathLike[str]], task: Task) -> Runner:
+    """Starts the command once. Each call is a folder's name on its input, and a line of JSON on its output."""
+    words = [os.fspath(word) for word in command]
+    try:
+        process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    except (FileNotFoundError, PermissionError) as error:
+        raise Unavailable(f"The runner {words[0]} cannot be started: {error.strerror}.") from None
+
+    def run(inputs: Arrays) -> Arrays:
+        call = Path(tempfile.mkdtemp(dir=task.folder, prefix="call-"))  # a new one, so that no output can be stale
+        try:
+            for index, array in enumerate(inputs):
+                np.save(call / f"input_{index}.npy", array.copy(order="C"), allow_pickle=False)
+            reply = _reply(process, call)
+            if "error" in reply:
+                raise RuntimeError(reply["error"])
+            task.reports.append(Report(_figure(reply, "ms"), _figure(reply, "peak_mb")))
+            return _outputs(call)
+        finally:
+            shutil.rmtree(call, ignore_errors=True)
+
+    return run
+
+
+def _reply(process: subprocess.Popen[bytes], call: Path) -> dict[str, Any]:
+    assert process.stdin and process.stdout
+    with contextlib.suppress(BrokenPipeError):
+        process.stdin.write(os.fsencode(call) + b"\n")
+    line = process.stdout.readline()
+    if not line:
+        raise _ended(process)
+    with contextlib.suppress(ValueError):
+        reply = json.loads(line)
+        if isinstance(reply, dict):
+            return reply
+    said = line.decode(errors="replace").strip()[:200]
+    raise _broken(f"answered `{said}`, which is no JSON object. Send all else that it prints to standard error.")
+
+
+def _ended(process: subprocess.Popen[bytes]) -> Stopped:
+    try:
+        returncode = process.wait(EXIT_SECONDS)
+    except subprocess.TimeoutExpired:
+        return _broken("closed its output without an answer.")
+    if returncode == 0:
+        return _broken("ended without an answer. It must answer every line of its input.")
+    if returncode in CANNOT_EXECUTE:
+        return Stopped(Reason.CANNOT_EXIST, "run", "The runner cannot start a program that it needs. The log names it.")
+    # A shell adds 128 to the signal that ended its command.
+    stop = stop_for_exit(128 - returncode if 128 < returncode < 160 else returncode, "run")
+    return Stopped(stop.reason, stop.stage, stop.message)
+
+
+def _figure(reply: dict[str, Any], name: str) -> float | None:
+    value: float | None = reply.get(name)
+    if value is not None and not (type(value) in (int, float) and 0 <= value < math.inf):
+        raise _broken(f"gave `{name}` as {value!r}. Give a number, or leave it out.")
+    return value
+
+
+def _outputs(call: Path) -> Arrays:
+    count = len(list(call.glob("output_*.npy")))
+    try:
+        return [np.load(call / f"output_{index}.npy", allow_pickle=False) for index in range(max(count, 1))]
+    except FileNotFoundError as error:
+        raise _broken(f"answered without an `error`, and wrote no {Path(error.filename).name}.") from None
+    except (OSError, ValueError, EOFError) as error:
+        raise _broken(f"wrote an output that NumPy cannot read: {error}") from None
+
+
+def _broken(what: str) -> Stopped:
+    # No fault of the model's.
+    return Stopped(Reason.OWN_TROUBLE, "run", f"The runner {what}")
