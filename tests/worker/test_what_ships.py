@@ -59,6 +59,22 @@ def test_one_export_runs_on_each_runtime_and_then_without_torch(tmp_path):
     assert "onnxruntime 1.16.3" in newer["message"]
 
 
+def test_an_export_that_returns_an_earlier_cells_file_is_no_pass(tmp_path):
+    source = """import os, torch
+def build(): return torch.nn.Linear(4, 4)
+def inputs(): return (torch.randn(2, 4),)
+def export_for(backend, model, example, folder):
+    if not os.path.exists("net.onnx"):
+        torch.onnx.export(model, example, "net.onnx")
+    return "net.onnx"
+"""
+    write_files(tmp_path, {"net.py": source})
+    config = QUICK + "backends: [onnxruntime, {name: onnxruntime, optimization: none}]"
+    first, second = torchmatrix(tmp_path, "run", *OLD, "--model", "net.py", "--jobs", 1, config=config).results["cells"]
+    assert (first["status"], second["status"]) == ("pass", "unverified")
+    assert "returned net.onnx without writing it" in second["message"]
+
+
 def test_a_model_is_the_reference_of_an_artifact_and_a_new_file_is_not_taken_for_the_old(tmp_path):
     flags = (*OLD, "--backend", "onnxruntime")
     run = torchmatrix(tmp_path, "run", *flags, "--model", f"{OWN}:by_name", "--keep-artifacts", config=QUICK)

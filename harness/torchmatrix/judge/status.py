@@ -1,6 +1,7 @@
 """Decides a cell's status, from why it stopped or from the verdict on its outputs. No other module sets one."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torchmatrix.core.credentials import without_secrets
@@ -93,6 +94,16 @@ def judged(verdict: Verdict, not_run: str | None, remarks: Sequence[str], **meas
     if verdict.status == "unverified":
         return Outcome(**measured, **_ending(Reason.NOT_PROVEN, None, said))
     return Outcome(**measured, status="pass", message=said or None)
+
+
+def of_an_old_export(verdict: Verdict, file: str) -> Verdict:
+    """The verdict on a file that these versions did not export, and so cannot pass for."""
+    said = (
+        f"export_for() returned {file} without writing it, so nothing shows that these versions can export the model. "
+        "Write the file on every call. To test a finished file, give it to --model, with the model as --reference."
+    )
+    status = "unverified" if verdict.status == "pass" else verdict.status
+    return replace(verdict, status=status, message="\n".join(filter(None, [verdict.message, said])))
 
 
 def edge_finding(name: str, message: str) -> Finding:

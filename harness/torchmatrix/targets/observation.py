@@ -27,6 +27,7 @@ class Observation:
     facts: dict[str, Any] = field(default_factory=dict)  # the fields of Facts that were set
     reads: list[tuple[str, str]] = field(default_factory=list)
     removed_export: list[str] = field(default_factory=list)
+    old_export: str | None = None
     findings: list[messages.FindingSeen] = field(default_factory=list)
     reference: messages.ReferenceFacts | None = None
     artifact: str | None = None  # within the cell's folder, if it is to be kept
@@ -86,6 +87,8 @@ class Observation:
                 self.reads.append((message.kind, message.name))
             case messages.ExportRemoved():
                 self.removed_export.append(message.path)
+            case messages.OldExport():
+                self.old_export = message.name
             case messages.FindingSeen():
                 self.findings.append(message)
             case messages.GpuInUse():

@@ -64,7 +64,7 @@ def outcome_of(seen: Observation, folder: Path, judging: Judging) -> Outcome:
         reason = Reason.BAD_MODEL_FILE if isinstance(mistake, UnfitData) else Reason.UNKNOWN_NAME
         return status.stopped(Stop(reason, "compare", str(mistake)), **measured)
     return status.judged(
-        verdict,
+        status.of_an_old_export(verdict, seen.old_export) if seen.old_export else verdict,
         ending.not_run,
         [*_on_uncompared_outputs(seen), *_on_data(seen)],
         outputs_left_out=_left_out(seen),

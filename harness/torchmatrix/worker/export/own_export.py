@@ -23,7 +23,7 @@ from ..models.loading import LoadedModel, naming_missing_packages
 from ..models.nesting import artifact_name, tensors_in
 from ..models.samples import input_names
 from ..protocol.events import Events
-from ..protocol.messages import ExportRemoved, Facts, Read, StageBegan
+from ..protocol.messages import ExportRemoved, Facts, OldExport, Read, StageBegan
 from ..protocol.requests import CheckModel, ModelSource, ModelToLoad
 from ..protocol.stages import BadModelFile, stage
 from ..run.calls import Calls
@@ -87,6 +87,8 @@ def _exported(backend: Backend, model: LoadedModel, wanted: ModelToLoad, task: T
             events.send(ExportRemoved(str(artifact)))
             shutil.rmtree(artifact)
         return own
+    if files and all(file.stat().st_ctime_ns < began for file in files):
+        events.send(OldExport(artifact.name))
     for file in files:  # it may be an old file, which a later export replaces
         events.send(Read("file", str(file)))
     return own

@@ -175,6 +175,13 @@ class ExportRemoved(Message):
 
 
 @dataclass
+class OldExport(Message):
+    """The model's own export returned a file that it did not write."""
+
+    name: str
+
+
+@dataclass
 class FindingSeen(Message):
     kind: str
     source: str | None
