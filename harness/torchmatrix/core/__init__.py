@@ -1,1 +1,1 @@
-"""Records, errors, files and processes: what every other package of the host builds on."""
+"""Errors, files, processes and the machine: what every other package of the host builds on."""

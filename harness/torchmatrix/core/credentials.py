@@ -8,7 +8,6 @@ import shlex
 from collections.abc import Callable, Iterable
 from urllib.parse import quote, quote_plus, unquote
 
-from torchmatrix.core.path_tokens import documented_token, tokens_in_path
 from torchmatrix.core.run_scope import cached_for_run, current_scope
 
 HIDDEN = "[hidden]"
@@ -37,16 +36,37 @@ _QUOTINGS: tuple[Callable[[str], str], ...] = (
     lambda text: shlex.quote(f" {text}")[2:-1],
     html.escape,
 )
+_AFTER_THE_HOST = r"[^/]+//[^/]+/"
+# Where services say that they put it.
+_DOCUMENTED = re.compile(
+    r"[^/]+//(?:dl\.cloudsmith\.io/(?!public/|basic/)|packagecloud\.io/priv/|(?:[\w-]+\.)*anaconda\.(?:org|com|cloud)/t/)"
+    r"([\w.=~-]+)/"
+)
+# In other text these may be a forum's topic, or an account and its package. In an index's address they are not.
+_IN_AN_INDEX = re.compile(
+    r"[^/]+//(?:(?:pypi|repo)\.fury\.io/([^/]+)/(?!simple/?$)[^/]+(?:/simple)?/?$|[^/]+/(?:t|priv|auth)/([^/]+)/)"
+)
+# Digests, commits and ids look like tokens. These hosts take a login only, and these places hold a digest.
+_NO_TOKENS = re.compile(
+    r"[^/]+//(?:[\w-]+\.)*(?:github\.com|githubusercontent\.com|pythonhosted\.org|pytorch\.org|huggingface\.co"
+    r"|dev\.azure\.com|visualstudio\.com)/"
+)
+_DIGEST = re.compile(
+    r"/(?:[0-9a-f]{2}/[0-9a-f]{2}|archive|blob|commit|raw|resolve|tree|\+f/\w{3})/[0-9a-f]{12,}(?=/|$)"
+)
+_FILE = re.compile(r"/[^/]+\.(?:whl|zip|gz|bz2|xz|html?|git|metadata)$")
+_RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_NAME = re.compile(r"\d{0,4}(?:[A-Z]{0,4}[a-z]{2,}+)+[A-Z]{0,4}\d{0,4}")
 
 
 def remember_secrets_in(url: str) -> None:
-    """For an address from a file or a flag, or a requirement with one. A model might print its secret on its own."""
+    """Notes the secrets in an address from a file or a flag, since a model might print one on its own."""
     if HIDDEN not in url and _secrets_in_addresses(url):
         current_scope().private_addresses.add(url)
 
 
 def without_credentials(text: str) -> str:
-    """Addresses stay usable, so a token in a path stays too. An SSH user name is no secret."""
+    """Takes the logins out of addresses. A token in a path stays, and so does an SSH user name."""
     return _USER_INFO.sub("", text)
 
 
@@ -70,7 +90,7 @@ def with_known_addresses(text: str) -> str:
 
 
 def as_first_given(text: str) -> str:
-    """For an argument of a rerun command, from which a report has taken the token."""
+    """Puts back the token that a report took out of a rerun command's argument."""
     if HIDDEN in (whole := with_known_addresses(text)):
         raise ValueError(
             f"The report left the token out of {text}. Put the whole address in the variable "
@@ -80,13 +100,13 @@ def as_first_given(text: str) -> str:
 
 
 def _without_documented_token(address: str) -> str:
-    token = documented_token(address)
+    token = _documented_token(address)
     return address.replace(f"/{token}/", f"/{HIDDEN}/", 1) if token else address
 
 
 @cached_for_run
 def _secrets(addresses: frozenset[str], variables: tuple[tuple[str, str], ...]) -> list[str]:
-    """In every spelling. Longest first, since one may hold another."""
+    """Each known secret in every spelling. The longest come first, since one may hold another."""
     found = {secret for address in addresses for secret in _secrets_in_addresses(address)}
     for name, value in variables:
         found |= _secrets_in_addresses(value) | {"".join(parts) for parts in _SECRET_PART.findall(value)}
@@ -103,8 +123,40 @@ def _quoted(texts: Iterable[str]) -> set[str]:
 
 
 def _secrets_in_addresses(text: str) -> set[str]:
-    """A token may stand alone, in the place of the user's name."""
+    """The passwords and tokens in the addresses. A token may stand in the place of the user's name."""
     found = {info.partition(":")[2] or info.removesuffix(":") for info in _USER_INFO.findall(text)}
     for address in _ADDRESS.findall(without_credentials(text)):
-        found |= tokens_in_path(address) | {value for _, value in _SIGNED_QUERY.findall(address)}
+        found |= _tokens_in_path(address) | {value for _, value in _SIGNED_QUERY.findall(address)}
     return found | set(map(unquote, found))
+
+
+def _documented_token(address: str) -> str | None:
+    """The token in a place where a known service puts one. It is safe for an address in any text."""
+    found = _DOCUMENTED.match(address)
+    return found[1] if found else None
+
+
+def _tokens_in_path(address: str) -> set[str]:
+    """The tokens in an address that packages come from. On a company's host, only its look gives one away."""
+    address = re.split(r"[?#]", address)[0]
+    if _NO_TOKENS.match(address) or not (host := re.match(_AFTER_THE_HOST, address)):
+        return set()
+    path = address[host.end() - 1 :]
+    path = path.partition("@")[0] if address.startswith("git+") else path  # a ref follows
+    tokens = set(filter(_looks_random, _FILE.sub("", _DIGEST.sub("", path)).split("/")))
+    placed = _IN_AN_INDEX.match(address)
+    return tokens | set(filter(None, [_documented_token(address), *(placed.groups() if placed else ())]))
+
+
+def _looks_random(segment: str) -> bool:
+    """Whether it changes between letters, capitals and digits far more often than a name does."""
+    pieces = re.findall(r"[A-Za-z\d]+", segment)
+    changes = sum(len(_RUN.findall(piece)) - 1 for piece in pieces)
+    if len(segment) >= 12 and changes >= max(4, len(segment) / 4):
+        return True
+    return any(len(piece) >= 16 and not _reads_as_a_name(piece) for piece in pieces)
+
+
+def _reads_as_a_name(piece: str) -> bool:
+    letters = re.sub(r"\d", "", piece.lower())
+    return bool(_NAME.fullmatch(piece)) and 4 * len(re.findall("[aeiouy]", letters)) >= len(letters)

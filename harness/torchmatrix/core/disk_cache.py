@@ -1,4 +1,4 @@
-"""Records that only save time: one that is damaged, or cannot be written, is as good as never kept."""
+"""Keeps records that only save time. One that is damaged, or cannot be written, counts as never kept."""
 
 import contextlib
 import shutil

@@ -4,12 +4,12 @@ import re
 
 
 def printable(text: str) -> str:
-    """Names from inside a file must not steer the terminal."""
+    """Escapes control characters, so that a name from inside a file cannot steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def escape_markdown(line: str) -> str:
-    """No markup, and none of the mentions, references, links or emoji that GitHub finds in plain text."""
+    """Escapes markup, and the mentions, references, links and emoji that GitHub finds in plain text."""
     inert = re.sub(r"[\\`*_\[\]<>|~&$!#]", r"\\\g<0>", line)
     return re.sub(r"(?<=[@#:])(?=[\w/])|(?<=www)(?=\.)", "\N{WORD JOINER}", inert)
 

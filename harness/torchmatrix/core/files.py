@@ -18,7 +18,7 @@ TORN_AFTER_SECONDS = 600
 
 
 def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
-    """`durable` is for what cannot be made again, and must outlast a power cut too."""
+    """Writes all of the file or none of it. With `durable`, it outlasts a power cut too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
@@ -33,7 +33,7 @@ def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
 
 
 def remove_torn_writes(folder: Path) -> None:
-    """What `write_atomically` left when it was killed. Another run's write in progress is younger."""
+    """Removes what a killed `write_atomically` left. Another run's write in progress is younger, and stays."""
     for path in folder.glob(f".*.{'[0-9a-f]' * 32}.partial"):
         with contextlib.suppress(OSError):
             if time.time() - path.stat().st_mtime > TORN_AFTER_SECONDS:
@@ -58,7 +58,7 @@ def try_lock(path: Path, *, shared: bool = False) -> IO[bytes] | None:
 
 
 def take_lock(path: Path, *, shared: bool = False, wait: bool = True) -> IO[bytes]:
-    """Nothing interrupts its wait, so a lock that may be held for long needs `wait_for_lock`."""
+    """The open file that holds the lock. Nothing interrupts the wait, so a long one needs `wait_for_lock`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     file = path.open("ab")
     try:
@@ -70,7 +70,7 @@ def take_lock(path: Path, *, shared: bool = False, wait: bool = True) -> IO[byte
 
 
 def allow_open_files(count: int) -> None:
-    """As far as the hard limit does."""
+    """Raises the limit on open files to `count`, as far as the hard limit allows."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft != resource.RLIM_INFINITY and soft < count:
         resource.setrlimit(
@@ -79,7 +79,7 @@ def allow_open_files(count: int) -> None:
 
 
 def shown(path: Path) -> str:
-    """As the user would type it from the current folder."""
+    """The path as the user would type it from the current folder."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
@@ -90,7 +90,7 @@ def typed_path(text: str, folder: Path) -> Path:
 
 
 def as_argument(path: Path) -> str:
-    """For a command line, where a bare name could be taken for a flag, a home folder, a list or a zoo model."""
+    """The path for a command line, where a bare name could be a flag, a home folder, a list or a zoo model."""
     text = shown(path)
     return text if text.startswith("/") or re.fullmatch(r"\w[\w./-]*\.\w+", text) else f"./{text}"
 

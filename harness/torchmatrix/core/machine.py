@@ -1,16 +1,15 @@
-"""The hardware that cells run on."""
+"""The hardware that cells run on, and how much of it this process may use."""
 
 import contextlib
 import os
 import platform
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
 
-from torchmatrix.core import cgroups
 from torchmatrix.core.files import digest
 from torchmatrix.core.processes import log_command
 from torchmatrix.core.run_scope import cached_for_run
@@ -19,6 +18,7 @@ CPUS = Path("/sys/devices/system/cpu")
 FAST_CORE_SHARE = 0.85  # of the highest top speed; below that, it is an efficiency core
 
 Core = frozenset[int]  # the CPU numbers of a physical core's threads
+CGROUP_MOUNTS, CGROUP_MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 @cached_for_run
@@ -46,7 +46,7 @@ def describe_together(machines: Sequence[Mapping[str, str]]) -> dict[str, str]:
 
 
 def hardware_of(ran_on: Mapping[str, str], threads: int) -> str:
-    """Equal where timings can be compared. Updates to the system or to Python leave it so."""
+    """A digest that is equal where timings can be compared. Updates to the system or to Python leave it so."""
     here = {name: describe_machine()[name] for name in ("cpu", "cpu_features", "cores")}
     there = {name: fact for name, fact in ran_on.items() if name not in ("os", "python", "driver")}
     return digest(there, threads, None if "host" in there else here)[:8]
@@ -76,8 +76,8 @@ def _about_cpu(cpu: int, name: str) -> str | None:
 
 @cached_for_run
 def memory_bytes() -> int:
-    """The machine's, or the container's where that is less."""
-    return min([psutil.virtual_memory().total, *cgroups.memory_limits()])
+    """The machine's memory, or the container's where that is less."""
+    return min([psutil.virtual_memory().total, *_cgroup_memory_limits()])
 
 
 def free_memory_bytes() -> int:
@@ -85,8 +85,41 @@ def free_memory_bytes() -> int:
 
 
 def default_jobs(threads: int) -> int:
-    return max(1, int(min([cores(), *cgroups.cpu_limits()])) // threads)
+    return max(1, int(min([cores(), *_cgroup_cpu_limits()])) // threads)
 
 
 def default_memory_limit() -> int:
     return memory_bytes() * 3 // 4
+
+
+def _cgroup_memory_limits() -> Iterator[int]:
+    """The limits in bytes that a container or a service manager puts on this process."""
+    for folder in _cgroups("memory"):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError):  # `max` stands for no limit
+                yield int(_read(folder / name))
+
+
+def _cgroup_cpu_limits() -> Iterator[float]:
+    """The limits on this process's CPU time, in cores."""
+    for folder in _cgroups("cpu"):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = _read(folder / "cpu.max").split()
+            yield int(quota) / int(period)
+        with contextlib.suppress(OSError, ValueError):
+            if (microseconds := int(_read(folder / "cpu.cfs_quota_us"))) > 0:
+                yield microseconds / int(_read(folder / "cpu.cfs_period_us"))
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """Our cgroup and those above it, in v2 and v1. A container may see its own group as the root."""
+    for line in _read(CGROUP_MEMBERSHIP).splitlines() if CGROUP_MEMBERSHIP.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            for one in (group, *group.parents):
+                yield CGROUP_MOUNTS / controllers / one
+
+
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")

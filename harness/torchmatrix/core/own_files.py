@@ -36,7 +36,7 @@ def kind_of(path: Path) -> str | None:
 
 
 def is_own_file(name: str | None) -> bool:
-    """A results.json from elsewhere must not lead us out of its folder."""
+    """Whether it names a log or a repro script. A results.json from elsewhere must not lead out of its folder."""
     return bool(name and re.fullmatch(r"(logs|repro)/[\w.-]+\.\w+", name))
 
 

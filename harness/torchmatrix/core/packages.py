@@ -22,12 +22,12 @@ _PYTORCHS_OWN = re.compile(
 
 
 def is_pytorchs_own(package: str) -> bool:
-    """PyTorch's indexes are there for these, and have a build of each for each build of torch."""
+    """Whether PyTorch's indexes are there for it. They have a build of it for each build of torch."""
     return bool(_PYTORCHS_OWN.fullmatch(package))
 
 
 def comes_with_torch(package: str) -> bool:
-    """torch pins these itself, on the platforms that need them."""
+    """Whether torch pins it itself, on the platforms that need it."""
     return bool(_BROUGHT_BY_TORCH.fullmatch(package_of(package)))
 
 
@@ -54,6 +54,6 @@ def package_of(axis: str) -> str:
 
 
 def split_axes(by_axis: Mapping[str, Value]) -> tuple[dict[str, Value], dict[str, Value]]:
-    """Those of the exporting environment, and those of the runtime, each by package."""
+    """The axes of the exporting environment, and those of the runtime, each by package."""
     own = {name: value for name, value in by_axis.items() if not is_runtime_axis(name)}
     return own, {package_of(name): value for name, value in by_axis.items() if is_runtime_axis(name)}

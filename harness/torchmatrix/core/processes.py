@@ -24,11 +24,11 @@ logger = logging.getLogger(__name__)
 
 
 class OutOfTime(BaseException):
-    """Like KeyboardInterrupt, it must not be taken for any cell's outcome."""
+    """The run's time limit has passed. Like KeyboardInterrupt, it must not be taken for any cell's outcome."""
 
 
 def time_limit(seconds: float) -> contextlib.AbstractContextManager[None]:
-    """After that, the next wait in any thread of this run raises OutOfTime."""
+    """A limit after which the next wait in any thread of this run raises OutOfTime."""
     return deadline(time.monotonic() + seconds)
 
 
@@ -46,7 +46,7 @@ def pause(seconds: float) -> None:
 
 
 def wait_for_lock(path: Path, waiting_for: str, *, shared: bool = False) -> IO[bytes]:
-    """`waiting_for` goes into the log, and to the user if the wait is long."""
+    """Takes a lock, unless interrupted. `waiting_for` goes into the log, and to the user if the wait is long."""
     if held := try_lock(path, shared=shared):
         return held
     logger.info("Waiting for %s", waiting_for)
@@ -64,7 +64,7 @@ def wait_for_lock(path: Path, waiting_for: str, *, shared: bool = False) -> IO[b
 
 
 def _lock_in_background(path: Path, shared: bool) -> Future[IO[bytes]]:
-    """Nothing can interrupt flock. Its thread is a daemon, so that it does not keep the command from ending."""
+    """Waits in a daemon thread, since nothing can interrupt flock and it must not hold up the exit."""
     locked: Future[IO[bytes]] = Future()
 
     def lock() -> None:
@@ -79,7 +79,7 @@ def _lock_in_background(path: Path, shared: bool) -> Future[IO[bytes]]:
 
 @cached_for_run
 def announce_wait(waiting_for: str) -> None:
-    """Once in a run for each reason."""
+    """Tells the user of a wait, once in a run for each reason."""
     if announce := current_scope().announce:
         announce(f"Waiting for {waiting_for}")
 
@@ -96,7 +96,7 @@ def descendants(pid: int) -> list[psutil.Process]:
 
 
 def children_of(pid: int) -> list[int]:
-    """psutil reads every process of the machine for this. The kernel's own list may miss one that is just starting."""
+    """A process's children, from the kernel's own list. That is faster than psutil, but may miss a new one."""
     found: list[int] = []
     with contextlib.suppress(OSError, psutil.Error):
         if not _LISTS_CHILDREN:
@@ -120,7 +120,7 @@ def kill_all(processes: Iterable[psutil.Process]) -> None:
 
 @contextlib.contextmanager
 def ending_with_us(group: int) -> Iterator[None]:
-    """If we are killed meanwhile, so is that process group."""
+    """Kills that process group if we are killed meanwhile."""
     watch = ["/bin/sh", "-c", f"read -r _ || kill -s KILL -- -{group}"]
     with subprocess.Popen(watch, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True) as watcher:
         try:

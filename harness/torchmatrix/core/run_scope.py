@@ -27,7 +27,7 @@ _current: ContextVar[RunScope] = ContextVar("torchmatrix run")
 
 @contextlib.contextmanager
 def run_scope() -> Iterator[RunScope]:
-    """The command line and the Python API each open one around a workflow."""
+    """Opens a scope. The command line and the Python API each do so around a workflow."""
     scope = RunScope()
     token = _current.set(scope)
     try:
@@ -38,7 +38,7 @@ def run_scope() -> Iterator[RunScope]:
 
 
 def current_scope() -> RunScope:
-    """Outside a run, nothing is cancelled and nothing is remembered."""
+    """This run's scope. Outside a run, nothing is cancelled and nothing is remembered."""
     return _current.get(None) or RunScope()
 
 
@@ -58,7 +58,7 @@ def deadline(moment: float) -> Iterator[None]:
 
 @contextlib.contextmanager
 def thread_pool(size: int) -> Iterator[ThreadPoolExecutor]:
-    """Its threads belong to this run, and Ctrl-C in the thread that waits for them stops them too."""
+    """A pool whose threads belong to this run. Ctrl-C in the thread that waits for them stops them too."""
     scope = current_scope()
     with ThreadPoolExecutor(size, initializer=_current.set, initargs=(scope,)) as pool:
         try:

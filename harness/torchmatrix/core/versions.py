@@ -14,6 +14,7 @@ LOCKED = "locked"  # as the project's lock file has it
 
 
 def line(version: Version) -> tuple[int, int]:
+    """A version's release line, such as 2.5."""
     return version.major, version.minor
 
 
@@ -54,7 +55,7 @@ class VersionSpec:
 
     @property
     def spans_lines(self) -> bool:
-        """`>=2.5` asks for several versions; `<2` only sets a ceiling."""
+        """Whether it asks for several versions, as `>=2.5` does. `<2` only sets a ceiling."""
         return self.is_range and any(s.operator in (">", ">=", "~=") for s in self._specifiers)
 
     @cached_property

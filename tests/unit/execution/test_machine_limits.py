@@ -1,14 +1,14 @@
 import pytest
 
 from support.runs import write_files
-from torchmatrix.core import cgroups, machine
+from torchmatrix.core import machine
 from torchmatrix.core.files import GB
 
 
 @pytest.fixture
 def groups(monkeypatch, tmp_path):
-    monkeypatch.setattr(cgroups, "MOUNTS", tmp_path)
-    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(machine, "CGROUP_MOUNTS", tmp_path)
+    monkeypatch.setattr(machine, "CGROUP_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(machine, "cores", lambda: 64)
     return lambda files: write_files(tmp_path, files)
 
