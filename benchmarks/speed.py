@@ -10,7 +10,7 @@ from typing import Any
 
 from measuring import TINY_MODEL, TORCHMATRIX, Cost, cost_of, planned, workplace
 from torchmatrix.core.machine import describe_machine
-from torchmatrix.environments.pythons.variables import EXECUTABLE_STACK, compute_variables
+from torchmatrix.environments.pythons.interpreters import EXECUTABLE_STACK, compute_variables
 from torchmatrix.history.run_folder import read_results
 
 BY_HAND = Path(__file__).resolve().with_name("by_hand")

@@ -8,7 +8,7 @@ import pytest
 from support.index_server import IndexServer
 from support.processes import eventually
 from support.runs import COMMAND, OLD, QUICK, model_flags, python_of, torchmatrix, write_files
-from torchmatrix.environments.pythons.variables import python_variables
+from torchmatrix.environments.pythons.interpreters import python_variables
 
 pytestmark = pytest.mark.installs
 

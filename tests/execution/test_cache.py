@@ -108,7 +108,7 @@ def test_so_is_all_of_our_own_code(tmp_path):
     script, seen = "from torchmatrix.execution.cache.results import own_code; print(own_code())", set()
     for name in (
         "worker/export/from_model.py",
-        "environments/pythons/variables.py",
+        "environments/pythons/interpreters.py",
         "plan/cells.py",
         "environments/incompatibilities.toml",
     ):

@@ -16,7 +16,7 @@ import pytest
 from torchmatrix.cli.app import run_command
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.run_scope import run_scope
-from torchmatrix.environments.pythons.variables import python_variables
+from torchmatrix.environments.pythons.interpreters import python_variables
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.planner import make_plan
 from torchmatrix.targets.transports import read_matrix

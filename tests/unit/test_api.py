@@ -15,7 +15,7 @@ from support.runs import ROOT
 from torchmatrix.api.keywords import Keywords
 from torchmatrix.config.selection import Effort, Selection
 from torchmatrix.core.processes import pause
-from torchmatrix.environments.pythons.variables import python_variables
+from torchmatrix.environments.pythons.interpreters import python_variables
 
 
 def net_fails(cell):

@@ -42,8 +42,7 @@ from torchmatrix.config.values import (
 from torchmatrix.core.credentials import as_first_given
 from torchmatrix.core.files import typed_path
 from torchmatrix.core.versions import VersionSpec
-from torchmatrix.environments.index.settings import PYTORCH_CPU_INDEX, IndexUrl
-from torchmatrix.environments.index.uv_config import TRUE
+from torchmatrix.environments.index.settings import PYTORCH_CPU_INDEX, TRUE, IndexUrl
 from torchmatrix.environments.pythons.existing import Existing, default_name, find_interpreter
 from torchmatrix.modelfiles.data_sets import find_data_set
 from torchmatrix.modelfiles.input_shapes import InputShape, parse_shapes

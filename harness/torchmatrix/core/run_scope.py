@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Value = TypeVar("Value")
 
 
 @dataclass
@@ -79,3 +80,23 @@ def cached_for_run(function: Function) -> Function:
         return remembered[key]
 
     return cast(Function, cached)
+
+
+class OncePerKey(Generic[Value]):
+    """Computes each key's value once, however many threads ask. An error of the given kinds is raised again."""
+
+    def __init__(self, *kept_errors: type[Exception]) -> None:
+        self._kept_errors = kept_errors
+        self._answers: dict[Hashable, Value | Exception] = {}
+        self._in_progress: dict[Hashable, threading.Lock] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        with self._in_progress.setdefault(key, threading.Lock()):
+            if key not in self._answers:
+                try:
+                    self._answers[key] = compute()
+                except self._kept_errors as error:
+                    self._answers[key] = error
+        if isinstance(answer := self._answers[key], Exception):
+            raise answer
+        return answer

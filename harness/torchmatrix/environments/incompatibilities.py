@@ -1,4 +1,4 @@
-"""Reads incompatibilities.toml."""
+"""The known incompatibilities that packages' metadata does not declare, from incompatibilities.toml."""
 
 import tomllib
 from collections.abc import Mapping
@@ -32,12 +32,13 @@ def _table() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
-def packaging_exceptions() -> dict[str, bool]:
+def needs_wheel_overrides() -> dict[str, bool]:
+    """Whether each of these packages needs a wheel, where its files on an index would mislead."""
     return dict(_table()["needs_wheel"])
 
 
 def wheels_from_elsewhere() -> list[str]:
-    return [name for name, needs_wheel in packaging_exceptions().items() if needs_wheel]
+    return [name for name, needs_wheel in needs_wheel_overrides().items() if needs_wheel]
 
 
 @cache

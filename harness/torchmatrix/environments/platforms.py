@@ -79,7 +79,7 @@ class Platform:
 
 
 def parse_platform(name: str) -> Platform:
-    """From one of uv's names for the platforms that torchmatrix runs on."""
+    """Reads one of uv's names for the platforms that torchmatrix runs on."""
     machine, _, system = _SHORT_NAMES.get(name, name).partition("-")
     glibc = {f"manylinux_2_{minor}": f"2.{minor}" for minor in _MANYLINUX}
     glibc |= {"manylinux2014": "2.17", "unknown-linux-gnu": _USUAL_GLIBC}

@@ -1,5 +1,6 @@
 """What an environment is asked to hold, and what that resolves to."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -84,7 +85,7 @@ class Lock:
 
     @property
     def private_files(self) -> dict[str, str] | None:
-        """A short digest for each, since its version alone does not tell it from a namesake."""
+        """A short digest for each private package, since its version alone does not tell it from a namesake."""
         return {name: digest(self.files[name])[:8] for name in self.private} if self.project_lock else None
 
     @property
@@ -98,3 +99,6 @@ class Lock:
         built_with = self.project_lock.build_settings if self.project_lock and self.from_source else None
         rest = filter(None, [self.existing, self.borrowed, self.platform, built_with])
         return digest(self.python, self.packages, self.files, *rest)
+
+
+Resolve = Callable[[Stack], Lock]

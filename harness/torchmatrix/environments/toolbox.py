@@ -21,7 +21,7 @@ class Toolbox:
     def __init__(
         self, announce: Callable[[str], None], indexes: Sequence[IndexUrl] = (), *, platform: Platform | None = None
     ) -> None:
-        """With a `platform`, locks are for that one, and must not be installed."""
+        # With a `platform`, locks are for that one, and must not be installed.
         root, settings = store_root(), read_index_settings().with_indexes(indexes)
         try:
             root.mkdir(parents=True, exist_ok=True)
@@ -40,7 +40,7 @@ class Toolbox:
         self.store = Store(root, store_cap(), uv, self.index, announce)
 
     def for_project(self, lock: ProjectLock | None) -> "Toolbox":
-        """One that finds each package of that lock only at its own source."""
+        """A toolbox that finds each package of that lock only at its own source."""
         tools = copy.copy(self)
         tools.index, tools.locker = self.index.for_project(lock), self.locker.for_project(lock)
         return tools

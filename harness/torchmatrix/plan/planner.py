@@ -23,7 +23,7 @@ from torchmatrix.core.packages import is_runtime_axis, package_of
 from torchmatrix.core.versions import LOCKED
 from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.pythons.existing import Existing, examine
-from torchmatrix.environments.pythons.variables import python_variables
+from torchmatrix.environments.pythons.interpreters import python_variables
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.axes import Axes, Choices

@@ -13,7 +13,7 @@ from torchmatrix.compare.changes import differences
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
-from torchmatrix.environments.index.builds import build_for_this_platform
+from torchmatrix.environments.index.releases import build_for_this_platform
 from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.environments.toolbox import Toolbox

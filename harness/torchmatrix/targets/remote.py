@@ -12,8 +12,7 @@ from torchmatrix.config.targets import Target
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.timing_lock import SetHold
 from torchmatrix.environments.platforms import Platform
-from torchmatrix.environments.pythons.interpreters import minor_of
-from torchmatrix.environments.pythons.variables import FIXED_VARIABLES, compute_variables
+from torchmatrix.environments.pythons.interpreters import FIXED_VARIABLES, compute_variables, minor_of
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell

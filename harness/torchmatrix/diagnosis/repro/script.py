@@ -14,11 +14,9 @@ from torchmatrix.core.credentials import without_credentials, without_secrets
 from torchmatrix.core.packages import package_name
 from torchmatrix.diagnosis.repro import TEMPLATES
 from torchmatrix.diagnosis.repro.model_sources import Sources
-from torchmatrix.environments.pythons.interpreters import minor_of
-from torchmatrix.environments.pythons.variables import EXECUTABLE_STACK
+from torchmatrix.environments.pythons.interpreters import EXECUTABLE_STACK, minor_of
 from torchmatrix.environments.stack import Lock
-from torchmatrix.environments.uv import FIND_LINKS, link_options
-from torchmatrix.environments.uv_request import OVERRIDES, sources_table
+from torchmatrix.environments.uv import FIND_LINKS, OVERRIDES, link_options, sources_table
 from torchmatrix.judge.signatures import headline
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records.cell import CellResult

@@ -2,13 +2,15 @@
 
 import contextlib
 import hashlib
+import json
 import logging
 import re
 import threading
 from collections.abc import Container
-from datetime import UTC, date
+from datetime import UTC, date, datetime
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -24,13 +26,14 @@ from requests.utils import should_bypass_proxies
 from torchmatrix.core.credentials import without_credentials, without_secrets
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.files import digest, file_digest
-from torchmatrix.environments.index.cache import IndexCache
-from torchmatrix.environments.index.certificates import Certificates
-from torchmatrix.environments.index.http_cache import ALWAYS_REVALIDATE, caching_adapter
-from torchmatrix.environments.index.logins import Logins
-from torchmatrix.environments.index.page_formats import listed_files
+from torchmatrix.core.run_scope import OncePerKey
+from torchmatrix.environments.index.access import Certificates, Logins
+from torchmatrix.environments.index.cache import ALWAYS_REVALIDATE, CachingAdapter, IndexCache
 from torchmatrix.environments.index.settings import IndexSettings, IndexUrl
 from torchmatrix.environments.platforms import Platform
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage, Link
 
 CONNECT_SECONDS = 15
 _REFUSED = (401, 403)
@@ -39,6 +42,8 @@ logger = logging.getLogger(__name__)
 
 
 class Offer(BaseModel):
+    """What one index has of one version."""
+
     day: date | None = None  # of its first upload
     yanked: bool = True
     compiled: bool = False  # some wheel is tied to a platform
@@ -56,7 +61,7 @@ class Page(BaseModel):
         return self.offers.get(version) or next(same, None)
 
     def has_wheel(self, version: str | None = None) -> bool:
-        """For this platform, of that version or of any."""
+        """Whether it has a wheel for this platform, of that version or of any."""
         return any(offer and offer.wheels for offer in ([self.offer_of(version)] if version else self.offers.values()))
 
 
@@ -69,24 +74,14 @@ class Pages:
         self._session = cache(self._new_session)
         self._logins = Logins(uses_keyring=settings.uses_keyring)
         self._one_at_a_time = threading.Lock()
-        self._pages: dict[tuple[IndexUrl, str], Page | HarnessError] = {}
-        self._in_progress: dict[tuple[IndexUrl, str], threading.Lock] = {}
+        self._pages = OncePerKey[Page](HarnessError)
 
     def page(self, index: IndexUrl, name: str) -> Page:
-        """Empty if the index does not have the project. It is fetched once."""
-        with self._in_progress.setdefault((index, name), threading.Lock()):
-            if (index, name) not in self._pages:
-                try:
-                    self._pages[index, name] = self._fetch(index, name)
-                except HarnessError as error:
-                    self._pages[index, name] = error
-        found = self._pages[index, name]
-        if isinstance(found, HarnessError):
-            raise found
-        return found
+        """A project's page, which is fetched once. It is empty if the index does not have the project."""
+        return self._pages.get((index, name), lambda: self._fetch(index, name))
 
     def lists(self, index: IndexUrl, name: str) -> bool:
-        """False also if the index cannot be reached."""
+        """Whether the index can be reached, and has the project."""
         with contextlib.suppress(HarnessError):
             return bool(self.page(index, name).offers)
         return False
@@ -161,14 +156,14 @@ class Pages:
             respect_retry_after_header=False,  # it may ask for hours
         )
         session = requests.Session()
-        adapter = caching_adapter(self._index_cache.folder / "http", retry, Certificates(self._settings).context_for)
+        adapter = CachingAdapter(self._index_cache.folder / "http", retry, Certificates(self._settings).context_for)
         for scheme in ("http://", "https://"):
             session.mount(scheme, adapter)
         return session
 
 
 def address_of(index: IndexUrl, name: str) -> str:
-    """Of the page that lists a project, without a login."""
+    """The address of the page that lists a project, without a login."""
     url = without_credentials(index.url)
     if index.option("format") == "flat":
         return url
@@ -194,7 +189,7 @@ def _read(name: str, content: bytes, content_type: str, platforms: Container[str
     page = Page(digest=_digest(content))
     if not content:
         return page
-    for file in listed_files(name, content, content_type):
+    for file in _listed_files(name, content, content_type):
         try:
             version = Version(file.version or "")
             wheel = parse_wheel_filename(file.filename)[3] if file.package_type == "wheel" else frozenset()
@@ -212,3 +207,26 @@ def _read(name: str, content: bytes, content_type: str, platforms: Container[str
         if usable or not wheel:
             offer.hashes |= {f"{algorithm}:{value}" for algorithm, value in file.digests.items()}
     return page
+
+
+def _listed_files(name: str, content: bytes, content_type: str) -> list["DistributionPackage"]:
+    """That project's files on a page in JSON or HTML. A flat index lists all projects on one page."""
+    from pypi_simple import ProjectPage, RepositoryPage  # slow to import, and a rerun reads no new page
+
+    kind = content_type.partition(";")[0].strip().lower()
+    if kind.endswith("json"):
+        return ProjectPage.from_json_data(json.loads(content)).packages
+    if kind and not kind.endswith("html"):
+        raise ValueError(f"it answered with {kind}, which is no page of an index.")
+    files = (_file_of(link, name) for link in RepositoryPage.from_html(content).links)
+    return [file for file in files if canonicalize_name(file.project or "") == canonicalize_name(name)]
+
+
+def _file_of(link: "Link", name: str) -> "DistributionPackage":
+    from pypi_simple import DistributionPackage
+
+    file = DistributionPackage.from_link(link, name)
+    with contextlib.suppress(ValueError):  # no standard has this attribute, but uv reads it, if it has a time zone
+        uploaded = datetime.fromisoformat(link.get_str_attrib("data-upload-time") or "")
+        file.upload_time = uploaded if uploaded.tzinfo else None
+    return file

@@ -1,7 +1,8 @@
-"""Which releases of a package exist, when they came out, and which Pythons have a wheel."""
+"""Which releases and builds of a package exist, when they came out, and which Pythons have a wheel."""
 
 import contextlib
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -10,11 +11,13 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from torchmatrix.core.credentials import without_secrets
-from torchmatrix.environments.incompatibilities import packaging_exceptions
+from torchmatrix.core.errors import Unavailable
+from torchmatrix.core.packages import RELEASED_WITH_TORCH
+from torchmatrix.environments.incompatibilities import needs_wheel_overrides
 from torchmatrix.environments.index.cache import IndexCache
-from torchmatrix.environments.index.package_sources import Sources
 from torchmatrix.environments.index.pages import Page, Pages
 from torchmatrix.environments.index.settings import IndexSettings, IndexUrl
+from torchmatrix.environments.index.sources import Sources
 from torchmatrix.environments.index.wheels import tags_for, tags_of
 from torchmatrix.environments.platforms import Platform
 from torchmatrix.modelfiles.locks.project_lock import Locked, ProjectLock
@@ -49,7 +52,7 @@ class Project:
 
     @cached_property
     def releases(self) -> list[Release]:
-        """Final, unyanked and with a wheel for this platform, oldest first."""
+        """The releases that are final, unyanked and have a wheel for this platform, oldest first."""
         return [release for _, release in sorted(self.versions.items()) if release.is_final]
 
     @property
@@ -80,7 +83,7 @@ class Index:
         self._by_lock: dict[ProjectLock, Index] = {}
 
     def for_project(self, lock: ProjectLock | None) -> "Index":
-        """One in which each package of that lock has only the releases of its own source."""
+        """An index in which each package of that lock has only the releases of its own source."""
         if lock and lock not in self._by_lock:
             index = copy.copy(self)
             index.sources, index._projects = Sources(self.configured, self.pages, lock), {}
@@ -88,7 +91,7 @@ class Index:
         return self._by_lock[lock] if lock else self
 
     def project(self, name: str) -> Project:
-        """Empty if no index has it."""
+        """A package's releases, of which there are none if no index has it."""
         if name not in self._projects:
             self._projects[name] = self._fetch(name)
         return self._projects[name]
@@ -107,11 +110,53 @@ class Index:
         for version, release in project.versions.items():
             if version.local and not release.day and (plain := project.versions.get(Version(version.public))):
                 release.day = plain.day  # 2.5.0+cpu is as old as 2.5.0, whatever its index says of it
-        project.compiled = packaging_exceptions().get(name, project.compiled)
+        project.compiled = needs_wheel_overrides().get(name, project.compiled)
         return project
 
     def _add_locked(self, project: Project, entry: Locked) -> None:
-        """A mirror may have its file, so its version can be named. It counts as yanked, and so is never the latest."""
+        """Adds an unlisted locked version, as yanked so that it is never the latest. A mirror may have it."""
         if entry.version and (entry.has_file_names or entry.url) and Version(entry.version) not in project.versions:
             wheels = {tag for wheel in entry.wheels for tag in tags_of(wheel, self.pages.platforms)}
             project.versions[Version(entry.version)] = Release(Version(entry.version), wheels=wheels)
+
+
+def same_builds(packages: Mapping[str, str], pins: Mapping[str, str], index: Index) -> dict[str, str]:
+    """Pins for torchvision and torchaudio, which accept any build of their torch but load only beside their own."""
+    if "torch" not in packages or Version(packages["torch"]).is_devrelease:  # a nightly pins its torch in full
+        return {}
+    free = [name for name in RELEASED_WITH_TORCH[1:] if name in packages and name not in pins]
+    wanted = {name: _same_build(name, Version(packages[name]), Version(packages["torch"]), index) for name in free}
+    return {name: version for name, version in wanted.items() if version}
+
+
+def _same_build(name: str, chosen: Version, torch: Version, index: Index) -> str | None:
+    wanted = f"{chosen.public}+{torch.local}" if torch.local else chosen.public
+    if Version(wanted) == chosen:
+        return None
+    release = _release(name, wanted, index)
+    if release and release.wheels:
+        return wanted
+    plain, of_torch = _release(name, chosen.public, index), _release("torch", str(torch), index)
+    if not torch.local or not of_torch:  # nothing better is known, as for a torch from a folder of wheels
+        return None
+    if release and plain and plain.indexes & of_torch.indexes:  # on Arm, PyTorch marks only torch as +cpu
+        return chosen.public
+    fix = "--torchvision" if name == "torchvision" else "--pin"
+    raise Unavailable(
+        f"No index has {name} {wanted}, to go with that build of torch. "
+        f"If another build suits it, name that with {fix}."
+    )
+
+
+def build_for_this_platform(name: str, version: str, index: Index) -> str:
+    """This platform's build of a version from another. CPU builds are +cpu on Linux, and plain on macOS."""
+    chosen = Version(version)
+    if name not in RELEASED_WITH_TORCH or chosen.local not in (None, "cpu"):
+        return version
+    builds = (_release(name, text, index) for text in (version, chosen.public, f"{chosen.public}+cpu"))
+    usable = [release for release in builds if release and release.wheels]
+    return str(max(usable, key=lambda release: release.preferred).version) if usable else version
+
+
+def _release(name: str, version: str, index: Index) -> Release | None:
+    return index.project(name).versions.get(Version(version))

@@ -2,9 +2,12 @@
 
 import configparser
 import dataclasses
+import functools
+import glob
 import os
 import re
 import sys
+import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,8 +18,8 @@ import platformdirs
 
 from torchmatrix.core.credentials import remember_secrets_in, without_secrets
 from torchmatrix.core.errors import UsageError
-from torchmatrix.environments.index.uv_config import TRUE, Table, config_home, is_switched_on, read_uv_config
 from torchmatrix.modelfiles.locks.addresses import is_public
+from torchmatrix.modelfiles.locks.project_lock import Table
 
 PYTORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 FLAT: Table = {"format": "flat"}  # the options of a folder or a page of files
@@ -25,6 +28,7 @@ _NVIDIA_HOSTS = ("pypi.nvidia.com", "pypi.ngc.nvidia.com")
 # An entry's own `exclude-newer` is not among them, since it would overrule our dates.
 _ENTRY_OPTIONS = ("format", "authenticate", "ignore-error-codes", "cache-control")
 _SOURCE_KEYS = ("index", "index-url", "extra-index-url", "find-links")
+TRUE = ("1", "true", "yes", "on")
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class IndexUrl:
 
     @property
     def ignored_statuses(self) -> Sequence[int]:
-        """Those by which it says "not here", beside 404. Object stores say 403."""
+        """The statuses by which it says "not here", beside 404. Object stores say 403."""
         return self.option("ignore-error-codes") or ([403] if self.for_builds or is_pytorchs(self.url) else [])
 
     def as_pytorchs_mirror(self) -> "IndexUrl":
@@ -92,7 +96,7 @@ class IndexSettings:
         return *self.named, *self.extra, self.default
 
     def with_indexes(self, indexes: Sequence[IndexUrl]) -> "IndexSettings":
-        """As in uv, each takes the place of a configured index of its name."""
+        """These settings with more indexes. As in uv, each takes the place of a configured one of its name."""
         vendors = [one for one in indexes if one.for_builds or one.is_nvidias or is_pytorchs(one.url)]
         names = {index.name for index in indexes} - {None}
         default = next((index for index in indexes if index.name and index.name == self.default.name), self.default)
@@ -108,14 +112,14 @@ class IndexSettings:
         return dataclasses.replace(self, project_uv_settings={key: value for key, value in table.items() if value})
 
     def in_each_order(self) -> list["IndexSettings"]:
-        """For merged indexes: the default one before the others and after them, with uv stopping at the first."""
+        """Unmerged settings, with the default index before the others and after them."""
         in_order = dataclasses.replace(self, merged=False)
         if not self.extra:
             return [in_order]
         return [dataclasses.replace(in_order, extra=(self.default, *self.extra[:-1]), default=self.extra[-1]), in_order]
 
     def uv_variables(self) -> dict[str, str]:
-        """As variables, not flags, to keep credentials out of the process list."""
+        """These settings as variables. Flags would show credentials in the process list."""
         variables = {
             "UV_DEFAULT_INDEX": str(self.default) if self.default.options is None else None,
             "UV_INDEX": " ".join(str(index) for index in (*self.named, *self.extra) if index.options is None),
@@ -132,7 +136,7 @@ class IndexSettings:
         return {name: value for name, value in variables.items() if value}
 
     def uv_file(self) -> Table | None:
-        """To stand in for uv's files, since a variable cannot carry an entry's options. None if they will do."""
+        """A table in place of uv's files, since no variable can carry an entry's options. None if they will do."""
         entries = [
             {"url": index.url, "default": index is self.default, **index.options}
             | ({"name": index.name} if index.name else {})
@@ -201,7 +205,7 @@ def _words(text: str | None) -> list[str]:
 
 
 def _proxies(uv: Table, pip: dict[str, str]) -> dict[str, str]:
-    """Those that no variable gives already."""
+    """The proxies of uv's or pip's files that no variable gives already."""
     if own := {scheme: uv[f"{scheme}-proxy"] for scheme in ("http", "https") if f"{scheme}-proxy" in uv}:
         return own | ({"no": ",".join(uv["no-proxy"])} if "no-proxy" in uv else {})
     has_proxy = any(name.lower() in ("https_proxy", "all_proxy") for name in os.environ)
@@ -213,7 +217,7 @@ def _without_sources(table: Table) -> Table:
 
 
 def _pip_settings() -> dict[str, str]:
-    """Later sources win, in pip's own order. pip itself may not be installed to ask."""
+    """Reads pip's files and variables, of which later ones win. pip itself may not be installed to ask."""
     named = os.environ.get("PIP_CONFIG_FILE")
     site = platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep)
     user = [Path.home() / ".pip", platformdirs.user_config_path("pip"), config_home() / "pip"]
@@ -230,7 +234,7 @@ def _pip_settings() -> dict[str, str]:
 
 
 def _uv_indexes(uv: Table) -> tuple[IndexUrl | None, list[IndexUrl]]:
-    """The default one and the others, in uv's order. Of two with one name, only the first counts."""
+    """The default index and the others, in uv's order. Of two with one name, only the first counts."""
 
     def from_variable(name: str, *, default: bool) -> list[tuple[IndexUrl, Table]]:
         text = os.environ.get(name, "")
@@ -260,3 +264,116 @@ def _uv_indexes(uv: Table) -> tuple[IndexUrl | None, list[IndexUrl]]:
 def _index_of(entry: Table) -> IndexUrl:
     options = {key: entry[key] for key in _ENTRY_OPTIONS if key in entry}
     return IndexUrl(IndexUrl.parse(entry["url"]).url, entry.get("name"), options)
+
+
+def is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in TRUE
+
+
+def config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def read_uv_config() -> tuple[Table, Table]:
+    """The settings in force for `uv pip` in this folder, and those that hold outside any project."""
+    project: Table = {}
+    if named := os.environ.get("UV_CONFIG_FILE"):
+        if (general := _settings_in(Path(named))) is None:
+            raise UsageError(f"UV_CONFIG_FILE names {named}, which is no file. Correct it, or unset it.")
+    elif is_switched_on("UV_NO_CONFIG"):
+        general = {}
+    else:
+        general = _merged(_settings_in(config_home() / "uv" / "uv.toml") or {}, _system_settings())
+        project = _project_settings()
+    both = _merged(project, general)
+    return _merged(both.get("pip", {}), both), general
+
+
+def _merged(first: Table, second: Table) -> Table:
+    """Merges two tables as uv does: lists are concatenated, and otherwise the first wins."""
+    merged = second | first
+    for key in first.keys() & second.keys():
+        if isinstance(first[key], list) and isinstance(second[key], list):
+            merged[key] = first[key] + second[key]
+        elif isinstance(first[key], dict) and isinstance(second[key], dict):
+            merged[key] = _merged(first[key], second[key])
+    return merged
+
+
+def _system_settings() -> Table:
+    if is_switched_on("UV_NO_SYSTEM_CONFIG"):
+        return {}
+    folders = filter(None, [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep), "/etc"])
+    found = (_settings_in(Path(folder, "uv", "uv.toml")) for folder in folders)
+    return next((table for table in found if table is not None), {})
+
+
+def _project_settings() -> Table:
+    start = _workspace_root()
+    found = (_settings_in(f / name) for f in (start, *start.parents) for name in ("uv.toml", "pyproject.toml"))
+    return next((table for table in found if table is not None), {})
+
+
+def _workspace_root() -> Path:
+    """The folder whose settings hold here, since a workspace's members have none of their own."""
+    here = Path.cwd()
+    projects = [folder for folder in (here, *here.parents) if (folder / "pyproject.toml").is_file()]
+    if not projects or "project" not in _toml(projects[0] / "pyproject.toml"):
+        return here
+    if len(projects) > 1 and "workspace" not in _uv_table(projects[0] / "pyproject.toml"):
+        workspace = _uv_table(projects[1] / "pyproject.toml").get("workspace", {})
+        members, excluded = (_folders_matching(workspace.get(key, []), projects[1]) for key in ("members", "exclude"))
+        if projects[0] in members - excluded:
+            return projects[1]
+    return projects[0]
+
+
+def _folders_matching(patterns: list[str], root: Path) -> set[Path]:
+    found = (glob.glob(pattern, root_dir=root, recursive=True) for pattern in patterns)  # noqa: PTH207  # takes "."
+    return {(root / name).resolve() for names in found for name in names}
+
+
+def _uv_table(pyproject: Path) -> Table:
+    table: Table = _toml(pyproject).get("tool", {}).get("uv", {})
+    return table
+
+
+def _toml(path: Path) -> Table:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise UsageError(f"{path} may name a package index, but it is not valid TOML: {error}") from None
+
+
+def _settings_in(path: Path) -> Table | None:
+    if not os.path.isfile(path):  # noqa: PTH113  # never raises
+        return None
+    table = _toml(path).get("tool", {}).get("uv") if path.name == "pyproject.toml" else _toml(path)
+    try:
+        return None if table is None else _anchored(table, path.absolute().parent)
+    except (AttributeError, LookupError, TypeError):
+        raise UsageError(
+            f"{path} has an index setting that uv cannot read. Each `index` entry needs a `url`, "
+            "and `extra-index-url` and `find-links` are lists."
+        ) from None
+
+
+def _anchored(table: Table, folder: Path) -> Table:
+    """The table with each relative path starting at that folder."""
+    anchor = functools.partial(_address, folder)
+    found = dict(table)
+    if "index-url" in table:
+        found["index-url"] = anchor(table["index-url"])
+    for key in table.keys() & {"extra-index-url", "find-links"}:
+        if not isinstance(table[key], list):
+            raise TypeError(key)
+        found[key] = list(map(anchor, table[key]))
+    if "index" in table:
+        found["index"] = [entry | {"url": anchor(entry["url"])} for entry in table["index"]]
+    if "pip" in table:
+        found["pip"] = _anchored(table["pip"], folder)
+    return found
+
+
+def _address(folder: Path, text: str) -> str:
+    return text if "://" in text else str(folder / Path(text).expanduser())

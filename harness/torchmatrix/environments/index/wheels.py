@@ -14,7 +14,7 @@ from torchmatrix.modelfiles.locks.project_lock import Locked, LockedFile
 
 @cache
 def tags_for(python: str) -> frozenset[str]:
-    """The Python and ABI tags of the wheels that it installs."""
+    """The Python and ABI tags of the wheels that this Python installs."""
     version = Version(python).release[:2]
     name = "cp{}{}".format(*version)
     abi = f"{name}m" if version <= (3, 7) else name
@@ -28,7 +28,7 @@ def _tags_in(file_name: str) -> frozenset[tags.Tag]:
 
 
 def tags_of(wheel: LockedFile, platforms: Container[str]) -> set[str]:
-    """Empty if it is for another platform."""
+    """A wheel's Python and ABI tags, or none if it is for another platform."""
     return {f"{tag.interpreter}-{tag.abi}" for tag in _tags_in(wheel.name) if tag.platform in platforms}
 
 
@@ -37,7 +37,7 @@ def fitting_wheels(entry: Locked, python: str, platforms: Container[str]) -> tup
 
 
 def for_python(entry: Locked, python: str, platforms: Container[str]) -> Locked:
-    """With only its wheels that fit, or else its source."""
+    """The entry with only its wheels that fit, or else its source."""
     if not entry.has_file_names:
         return entry
     sources = tuple(file for file in entry.files if not file.is_a_wheel)

@@ -1,4 +1,4 @@
-"""Finds Python interpreters where people keep them, and obtains the ones that are missing."""
+"""Finds Python interpreters, obtains the ones that are missing, and gives the variables to start them with."""
 
 import json
 import os
@@ -21,6 +21,7 @@ from torchmatrix.core.files import digest
 from torchmatrix.core.processes import log_command, run_tool, wait_for_lock
 from torchmatrix.environments.index.cache import IndexCache
 from torchmatrix.environments.index.releases import OLDEST_PYTHON_MINOR
+from torchmatrix.environments.pythons.existing import Existing
 from torchmatrix.environments.uv import Uv, complaint
 
 # Importing these weeds out builds that lack a library torch or torchvision needs.
@@ -30,6 +31,15 @@ _PROBE = (
     "print(platform.python_implementation(), platform.machine(), platform.python_version())"
 )
 _CONDA_FOLDERS = (".conda", "anaconda3", "miniconda3", "miniforge3", "mambaforge", "micromamba")
+# From glibc 2.41, torch 1.12 and older do not load without this. Older glibc ignores it.
+EXECUTABLE_STACK = "glibc.rtld.execstack=2"
+FIXED_VARIABLES = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONUTF8": "1",
+    "GLIBC_TUNABLES": EXECUTABLE_STACK,
+}
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ def minor_of(version: str) -> str:
 
 
 class Interpreters:
-    """A Python is named by its minor version (3.10), or in full where the user did (3.10.13)."""
+    """The Pythons of this machine, each named by its minor version (3.10), or in full where the user did so."""
 
     def __init__(self, folder: Path, uv: Uv, index_cache: IndexCache, announce: Callable[[str], None]) -> None:
         self._folder = folder
@@ -155,7 +165,7 @@ class Interpreters:
 
 
 def create_with_micromamba(prefix: Path, pythons: Path, python: str, *flags: str, **variables: str) -> str | None:
-    """What went wrong, if anything did."""
+    """Creates a Python at that prefix. Returns what went wrong, if anything did."""
     micromamba = os.environ.get("MAMBA_EXE") or shutil.which("micromamba")
     if not micromamba:
         return "micromamba is not installed."
@@ -178,3 +188,24 @@ def _probe(path: Path) -> Interpreter | None:
     final = re.fullmatch(r"3\.\d+\.\d+", version)
     suits = final and implementation == "CPython" and machine == platform.machine()
     return Interpreter(path, version) if suits else None
+
+
+def python_variables(existing: Existing | None) -> dict[str, str]:
+    """The environment variables under which an environment's Python runs."""
+    if existing:
+        # PYTHONPATH and the user's site-packages stay, since that is how SDKs are often installed.
+        own = {name: os.path.expandvars(value) for name, value in existing.variables.items()}
+        kept = os.environ | own | {"PYTHONDONTWRITEBYTECODE": "1"}
+    else:
+        kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        kept["PYTHONNOUSERSITE"] = "1"
+        kept["YOLO_AUTOINSTALL"] = "false"  # or ultralytics would install into the environment what it misses
+    if kept.get("MPLBACKEND", "").startswith("module://"):  # a notebook's, without which matplotlib does not import
+        kept["MPLBACKEND"] = "Agg"
+    tunables = ":".join(filter(None, [EXECUTABLE_STACK, kept.get("GLIBC_TUNABLES")]))
+    return kept | FIXED_VARIABLES | {"GLIBC_TUNABLES": tunables}
+
+
+def compute_variables(threads: int, device: str) -> dict[str, str]:
+    """The variables that set the threads and, on a GPU, keep NVIDIA's libraries from using TF32."""
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads)) | ({"NVIDIA_TF32_OVERRIDE": "0"} if device == "cuda" else {})

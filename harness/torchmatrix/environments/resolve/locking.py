@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import re
 import subprocess
-import threading
 from collections.abc import Mapping, Sequence
 from datetime import date
 
@@ -16,20 +15,17 @@ from packaging.version import Version
 
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.packages import RELEASED_WITH_TORCH, comes_with_torch, is_pytorchs_own, package_name
+from torchmatrix.core.run_scope import OncePerKey
 from torchmatrix.environments.incompatibilities import Rule, rules, wheels_from_elsewhere
-from torchmatrix.environments.index.builds import same_builds
-from torchmatrix.environments.index.releases import Index, Release
+from torchmatrix.environments.index.releases import Index, Release, same_builds
 from torchmatrix.environments.platforms import Platform, this_platform
 from torchmatrix.environments.resolve.around_lock import follow_lock
-from torchmatrix.environments.resolve.as_of import resolution_day
-from torchmatrix.environments.resolve.cuda_matching import with_matching_cuda
-from torchmatrix.environments.resolve.late_wheels import late_wheels
-from torchmatrix.environments.resolve.lock_entries import lock_from
-from torchmatrix.environments.resolve.resolutions import Resolutions
+from torchmatrix.environments.resolve.as_of import late_wheels, resolution_day
+from torchmatrix.environments.resolve.cuda import with_matching_cuda
+from torchmatrix.environments.resolve.resolutions import Resolutions, lock_from
 from torchmatrix.environments.resolve.torchvision_pins import TorchvisionPins
 from torchmatrix.environments.stack import Lock, Stack
-from torchmatrix.environments.uv import FIND_LINKS, complaint, found_no_solution, met_without_dates
-from torchmatrix.environments.uv_request import PROJECT, Request
+from torchmatrix.environments.uv import FIND_LINKS, PROJECT, Request, complaint, found_no_solution, met_without_dates
 from torchmatrix.modelfiles.locks.project_lock import ProjectLock
 
 # Every stack has these. Knowing that they are compiled saves uv from trying to build them.
@@ -56,30 +52,19 @@ class Locker:
         self._platform = platform
         is_x86_64 = (platform.machine if platform else this_platform()).endswith("x86_64")
         self._torchvision_pins = None if is_x86_64 else TorchvisionPins(resolutions, platform)
-        self._answers: dict[tuple[Stack, str], Lock | Unavailable | HarnessError] = {}
-        self._in_progress: dict[tuple[Stack, str], threading.Lock] = {}
+        self._locks = OncePerKey[Lock](Unavailable, HarnessError)
         self._by_lock: dict[ProjectLock, Locker] = {}
 
     def for_project(self, lock: ProjectLock | None) -> "Locker":
-        """One that takes each package of that lock only from its own source."""
+        """A locker that takes each package of that lock only from its own source."""
         if lock and lock not in self._by_lock:
             parts = self._index.for_project(lock), self._resolutions.for_project(lock), self._platform
             self._by_lock.setdefault(lock, type(self)(*parts))
         return self._by_lock[lock] if lock else self
 
     def lock(self, stack: Stack, python: str, like: Lock | None = None) -> Lock:
-        """`like` is its lock on another Python, which only saves time."""
-        key = (stack, python)
-        with self._in_progress.setdefault(key, threading.Lock()):
-            if key not in self._answers:
-                try:
-                    self._answers[key] = self._lock(stack, python, like)
-                except (Unavailable, HarnessError) as error:
-                    self._answers[key] = error
-        answer = self._answers[key]
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
+        """The stack's lock on that Python. `like` is its lock on another, which only saves time."""
+        return self._locks.get((stack, python), lambda: self._lock(stack, python, like))
 
     def missing_wheel(self, pins: Mapping[str, str], python: str) -> str | None:
         for name, version in pins.items():
@@ -125,11 +110,11 @@ class Locker:
         if builds := same_builds(lock.packages, pins | fixed, self._index):
             pins |= builds
             lock = self._lock_dated(stack, pins, python, day)
-        lock = self._pulled_back(lock, stack, pins)
+        lock = self._with_held_versions(lock, stack, pins)
         return dataclasses.replace(lock, held=bool(stack.held), platform=self._platform)
 
-    def _pulled_back(self, lock: Lock, stack: Stack, pins: dict[str, str]) -> Lock:
-        """uv only prefers held versions, and passes over any that a folder of wheels has too. So we insist."""
+    def _with_held_versions(self, lock: Lock, stack: Stack, pins: dict[str, str]) -> Lock:
+        """Insists on the held versions. uv only prefers them, and passes over any that a folder of wheels has too."""
         same_torch = dict(stack.held).get("torch") == lock.packages.get("torch")  # or its libraries move with it
         moved = [
             (name, version)
@@ -147,7 +132,7 @@ class Locker:
         return lock
 
     def _exact_requirements(self, stack: Stack) -> dict[str, str]:
-        """They count as pins for dates, which would otherwise rule out the very release that they name."""
+        """The requirements that name one release. They count as pins, or a date would rule that release out."""
         exact: dict[str, str] = {}
         for requirement in map(Requirement, stack.requirements):
             name = canonicalize_name(requirement.name)
@@ -158,6 +143,7 @@ class Locker:
         return exact
 
     def _lock_dated(self, stack: Stack, pins: dict[str, str], python: str, day: date | None) -> Lock:
+        """Locks as of that day, or of a later one if the back end had no release by then."""
         if not stack.backend_package or (backend := package_name(stack.backend_package)) in {*pins, *stack.decided}:
             return self._lock_at(stack, pins, python, day)
         wanted, project = Requirement(stack.backend_package), self._index.project(backend)
@@ -209,7 +195,7 @@ class Locker:
     def _lock_with_late(
         self, late: dict[str, Release], stack: Stack, pins: dict[str, str], python: str, day: date
     ) -> Lock:
-        """The rest stays as it was on that day, but for what these releases need to be newer."""
+        """Locks with releases from after that day. The rest stays as it was, unless they need it to be newer."""
         others = tuple(text for text in stack.requirements if package_name(text) not in late)
         base = self._lock_by_rules(dataclasses.replace(stack, requirements=others), pins, python, day).packages
         named = {name: base[name] for name in map(package_name, others) if name in base}
@@ -241,7 +227,7 @@ class Locker:
                 if not stack.held:
                     raise
                 # uv takes a preferred version from the first index that lists it, even if only another dates it.
-                # Without the preference it looks further, and `_pulled_back` holds the versions instead.
+                # Without the preference it looks further, and `_with_held_versions` holds the versions instead.
                 stack = dataclasses.replace(stack, held=())
                 continue
             except BuildFailed as failure:
@@ -258,7 +244,7 @@ class Locker:
             stack = _with_torchvision_of(lock, stack)  # no newer one can fit under more limits
 
     def _needs_wheel(self, stack: Stack, name: str) -> bool:
-        """A locked release without any wheel for this platform is built, as the project's own tool would."""
+        """Whether it must not be built. A locked release with no wheel here is built, as the project's tool would."""
         if name in dict(stack.fixed) or name in map(package_name, stack.forced):
             return False
         project, locked = self._index.project(name), dict(stack.locked).get(name, "")
@@ -274,7 +260,7 @@ class Locker:
         applied: list[Rule],
         wheels_only: set[str],
     ) -> Lock:
-        """On Arm, as if each torchvision wheel pinned torch as that release's x86-64 wheel does."""
+        """Resolves, and on Arm holds each torchvision to the torch that its x86-64 wheel pins."""
         decided = {*pins, *stack.decided}
         stands = (stack.overriding and "torch" in pins) or "torch" in map(package_name, stack.forced)
         stands |= stack.is_as_shipped and {"torch", "torchvision"} <= decided
@@ -307,7 +293,7 @@ class Locker:
         wheels_only: set[str],
         private: Sequence[str] = (),
     ) -> Lock:
-        """`private` are the dependencies that are known to be only on an index without upload times."""
+        """One resolution. `private` are the dependencies that are known to be only on an index without upload times."""
         locked, fixed = dict(stack.locked), dict(stack.fixed)
         # A pin overrides the oldest back end that we vouch for, but not a model's own requirement.
         requirements = [
@@ -370,7 +356,7 @@ def _without_build(name: str, version: str) -> str:
 
 
 def _with_torchvision_of(lock: Lock | None, stack: Stack) -> Stack:
-    """As a preference. Or uv asks the index about each newer torchvision in turn, to find the one for this torch."""
+    """Prefers that lock's torchvision, which spares uv from asking about each newer one in turn."""
     if stack.held or not lock or "torchvision" not in lock.packages:
         return stack
     return dataclasses.replace(stack, held=(("torchvision", lock.packages["torchvision"]),))

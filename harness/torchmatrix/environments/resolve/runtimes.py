@@ -13,12 +13,10 @@ from torchmatrix.core.packages import comes_with_torch
 from torchmatrix.core.processes import wait_for_lock
 from torchmatrix.environments.platforms import Platform
 from torchmatrix.environments.pythons.interpreters import create_with_micromamba
-from torchmatrix.environments.resolve.lock_entries import lock_from
 from torchmatrix.environments.resolve.locking import refusal_of
-from torchmatrix.environments.resolve.resolutions import Resolutions
+from torchmatrix.environments.resolve.resolutions import Resolutions, lock_from
 from torchmatrix.environments.stack import Lock
-from torchmatrix.environments.uv import Uv, complaint
-from torchmatrix.environments.uv_request import Request
+from torchmatrix.environments.uv import Request, Uv, complaint
 from torchmatrix.modelfiles.locks.project_lock import ProjectLock
 
 
@@ -32,7 +30,7 @@ class Runtimes:
         self._resolve = functools.cache(self._compile)
 
     def locks(self, exporter: Lock, names: Sequence[str], platform: Platform, pythons: Sequence[str]) -> Iterator[Lock]:
-        """For each of these Pythons that has wheels. What the runtime needs moves only if it must."""
+        """A lock for each of these Pythons that has wheels. What the runtime needs moves only if it must."""
         project = exporter.project_lock
         versions = {n: v if n in exporter.private else Version(v).public for n, v in exporter.packages.items()}
         wanted = tuple(f"{name}=={versions[name]}" if name in versions else name for name in names)

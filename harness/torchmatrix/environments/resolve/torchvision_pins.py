@@ -1,4 +1,4 @@
-"""Some torchvision wheels for Arm accept any torch, though their ops load only beside their own."""
+"""Finds the torch for a torchvision wheel on Arm. Some accept any torch, though their ops load only beside one."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,9 @@ from packaging.version import Version
 
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.environments.platforms import Platform
-from torchmatrix.environments.resolve.lock_entries import lock_from
-from torchmatrix.environments.resolve.resolutions import Resolutions
+from torchmatrix.environments.resolve.resolutions import Resolutions, lock_from
 from torchmatrix.environments.stack import Lock
-from torchmatrix.environments.uv import complaint, found_no_solution
-from torchmatrix.environments.uv_request import Request
+from torchmatrix.environments.uv import Request, complaint, found_no_solution
 
 _X86_64 = Platform("Linux", "x86_64", "2.28")
 

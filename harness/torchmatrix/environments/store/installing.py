@@ -1,4 +1,4 @@
-"""Installs a lock's packages with uv, each from where its file is."""
+"""Installs a lock's packages with uv, each from where its file is, or builds them with the project's settings."""
 
 import dataclasses
 import subprocess
@@ -6,21 +6,23 @@ import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.packages import package_name
 from torchmatrix.environments.index.releases import Index
-from torchmatrix.environments.resolve.lock_entries import with_packages
+from torchmatrix.environments.index.wheels import fitting_wheels
+from torchmatrix.environments.resolve.resolutions import with_packages
 from torchmatrix.environments.stack import Lock
-from torchmatrix.environments.store.build_settings import CannotBuild, settings_to_build
-from torchmatrix.environments.uv import Uv, complaint
-from torchmatrix.environments.uv_request import without_dates, write_homes
-from torchmatrix.modelfiles.locks.project_lock import Table
+from torchmatrix.environments.uv import Uv, complaint, without_dates, write_homes
+from torchmatrix.modelfiles.locks.project_lock import EXTRA_BUILD_NEEDS, Table, with_marker
 
 _ANY_DATE = ["--exclude-newer", "false"]
 _DID_NOT_BUILD = "The build backend returned an error"
 
 
 def located(lock: Lock, index: Index) -> Lock:
-    """With an index or an address for each file of the project's lock."""
+    """The lock with an index or an address for each file of the project's lock."""
     sources, found = index.for_project(lock.project_lock).sources.locked, {}
     homes = {name: home for name, home in lock.homes.items() if name not in lock.locked}
     for name, entry in lock.locked.items():
@@ -40,7 +42,7 @@ class Installer:
         self._index = index
 
     def install(self, lock: Lock, where: Sequence[str | Path], only: Collection[str] = ()) -> dict[str, str]:
-        """Returns the packages of the project that did not build, each with the reason. They are left out."""
+        """Installs the packages. Returns those of the project that did not build and are left out, with the reasons."""
         names = [name for name in lock.packages if not only or name in only]
         lock = dataclasses.replace(lock, locked={name: lock.locked[name] for name in names if name in lock.locked})
         lock, unbuilt = located(lock, self._index), {}
@@ -57,7 +59,7 @@ class Installer:
                 raise self._error(lock, batch, done)
         for name in to_build:
             try:
-                settings = settings_to_build(name, lock, self._index)
+                settings = _settings_to_build(name, lock, self._index)
             except CannotBuild as refusal:
                 unbuilt[name] = str(refusal)
                 continue
@@ -100,3 +102,42 @@ def _why_not_built(printed: str) -> str:
     """The build's first error, which says more than its last."""
     lines = [line.strip() for line in printed.partition(_DID_NOT_BUILD)[2].splitlines()[2:]]
     return next((line for line in lines if "error" in line.lower() and ": " in line), _DID_NOT_BUILD)[:300]
+
+
+class CannotBuild(Exception):
+    """A build is not tried, for the reason given."""
+
+
+def _settings_to_build(name: str, lock: Lock, index: Index) -> Table:
+    """The project's settings for building that package from source, in a form that `uv pip` understands."""
+    assert lock.project_lock
+    settings = lock.project_lock.build_settings
+    listed = settings.get(EXTRA_BUILD_NEEDS, {})
+    needs = [
+        _build_requirement(need, lock, index) for key in listed if package_name(key) == name for need in listed[key]
+    ]
+    return settings | {EXTRA_BUILD_NEEDS: {name: needs} if needs else {}}
+
+
+def _build_requirement(need: str | Table, lock: Lock, index: Index) -> str:
+    """A build requirement with its version or address, since uv knows neither the other packages nor sources."""
+    project = lock.project_lock
+    assert project
+    text, matches = (need, False) if isinstance(need, str) else (need["requirement"], need.get("match-runtime"))
+    requirement, name = Requirement(text), package_name(text)
+    marker = str(requirement.marker or "")
+    with_extras = name + (f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else "")
+    version = lock.packages.get(name)
+    if name not in project.with_own_source or name in lock.replaced:
+        return with_marker(f"{with_extras}=={version}", marker) if matches and version else text
+    for entry in project.on(lock.python).get(name, []):
+        files = fitting_wheels(entry, lock.python, index.pages.platforms) or entry.files
+        url = entry.url or next((file.url for file in files), "")
+        if url and (not matches or not version or entry.allows(version)):
+            return with_marker(f"{with_extras} @ {url}", marker)
+    if version and name not in lock.private:  # a pin has moved it, as it may PyTorch's own packages
+        return with_marker(f"{with_extras}=={version}", marker)
+    raise CannotBuild(
+        f"Its build needs {name} from a source of its own, and {project.label} has no such file. "
+        f"Add {name} to a dependency group, and lock again."
+    )

@@ -20,15 +20,6 @@ from torchmatrix.environments.index.releases import Index
 from torchmatrix.environments.pythons.interpreters import Interpreter
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.store.installing import Installer
-from torchmatrix.environments.store.site_packages import (
-    CONTENTS,
-    damaged_file,
-    lay_over,
-    list_contents,
-    share_bytecode,
-    site_packages,
-    unshared_bytes,
-)
 from torchmatrix.environments.uv import Uv, complaint
 
 DEFAULT_CAP_GB = 40
@@ -45,6 +36,7 @@ CHECKOUTS = "checkouts"  # a folder beside the environments, for projects at git
 FOR_A_TRIAL = "for-a-trial"  # a file, in an environment that only a diagnosis has used
 UNBUILT = "unbuilt.json"  # in an environment from which packages were left out
 BUILD_AGAIN = "build-again"  # a file, in one of which a cell has missed such a package
+CONTENTS = "contents.json"  # in each environment, the size of each of its files
 
 
 def store_root() -> Path:
@@ -97,7 +89,7 @@ class Store:
         return _is_whole(self._folder / lock.key)
 
     def environments(self) -> list[Environment]:
-        """In the order of dropping: those of trials, then the least recently used."""
+        """The stored environments in the order of dropping: those of trials, then the least recently used."""
         found = []
         for manifest in self._folder.glob(f"[!.]*/{MANIFEST}"):
             with contextlib.suppress(OSError, ValueError, TypeError):
@@ -106,7 +98,7 @@ class Store:
         return sorted(found, key=lambda environment: (not environment.for_a_trial, environment.last_used))
 
     def size(self) -> int:
-        """Environments and downloads, counting each hard-linked file once."""
+        """The bytes of environments and downloads, counting each hard-linked file once."""
         blocks: dict[int, int] = {}
         folders = [str(self._folder), str(self.root / "downloads")]
         while folders:
@@ -147,7 +139,7 @@ class Store:
             yield folder
 
     def _is_sound(self, folder: Path) -> bool:
-        """Or else a missing file would show as a model's failure. The files are looked at once a command."""
+        """Whether it is whole and undamaged, as checked once a command. A missing file would fail a correct model."""
         if _is_whole(folder) and (
             folder in self._sound or not ((folder / BUILD_AGAIN).exists() or damaged_file(folder))
         ):
@@ -156,7 +148,7 @@ class Store:
         return False
 
     def build_again_next_time(self, lock: Lock) -> None:
-        """By then, the user may have installed what the build lacked."""
+        """Has its next use build it again. By then, the user may have installed what the build lacked."""
         (self._folder / lock.key / BUILD_AGAIN).touch()
 
     def built_at(self, lock: Lock) -> int | None:
@@ -165,14 +157,14 @@ class Store:
         return None
 
     def was_disturbed(self, lock: Lock, built_at: int | None) -> bool:
-        """Damaged while in use, or built again by another run that found it so. If it was, its next use checks it."""
+        """Whether it was damaged in use, or built again by another run. If so, its next use checks it."""
         folder = self._folder / lock.key
         if disturbed := bool(damaged_file(folder)) or self.built_at(lock) != built_at:
             self._sound.discard(folder)
         return disturbed
 
     def _with_sound_downloads(self, lock: Lock, folder: Path) -> Lock:
-        """An environment's files are links to them, so they may be damaged too."""
+        """Sets a damaged environment's downloads aside, since its files are links to them."""
         if _is_whole(folder) and (name := damaged_file(folder)) and name != CONTENTS:
             self._announce(f"A stored environment is damaged ({name}), and is built again")
             if self._uv.owns_cache:
@@ -182,7 +174,7 @@ class Store:
         return lock
 
     def retire_trials(self) -> None:
-        """Keeps only their manifests, by which their downloads are found when room is needed."""
+        """Empties the environments of trials, but for the manifests by which their downloads are found later."""
         for environment in self.environments():
             if environment.for_a_trial and (unused := try_lock(self._lease(environment.folder))):
                 with unused:
@@ -237,7 +229,7 @@ class Store:
         self._installer.install(lock, where)
 
     def has_room_for(self, lock: Lock) -> bool:
-        """Without dropping anything. Measuring takes seconds, so an upper bound serves while it is under the cap."""
+        """Whether it fits without dropping anything. Measuring takes seconds, so an upper bound serves."""
         return self._disk_shortfall(lock) <= 0 and self._size_at_most() + self._bytes_needed(lock) < self.cap
 
     def _size_at_most(self) -> int:
@@ -265,20 +257,20 @@ class Store:
             )
 
     def _bytes_needed(self, lock: Lock) -> int:
-        """Files that another environment holds are linked, not copied."""
+        """The space that it adds. Files that another environment holds are linked, not copied."""
         others = self.environments()
         sizes = lock.download_bytes | {"torch": lock.download_bytes.get("torch") or UNKNOWN_TORCH_BYTES}
         new = [name for name, files in lock.files.items() if all(e.files.get(name) != files for e in others)]
         return int(UNPACKED_PER_DOWNLOADED * sum(sizes[name] for name in new))
 
     def _drop_while(self, excess: Callable[[int], float], size: int) -> int:
-        """`excess` takes the store's size, and returns the bytes to free. Returns the size that is left."""
+        """Drops environments while `excess` of the store's size is above zero. Returns the size that is left."""
         while (wanted := excess(size)) > 0 and self._drop_about(wanted):
             size = self.size()
         return size
 
     def _drop_about(self, wanted_bytes: float) -> bool:
-        """Several at once, since measuring the store and cleaning uv's cache take longer than dropping does."""
+        """Drops several at once, since measuring the store and cleaning uv's cache take longer than dropping does."""
         kept, unshared, dropped = self.environments(), set[str](), 0
         for environment in list(kept):
             if not (unused := try_lock(self._lease(environment.folder))):
@@ -306,3 +298,64 @@ class Store:
 def _is_whole(folder: Path) -> bool:
     # bin/python is a link, which dangles once its interpreter is uninstalled.
     return (folder / MANIFEST).exists() and ((folder / "bin" / "python").exists() or (folder / RUNTIME).exists())
+
+
+def site_packages(environment: Path) -> Path:
+    return next(environment.glob("lib/*/site-packages"))
+
+
+def lay_over(borrowed: Path, installed: Path, only: str | None) -> None:
+    """Moves the borrowed sources in. Writing them would change the hard links that other environments share."""
+    for package in () if only else borrowed.glob("*/__init__.py"):
+        for own in list((installed / package.parent.name).rglob("*.py")):
+            own.unlink()
+    for source in list(borrowed.rglob("*.py")):
+        name = source.relative_to(borrowed)
+        if only in (None, str(name)):
+            (installed / name).parent.mkdir(parents=True, exist_ok=True)
+            source.replace(installed / name)
+    shutil.rmtree(borrowed)
+
+
+def share_bytecode(donor: Path, environment: Path) -> None:
+    """Links the donor's bytecode for the sources that both share. Compiling torch takes longer than importing."""
+    with contextlib.suppress(OSError, StopIteration):  # the donor may be dropped meanwhile
+        theirs, ours = site_packages(donor), site_packages(environment)
+        for compiled in theirs.rglob("__pycache__/*.pyc"):
+            name = compiled.relative_to(theirs)
+            source = name.parent.with_name(f"{name.name.partition('.')[0]}.py")
+            with contextlib.suppress(OSError):
+                if (theirs / source).samefile(ours / source):
+                    (ours / name.parent).mkdir(exist_ok=True)
+                    os.link(compiled, ours / name)
+
+
+def list_contents(environment: Path) -> None:
+    sizes = {
+        f"{folder}/{name}".removeprefix(f"{environment}/"): os.lstat(f"{folder}/{name}").st_size
+        for folder, _, names in os.walk(environment)
+        if not folder.endswith("__pycache__")
+        for name in names
+        if not os.path.islink(f"{folder}/{name}")  # noqa: PTH114  # pathlib is slow over 20,000 files
+    }
+    (environment / CONTENTS).write_text(json.dumps(sizes), encoding="utf-8")
+
+
+def damaged_file(environment: Path) -> str | None:
+    """A file that is gone or has another size, as after a cleaner, a power cut or a cache restored in part."""
+    try:
+        sizes = json.loads((environment / CONTENTS).read_bytes())
+    except (OSError, ValueError):
+        return CONTENTS
+    for name, size in sizes.items():
+        with contextlib.suppress(OSError):
+            if os.lstat(f"{environment}/{name}").st_size == size:
+                continue
+        return str(name)
+    return None
+
+
+def unshared_bytes(environment: Path) -> int:
+    """The size of the files that only this environment and uv's cache link to."""
+    files = (os.lstat(f"{folder}/{name}") for folder, _, names in os.walk(environment) for name in names)
+    return 512 * sum(file.st_blocks for file in files if file.st_nlink <= 2)

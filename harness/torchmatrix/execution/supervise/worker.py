@@ -27,7 +27,7 @@ from torchmatrix.core.processes import (
     log_command,
     process_tree,
 )
-from torchmatrix.environments.pythons.variables import compute_variables, python_variables
+from torchmatrix.environments.pythons.interpreters import compute_variables, python_variables
 from torchmatrix.execution.cache.toolchain import KERNEL_CACHE_VARIABLES, NO_COMPILER_CACHES
 from torchmatrix.execution.conditions import Limits
 from torchmatrix.execution.supervise.step_clock import StepClock
