@@ -9,11 +9,10 @@ from torchmatrix.core.errors import UsageError
 from torchmatrix.core.escaping import printable
 from torchmatrix.core.files import as_argument, shown
 from torchmatrix.judge.wording import counted
-from torchmatrix.modelfiles import advice
 from torchmatrix.modelfiles.identify import identify, is_core_ml_package
 from torchmatrix.modelfiles.input_shapes import spell
 from torchmatrix.modelfiles.python_files import read_python
-from torchmatrix.modelfiles.saved_file import SavedFile
+from torchmatrix.modelfiles.saved_file import SavedFile, run_command
 
 MOST_NAMES = 6
 
@@ -44,7 +43,7 @@ def _saved_facts(file: SavedFile) -> Iterator[tuple[str, str | None]]:
         )
     elif file.kind != "other":
         yield "Inputs", f"{spell(file.shapes)}, from its stored example" if file.shapes else "no shapes are stored"
-    if advice.needs_trust(file):
+    if file.needs_trust:
         own = sorted(file.code, key=lambda name: name.startswith("torch."))
         yield (
             "Runs",
@@ -54,8 +53,8 @@ def _saved_facts(file: SavedFile) -> Iterator[tuple[str, str | None]]:
         yield "Note", "torch.jit.load says `constants.pkl not found` for it on every torch, as it is not TorchScript."
     if file.kind == "torchscript":
         yield "Note", "torch.jit.load is gone from torch 2.16, so add an older torch to the command, like --torch 2.15."
-    yield "Next", advice.why_not_alone(file)
-    yield "Run it", advice.command_for(file)
+    yield "Next", file.why_not_alone
+    yield "Run it", file.command
 
 
 def _python_facts(file: SavedFile) -> Iterator[tuple[str, str | None]]:
@@ -64,4 +63,4 @@ def _python_facts(file: SavedFile) -> Iterator[tuple[str, str | None]]:
     yield "Needs", ", ".join(code.requirements)
     factory = "" if code.may_define("build") else ":FACTORY"
     shapes = [] if code.may_define("inputs") else ["--input-shapes", "SHAPES"]
-    yield "Run it", advice.run_command(["--model", as_argument(file.path) + factory, *shapes])
+    yield "Run it", run_command(["--model", as_argument(file.path) + factory, *shapes])

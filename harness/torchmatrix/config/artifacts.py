@@ -21,7 +21,7 @@ _KNOWN_BY_SUFFIX = (*built_in()["tvm"].loads, *built_in()["tensorrt"].loads)
 def artifact_format(file: SavedFile) -> str:
     if file.kind == "torchscript":
         return built_in()["torchscript"].loads[0]
-    if file.kind == "artifact" or (file.path.suffix in _KNOWN_BY_SUFFIX and "pointer" not in file.description):
+    if file.kind == "artifact" or (file.path.suffix in _KNOWN_BY_SUFFIX and not file.is_a_pointer):
         return file.artifact_format or file.path.suffix
     fix = file.remedy if file.kind == "other" else "A reference is for an artifact, such as an .onnx file. Drop it."
     raise UsageError(f"{shown(file.path)} is {file.description}. {fix}")
@@ -33,7 +33,7 @@ def artifact_files(artifact: Path, suffix: str) -> list[Path]:
             raise UsageError(f"{shown(artifact)} keeps its weights in {shown(path)}, which is missing. Put it there.")
     files = files_in(artifact, suffix)
     for path in files:
-        if path.stat().st_size < 1000 and "pointer" in (found := identify(path)).description:
+        if path.stat().st_size < 1000 and (found := identify(path)).is_a_pointer:
             raise UsageError(f"{shown(path)} is {found.description}. {found.remedy}")
     return files
 
@@ -63,7 +63,7 @@ def check_artifact_entry(entry: ModelEntry) -> None:
     path = entry.reference.path
     if entry.samples or entry.input_shapes:
         raise UsageError(f"{shown(path)} holds the inputs of {entry.called}. Drop its samples and input shapes.")
-    if "pointer" in (found := identify(path)).description:
+    if (found := identify(path)).is_a_pointer:
         raise UsageError(f"{shown(path)} is {found.description}. {found.remedy}")
     try:
         with zipfile.ZipFile(path) as archive:

@@ -15,16 +15,14 @@ from torchmatrix.config.git_ref import Checkout
 from torchmatrix.config.settings import ModelEntry
 from torchmatrix.core.errors import UsageError, suggest
 from torchmatrix.core.files import shown
-from torchmatrix.modelfiles import advice
 from torchmatrix.modelfiles.data_sets import DataFiles, read_data_set
-from torchmatrix.modelfiles.early_check import check_samples
 from torchmatrix.modelfiles.identify import identify
 from torchmatrix.modelfiles.local_projects import import_folders
 from torchmatrix.modelfiles.locks.formats import for_model
 from torchmatrix.modelfiles.locks.project_lock import LocalPackage, ProjectLock
 from torchmatrix.modelfiles.projects import Needs, search_paths
 from torchmatrix.modelfiles.python_files import PythonFile, read_python
-from torchmatrix.modelfiles.sample_files import decode
+from torchmatrix.modelfiles.sample_files import check_samples, decode
 from torchmatrix.modelfiles.saved_file import SavedFile
 from torchmatrix.records.outcome import MetricName
 from torchmatrix.worker.protocol import CALIBRATION_SAMPLES, MOST_SAMPLES
@@ -222,19 +220,19 @@ def _check_python(code: PythonFile, entry: ModelEntry, source: ModelSource) -> N
 
 def _check_saved(file: SavedFile, entry: ModelEntry, source: ModelSource) -> None:
     keys = file.module_keys
-    if reason := advice.why_not_alone(file):
-        raise UsageError(advice.refusal(file, reason))
-    if advice.needs_trust(file) and not entry.trust_pickle:
+    if reason := file.why_not_alone:
+        raise UsageError(file.refusal(reason))
+    if file.needs_trust and not entry.trust_pickle:
         names = ", ".join([name for name in file.code if not name.startswith("torch.")][:3])
         reason = f"Loading it runs the code that it names{f' ({names})' if names else ''}. If you trust it, add "
-        raise UsageError(advice.refusal(file, f"{reason}--trust-pickle (trust_pickle: true in matrix.yaml)."))
+        raise UsageError(file.refusal(f"{reason}--trust-pickle (trust_pickle: true in matrix.yaml)."))
     if not source.shapes and not source.samples:
         reason = "It does not say what its inputs are. Give --input-shapes (input_shapes in matrix.yaml)."
-        raise UsageError(advice.refusal(file, reason))
+        raise UsageError(file.refusal(reason))
     if entry.weights_key and entry.weights_key not in keys:
-        raise UsageError(advice.refusal(file, f"It has no whole module under `{entry.weights_key}`."))
+        raise UsageError(file.refusal(f"It has no whole module under `{entry.weights_key}`."))
     if len(keys) > 1 and not entry.weights_key:
-        raise UsageError(advice.refusal(file, "Choose one with --weights-key (weights_key in matrix.yaml)."))
+        raise UsageError(file.refusal("Choose one with --weights-key (weights_key in matrix.yaml)."))
     source.weights_key = entry.weights_key or next(iter(keys), None)
     if entry.weights:
         raise UsageError(

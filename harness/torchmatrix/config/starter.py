@@ -10,15 +10,13 @@ import yaml
 
 from torchmatrix.config.backends import backend_packages, built_in
 from torchmatrix.core.errors import UsageError
-from torchmatrix.modelfiles import advice
-from torchmatrix.modelfiles.definitions import Definition, find_definitions
-from torchmatrix.modelfiles.exports import backends_exported_to
+from torchmatrix.modelfiles.declared import pinned_version, requires_python, version_files
+from torchmatrix.modelfiles.definitions import Definition, backends_exported_to, find_definitions
 from torchmatrix.modelfiles.identify import identify, is_core_ml_package
 from torchmatrix.modelfiles.locks.formats import LOCK_NAMES
 from torchmatrix.modelfiles.locks.project_lock import ProjectLock
-from torchmatrix.modelfiles.pinned import pinned_version, requires_python, version_files
 from torchmatrix.modelfiles.python_files import PythonFile, read_python
-from torchmatrix.modelfiles.saved_file import SavedFile
+from torchmatrix.modelfiles.saved_file import FACTORY, SavedFile
 
 MOST_FILES = 20_000
 MOST_MODELS = 20
@@ -180,10 +178,10 @@ def _saved_entry(file: SavedFile, root: Path) -> dict[str, Any]:
     path = str(file.path.relative_to(root))
     if file.kind == "artifact":
         return {"file": path, "reference": "MODEL_OR_RECORDING"}
-    entry: dict[str, Any] = {"file": advice.FACTORY, "weights": path} if advice.why_not_alone(file) else {"file": path}
+    entry: dict[str, Any] = {"file": FACTORY, "weights": path} if file.why_not_alone else {"file": path}
     if not file.shapes:
-        entry["input_shapes"] = advice.likely_shape(file)
-    if advice.needs_trust(file) and "weights" not in entry:
+        entry["input_shapes"] = file.likely_shape
+    if file.needs_trust and "weights" not in entry:
         entry["trust_pickle"] = True
     return entry
 

@@ -1,14 +1,17 @@
-"""The zip archives of torch.jit.save, torch.export.save and torch.save."""
+"""Reads the zip archives of torch.jit.save, torch.export.save and torch.save, and the example inputs in them."""
 
 import contextlib
+import dataclasses
+import io
 import json
 import re
 import zipfile
 from pathlib import Path
 from typing import Any
 
-from torchmatrix.modelfiles.examples import exported_example, traced_example
-from torchmatrix.modelfiles.input_shapes import InputShape
+import numpy as np
+
+from torchmatrix.modelfiles.input_shapes import INTEGER_RANGES, InputShape, parse_shapes
 from torchmatrix.modelfiles.pickled import Reader, Tensor, named_tensors, read_member
 from torchmatrix.modelfiles.saved_file import SavedFile
 from torchmatrix.worker.pickles import Inert, children, is_module
@@ -79,7 +82,7 @@ def _torchscript(path: Path, archive: zipfile.ZipFile, root: str) -> SavedFile:
     shapes: tuple[InputShape, ...] = ()
     layout = None
     with contextlib.suppress(LookupError, ValueError, TypeError):  # absent, too large, or of a dtype that NumPy lacks
-        shapes, layout = traced_example(archive, root)
+        shapes, layout = _traced_example(archive, root)
     return SavedFile(
         path,
         "torchscript",
@@ -101,7 +104,7 @@ def _exported(path: Path, archive: zipfile.ZipFile, graph: str) -> SavedFile:
     )
     shapes: tuple[InputShape, ...] = ()
     with contextlib.suppress(StopIteration, LookupError, ValueError, TypeError, zipfile.BadZipFile):
-        shapes = exported_example(archive, next(filter(_EXAMPLE.fullmatch, archive.namelist())))
+        shapes = _exported_example(archive, next(filter(_EXAMPLE.fullmatch, archive.namelist())))
     return SavedFile(
         path,
         "exported",
@@ -115,7 +118,7 @@ def _exported(path: Path, archive: zipfile.ZipFile, graph: str) -> SavedFile:
 
 
 def _code_within(archive: zipfile.ZipFile) -> set[str]:
-    """torch.export.load unpickles some members without restriction."""
+    """What loading the program would import and call. torch.export.load unpickles some members freely."""
     unpickled = {
         name for name in archive.namelist() if re.search(r"serialized_(?!exported)|sample_inputs/|\.pt$", name)
     }
@@ -143,3 +146,48 @@ def _weights(value: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
 
 def _devices(reader: Reader) -> frozenset[str]:
     return frozenset(storage.device.partition(":")[0] for storage in reader.storages.values())
+
+
+def _traced_example(archive: zipfile.ZipFile, root: str) -> tuple[tuple[InputShape, ...], Any]:
+    """The example's shapes and how they nest. Its values are of no use: torch 2 stores leftover memory."""
+    found: list[Tensor] = []
+    layout = _layout(Reader.of_member(archive, f"{root}traced_inputs.pkl").load()["forward"], found)
+    return tuple(map(_shaped_like, found)), layout
+
+
+def _exported_example(archive: zipfile.ZipFile, member: str) -> tuple[InputShape, ...]:
+    """The shapes and ranges of an exported program's example, to draw more inputs from."""
+    found: list[Tensor] = []
+    with zipfile.ZipFile(io.BytesIO(read_member(archive, member))) as saved:
+        root = saved.namelist()[0].partition("/")[0]
+        _layout(Reader.of_member(saved, f"{root}/data.pkl").load(), found)
+        return tuple(_ranged_like(tensor, read_member(saved, f"{root}/data/{tensor.storage.key}")) for tensor in found)
+
+
+def _layout(value: Any, found: list[Tensor]) -> Any:
+    if isinstance(value, dict):
+        return {key: _layout(item, found) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_layout(item, found) for item in value]
+    if isinstance(value, Tensor):
+        found.append(value)
+    return None
+
+
+def _shaped_like(tensor: Tensor) -> InputShape:
+    (shape,) = parse_shapes(f"{list(tensor.shape)}:{tensor.storage.dtype}")
+    return shape
+
+
+def _ranged_like(tensor: Tensor, stored: bytes) -> InputShape:
+    """The tensor's shape, with its range if it holds integers, or floats that look like pixels."""
+    shape = _shaped_like(tensor)
+    if shape.dtype in INTEGER_RANGES:
+        values = tensor.values(stored)
+        low, high = int(values.min()), int(values.max())
+        # Ids of all zeros or all ones are a dummy. Kept so, they would never vary.
+        low, high = (0, 1) if 0 <= low <= high <= 1 else (low, high)
+        return dataclasses.replace(shape, low=low, high=high)
+    if shape.dtype.startswith("float") and 0 <= (values := tensor.values(stored)).min() < values.max() < np.inf:
+        return dataclasses.replace(shape, low=0, high=int(np.ceil(values.max())))
+    return shape

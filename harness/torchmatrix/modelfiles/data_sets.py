@@ -46,7 +46,7 @@ class DataFiles:
         return [file for file, _ in self.images] or [self.path]
 
     def rows(self) -> Iterator[Row]:
-        """One in memory at a time."""
+        """The samples, with one in memory at a time."""
         for file, number in self.images:
             yield [*decode(file).values(), *([np.array(number)] if self.labelled else [])]
         if not self.images:
@@ -94,7 +94,7 @@ def _of_folder(path: Path) -> DataFiles:
 
 
 def _class_numbers(names: list[str], path: Path) -> list[int]:
-    """By their order as text, as torchvision's ImageFolder has it. Folders that are numbers must agree with that."""
+    """Numbers the classes in text order, as torchvision's ImageFolder does. Folders that are numbers must agree."""
     places = list(range(len(names)))
     if all(name.isdecimal() for name in names) and [int(name) for name in names] != places:
         raise UsageError(
@@ -111,7 +111,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except Exception as error:  # damaged bytes can raise anything in a decoder
         cause = str(error)
-        if "pointer" in (found := identify(path)).description:
+        if (found := identify(path)).is_a_pointer:
             cause = f"it is {found.description}. {found.remedy}"
         raise UsageError(
             f"The data set {shown(path)} is not an .npz file of numbers that can be read: {cause}"
@@ -145,7 +145,7 @@ def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, Any]:
 
 
 def _rows_in(member: IO[bytes]) -> Iterator[Any]:
-    """NumPy would read a member of an archive whole."""
+    """The rows of an archive's member, one by one. NumPy would read it whole."""
     shape, is_column_major, dtype = _header(member)
     if is_column_major:  # its rows are scattered, as after a transposition
         rows = iter(np.frombuffer(member.read(), dtype).reshape(shape, order="F"))

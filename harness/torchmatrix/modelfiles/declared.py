@@ -1,4 +1,4 @@
-"""The versions that a project's pyproject.toml says it works with."""
+"""The versions that a project pins, and those that its pyproject.toml says it works with."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,9 +10,35 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from torchmatrix.core.files import read_toml
+from torchmatrix.modelfiles.locks.formats import LOCK_NAMES
 from torchmatrix.modelfiles.locks.poetry_pdm import poetry_specifier
-from torchmatrix.modelfiles.locks.project_lock import holds, pythons_in, with_marker
-from torchmatrix.modelfiles.pinned import requires_python
+from torchmatrix.modelfiles.locks.project_lock import ProjectLock, holds, pythons_in, with_marker
+from torchmatrix.modelfiles.projects import read_lock
+
+
+def version_files(root: Path) -> dict[str, ProjectLock]:
+    """The files that give versions, by their path from the root. The most exact come first."""
+    listed = sorted([*root.glob("requirements*.txt"), *root.glob("requirements/*.txt")], key=lambda p: len(str(p)))
+    paths = [*(root / name for name in LOCK_NAMES), *listed, root / "pyproject.toml", *root.glob("environment.y*ml")]
+    return {str(path.relative_to(root)): read_lock(path) for path in paths if path.is_file()}
+
+
+def pinned_version(lock: ProjectLock, package: str) -> str | None:
+    """The package's pinned version, for the newest Python that the lock gives one for."""
+    for python in reversed(lock.pythons):
+        for specifier in sorted(entry.specifier.partition("+")[0] for entry in lock.on(python).get(package, ())):
+            if specifier.startswith(("==", "~=")) and "," not in specifier:
+                return specifier.lstrip("=~").removesuffix(".*")
+    return None
+
+
+def requires_python(root: Path) -> str | None:
+    table = read_toml(root / "pyproject.toml")
+    if declared := table.get("project", {}).get("requires-python"):
+        return str(declared)
+    if not (by_poetry := table.get("tool", {}).get("poetry", {}).get("dependencies", {}).get("python")):
+        return None
+    return poetry_specifier(by_poetry)
 
 
 @dataclass(frozen=True)
@@ -23,7 +49,7 @@ class Declared:
 
 
 def declared_ranges(root: Path) -> list[Declared]:
-    """What can be installed on this platform: each range alone, and narrowed by each extra. Python counts too."""
+    """The ranges for this platform, Python's among them: each alone, and narrowed by each extra."""
     allowed = requires_python(root) or ""
     main, *extras = _requirement_lists(root)
     found: dict[tuple[str, str], list[str]] = {}
@@ -45,7 +71,7 @@ def _ranges_on(python: str, listed: list[str]) -> dict[str, str]:
 
 
 def _requirement_lists(root: Path) -> list[list[str]]:
-    """The project's own, and then each extra's."""
+    """The project's own requirements, and then each extra's."""
     table = read_toml(root / "pyproject.toml")
     project, by_poetry = table.get("project", {}), table.get("tool", {}).get("poetry", {}).get("dependencies", {})
     own = [*project.get("dependencies", []), *_from_poetry(by_poetry)]

@@ -1,4 +1,4 @@
-"""Finds the module classes and the functions that build models in a project's source, without running it."""
+"""Finds the models that a project's source defines and the back ends that it exports to, without running it."""
 
 import ast
 import re
@@ -18,6 +18,20 @@ _BUILDERS = re.compile(
     r"|segmentation_models_pytorch\.\w+"
 )
 _RETURN_THEIR_MODULE = ("eval", "train", "to", "cpu", "cuda", "float", "half", "requires_grad_")
+# By the full name of the function that is called. A decorator scripts a helper, and exports no model.
+_EXPORTS = {
+    "torchscript": r"torch\.jit\.(script|trace|trace_module)|.*\.to_torchscript",
+    "onnxruntime": r"torch\.onnx\.(export|dynamo_export)|.*\.to_onnx|optimum\.exporters\.onnx\..*export.*",
+    "coreml": r"coremltools\.(converters\.)?convert",
+    "openvino": r"openvino\.(tools\.\w+\.)?convert_model",
+    "executorch": r"executorch\..*to_edge\w*",
+    "litert": r"(ai_edge_torch|litert_torch)\.convert",
+    "inductor": r"torch\.compile",
+    "aotinductor": r"torch\._inductor\.aoti_compile_and_package",
+    "tensorrt": r"torch_tensorrt\.(\w+\.)?compile",
+    "tvm": r"tvm\..*\.from_(pytorch|exported_program|fx)",
+}
+_SCRIPT_PLACES = re.compile(r"export|convert|deploy|script|tool|example", re.I)
 
 
 @dataclass(frozen=True)
@@ -28,10 +42,10 @@ class Definition:
 
 
 def find_definitions(files: Sequence[PythonFile]) -> list[Definition]:
-    """Without the blocks that other modules are made of."""
+    """The classes and functions that give a model, without the blocks that other modules are made of."""
     nodes = [
         (node, file, imports)
-        for file, imports in zip(files, map(imports_of, files), strict=True)
+        for file, imports in zip(files, map(_imports_of, files), strict=True)
         for node in file.tree.body
         if isinstance(node, ast.ClassDef | ast.FunctionDef)
     ]
@@ -50,13 +64,13 @@ def find_definitions(files: Sequence[PythonFile]) -> list[Definition]:
     parts |= {_last_name(base) for node in classes for base in node.bases}
     models = [node for node, _, _ in nodes if node in found and node.name not in parts]
     return [
-        Definition(found[node].path, node.name, _required(node))
+        Definition(found[node].path, node.name, _required_arguments(node))
         for node in models
         if not node.name.startswith("_") and not node.name.endswith("Loss")
     ]
 
 
-def imports_of(file: PythonFile) -> dict[str, str]:
+def _imports_of(file: PythonFile) -> dict[str, str]:
     names: dict[str, str] = {}
     for node in ast.walk(file.tree):
         if isinstance(node, ast.Import):
@@ -66,7 +80,7 @@ def imports_of(file: PythonFile) -> dict[str, str]:
     return names
 
 
-def full_name(node: ast.expr, imports: dict[str, str]) -> str:
+def _full_name(node: ast.expr, imports: dict[str, str]) -> str:
     text = str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
     first, dot, rest = text.partition(".")
     return imports.get(first, first) + dot + rest
@@ -78,7 +92,7 @@ def _last_name(node: ast.expr) -> str:
 
 def _gives_a_module(node: ast.ClassDef | ast.FunctionDef, imports: dict[str, str], known: set[str]) -> bool:
     def is_one_of(expression: ast.expr, pattern: re.Pattern[str]) -> bool:
-        name = full_name(expression, imports)
+        name = _full_name(expression, imports)
         return bool(pattern.fullmatch(name)) or name.rpartition(".")[2] in known
 
     if isinstance(node, ast.ClassDef):
@@ -89,7 +103,7 @@ def _gives_a_module(node: ast.ClassDef | ast.FunctionDef, imports: dict[str, str
 
 
 def _returned_calls(function: ast.FunctionDef) -> Iterator[ast.Call]:
-    """Directly, or through a variable."""
+    """The calls whose value the function returns, directly or through a variable."""
     assigned = [node for node in ast.walk(function) if isinstance(node, ast.Assign)]
     for statement in ast.walk(function):
         if isinstance(statement, ast.Return) and statement.value:
@@ -106,10 +120,22 @@ def _without_chained_calls(value: ast.expr) -> ast.expr:
     return value
 
 
-def _required(node: ast.ClassDef | ast.FunctionDef) -> tuple[str, ...]:
+def _required_arguments(node: ast.ClassDef | ast.FunctionDef) -> tuple[str, ...]:
     if isinstance(node, ast.ClassDef):
         starts = (one for one in node.body if isinstance(one, ast.FunctionDef) and one.name == "__init__")
-        return next((_required(start)[1:] for start in starts), ())
+        return next((_required_arguments(start)[1:] for start in starts), ())
     positional = [*node.args.posonlyargs, *node.args.args]
     keywords = (one for one, default in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True) if not default)
     return tuple(one.arg for one in (*positional[: len(positional) - len(node.args.defaults)], *keywords))
+
+
+def backends_exported_to(file: PythonFile, place: str, *, is_a_test: bool) -> Iterator[str]:
+    """The back ends that a test or a script exports to. `place` is its path within the project."""
+    imports = _imports_of(file)
+    calls = (node.func for node in ast.walk(file.tree) if isinstance(node, ast.Call))
+    names = {_full_name(called, imports) for called in calls if isinstance(called, ast.Name | ast.Attribute)}
+    # Elsewhere, these two mostly speed up the project's own code.
+    counts = {"inductor": is_a_test, "torchscript": is_a_test or bool(_SCRIPT_PLACES.search(place))}
+    for backend, pattern in _EXPORTS.items():
+        if counts.get(backend, True) and any(re.fullmatch(pattern, name) for name in names):
+            yield backend

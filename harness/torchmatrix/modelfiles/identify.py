@@ -84,7 +84,7 @@ def _identify(path: Path, file: IO[bytes]) -> SavedFile:
 
 
 def _old_format(path: Path, file: IO[bytes]) -> SavedFile:
-    """As torch.save wrote before 1.6: five pickles, then the tensors."""
+    """Reads what torch.save wrote before 1.6: five pickles, then the tensors."""
     for _ in range(3):
         Reader(file).load()
     reader = Reader(file)

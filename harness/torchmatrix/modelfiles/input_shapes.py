@@ -60,7 +60,7 @@ def spell(shapes: Iterable[InputShape]) -> str:
 
 
 def parse_shapes(value: object) -> tuple[InputShape, ...]:
-    """From text, or from the lists and keys that YAML makes of it."""
+    """Reads shapes from text, or from the lists and keys that YAML makes of it."""
     typed = _as_text(value)
     if len(typed) > LONGEST_TEXT:
         raise ValueError(f"The shapes are longer than {LONGEST_TEXT:,} characters.")

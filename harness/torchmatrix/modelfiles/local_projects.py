@@ -20,7 +20,7 @@ def import_folders(root: Path) -> tuple[str, ...]:
 
 
 def _source_folders(tool: dict[str, Any]) -> Iterator[str]:
-    """As each build back end is told."""
+    """The source folders, as each build back end is told them."""
     setuptools = tool.get("setuptools", {})
     hatch = tool.get("hatch", {}).get("build", {})
     hatch = hatch | hatch.get("targets", {}).get("wheel", {})

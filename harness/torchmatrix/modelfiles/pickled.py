@@ -102,7 +102,7 @@ def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 def named_tensors(value: Any) -> Iterator[tuple[str, Tensor]]:
-    """Each container is visited once, since a pickle can refer to one many times."""
+    """Each tensor with its dotted name. A container is visited once, since a pickle can refer to it many times."""
     seen: set[int] = set()
 
     def walk(holder: Any, prefix: str, depth: int) -> Iterator[tuple[str, Tensor]]:

@@ -18,7 +18,6 @@ from torchmatrix.core.credentials import as_first_given, remember_secrets_in
 from torchmatrix.core.files import read_toml, shown, typed_path
 from torchmatrix.core.packages import comes_with_torch
 from torchmatrix.modelfiles.local_projects import import_folders
-from torchmatrix.modelfiles.locks.addresses import address
 from torchmatrix.modelfiles.locks.conda import read_conda_environment
 from torchmatrix.modelfiles.locks.formats import is_toml_lock, read_toml_lock, usual_python
 from torchmatrix.modelfiles.locks.project_lock import (
@@ -26,6 +25,7 @@ from torchmatrix.modelfiles.locks.project_lock import (
     LockedFile,
     ProjectIndex,
     ProjectLock,
+    address,
     from_requirement,
     with_marker,
 )
@@ -39,7 +39,7 @@ _LOCAL_ARCHIVE = "is not a folder. For a local wheel, name its package, and its 
 
 @dataclass(frozen=True)
 class Needs:
-    """A local project is imported where it lies, so that every edit counts. Only its dependencies are installed."""
+    """The packages and folders that a model needs. A local project is imported in place, so every edit counts."""
 
     packages: tuple[str, ...] = ()  # the project's own, whose versions give way to the matrix
     folders: tuple[str, ...] = ()
@@ -48,16 +48,12 @@ class Needs:
     origin: Path | None = field(default=None, compare=False)  # the file or folder that was named
 
     def __add__(self, other: "Needs") -> "Needs":
-        packages, folders, named = (
-            self.packages + other.packages,
-            self.folders + other.folders,
-            self.named + other.named,
-        )
-        return Needs(packages, folders, named, _together(self.lock, other.lock))
+        lock = _together(self.lock, other.lock)
+        return Needs(self.packages + other.packages, self.folders + other.folders, self.named + other.named, lock)
 
 
 def parse_needs(text: str, folder: Path) -> Needs:
-    """A requirement, a requirements or lock file, or a project's folder."""
+    """Reads a requirement, a requirements or lock file, or a project's folder."""
     text = as_first_given(text)
     name = text.removeprefix("-e ").removeprefix("-r ").strip()
     path = typed_path(name, folder).resolve()
@@ -72,13 +68,13 @@ def parse_needs(text: str, folder: Path) -> Needs:
 
 
 def read_lock(path: Path) -> ProjectLock:
-    """From any file that gives packages their versions."""
+    """Reads any file that gives packages their versions."""
     needs = _from_project(path.parent) if path.name in _ROOT_MARKS else _from_file(path)
     return needs.lock or _as_lock(path, needs.packages)
 
 
 def _together(first: ProjectLock | None, last: ProjectLock | None) -> ProjectLock | None:
-    """Lists of requirements add up. Otherwise a lock file comes before a list, and a later one before an earlier."""
+    """One lock of two. Lists add up. Otherwise a lock file beats a list, and a later one beats an earlier."""
     if first and last and first.is_a_list and last.is_a_list:
         return dataclasses.replace(
             first, entries=_most_exact(first.entries + last.entries), indexes=first.indexes + last.indexes
@@ -102,7 +98,7 @@ def _from_file(path: Path) -> Needs:
 
 
 def _as_lock(path: Path, requirements: Sequence[str], more: ProjectLock | None = None) -> ProjectLock:
-    """`more` has what a list says beside its requirements: constraints, hashes and indexes."""
+    """A list of requirements as a lock. `more` has the list's constraints, hashes and indexes."""
     entries = (*(more.entries if more else ()), *(from_requirement(Requirement(text)) for text in requirements))
     compiled_with = re.search(rb"pip-compile with [Pp]ython (3\.\d+)", path.read_bytes()[:500])
     return ProjectLock(
@@ -115,7 +111,7 @@ def _as_lock(path: Path, requirements: Sequence[str], more: ProjectLock | None =
 
 
 def _most_exact(entries: Sequence[Locked]) -> tuple[Locked, ...]:
-    """A pin takes the place of a range, and a pin with hashes that of one without."""
+    """The entries, where a pin takes the place of a range, and a pin with hashes that of one without."""
     pinned = {entry.name for entry in entries if entry.specifier.startswith("==") and not entry.marker}
     hashed = {(entry.name, entry.specifier) for entry in entries if entry.files}
     return tuple(
@@ -127,7 +123,7 @@ def _most_exact(entries: Sequence[Locked]) -> tuple[Locked, ...]:
 
 
 def _built_by_conda(name: str, link: str, path: Path) -> Needs:
-    """`pip freeze` gives its build folder, which is on no machine. Only a wheel's name there tells the version."""
+    """A package for which `pip freeze` gives conda's build folder. Only a wheel's name there tells the version."""
     wheel = re.search(r"/[\w.]+-(\d[^-/]*)-[^/]+\.whl", unquote(link))
     entry = Locked(canonicalize_name(name), f"=={wheel[1]}" if wheel else "", is_optional=True)
     return Needs(lock=ProjectLock(shown(path), (entry,), is_a_list=True))
@@ -200,7 +196,7 @@ def _from_requirements_file(path: Path, within: Path | None = None) -> Needs:
             needs += Needs(folders=import_folders(folder)) if within else _from_project(folder)
         elif entry.req:
             text = f"{entry.name} @ {link}" if link else str(entry.req)
-            needs += _packages([text + (f" ; {entry.marker}" if entry.marker else "")], f" in {path}")
+            needs += _packages([with_marker(text, str(entry.marker or ""))], f" in {path}")
         else:
             raise ValueError(f"{path}, line {entry.line_number}: name the package, as in NAME @ URL.")
     return needs

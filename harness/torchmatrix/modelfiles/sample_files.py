@@ -1,8 +1,9 @@
-"""Real inputs. The host decodes them, so that every environment gets the same values."""
+"""Finds, decodes and checks real inputs. The host does so, so that every environment gets the same values."""
 
+import ast
 import contextlib
 import glob
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,22 @@ from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import shown, typed_path
 from torchmatrix.core.muted_warnings import muted_warnings
 from torchmatrix.modelfiles.identify import identify
-from torchmatrix.worker import protocol
+from torchmatrix.modelfiles.python_files import PythonFile
+from torchmatrix.worker import fitting, protocol
 from torchmatrix.worker.artifacts.recordings import write_arrays
+from torchmatrix.worker.protocol.requests import ModelSource
+from torchmatrix.worker.protocol.stages import BadModelFile
 
 LONGEST_SIDE = 2048
 FEWEST_BITS = 4
 LARGEST_ARRAY_BYTES = 2_000_000_000
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
 _SUFFIXES = (".npy", ".npz", *IMAGE_SUFFIXES)
+_SIZED_BY_ARGUMENTS = ("torch.randn", "torch.rand", "torch.zeros", "torch.ones")
 
 
 def find_samples(text: str, folder: Path) -> list[Path]:
-    """A file, a folder of them, or a glob."""
+    """The samples in a file, a folder or a glob."""
     path = typed_path(text, folder.absolute())
     if path.is_file():
         return [path]
@@ -52,7 +57,7 @@ def decode(path: Path) -> dict[str, Any]:
     except Exception as error:  # damaged bytes can raise anything in a decoder
         cause = str(error)
         with contextlib.suppress(UsageError):
-            if "pointer" in (found := identify(path)).description:
+            if (found := identify(path)).is_a_pointer:
                 cause = f"it is {found.description}. {found.remedy}"
         raise UsageError(
             f"The sample {shown(path)} is not an image, or numbers saved by NumPy, that can be read: {cause}"
@@ -95,7 +100,7 @@ def _pixels(path: Path) -> Any:
 
 
 def _in_8_bits(values: Any, transparent: int | None = None) -> Image.Image:
-    """By the bits that it uses: sensors and scanners store 10 or 12 of them in 16."""
+    """Scales an image to 8 bits by those that it uses. Sensors and scanners store 10 or 12 of them in 16."""
     if values.min() < 0:
         raise ValueError("its pixels are signed, of no known range. Save them as .npy.")
     brightest = 2 ** max(int(values.max()).bit_length(), 1) - 1
@@ -106,7 +111,7 @@ def _in_8_bits(values: Any, transparent: int | None = None) -> Image.Image:
 
 
 def _from_high_bytes(image: Image.Image) -> Image.Image:
-    """That is all that Pillow reads of 16-bit colour."""
+    """Scales an image of 16-bit colour, of which Pillow reads only the high bytes."""
     colours = np.asarray(image.convert("RGB"))
     if int(colours.max()).bit_length() < FEWEST_BITS:
         raise ValueError("it has 16 bits a colour and uses only the low ones, which Pillow drops. Save it as .npy.")
@@ -117,7 +122,7 @@ def _from_high_bytes(image: Image.Image) -> Image.Image:
 
 
 def _on_a_background(image: Image.Image) -> Image.Image:
-    """White, as a viewer shows it, unless that would hide all of it."""
+    """The image on white, as a viewer shows it, unless that would hide all of it."""
     for colour in ("white", "black"):
         flat = Image.alpha_composite(Image.new("RGBA", image.size, colour), image.convert("RGBA")).convert("RGB")
         if np.ptp(np.asarray(flat), axis=(0, 1)).any():
@@ -125,3 +130,47 @@ def _on_a_background(image: Image.Image) -> Image.Image:
     if not image.convert("RGBA").getchannel("A").getbbox():
         raise ValueError("all of it is transparent. Save it without its alpha channel.")
     return image.convert("RGB")
+
+
+def check_samples(files: Sequence[fitting.SampleFile], source: ModelSource, code: PythonFile | None) -> None:
+    """Fits samples to a model's inputs before any environment is built, where its files tell what those are."""
+    inputs = [
+        fitting.Input([spec["name"]] if spec["name"] else [], tuple(spec["shape"]), spec["dtype"], spec)
+        for spec in source.shapes
+    ]
+    if code and not inputs and source.factory == "build":
+        inputs = _literal_inputs(code)
+    is_partial = source.kind == "artifact"  # --input-shapes may describe only some of its inputs
+    known = [file for file in files if _can_be_placed(file[1], inputs, is_partial)]
+    try:
+        fitting.fit_samples(known, inputs, source.normalize, fitting.resize_to_nearest)
+    except BadModelFile as mistake:
+        raise UsageError(str(mistake)) from None
+
+
+def _can_be_placed(arrays: dict[str, Any], inputs: Sequence[fitting.Input], is_partial: bool) -> bool:
+    """Whether it is clear here which input each array is for. Only the model knows the parameters of forward()."""
+    if arrays.keys() <= {name for one in inputs for name in one.names}:
+        return True
+    return bool(inputs) and not is_partial and (protocol.IMAGE in arrays or len(arrays) == len(inputs) == 1)
+
+
+def _literal_inputs(code: PythonFile) -> list[fitting.Input]:
+    """The inputs of an inputs() that only returns calls like torch.randn(1, 8). Empty for any other."""
+    functions = [node for node in code.tree.body if isinstance(node, ast.FunctionDef) and node.name == "inputs"]
+    if len(functions) != 1 or functions[0].decorator_list or not isinstance(last := functions[0].body[-1], ast.Return):
+        return []
+    if sum(isinstance(node, ast.Return) for node in ast.walk(functions[0])) > 1:
+        return []
+    calls = last.value.elts if isinstance(last.value, ast.Tuple | ast.List) else [last.value]
+    shapes = list(map(_shape_of, calls))
+    return [fitting.Input([], shape, "float32") for shape in shapes] if all(shapes) else []
+
+
+def _shape_of(call: ast.expr | None) -> tuple[int, ...]:
+    if not isinstance(call, ast.Call) or ast.unparse(call.func) not in _SIZED_BY_ARGUMENTS or call.keywords:
+        return ()
+    is_one_list = len(call.args) == 1 and isinstance(call.args[0], ast.Tuple | ast.List)
+    nodes = call.args[0].elts if is_one_list else call.args  # type: ignore[attr-defined]
+    sizes = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, int)]
+    return tuple(sizes) if len(sizes) == len(nodes) else ()

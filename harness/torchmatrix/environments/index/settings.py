@@ -18,8 +18,7 @@ import platformdirs
 
 from torchmatrix.core.credentials import remember_secrets_in, without_secrets
 from torchmatrix.core.errors import UsageError
-from torchmatrix.modelfiles.locks.addresses import is_public
-from torchmatrix.modelfiles.locks.project_lock import Table
+from torchmatrix.modelfiles.locks.project_lock import Table, is_public
 
 PYTORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 FLAT: Table = {"format": "flat"}  # the options of a folder or a page of files

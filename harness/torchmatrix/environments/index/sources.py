@@ -18,8 +18,7 @@ from torchmatrix.environments.incompatibilities import wheels_from_elsewhere
 from torchmatrix.environments.index.pages import Pages, address_of
 from torchmatrix.environments.index.settings import FLAT, IndexSettings, IndexUrl, is_pytorchs, public_index
 from torchmatrix.environments.index.wheels import fitting_wheels
-from torchmatrix.modelfiles.locks.addresses import address
-from torchmatrix.modelfiles.locks.project_lock import PUBLIC, Locked, ProjectIndex, ProjectLock
+from torchmatrix.modelfiles.locks.project_lock import PUBLIC, Locked, ProjectIndex, ProjectLock, address
 
 _NO_LOCK = ProjectLock("", ())
 _NVIDIAS_OWN = re.compile(

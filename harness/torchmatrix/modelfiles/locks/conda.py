@@ -16,7 +16,7 @@ _CONDA_NAMES = {"pytorch": "torch", "pytorch-cpu": "torch", "pytorch-gpu": "torc
 
 
 def read_conda_environment(path: Path, read_included: Callable[[Path], Iterable[str]]) -> ProjectLock:
-    """Only its pip section says what to install, since a conda package's name may be a stranger's on an index."""
+    """Reads it, and installs only its pip section. On an index, a conda package's name may be a stranger's."""
     try:
         listed = yaml.safe_load(path.read_bytes())["dependencies"] or []
         from_pip = [str(line) for item in listed if isinstance(item, dict) for line in item.get("pip") or ()]
@@ -35,7 +35,7 @@ def read_conda_environment(path: Path, read_included: Callable[[Path], Iterable[
 
 
 def _from_conda(line: str) -> Locked | None:
-    """`numpy=1.22` is any 1.22.x, and `numpy=1.22.0=py39_0` names a build too."""
+    """Reads one conda package. `numpy=1.22` is any 1.22.x, and `numpy=1.22.0=py39_0` names a build too."""
     parts = re.match(r"(?:[\w/-]+::)?(\w[\w.-]*)\s*(?:(=?=?)\s*(\d+(?:\.\d+)*)(\.?\*)?(?![\w.])|([<>!].*))?", line)
     if not parts:
         return None

@@ -22,13 +22,13 @@ LOCK_NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 
 
 def is_toml_lock(path: Path) -> bool:
-    """Some tools call a list of requirements NAME.lock."""
+    """Whether it is a lock in TOML. Some tools call a list of requirements NAME.lock."""
     has_tables = path.suffix == ".lock" and re.search(rb"(?m)^(\[\[package|package = )", path.read_bytes())
     return path.name in LOCK_NAMES or bool(has_tables) or (path.suffix == ".toml" and path.name != "pyproject.toml")
 
 
 def read_toml_lock(path: Path, subset: Subset | None = None) -> ProjectLock:
-    """Without a subset, what its tool installs for the root project, but for development groups."""
+    """Reads that part of a lock. By default, what its tool installs for the root, without development groups."""
     return _read(path.absolute(), path.read_bytes(), subset or Subset())
 
 
@@ -66,7 +66,7 @@ def _read(path: Path, _content: bytes, subset: Subset) -> ProjectLock:
 
 
 def _with_its_root(lock: ProjectLock, folder: Path) -> ProjectLock:
-    """Not every lock lists the project that it belongs to."""
+    """Adds the project that the lock belongs to, which not every lock lists."""
     if any(Path(package.folder) == Path(ROOT) for package in lock.local):
         return lock
     root = LocalPackage(next(iter(projects_in((str(folder),))), ""), ROOT)

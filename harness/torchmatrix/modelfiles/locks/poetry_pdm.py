@@ -12,7 +12,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torchmatrix.core.files import read_toml
-from torchmatrix.modelfiles.locks.addresses import address, commit_address, file_name, index_at, within
 from torchmatrix.modelfiles.locks.project_lock import (
     PUBLIC,
     PYTHONS,
@@ -23,10 +22,15 @@ from torchmatrix.modelfiles.locks.project_lock import (
     ProjectLock,
     Subset,
     Table,
+    address,
     all_of,
     any_of,
+    commit_address,
+    file_name,
+    index_at,
     pythons_in,
     pythons_where,
+    within,
 )
 
 _POETRY_MAIN, _PDM_MAIN = "main", "default"
@@ -35,7 +39,7 @@ _NEVER = "python_version < '0'"
 
 
 class NeedsItsProject(Exception):
-    """An older lock does not say which of its packages are for development. Only pyproject.toml does."""
+    """An older lock lacks its pyproject.toml, which alone says which packages are for development."""
 
 
 class _Need(NamedTuple):
@@ -85,7 +89,7 @@ def read_poetry_lock(table: Table, folder: Path, subset: Subset) -> ProjectLock:
 
 
 def _is_asked_late(source: Table) -> bool:
-    """Only for what the usual indexes lack, or what is locked to it."""
+    """Whether Poetry asks it only for what the usual indexes lack, or what is locked to it."""
     return source.get("priority") in ("explicit", "supplemental", "secondary") or bool(source.get("secondary"))
 
 
@@ -160,7 +164,7 @@ def _check_project_in(folder: Path) -> None:
 def _markers_by_walking(
     packages: Sequence[Table], roots: Iterable[_Need], edges: Sequence[Sequence[tuple[str | None, _Need]]]
 ) -> list[str]:
-    """A package is installed where all markers along some path to it hold. An edge may belong to an extra."""
+    """Each package's marker, which holds where all those along some path to it do. An edge may be an extra's."""
     places: dict[str, list[int]] = {}
     for place, package in enumerate(packages):
         places.setdefault(canonicalize_name(package["name"]), []).append(place)
@@ -182,7 +186,7 @@ def _markers_by_walking(
 
 
 def read_pdm_lock(table: Table, folder: Path, subset: Subset) -> ProjectLock:
-    """PDM knows extras and development groups by one kind of name."""
+    # PDM knows extras and development groups by one kind of name.
     packages, metadata = table.get("package", []), table["metadata"]
     for package in packages:  # until format 4.3, they were listed apart
         package.setdefault("files", metadata.get("files", {}).get(f"{package['name']} {package.get('version')}", []))
@@ -293,13 +297,13 @@ def _in_pdm_group(name: str) -> str:
 
 
 def _on_extras(marker: str) -> str:
-    """Poetry's `extra != "cpu"` says that this extra is not among the chosen ones."""
+    """Rewrites Poetry's marker as a standard one. Its `extra != "cpu"` says that this extra is not chosen."""
     marker = re.sub(r"""extra\s*==\s*(["'][^"']+["'])""", r"\1 in extras", marker)
     return re.sub(r"""extra\s*!=\s*(["'][^"']+["'])""", r"\1 not in extras", marker).replace("<empty>", _NEVER)
 
 
 def poetry_specifier(constraint: str) -> str | None:
-    """^2.1 is >=2.1,<3.0. None for alternatives, which a standard specifier cannot hold."""
+    """Poetry's constraint as a standard one: ^2.1 is >=2.1,<3.0. None if it has alternatives."""
     from poetry.core.constraints.version import parse_constraint
 
     text = str(parse_constraint(constraint))

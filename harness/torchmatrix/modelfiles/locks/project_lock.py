@@ -1,12 +1,14 @@
-"""The packages that a project has locked, whatever tool wrote them."""
+"""The packages that a project has locked, and their addresses, whatever tool wrote them."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -14,6 +16,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from torchmatrix.core.credentials import remember_secrets_in
 from torchmatrix.core.packages import is_cpu_or_cuda_build, is_pytorchs_own
 
 PYTHONS = tuple(f"3.{minor}" for minor in range(7, 31))
@@ -33,6 +36,7 @@ BUILD_SETTINGS = (
 _PATCHES = range(40)
 
 Table = dict[str, Any]
+_PUBLIC_HOSTS = ("pypi.org", "pypi.python.org", "files.pythonhosted.org")
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ class LockedFile:
 
 @dataclass(frozen=True)
 class Locked:
+    """One package of a lock."""
+
     name: str
     specifier: str  # empty if the file gives no version
     marker: str = ""
@@ -78,7 +84,7 @@ class Locked:
 
     @property
     def is_a_torch_build(self) -> bool:
-        """The plain release may stand in for such a one."""
+        """Whether it is a build such as 2.5.0+cpu, for which the plain release may stand in."""
         return is_pytorchs_own(self.name) and is_cpu_or_cuda_build(self.version or "0")
 
     def allows(self, version: str) -> bool:
@@ -143,7 +149,7 @@ class ProjectLock:
 
     @cached_property
     def _hash(self) -> int:
-        """Kept, since a lock lists thousands of files and is part of every stack."""
+        # Kept, since a lock lists thousands of files and is part of every stack.
         return hash((self.entries, self.subset, self.installs))
 
     @cached_property
@@ -153,7 +159,7 @@ class ProjectLock:
 
     @cached_property
     def selected_local(self) -> tuple[LocalPackage, ...]:
-        """Those that its tool would install, on some Python."""
+        """The local packages that its tool would install, on some Python."""
         extras, groups = self.subset.extras, self.subset.groups
         return tuple(
             package
@@ -184,7 +190,7 @@ class ProjectLock:
         return {}
 
     def _nearest_entries(self, python: str) -> dict[str, list[Locked]]:
-        """An entry for another extra or group counts only where the package has no nearer one."""
+        """Each package's entries. One for another extra or group counts only where there is no nearer one."""
         found: dict[str, dict[tuple[object, ...], Locked]] = {}
         entries = (self._as_selected(entry, python) for entry in self.entries if entry.specifier or entry.url)
         for entry in sorted(filter(None, entries), key=_distance):
@@ -208,7 +214,7 @@ class ProjectLock:
         return [name for name, (entry, *_) in self.on(python).items() if self.installs and not entry.is_optional]
 
     def allows(self, package: str, version: str, python: str) -> bool:
-        """True also if it has no version of that package for this Python."""
+        """Whether it has that version of the package for this Python, or none at all."""
         found = self.on(python).get(package)
         return not found or any(entry.allows(version) for entry in found)
 
@@ -221,7 +227,7 @@ class ProjectLock:
         return dataclasses.replace(self, direct=(), installs=False)
 
     def with_entries_of(self, other: "ProjectLock", packages: Collection[str]) -> "ProjectLock":
-        """With that lock's entries of these packages, and of those that only it knows."""
+        """This lock with the other's entries of these packages, and of those that only the other knows."""
         taken = [
             entry if entry.name in packages else dataclasses.replace(entry, is_optional=True)
             for entry in other.entries
@@ -253,7 +259,7 @@ def _distance(entry: Locked) -> tuple[bool, bool]:
 
 
 def _with_gpu_runtime_as_the_usual(found: dict[str, list[Locked]]) -> dict[str, list[Locked]]:
-    """It serves a cell on the CPU too. Adding the usual package would overwrite its files."""
+    """Lets onnxruntime-gpu serve the CPU too, since onnxruntime would overwrite its files."""
     gpu, usual = found.get(ONNXRUNTIME_GPU), found.get(ONNXRUNTIME)
     if not gpu or (usual and _distance(usual[0]) <= _distance(gpu[0])):
         return found
@@ -265,7 +271,7 @@ def _with_gpu_runtime_as_the_usual(found: dict[str, list[Locked]]) -> dict[str, 
 
 
 def from_requirement(requirement: Requirement) -> Locked:
-    """It only gives a version. The requirement itself is what installs the package."""
+    """An entry that only gives a version. The requirement itself is what installs the package."""
     name, marker = canonicalize_name(requirement.name), str(requirement.marker or "")
     return Locked(name, str(requirement.specifier), marker, requirement.url or "", is_optional=True)
 
@@ -275,7 +281,7 @@ def with_marker(requirement: str, marker: str) -> str:
 
 
 def any_of(markers: Collection[str]) -> str:
-    """An empty marker always holds."""
+    """A marker that holds where any of these does. An empty one always holds."""
     return " or ".join(f"({marker})" for marker in markers) if all(markers) else ""
 
 
@@ -302,3 +308,35 @@ def pythons_in(requires_python: str) -> tuple[str, ...]:
 
 def pythons_where(allows: Callable[[str], bool]) -> tuple[str, ...]:
     return tuple(minor for minor in PYTHONS if any(allows(f"{minor}.{patch}") for patch in _PATCHES))
+
+
+def address(text: str, folder: Path) -> str:
+    """The text as a URL. A path starts at the lock's folder."""
+    if "://" not in text:
+        return Path(os.path.normpath(folder / text)).as_uri()
+    remember_secrets_in(text)
+    return text
+
+
+def is_public(url: str) -> bool:
+    return urlsplit(url).hostname in _PUBLIC_HOSTS
+
+
+def index_at(text: str, folder: Path) -> str:
+    url = address(text, folder)
+    return PUBLIC if is_public(url) else url.rstrip("/")
+
+
+def file_name(url: str) -> str:
+    return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
+def commit_address(repository: str, commit: str, subdirectory: str | None, kind: str = "git") -> str:
+    if "://" not in repository:  # git@host:owner/name
+        repository = f"ssh://{repository.replace(':', '/', 1)}"
+    remember_secrets_in(repository)
+    return within(f"{kind}+{repository.removeprefix(f'{kind}+')}@{commit}", subdirectory)
+
+
+def within(url: str, subdirectory: str | None) -> str:
+    return f"{url}#subdirectory={subdirectory}" if subdirectory else url

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from torchmatrix.modelfiles.locks.addresses import address, commit_address, file_name, index_at, is_public, within
 from torchmatrix.modelfiles.locks.project_lock import (
     PUBLIC,
     LocalPackage,
@@ -13,7 +12,13 @@ from torchmatrix.modelfiles.locks.project_lock import (
     ProjectLock,
     Subset,
     Table,
+    address,
+    commit_address,
+    file_name,
+    index_at,
+    is_public,
     pythons_in,
+    within,
 )
 
 _DEVELOPMENT_GROUP = "dev"
@@ -34,7 +39,7 @@ def read_pylock(table: Table, folder: Path, subset: Subset) -> ProjectLock:
 
 
 def entries_of(table: Table, folder: Path) -> tuple[Locked, ...]:
-    """Without local folders, which are imported in place."""
+    """The lock's packages, without local folders, which are imported in place."""
     return tuple(_entry(package, folder) for package in table.get("packages", []) if "directory" not in package)
 
 

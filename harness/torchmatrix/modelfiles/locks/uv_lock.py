@@ -15,7 +15,6 @@ from packaging.utils import canonicalize_name
 from torchmatrix.core.files import read_toml
 from torchmatrix.core.processes import run_tool
 from torchmatrix.core.run_scope import cached_for_run
-from torchmatrix.modelfiles.locks.addresses import address
 from torchmatrix.modelfiles.locks.project_lock import (
     BUILD_SETTINGS,
     ROOT,
@@ -25,6 +24,7 @@ from torchmatrix.modelfiles.locks.project_lock import (
     ProjectLock,
     Subset,
     Table,
+    address,
     pythons_in,
     with_marker,
 )
@@ -36,7 +36,7 @@ _KINDS = {"extra": "optional-dependencies", "group": "dev-dependencies"}  # uv's
 
 
 class NotExported(Exception):
-    """uv's reason."""
+    """uv refused to export the lock, for the reason given."""
 
 
 def read_uv_lock(table: Table, folder: Path, subset: Subset) -> ProjectLock:
@@ -104,7 +104,7 @@ def _optional(
 
 @dataclasses.dataclass(frozen=True)
 class _Exporter:
-    """It works on a copy, so that the lock needs neither its usual name nor its project beside it."""
+    """Runs `uv export` on a copy, so that the lock needs neither its usual name nor its project beside it."""
 
     lock: str
     members: tuple[tuple[str, str], ...]  # folder and name
@@ -115,7 +115,7 @@ class _Exporter:
         return tuple(map(_without_made_up_hashes, entries_of(self._exported(*flags), self.folder)))
 
     def local_markers(self, *flags: str) -> dict[str, str]:
-        """For the folder of each local package that it lists."""
+        """The marker of each local package that it lists, by its folder."""
         return {os.path.normpath(one.folder): one.marker for one in local_packages_of(self._exported(*flags))}
 
     @cached_for_run
@@ -155,7 +155,7 @@ def _offered(packages: list[Any], kind: str) -> frozenset[str]:
 
 
 def _exportable(value: Any, folder: Path) -> Any:
-    """uv computes each hash that the lock lacks. So it must find a local file, and must not download a remote one."""
+    """The lock with absolute paths and made-up hashes, or uv would download each file that lacks a hash."""
     if isinstance(value, list):
         return [_exportable(item, folder) for item in value]
     if not isinstance(value, dict):
@@ -184,7 +184,7 @@ def _indexes(settings: Table, folder: Path) -> Iterator[ProjectIndex]:
 
 
 def _resolver_settings(manifest: Table) -> Table:
-    """The lock records them, in a form of its own."""
+    """uv's overrides and exclusions, from the form of its own in which the lock records them."""
     overrides = [
         {**one, "dependencies": list(map(_requirement, one["dependencies"]))} if "package" in one else _requirement(one)
         for one in manifest.get("overrides", [])
