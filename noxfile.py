@@ -14,7 +14,7 @@ import nox.command
 ROOT = Path(__file__).parent
 sys.path.insert(0, str(ROOT / "harness"))
 
-from torchmatrix.config.listing import combinations  # noqa: E402
+from torchmatrix.config.document import combinations  # noqa: E402
 
 nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"

@@ -13,8 +13,8 @@ from support.fakes import World, fails, passes
 from support.kit import KIT
 from support.locks import public_uv_lock
 from support.runs import OLD, QUICK, torchmatrix, write_files
-from torchmatrix.config.file_copies import Allowance
-from torchmatrix.config.github_workflow import pull_request_check_for
+from torchmatrix.config.git_ref import Allowance
+from torchmatrix.config.init.github import pull_request_check_for
 from torchmatrix.core.run_scope import run_scope
 from torchmatrix.execution.pipeline.own_trouble import file_left_out
 from torchmatrix.judge.status import overruled

@@ -5,7 +5,7 @@ import subprocess
 
 from support.records import cell, results
 from support.runs import ROOT, torchmatrix, write_files
-from torchmatrix.config.identity import name_of, project_root
+from torchmatrix.config.config_file import name_of, project_root
 from torchmatrix.history.baseline_file import find_baseline
 from torchmatrix.history.ownership import own_folder
 from torchmatrix.history.past_runs import History

@@ -10,8 +10,7 @@ import yaml
 
 from support.runs import write_files
 from torchmatrix.config.git_ref import check_out
-from torchmatrix.config.github_source import installed_source
-from torchmatrix.config.github_workflow import pull_request_check_for
+from torchmatrix.config.init.github import installed_source, pull_request_check_for
 
 CHECK = yaml.safe_load(pull_request_check_for("matrix.yaml"))
 
@@ -71,5 +70,5 @@ def test_a_submodule_that_was_removed_is_fetched_and_is_not_left_in_the_work_tre
 def test_an_install_from_within_the_repository_counts_if_git_tracks_it(app, monkeypatch, folder, source):
     write_files(app, {"untracked/pyproject.toml": ""})
     installed = SimpleNamespace(read_text=lambda _: json.dumps({"url": (app / folder).as_uri(), "dir_info": {}}))
-    monkeypatch.setattr("torchmatrix.config.github_source.distribution", lambda _: installed)
+    monkeypatch.setattr("torchmatrix.config.init.github.distribution", lambda _: installed)
     assert installed_source(app.resolve()) == source

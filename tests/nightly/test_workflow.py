@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from support.runs import ROOT, torchmatrix
-from torchmatrix.config.github_workflow import PLACE, PULL_REQUEST_PLACE, workflow_for
+from torchmatrix.config.init.github import PLACE, PULL_REQUEST_PLACE, workflow_for
 from torchmatrix.history.run_folder import read_results
 
 

@@ -5,16 +5,17 @@ from pathlib import Path
 
 from torchmatrix.cli.console import make_console
 from torchmatrix.config.config_file import DEFAULT_NAMES, find_config, load_config, with_profile
-from torchmatrix.config.github_source import checked_source, installed_source
-from torchmatrix.config.github_workflow import (
+from torchmatrix.config.init.github import (
     PLACE,
     PULL_REQUEST_PLACE,
+    checked_source,
+    installed_source,
     pull_request_check_for,
     repository_of,
     workflow_for,
 )
+from torchmatrix.config.init.starter import starter_matrix
 from torchmatrix.config.lists import flag_words
-from torchmatrix.config.starter import starter_matrix
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import shown, write_atomically
 from torchmatrix.targets.transports import target_types

@@ -3,18 +3,19 @@
 import ast
 import contextlib
 import importlib.util
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from torchmatrix.config.options import OptionKind, parse_option
+from torchmatrix.config.lists import split_commas
 from torchmatrix.config.references import find_file
 from torchmatrix.config.targets import Kind, Target
 from torchmatrix.config.values import parse_package
@@ -27,6 +28,9 @@ from torchmatrix.worker.backends import BUILT_IN
 WORKER = Path(__file__).parents[1] / "worker"
 ENTRY_POINTS = "torchmatrix.backends"
 _Versions = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
+OptionKind = Literal["integer", "boolean", "text", "dimensions"] | list[str]
+DIMENSIONS = ("batch", "sequence", "height", "width")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def _name(requirement: str) -> str:
@@ -96,7 +100,7 @@ class Backend(BaseModel):
     _kind: Kind = "cpu"
 
     def on(self, target: Target) -> "Backend":
-        """With the packages that it needs for that target."""
+        """This back end with the packages that it needs for that target."""
         if target.kind == self._kind:
             return self
         placed = self.model_copy()
@@ -114,7 +118,7 @@ class Backend(BaseModel):
 
     @property
     def runtime_packages(self) -> list[str]:
-        """On this target. The first is the runtime itself."""
+        """The packages that run an artifact on this target. The first is the runtime itself."""
         return [self.stand_ins().get(name, name) for name in self.runtime]
 
     def refusal(self, target: Target) -> str | None:
@@ -142,16 +146,16 @@ class Backend(BaseModel):
         return ",".join(entry.python for entry in self.python if entry.applies(torch, options, self._kind))
 
     def parsed(self, name: str, written: Any) -> Any:
-        """None if this back end has no such option or value."""
+        """An option's value, or None if this back end has no such option or value."""
         with contextlib.suppress(KeyError, ValueError):
-            return parse_option(name, self.options[name], written)
+            return _parse_option(name, self.options[name], written)
         return None
 
     def checked_options(self, written: Mapping[str, Any]) -> dict[str, Any]:
         for name in written.keys() - self.options.keys():
             hint = suggest(name, self.options) if self.options else "It takes none."
             raise ValueError(f"{self.name} has no option `{name}`. {hint}")
-        options = {name: parse_option(name, self.options[name], value) for name, value in written.items()}
+        options = {name: _parse_option(name, self.options[name], value) for name, value in written.items()}
         for name in written:
             for other, implied in self.implies.get(name, {}).items():
                 values = [implied] if isinstance(implied, str) else implied
@@ -195,7 +199,7 @@ def find_backend(text: str, folder: Path) -> Backend:
 
 
 def _file_of(entry: EntryPoint) -> Path:
-    """Without importing its package, which may import torch."""
+    """Finds a plugin's file without importing its package, which may import torch."""
     top, *below = entry.module.split(".")
     spec = importlib.util.find_spec(top)
     if spec and spec.origin and not below:
@@ -236,3 +240,33 @@ def _described(code: PythonFile, name: str) -> Backend:
         known = set(Backend.model_fields) - {"name", "file"}
         problem = detail["msg"] if key in known else f"There is no such key. {suggest(key, known)}"
         raise ValueError(f"BACKEND[{key!r}] in {shown(code.path)} is wrong. {problem}") from None
+
+
+def _parse_option(name: str, kind: OptionKind, value: Any) -> Any:
+    if kind == "dimensions":
+        return _dimensions(name, value)
+    if not isinstance(value, str) or not value:
+        raise ValueError(f"`{name}` takes one value, not {value!r}. List the back end once for each.")
+    if kind == "integer":
+        with contextlib.suppress(ValueError):
+            return int(value)
+        raise ValueError(f"`{name}` must be a whole number, not {value!r}.")
+    if kind == "boolean":
+        if value.lower() not in _BOOLEANS:
+            raise ValueError(f"`{name}` must be true or false, not {value!r}.")
+        return _BOOLEANS[value.lower()]
+    if kind == "text":
+        return value
+    written = re.sub(r"^(?:fp?|(b)f)(\d\d)$", r"\1float\2", value.lower())
+    for choice in kind:
+        if choice.lower() in (value.lower(), written):
+            return choice
+    raise ValueError(f"`{name}` cannot be {value!r}. {suggest(value, kind)}")
+
+
+def _dimensions(name: str, value: Any) -> list[str]:
+    words = [str(word).lower() for word in (value if isinstance(value, list) else split_commas(str(value)))]
+    for word in words or [""]:
+        if word not in DIMENSIONS and not re.fullmatch(r"[0-7]", word):
+            raise ValueError(f"`{name}` takes {', '.join(DIMENSIONS)} or the numbers of axes, not {word!r}.")
+    return list(dict.fromkeys(words))

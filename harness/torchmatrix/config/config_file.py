@@ -1,5 +1,8 @@
-"""Loads matrix.yaml, and words each mistake with its line, cause and likely fix."""
+"""Finds, names and loads matrix.yaml, and words each mistake with its line, cause and likely fix."""
 
+import contextlib
+import re
+import subprocess
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,6 +17,9 @@ from torchmatrix.config.selectors import Budget, Expected, Selector, ToleranceOv
 from torchmatrix.config.settings import Config, ExistingEntry, ModelEntry, Settings, Slowdowns, TorchEntry
 from torchmatrix.config.targets import Target, TargetTypes, built_in_targets, defined_in, find_target, target_keys
 from torchmatrix.core.errors import UsageError, suggest
+from torchmatrix.core.files import read_toml
+from torchmatrix.core.processes import log_command
+from torchmatrix.records.results import MatrixName
 
 DEFAULT_NAMES = ("matrix.yaml", "matrix.yml")
 DEFAULT_HISTORY = ".torchmatrix"
@@ -43,7 +49,7 @@ def load_config(
     more_models: Sequence[str] | None = None,
     more_backends: Sequence[Backend] = (),
 ) -> Config:
-    """`more_models` and `more_backends` come from flags. Without `more_models`, selectors are not checked."""
+    """Loads the file, and checks its selectors too if given the models and back ends that flags add."""
     if not path:
         return Config()
     document = read_document(path)
@@ -124,7 +130,7 @@ def _explain(detail: ErrorDetails, target_types: TargetTypes) -> str:
 def _unmatched(
     config: Config, target_types: TargetTypes, more_models: Sequence[str], more_backends: Sequence[Backend]
 ) -> Iterator[Mistake]:
-    """A `require:` that a typo keeps from matching would pass for ever."""
+    """The targets and selectors that name nothing. A `require:` with a typo would pass for ever."""
     sections: dict[tuple[str, ...], Settings] = {(): config}
     sections |= {("profiles", name): profile for name, profile in config.profiles.items()}
     models = {*zoo(), *more_models, *(entry.called for part in sections.values() for entry in part.models)}
@@ -167,3 +173,38 @@ def _selects_nothing(selector: Selector, models: set[str], backends: dict[str, B
             yield "options", f"There is no option `{option}`. {suggest(option, known) if known else ''}"
         elif all(backend.parsed(option, value) is None for backend in meant):
             yield "options", f"`{option}` cannot be {value!r}."
+
+
+def project_root(config: Path | None) -> Path:
+    folder = config.absolute().parent.resolve() if config else Path.cwd()
+    marked = (one for one in (folder, *folder.parents) if _declared_name(one) or (one / ".git").exists())
+    return next(marked, folder)
+
+
+def name_of(config: Path | None) -> MatrixName:
+    """A matrix's name, which survives edits, profiles and clones. With no file, that of the one `init` would write."""
+    root, file = project_root(config), (config or Path("matrix.yaml")).absolute()
+    path = (file.parent.resolve() / file.name).relative_to(root).as_posix()
+    project = _declared_name(root) or _repository_name(root) or root.name
+    return MatrixName(project=project, path=re.sub(r"\.yml$", ".yaml", path))
+
+
+def _declared_name(folder: Path) -> str | None:
+    with contextlib.suppress(ValueError, OSError, AttributeError):
+        table = read_toml(folder / "pyproject.toml")
+        name = table.get("project", {}).get("name") or table.get("tool", {}).get("poetry", {}).get("name")
+        return str(name) if name else None
+    return None
+
+
+def _repository_name(root: Path) -> str | None:
+    """The last part of the origin's address, which a fork and a clone in any folder both keep."""
+    with contextlib.suppress(OSError):
+        if (root / ".git").exists():
+            # Named as a file, since git ignores the repository of another user, as in many CI containers.
+            source = ["--file", ".git/config"] if (root / ".git").is_dir() else ["--local"]
+            command = ["git", "config", *source, "--get", "remote.origin.url"]
+            log_command(command)
+            address = subprocess.run(command, cwd=root, capture_output=True, text=True, errors="replace").stdout
+            return re.split("[/:]", address.strip().rstrip("/").removesuffix(".git").rstrip("/"))[-1] or None
+    return None

@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from torchmatrix.config.lists import split_commas
 from torchmatrix.core.errors import UsageError
 
 MAX_BYTES = 1_000_000
@@ -34,7 +35,7 @@ class Document:
     _root: yaml.Node | None
 
     def line(self, location: Sequence[str | int]) -> int:
-        """Of the value there, or of the nearest one around it."""
+        """The line of the value there, or of the nearest one around it."""
         node, line = self._root, 0
         for step in location:
             if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
@@ -117,3 +118,27 @@ def _syntax_message(error: yaml.MarkedYAMLError, path: Path, content: bytes) -> 
     else:
         fix = "Check the indentation, and that each key is followed by a colon and a space."
     return f"{path}, line {mark.line + 1 if mark else 1}: not valid YAML ({problem}). {fix}"
+
+
+def combinations(path: Path) -> dict[str, list[str]]:
+    """Each torch and Python combination in a matrix file, with the flags that select it, for `nox -l`."""
+    try:
+        data = read_document(path).data
+    except UsageError:
+        return {}  # a run reports it; the other sessions must still work
+    return {
+        f"torch-{torch}" + (f"-python-{python}" if python else ""): [
+            *("--torch", torch),
+            *(("--python", python) if python else ()),
+        ]
+        for torch in _versions(data.get("torch")) or ["latest"]
+        for python in _versions(data.get("python")) or [""]
+    }
+
+
+def _versions(value: object) -> list[str]:
+    if isinstance(value, dict):
+        return _versions(value.get("version") or value.get("path"))
+    if isinstance(value, list):
+        return [version for item in value for version in _versions(item)]
+    return split_commas(value) if isinstance(value, str) else []

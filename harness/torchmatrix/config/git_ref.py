@@ -1,6 +1,6 @@
 """A project's files as a git ref or the work tree has them, copied to a folder of the store.
 
-A model may write there as it likes. The work tree and git's index are not touched.
+They are copies and not links, so a model may write there as it likes. The work tree and git's index are not touched.
 """
 
 import contextlib
@@ -14,9 +14,8 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
-from torchmatrix.config.file_copies import Allowance, copy_if_absent, files_below, is_a_copy
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import GB, digest, shown, try_lock, write_atomically
 from torchmatrix.core.processes import run_tool
@@ -24,10 +23,25 @@ from torchmatrix.core.run_scope import cached_for_run
 from torchmatrix.environments.store.store import CHECKOUTS, store_root
 
 KEPT_SECONDS = 7 * 24 * 3600
-# Of the files that git does not track: for all of them together, and for each file or folder that a model names.
-UNNAMED, NAMED = Allowance(size=2 * GB, files=20_000), Allowance(size=20 * GB, files=200_000)
 _SUBMODULE_MODE = "160000"
 _WRITTEN = "written.json"  # when each of the ref's files was
+# A folder with one of these is an environment, a cache, a report, a repository of its own or our store.
+_NO_DATA = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "junit.xml", "locks/machine")
+_SKIPPED_FOLDERS = ("__pycache__", "node_modules", ".git")
+
+
+class Allowance(NamedTuple):
+    """How many bytes and files may be copied."""
+
+    size: int
+    files: int
+
+    def covers(self, size: int, files: int) -> bool:
+        return size <= self.size and files <= self.files
+
+
+# Of the files that git does not track: for all of them together, and for each file or folder that a model names.
+UNNAMED, NAMED = Allowance(size=2 * GB, files=20_000), Allowance(size=20 * GB, files=200_000)
 
 
 @dataclass(frozen=True)
@@ -55,11 +69,11 @@ class Checkout:
         return real_place(path) in self.tracked
 
     def lacks(self, path: Path) -> bool:
-        """It lies in the repository, but git cannot tell what it was at this ref."""
+        """Whether it lies in the repository, but git cannot tell what it was at this ref."""
         return real_place(path).is_relative_to(self.repository) and not self.has(path)
 
     def nearest(self, path: Path) -> Path:
-        """The work tree's own file if the ref has none."""
+        """The ref's version of a file, or the work tree's own if the ref has none."""
         return self.counterpart(path) if self.has(path) else path
 
     def label(self, path: Path) -> str:
@@ -75,31 +89,31 @@ class Checkout:
     def bring(self, originals: Iterable[Path]) -> None:
         """Copies those that a model names, even if they are too large to have been copied unasked."""
         for original in filter(self.is_shared, originals):
-            if files := files_below(original, NAMED):
+            if files := _files_below(original, NAMED):
                 _copy(files, self.repository, self.folder)
 
 
 def real_place(path: Path) -> Path:
-    """A link keeps its own name."""
+    """The resolved path, in which a link to a file keeps its own name."""
     return path.resolve() if path.is_dir() else path.absolute().parent.resolve() / path.name
 
 
 def check_out(ref: str, within: Path, side: str = "") -> Checkout:
-    """Each `side` gets a folder of its own."""
+    """Copies the project as that ref has it. Each `side` gets a folder of its own."""
     top = _git(within, "rev-parse", "--show-toplevel", fix=f"git:{ref} needs a git repository.")
     repository = Path(top.rstrip("\n")).resolve()
     unknown = f"git has no commit `{ref}` here. Check the name, or fetch it: a CI checkout is often shallow."
     commit = _git(repository, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}", fix=unknown).strip()
-    return _checked_out(repository, ref, commit, side)
+    return _copy_of_commit(repository, ref, commit, side)
 
 
 def copy_work_tree(within: Path, side: str) -> Checkout | None:
-    """None outside a git repository."""
+    """Copies the project as it is now, if it is in a git repository."""
     try:
         top = _git(within, "rev-parse", "--show-toplevel")
     except UsageError:
         return None
-    return _checked_out(Path(top.rstrip("\n")).resolve(), None, None, side)
+    return _copy_of_work_tree(Path(top.rstrip("\n")).resolve(), side)
 
 
 def changed_files(one: Checkout, other: Checkout | None) -> list[Path]:
@@ -110,43 +124,60 @@ def changed_files(one: Checkout, other: Checkout | None) -> list[Path]:
 
 
 @cached_for_run
-def _checked_out(repository: Path, ref: str | None, commit: str | None, side: str) -> Checkout:
-    home, lease = _free_folder(f"{(commit or 'work-tree')[:12]}-{digest(repository)[:8]}")
-    folder = home / "files" / repository.name
-    untracked = _untracked(repository, is_for_a_ref=bool(commit))
-    names = _git(repository, "ls-files", "--recurse-submodules", "-z").split("\0")
-    listed = [repository / name for name in names if name]
-    # A model would write through these. So what they lead to is copied, as if git did not track them.
-    links_out = {path for path in listed if _leads_out(path, repository)}
-    try:
-        if commit:
-            own, copies, links = _restore_commit(repository, commit, folder, home / _WRITTEN), [], []
-            links_out = {path for path in links_out if _is_same_link(path, folder / path.relative_to(repository))}
-        else:
-            new = (path for path in untracked if path.suffix == ".py")
-            copies = [path for path in (*listed, *new) if path.is_file()]
-            links = [path for path in listed if path.is_symlink() and not path.is_file() and path not in links_out]
-            own = {*copies, *links}
-        tracked = _with_folders(own, repository)
-        checkout = Checkout(ref, commit, repository, folder, tracked, (*untracked, *sorted(links_out)), lease)
-        _remove_what_models_wrote(checkout, own - links_out if commit else set())
-        unasked = (path for path in checkout.untracked if not (commit and _is_hidden(path.relative_to(repository))))
-        shared = (path for path in _smallest(unasked) if path not in own or path in links_out)
-        _copy([*copies, *shared], repository, folder)
+def _copy_of_commit(repository: Path, ref: str, commit: str, _side: str) -> Checkout:
+    with _folder_to_fill(commit[:12], repository) as (folder, lease):
+        own = _restore_commit(repository, commit, folder, folder.parents[1] / _WRITTEN)
+        links = (path for path in _tracked(repository) if _leads_out(path, repository))
+        links_out = {link for link in links if _is_same_link(link, folder / link.relative_to(repository))}
+        untracked = (*_untracked(repository, is_for_a_ref=True), *sorted(links_out))
+        checkout = Checkout(ref, commit, repository, folder, _with_folders(own, repository), untracked, lease)
+        of_the_ref = own - links_out
+        _remove_what_models_wrote(checkout, of_the_ref)
+        unasked = (path for path in untracked if not _is_hidden(path.relative_to(repository)))
+        _copy((path for path in _smallest(unasked) if path not in of_the_ref), repository, folder)
+    return checkout
+
+
+@cached_for_run
+def _copy_of_work_tree(repository: Path, _side: str) -> Checkout:
+    with _folder_to_fill("work-tree", repository) as (folder, lease):
+        tracked, others = _tracked(repository), _untracked(repository, is_for_a_ref=False)
+        links_out = {path for path in tracked if _leads_out(path, repository)}
+        files = [path for path in (*tracked, *(path for path in others if path.suffix == ".py")) if path.is_file()]
+        links = [path for path in tracked if path.is_symlink() and not path.is_file() and path not in links_out]
+        untracked = (*others, *sorted(links_out))
+        own = _with_folders({*files, *links}, repository)
+        checkout = Checkout(None, None, repository, folder, own, untracked, lease)
+        _remove_what_models_wrote(checkout, set())
+        _copy([*files, *_smallest(untracked)], repository, folder)
         for link in links:
-            checkout_link = folder / link.relative_to(repository)
-            checkout_link.parent.mkdir(parents=True, exist_ok=True)
-            checkout_link.symlink_to(link.readlink())
+            copy = folder / link.relative_to(repository)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.symlink_to(link.readlink())
+    return checkout
+
+
+@contextlib.contextmanager
+def _folder_to_fill(name: str, repository: Path) -> Iterator[tuple[Path, IO[bytes]]]:
+    """The folder for a copy, and the lease that keeps it."""
+    home, lease = _free_folder(f"{name}-{digest(repository)[:8]}")
+    folder = home / "files" / repository.name
+    try:
+        yield folder, lease
         (folder / ".git").mkdir(parents=True, exist_ok=True)  # it marks where imports are looked for
     except OSError as error:
         raise UsageError(
             f"Cannot copy the project to {home}: {error}. Free some space, or set TORCHMATRIX_CACHE."
         ) from None
-    return checkout
+
+
+def _tracked(repository: Path) -> list[Path]:
+    names = _git(repository, "ls-files", "--recurse-submodules", "-z").split("\0")
+    return [repository / name for name in names if name]
 
 
 def _leads_out(path: Path, repository: Path) -> bool:
-    """An absolute link to a place in the work tree leads out of a copy."""
+    """Whether it is a link through which a model would write outside its copy. Such a one counts as untracked."""
     return path.is_symlink() and (
         path.readlink().is_absolute() or not Path(os.path.realpath(path)).is_relative_to(repository)
     )
@@ -161,7 +192,7 @@ def _is_hidden(name: Path) -> bool:
 
 
 def _free_folder(name: str) -> tuple[Path, IO[bytes]]:
-    """The same one as last time unless that is in use, so that its files and its cached results are found again."""
+    """Leases a folder: last time's unless that is in use, so that its files and cached results are found again."""
     parent = store_root() / CHECKOUTS
     homes = (parent / f"{name}-{number}" for number in itertools.count(1))
     home, lease = next((home, lease) for home in homes if (lease := try_lock(_lease_of(home))))
@@ -196,7 +227,7 @@ def _restore_commit(repository: Path, commit: str, folder: Path, record: Path) -
 
 
 def _write_tree(repository: Path, commit: str, folder: Path, index: Path) -> None:
-    """Unlike `git archive`, this leaves no file out, and it fetches Git LFS files as a checkout does."""
+    """Writes a commit's files. Unlike `git archive`, it leaves none out, and it fetches those in Git LFS."""
     folder.mkdir(parents=True, exist_ok=True)
     # A removed submodule has only its git folder left, whose settings still name its old work tree.
     places = {} if (repository / ".git").exists() else {"GIT_DIR": str(repository), "GIT_WORK_TREE": str(folder)}
@@ -225,7 +256,7 @@ def _names_of_submodule(folder: Path, path: str) -> list[str]:
 
 
 def _untracked(repository: Path, *, is_for_a_ref: bool) -> tuple[Path, ...]:
-    """Weights and data that git does not hold are the same for every ref. New source files are not."""
+    """The weights and data that git does not hold, which every ref shares. A ref gets no new source files."""
     listing = ("ls-files", "--others", "--exclude-standard", "-z")
     ignored = _git(repository, *listing, "--ignored", "--directory").split("\0")
     new = [name for name in _git(repository, *listing).split("\0") if not (is_for_a_ref and name.endswith(".py"))]
@@ -234,8 +265,8 @@ def _untracked(repository: Path, *, is_for_a_ref: bool) -> tuple[Path, ...]:
 
 
 def _smallest(untracked: Iterable[Path]) -> Iterator[Path]:
-    """The files of as many of them as fit."""
-    found = [files for path in untracked if (files := files_below(path, UNNAMED))]
+    """The files of as many of these as fit the allowance, smallest first."""
+    found = [files for path in untracked if (files := _files_below(path, UNNAMED))]
     size = count = 0
     for files in sorted(found, key=lambda files: sum(files.values())):
         if UNNAMED.covers(size + sum(files.values()), count + len(files)):
@@ -244,11 +275,11 @@ def _smallest(untracked: Iterable[Path]) -> Iterator[Path]:
 
 
 def _remove_what_models_wrote(checkout: Checkout, of_the_ref: set[Path]) -> None:
-    """Or a later run would find the export of an earlier one."""
+    """Removes all but our own copies, so that a run does not find the export of an earlier one."""
     for path in _files_in(checkout.folder.parent):
         original = checkout.original(path)
         is_ours = original in checkout.tracked or checkout.is_shared(original)
-        if original not in of_the_ref and not (is_ours and is_a_copy(path, original)):
+        if original not in of_the_ref and not (is_ours and _is_a_copy(path, original)):
             path.unlink()
     for top, _, _ in os.walk(checkout.folder.parent, topdown=False):
         with contextlib.suppress(OSError):  # it is not empty
@@ -257,11 +288,11 @@ def _remove_what_models_wrote(checkout: Checkout, of_the_ref: set[Path]) -> None
 
 def _copy(originals: Iterable[Path], repository: Path, folder: Path) -> None:
     for original in originals:
-        copy_if_absent(original, Path(os.path.normpath(folder / os.path.relpath(original, repository))))
+        _copy_if_absent(original, Path(os.path.normpath(folder / os.path.relpath(original, repository))))
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    """A link to a folder counts as a file."""
+    """All files below the folder. A link to a folder counts as a file."""
     for top, folders, files in os.walk(folder):
         yield from (Path(top, name) for name in files)
         yield from (path for name in folders if (path := Path(top, name)).is_symlink())
@@ -288,3 +319,41 @@ def _git(folder: Path, *arguments: str, fix: str = "", **variables: str) -> str:
     if done.returncode:
         raise UsageError(f"{fix} git says: {' '.join(done.stderr.split())}".strip())
     return done.stdout
+
+
+def _files_below(top: Path, allowance: Allowance) -> dict[Path, int]:
+    """Files and folders, each with its size, through links too. Empty if they are more than the allowance."""
+    found: dict[Path, int] = {}
+    waiting, visited, size = [top], set(), 0
+    while waiting:
+        path = waiting.pop()
+        with contextlib.suppress(OSError):
+            if path.is_file() and os.access(path, os.R_OK):
+                found[path] = path.stat().st_size
+                size += found[path]
+            elif path.is_dir() and _may_hold_data(path) and path.resolve() not in visited:
+                visited.add(path.resolve())
+                waiting += path.iterdir()
+                found[path] = 0
+        if not allowance.covers(size, len(found)):
+            return {}
+    return found
+
+
+def _may_hold_data(folder: Path) -> bool:
+    return folder.name not in _SKIPPED_FOLDERS and not any(os.access(folder / mark, os.F_OK) for mark in _NO_DATA)
+
+
+def _is_a_copy(copy: Path, original: Path) -> bool:
+    with contextlib.suppress(OSError):
+        ours, theirs = copy.lstat(), original.stat()
+        return (ours.st_size, ours.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns)
+    return False
+
+
+def _copy_if_absent(original: Path, copy: Path) -> None:
+    """Copies it, but replaces no file: one that is there is either up to date, or the git ref's own."""
+    if not os.path.lexists(copy) and not any(parent.is_symlink() or parent.is_file() for parent in copy.parents):
+        (copy if original.is_dir() else copy.parent).mkdir(parents=True, exist_ok=True)
+        if not original.is_dir():
+            shutil.copy2(original, copy)

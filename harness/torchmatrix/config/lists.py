@@ -4,7 +4,7 @@ import re
 
 
 def split_commas(text: str) -> list[str]:
-    """`1.11,1.12` is two values; `>=2.5,<2.8` is one."""
+    """Splits a list of values: `1.11,1.12` is two, and `>=2.5,<2.8` is one."""
     values: list[str] = []
     for part in filter(None, map(str.strip, text.split(","))):
         if values and re.match(r"[<>!~]", part) and re.search(r"[<>!~]", values[-1]):
@@ -15,5 +15,5 @@ def split_commas(text: str) -> list[str]:
 
 
 def flag_words(flag: str, value: str) -> list[str]:
-    """For a command line, where a value that begins with a dash would be taken for another flag."""
+    """A flag and its value as words of a command line, on which a leading dash would start another flag."""
     return [f"{flag}={value}"] if value.startswith("-") else [flag, value]

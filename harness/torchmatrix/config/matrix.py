@@ -1,4 +1,4 @@
-"""Applies flags to matrix.yaml."""
+"""Applies flags to matrix.yaml, and records what they select."""
 
 import itertools
 import os
@@ -9,14 +9,21 @@ from pathlib import Path
 from typing import TypeVar
 
 from torchmatrix.config.backends import Backend, built_in, find_backend
-from torchmatrix.config.config_file import find_config, history_folder, known_targets, load_config, with_profile
+from torchmatrix.config.config_file import (
+    find_config,
+    history_folder,
+    known_targets,
+    load_config,
+    name_of,
+    project_root,
+    with_profile,
+)
 from torchmatrix.config.git_ref import check_out
-from torchmatrix.config.identity import name_of, project_root
 from torchmatrix.config.lists import flag_words, split_commas
 from torchmatrix.config.model_flags import flagged_names, listed_names, select_models
 from torchmatrix.config.models import Model
-from torchmatrix.config.scope import flagged_keys, plain_exclusions, profile_keys
 from torchmatrix.config.selection import Selection
+from torchmatrix.config.selectors import Selector
 from torchmatrix.config.settings import (
     BackendEntry,
     ExistingEntry,
@@ -29,7 +36,7 @@ from torchmatrix.config.targets import Target, TargetTypes, find_target, parse_t
 from torchmatrix.config.values import parse_as_of, parse_axis, parse_name, parse_python, parse_version
 from torchmatrix.core.credentials import without_credentials
 from torchmatrix.core.errors import UsageError, for_flag
-from torchmatrix.core.packages import package_of, runtime_axis, split_axes
+from torchmatrix.core.packages import is_runtime_axis, package_of, runtime_axis, split_axes
 from torchmatrix.core.versions import LATEST, LOCKED, VersionSpec
 from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.pythons.existing import Existing, find_interpreter
@@ -64,7 +71,7 @@ class Matrix:
         return self.profiles[self.scope.profile]
 
     def lock_with(self, axis: str) -> ProjectLock | None:
-        """One that says where this package comes from, or else any."""
+        """A model's lock that says where this package comes from, or else any."""
         locks = [model.lock for model in self.models if model.lock]
         return next((lock for lock in locks if package_of(axis) in lock.names), locks[0] if locks else None)
 
@@ -130,10 +137,10 @@ def select_matrix(flags: Selection, target_types: TargetTypes) -> Matrix:
         backends=[(entry.backend.name, entry.options) for entry in backends],
         targets=[target.name for target in settings.targets],
         environments=[*(one.name for one in existing), *([None] if builds else [])],
-        exclude=plain_exclusions(settings),
-        flags=flagged_keys(flags, list(flagged)),
+        exclude=list(map(_as_plain_lists, settings.exclude)),
+        flags=_flagged_keys(flags, list(flagged)),
         profile=flags.profile,
-        profile_keys=profile_keys(config),
+        profile_keys={name: sorted(profile.model_fields_set) for name, profile in config.profiles.items()},
         models_in_file=sorted({name for part in profiles.values() for name in listed_names(part)}),
         backends_in_file=sorted({e.backend.name for part in profiles.values() for e in with_defaults(part).backends}),
     )
@@ -168,7 +175,7 @@ def with_defaults(settings: Settings) -> Settings:
 def _backends_for(
     model: Model, selected: list[BackendEntry], in_file: Settings, flags: Selection
 ) -> list[BackendEntry]:
-    """An artifact runs on those that load it. If none is named, or the file names only others, on its own runtime."""
+    """The back ends for a model. An artifact gets the selected ones that load it, or else its own runtime."""
     suffix = model.source.artifact_format
     if not suffix:
         return selected
@@ -223,7 +230,7 @@ def _parsed(flag: str, texts: Sequence[str], parse: Callable[[str], Value]) -> l
 
 
 def _values_in(text: str) -> list[str]:
-    """A comma may be part of the name of a plugin's file, or of an interpreter's folder."""
+    """Splits a flag's value at commas, unless it is the name of a plugin's file or an interpreter's folder."""
     return [text] if "," in text and os.path.exists(text) else split_commas(text)  # noqa: PTH110  # never raises
 
 
@@ -270,3 +277,18 @@ def _backends(listed: list[BackendEntry], flagged: Sequence[str]) -> list[Backen
         if one.name == other.name:
             raise UsageError(f"{one.file} and {other.file} would both be the back end {one.name}. Rename one.")
     return entries
+
+
+def _flagged_keys(flags: Selection, versions: list[str]) -> list[str]:
+    """The keys of matrix.yaml that flags replace. Choosing any version leaves out existing environments too."""
+    given = {"models": flags.model, "backends": flags.backend, "targets": flags.target, "as_of": flags.as_of}
+    keys = [key for key, values in given.items() if values]
+    keys += dict.fromkeys([*versions, *map(package_of, versions)])  # an artifact's runtime is its own environment
+    return [*keys, "environments"] if not all(map(is_runtime_axis, versions)) or flags.python else keys
+
+
+def _as_plain_lists(selector: Selector) -> dict[str, list[str]]:
+    keys = {"model": selector.model, "backend": selector.backend, "target": selector.target}
+    keys |= {"options": list(selector.options)}
+    keys |= {name: [spec.text for spec in specs] for name, specs in selector.versions.items()}
+    return {key: values for key, values in keys.items() if values}

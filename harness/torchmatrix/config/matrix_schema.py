@@ -8,8 +8,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
-from torchmatrix.config.backends import built_in
-from torchmatrix.config.options import OptionKind
+from torchmatrix.config.backends import OptionKind, built_in
 from torchmatrix.config.references import zoo
 from torchmatrix.config.settings import BackendEntry, Config, Entry, ModelEntry
 from torchmatrix.config.targets import Target, TargetTypes, built_in_targets

@@ -10,8 +10,7 @@ from typing import Any
 
 from torchmatrix.config.git_ref import Checkout
 from torchmatrix.config.lists import flag_words, split_commas
-from torchmatrix.config.models import Model, has_own_inputs, read_model
-from torchmatrix.config.models_at_ref import read_model_at
+from torchmatrix.config.models import Model, has_own_inputs, read_model, read_model_at
 from torchmatrix.config.references import Reference, find_model, usual_zoo
 from torchmatrix.config.selection import Selection
 from torchmatrix.config.settings import ModelEntry, Settings, find_weights
@@ -67,7 +66,7 @@ def select_models(settings: Settings, flags: Selection, checkout: Checkout | Non
 
 
 def check_extras_and_groups(models: Sequence[Model], others: Sequence[Model] = ()) -> None:
-    """A misspelt name would install nothing, and the run would check another environment."""
+    """Refuses a name that no lock has. It would install nothing, so another environment would be checked."""
     locks = [model.lock for model in (*models, *others) if model.lock and model.lock.file]
     for kind, key in (("extra", "extras"), ("group", "groups")):
         known = {name for lock in locks for name in getattr(lock, key)}
@@ -82,7 +81,7 @@ def check_extras_and_groups(models: Sequence[Model], others: Sequence[Model] = (
 
 
 def _texts(flags: Selection, named: Collection[str] = ()) -> list[str]:
-    """A name with a comma in it is one model, if there is such a model."""
+    """The values of --model. A name with a comma in it is one model, if there is such a model."""
     whole = {text for text in flags.model if text in named or _exists(text) or _exists(text.rpartition(":")[0])}
     return [part for text in flags.model for part in ([text] if text in whole else split_commas(text) or [""])]
 
@@ -92,7 +91,7 @@ def _exists(text: str) -> bool:
 
 
 def _entries_for(text: str, listed: list[ModelEntry]) -> list[ModelEntry]:
-    """A model that the matrix file lists keeps what is said of it there."""
+    """The entries for a value of --model. One that the matrix file lists keeps what is said of it there."""
     if named := [entry for entry in listed if entry.called == text]:
         return named
     with for_flag("--model"):

@@ -1,32 +1,39 @@
-"""Checks all that can be checked of a model without running it, before any environment is built."""
+"""Checks all that can be checked of a model or an artifact without running it, in the work tree or at a git ref."""
 
+import ast
+import contextlib
 import dataclasses
+import glob
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.config.artifacts import (
-    artifact_files,
-    artifact_format,
-    check_artifact_entry,
-    is_recording,
-    reference_model,
-)
+from torchmatrix.config.backends import built_in
 from torchmatrix.config.git_ref import Checkout
+from torchmatrix.config.references import Reference
 from torchmatrix.config.settings import ModelEntry
-from torchmatrix.core.errors import UsageError, suggest
+from torchmatrix.core.errors import UsageError, for_flag, suggest
 from torchmatrix.core.files import shown
 from torchmatrix.modelfiles.data_sets import DataFiles, read_data_set
 from torchmatrix.modelfiles.identify import identify
 from torchmatrix.modelfiles.local_projects import import_folders
 from torchmatrix.modelfiles.locks.formats import for_model
 from torchmatrix.modelfiles.locks.project_lock import LocalPackage, ProjectLock
-from torchmatrix.modelfiles.projects import Needs, search_paths
+from torchmatrix.modelfiles.projects import Needs, parse_needs, search_paths
 from torchmatrix.modelfiles.python_files import PythonFile, read_python
-from torchmatrix.modelfiles.sample_files import check_samples, decode
+from torchmatrix.modelfiles.sample_files import LARGEST_ARRAY_BYTES, check_samples, decode
 from torchmatrix.modelfiles.saved_file import SavedFile
 from torchmatrix.records.outcome import MetricName
+from torchmatrix.worker.artifacts.contents import companions, files_in
+from torchmatrix.worker.artifacts.recordings import read_recording
 from torchmatrix.worker.protocol import CALIBRATION_SAMPLES, MOST_SAMPLES
 from torchmatrix.worker.protocol.requests import ModelSource
+
+# Compiled code has no mark of its own. With a reference, its name tells what it is.
+_KNOWN_BY_SUFFIX = (*built_in()["tvm"].loads, *built_in()["tensorrt"].loads)
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,7 @@ class Model:
         return bool(self.lock and self.lock.file and self.lock.installs)
 
     def with_lock(self, lock: ProjectLock | None, root: Path | None = None, *, installs: bool = True) -> "Model":
-        """With the part of that lock which is for it. `root` is the project's folder, if the lock is elsewhere."""
+        """This model with its part of that lock. `root` is the project's folder, if the lock is elsewhere."""
         if not lock or not lock.file:
             return dataclasses.replace(self, lock=lock if installs or not lock else lock.without_its_project())
         root, file = root or lock.file.parent, Path(self.source.file)
@@ -79,7 +86,7 @@ class Model:
         return dataclasses.replace(self, lock=lock, local_packages=local, source=source)
 
     def _place_of(self, folder: Path) -> Path:
-        """One that lies outside the repository, or that git does not track, is the same for every ref."""
+        """Where a local package is imported from. One outside the repository, or untracked, serves every ref."""
         if not self.checkout:
             return folder
         original, is_in_the_copy = self.checkout.original(folder), folder.is_relative_to(self.checkout.folder.parent)
@@ -94,7 +101,7 @@ class Model:
 
     @property
     def is_artifact(self) -> bool:
-        """One that runs without a model beside it, and so needs only its runtime."""
+        """Whether it runs without a model beside it, and so needs only its runtime."""
         return self.source.kind == "artifact"
 
     @property
@@ -103,14 +110,14 @@ class Model:
 
 
 def has_own_inputs(entry: ModelEntry) -> bool:
-    if entry.reference and is_recording(entry.reference.path):
+    if entry.reference and _is_recording(entry.reference.path):
         return True
     file = identify((entry.reference or entry.file).path)
     return bool(file.shapes) or (file.kind == "python" and read_python(file.path).may_define("inputs"))
 
 
 def read_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...], here: Path | None = None) -> Model:
-    """`here` is the current folder as a git ref has it."""
+    """Checks an entry, and returns its model. `here` is the current folder as a git ref has it."""
     if problem := entry.contradiction():
         raise UsageError(f"{entry.called}: {problem}")
     model = _read_any_model(entry, shared, flags, here)
@@ -145,14 +152,14 @@ def _read_any_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...], he
     file = identify(entry.file.path)
     if file.kind != "artifact" and not entry.reference:
         return _read_torch_model(entry, file, shared, flags, here)
-    suffix = artifact_format(file)
-    files = tuple(map(str, artifact_files(file.path, suffix)))
-    if entry.reference and not is_recording(entry.reference.path):
+    suffix = _artifact_format(file)
+    files = tuple(map(str, _artifact_files(file.path, suffix)))
+    if entry.reference and not _is_recording(entry.reference.path):
         as_model = entry.model_copy(update={"file": entry.reference, "name": entry.called})
-        model = _read_torch_model(as_model, reference_model(entry.reference.path), shared, flags, here)
+        model = _read_torch_model(as_model, _reference_model(entry.reference.path), shared, flags, here)
         model.source.artifact, model.source.artifact_format = str(file.path), suffix
         return dataclasses.replace(model, artifact_files=files, built_in=False)
-    check_artifact_entry(entry)
+    _check_artifact_entry(entry)
     source = ModelSource(str(file.path), "artifact", artifact_format=suffix, normalize=entry.normalize)
     source.recording = str(entry.reference.path) if entry.reference else None
     source.shapes = list(map(dataclasses.asdict, entry.input_shapes))
@@ -245,3 +252,129 @@ def _weights_format(file: SavedFile) -> str:
         remedy = file.remedy or "Name it as the model, not as weights."
         raise UsageError(f"{shown(file.path)} is {file.description}. {remedy}")
     return "safetensors" if file.kind == "safetensors" else "torch"
+
+
+def _artifact_format(file: SavedFile) -> str:
+    if file.kind == "torchscript":
+        return built_in()["torchscript"].loads[0]
+    if file.kind == "artifact" or (file.path.suffix in _KNOWN_BY_SUFFIX and not file.is_a_pointer):
+        return file.artifact_format or file.path.suffix
+    fix = file.remedy if file.kind == "other" else "A reference is for an artifact, such as an .onnx file. Drop it."
+    raise UsageError(f"{shown(file.path)} is {file.description}. {fix}")
+
+
+def _artifact_files(artifact: Path, suffix: str) -> list[Path]:
+    for path in [] if artifact.is_dir() else companions(artifact, suffix):
+        if not path.is_file():
+            raise UsageError(f"{shown(artifact)} keeps its weights in {shown(path)}, which is missing. Put it there.")
+    files = files_in(artifact, suffix)
+    for path in files:
+        if path.stat().st_size < 1000:
+            _refuse_a_pointer(path)
+    return files
+
+
+def _refuse_a_pointer(path: Path) -> None:
+    if (found := identify(path)).is_a_pointer:
+        raise UsageError(f"{shown(path)} is {found.description}. {found.remedy}")
+
+
+def _is_recording(path: Path) -> bool:
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return all(name.endswith(".npy") for name in archive.namelist())
+    return path.suffix == ".npz"
+
+
+def _reference_model(path: Path) -> SavedFile:
+    file = identify(path)
+    if file.kind == "artifact":
+        raise UsageError(
+            f"The reference {shown(path)} is {file.description}. Give a PyTorch model or an .npz file. "
+            "To record this one's outputs, run it with --keep-artifacts."
+        )
+    return file
+
+
+def _check_artifact_entry(entry: ModelEntry) -> None:
+    """Checks the entry of an artifact whose reference is a recording, or that has none."""
+    if entry.weights or entry.weights_key:
+        raise UsageError(f"{shown(entry.file.path)} has weights of its own. Weights go with a model as its reference.")
+    if not entry.reference:
+        return
+    path = entry.reference.path
+    if entry.samples or entry.input_shapes:
+        raise UsageError(f"{shown(path)} holds the inputs of {entry.called}. Drop its samples and input shapes.")
+    _refuse_a_pointer(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > LARGEST_ARRAY_BYTES:
+                raise ValueError(f"it holds more than {LARGEST_ARRAY_BYTES:,} bytes, which is the limit.")
+        read_recording(path)
+    except Exception as error:  # damaged bytes can raise anything in a decoder
+        raise UsageError(f"The reference {shown(path)} is not a recording that can be read: {error}") from None
+
+
+def read_model_at(checkout: Checkout, entry: ModelEntry, shared: Sequence[Needs], flags: tuple[str, ...]) -> Model:
+    """Reads a model from a checkout. A file that the ref lacks, or an unusable model, is the work tree's."""
+    try:
+        return _read_at(checkout, entry, _reference_at(entry.file, checkout), shared, flags)
+    except UsageError:
+        return _read_at(checkout, entry, entry.file, shared, flags)
+
+
+def _read_at(
+    checkout: Checkout, entry: ModelEntry, own: Reference, shared: Sequence[Needs], flags: tuple[str, ...]
+) -> Model:
+    work_tree, at_ref = (glob.escape(str(root)) for root in (checkout.repository, checkout.folder))
+    changes = {
+        "file": own,
+        "reference": entry.reference and _reference_at(entry.reference, checkout),
+        "weights": checkout.nearest(entry.weights) if isinstance(entry.weights, Path) else entry.weights,
+        "samples": [list(map(checkout.nearest, found)) for found in entry.samples],
+        "dataset": entry.dataset and checkout.nearest(entry.dataset),
+        "requirements": [_needs_at(checkout, needs) for needs in entry.requirements],
+        "depends_on": [pattern.replace(work_tree, at_ref, 1) for pattern in entry.depends_on],
+    }
+    if not own.built_in:
+        checkout.bring(_named_by(entry, own, checkout))
+    here = checkout.counterpart(Path.cwd())
+    here.mkdir(parents=True, exist_ok=True)
+    needs = sum((_needs_at(checkout, needs) for needs in shared), Needs())
+    again = (*flags, "--ref", checkout.commit) if checkout.commit else flags
+    model = dataclasses.replace(read_model(entry.model_copy(update=changes), needs, again, here), checkout=checkout)
+    model = model.with_lock(model.lock, installs=bool(model.lock and model.lock.installs))
+    file = Path(model.source.file)
+    if model.built_in or not file.is_relative_to(checkout.repository) or file.is_relative_to(checkout.folder):
+        return model
+    # It must import the project as the ref has it. Only its new neighbours come from the work tree too.
+    first, last = search_paths(checkout.counterpart(file), here)
+    model.source.first_paths = list(dict.fromkeys([*first, *needs.folders]))
+    model.source.last_paths = [*last, str(file.parent)]
+    return dataclasses.replace(model, is_new=True)
+
+
+def _named_by(entry: ModelEntry, own: Reference, checkout: Checkout) -> Iterator[Path]:
+    """The work tree's files that `depends_on:` names, or a relative path in the model's source."""
+    for pattern in entry.depends_on:
+        yield from (Path(os.path.normpath(name)) for name in glob.glob(pattern, recursive=True))  # noqa: PTH207
+    for source in (one.path for one in (own, entry.reference) if one and one.path.suffix == ".py"):
+        home = checkout.original(source).parent if source.is_relative_to(checkout.folder) else source.parent
+        texts = (node.value for node in ast.walk(read_python(source).tree) if isinstance(node, ast.Constant))
+        for text in (text for text in texts if isinstance(text, str) and re.fullmatch(r"[^/\0][^\0\n]{0,200}", text)):
+            yield from (Path(os.path.normpath(start / text)) for start in (home, Path.cwd().resolve()))
+
+
+def _needs_at(checkout: Checkout, needs: Needs) -> Needs:
+    path = needs.origin and checkout.nearest(needs.origin)
+    if not path or path == needs.origin or not checkout.commit:
+        folders = (str(checkout.nearest(Path(folder))) for folder in needs.folders)
+        return dataclasses.replace(needs, folders=tuple(folders))
+    with for_flag(f"git:{checkout.ref}"):
+        found = parse_needs(str(path), checkout.folder)
+    beside = tuple(folder for folder in needs.folders if not Path(folder).is_relative_to(checkout.repository))
+    lock = found.lock and dataclasses.replace(found.lock, label=checkout.label(path))
+    return dataclasses.replace(found, folders=tuple(dict.fromkeys([*found.folders, *beside])), lock=lock)
+
+
+def _reference_at(reference: Reference, checkout: Checkout) -> Reference:
+    return reference if reference.built_in else dataclasses.replace(reference, path=checkout.nearest(reference.path))

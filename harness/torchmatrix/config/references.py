@@ -47,7 +47,7 @@ def usual_zoo() -> list[str]:
 
 
 def find_file(text: str, folder: Path) -> Path:
-    """A link keeps its own name, since a hub's cache links each file to a blob named by its hash."""
+    """A typed path, resolved. A link keeps its own name, since a hub's cache names its blobs by their hashes."""
     path = typed_path(text, folder)
     return path.parent.resolve() / path.name if path.name not in ("", "..") else path.resolve()
 

@@ -32,7 +32,7 @@ class Selector(Strict):
         return {name: specs for name, specs in wanted.items() if specs}
 
     def selects_line(self, model: str, backend: Backend, options: Mapping[str, object], target: str) -> bool:
-        """Versions aside."""
+        """Whether it selects these cells, versions aside."""
         return (
             (not self.model or any(model == pattern or fnmatchcase(model, pattern) for pattern in self.model))
             and (not self.backend or backend.name in self.backend)
@@ -67,7 +67,7 @@ class Expected(Selector):
         )
 
     def tried_by(self, outcome: Outcome) -> bool:
-        """A cell that only converts says nothing of a failure that comes later."""
+        """Whether the cell got far enough to show this failure. One that only converts says nothing of a later one."""
         return outcome.status != "converted" or (self.status != "mismatch" and self.stage not in ("run", "compare"))
 
 

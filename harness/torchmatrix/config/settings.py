@@ -55,7 +55,7 @@ IMAGENET = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
 
 
 def _located(find: Any, expected: str) -> PlainValidator:
-    """For text that may hold a path, which is relative to the matrix file."""
+    """A validator for text that may hold a path, which is relative to the matrix file."""
 
     def validate(value: Any, info: ValidationInfo) -> Any:
         if not isinstance(value, str) or not value:
@@ -115,7 +115,7 @@ def parse_normalize(value: Any) -> list[list[float]]:
 
 
 def _existing_pattern(pattern: str, info: ValidationInfo) -> str:
-    """A typo here would quietly let stale results through."""
+    """The pattern made absolute. It must match a file, since a typo would let stale results through."""
     absolute = str(Path(glob.escape(str(_folder(info).absolute())), pattern))
     if not glob.glob(absolute, recursive=True):  # noqa: PTH207  # the pattern is absolute
         raise ValueError(f"`{pattern}` matches no file. Paths are relative to this file's folder.")
@@ -127,7 +127,7 @@ def _folder(info: ValidationInfo) -> Path:
 
 
 class Entry(Strict):
-    """Written as a plain value, or as keys of which that value is the main one."""
+    """An entry that is written as a plain value, or as keys of which that value is the main one."""
 
     MAIN_KEY: ClassVar[str]
 
@@ -164,7 +164,7 @@ Requirements = Listed[
 
 
 def _plain_metric(value: Any) -> Any:
-    """Top-1 is top1."""
+    """A metric's name without capitals and dashes: Top-1 is top1."""
     return re.sub(r"[-_ ]", "", value.lower()) if isinstance(value, str) else value
 
 
@@ -222,7 +222,7 @@ def _python(value: Any, info: ValidationInfo) -> VersionSpec | Existing:
 
 
 class Slowdowns(Strict):
-    """A slowdown must reach both the percentage and the milliseconds."""
+    """What counts as a slowdown. It must reach both the percentage and the milliseconds."""
 
     percent: PositiveFloat = 10
     ms: NonNegativeFloat = 0.1
@@ -232,7 +232,7 @@ class Slowdowns(Strict):
 
 
 class Regressions(Strict):
-    """The least effects. Without `accuracy_points`, it is each cell's allowed drop."""
+    """The least changes that count. Without `accuracy_points`, that is each cell's allowed drop."""
 
     accuracy_points: NonNegativeFloat | None = None
     snr_db: PositiveFloat = LeastEffects().snr_db
@@ -243,7 +243,7 @@ class Regressions(Strict):
 
 
 class Settings(Strict):
-    """An empty list of torch versions, back ends or models stands for the default."""
+    """The keys of a matrix or a profile. An empty list of torch versions, back ends or models is the default."""
 
     torch: Some[TorchEntry] = []
     torchvision: Many[Spec] = []

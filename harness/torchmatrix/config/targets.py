@@ -41,7 +41,7 @@ class Target(Strict):
 
     @classmethod
     def built_in(cls) -> Sequence["Target"]:
-        """Those of this class that need no entry in matrix.yaml."""
+        """The targets of this class that need no entry in matrix.yaml."""
         return [CPU, Target(name="cuda", device="cuda")]
 
     @classmethod

@@ -45,19 +45,20 @@ def parse_as_of(value: Any) -> AsOf:
         raise ValueError(f"{value!r} is not a date. Write era, today, or a date like 2024-06-30.") from None
 
 
-def parse_package(name: str) -> str:
+def _canonical(name: str, expected: str) -> str:
     try:
         return canonicalize_name(name, validate=True)
     except InvalidName:
-        raise ValueError(f"{name!r} is not a package name.") from None
+        raise ValueError(f"{name!r} is not {expected}.") from None
+
+
+def parse_package(name: str) -> str:
+    return _canonical(name, "a package name")
 
 
 def parse_name(name: str) -> str:
-    """Of an extra or a dependency group."""
-    try:
-        return canonicalize_name(name, validate=True)
-    except InvalidName:
-        raise ValueError(f"{name!r} is not the name of an extra or a group.") from None
+    """Reads the name of an extra or a dependency group."""
+    return _canonical(name, "the name of an extra or a group")
 
 
 def parse_axis(name: str) -> str:
@@ -91,21 +92,16 @@ def _not_empty(values: list[Item]) -> list[Item]:
     return values
 
 
+_NONE_IS_EMPTY = BeforeValidator(lambda value: {} if value is None else value)
 Many = Annotated[list[Item], BeforeValidator(_as_list)]
 # For values that may have commas of their own, as requirements and file names do.
 Listed = Annotated[list[Item], BeforeValidator(lambda value: [value] if isinstance(value, str) else _as_list(value))]
 Some = Annotated[list[Item], BeforeValidator(_as_list), AfterValidator(_not_empty)]
-Mapped = Annotated[dict[str, Item], BeforeValidator(lambda value: {} if value is None else value)]
+Mapped = Annotated[dict[str, Item], _NONE_IS_EMPTY]
 Spec = Annotated[VersionSpec, PlainValidator(parse_version, json_schema_input_type=str)]
 PythonSpec = Annotated[VersionSpec, PlainValidator(parse_python, json_schema_input_type=str)]
 AsOfValue = Annotated[AsOf, PlainValidator(parse_as_of, json_schema_input_type=str)]
 Names = Many[Annotated[str, AfterValidator(parse_name)]]
 BackendName = Annotated[str, AfterValidator(str.lower)]
-Pins = Annotated[
-    dict[Annotated[str, AfterValidator(_pinned_package)], Some[Spec]],
-    BeforeValidator(lambda value: {} if value is None else value),
-]
-Runtimes = Annotated[
-    dict[Annotated[str, AfterValidator(parse_package)], Some[Spec]],
-    BeforeValidator(lambda value: {} if value is None else value),
-]
+Pins = Annotated[dict[Annotated[str, AfterValidator(_pinned_package)], Some[Spec]], _NONE_IS_EMPTY]
+Runtimes = Annotated[dict[Annotated[str, AfterValidator(parse_package)], Some[Spec]], _NONE_IS_EMPTY]

@@ -4,8 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.config.config_file import DEFAULT_NAMES, find_config, history_folder, load_config, with_profile
-from torchmatrix.config.identity import name_of, project_root
+from torchmatrix.config.config_file import (
+    DEFAULT_NAMES,
+    find_config,
+    history_folder,
+    load_config,
+    name_of,
+    project_root,
+    with_profile,
+)
 from torchmatrix.config.selection import Archive, parse_flags
 from torchmatrix.config.settings import Settings
 from torchmatrix.history.ownership import own_folder, owners

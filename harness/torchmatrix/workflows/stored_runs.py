@@ -7,8 +7,7 @@ from pathlib import Path
 from torchmatrix.compare.baseline import comparison_of
 from torchmatrix.compare.gate import decide
 from torchmatrix.compare.slowdowns import is_worrying
-from torchmatrix.config.config_file import find_config, history_folder, load_config, with_profile
-from torchmatrix.config.identity import name_of, project_root
+from torchmatrix.config.config_file import find_config, history_folder, load_config, name_of, project_root, with_profile
 from torchmatrix.config.selection import Archive
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.escaping import printable

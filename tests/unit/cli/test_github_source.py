@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from torchmatrix.config.github_workflow import PLACE, PULL_REQUEST_PLACE
+from torchmatrix.config.init.github import PLACE, PULL_REQUEST_PLACE
 
 VARIABLE = "${{ vars.TORCHMATRIX_SOURCE }}"
 GIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}
@@ -35,7 +35,7 @@ def written():
 )
 def test_by_default_it_is_where_this_one_came_from(command, monkeypatch, origin, source):
     installed = SimpleNamespace(read_text=lambda _: origin and json.dumps(origin))
-    monkeypatch.setattr("torchmatrix.config.github_source.distribution", lambda _: installed)
+    monkeypatch.setattr("torchmatrix.config.init.github.distribution", lambda _: installed)
     run = command("init", "--github")
     assert (run.exit_code, written(), "from forks" in run.printed) == (0, source, source == VARIABLE)
     assert ("TORCHMATRIX_SOURCE" in PULL_REQUEST_PLACE.read_text()) == (source == VARIABLE)

@@ -1,7 +1,7 @@
 import pytest
 
 from support.runs import ROOT
-from torchmatrix.config.listing import combinations
+from torchmatrix.config.document import combinations
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import UsageError
 from torchmatrix.targets.transports import read_matrix

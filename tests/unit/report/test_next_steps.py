@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 from support.fakes import fails, passes
 from support.runs import ROOT, write_files
 
-NIGHTLY = (ROOT / "harness" / "torchmatrix" / "config" / "github_workflow.yml").read_text(encoding="utf-8")
+NIGHTLY = (ROOT / "harness" / "torchmatrix" / "config" / "init" / "github_workflow.yml").read_text(encoding="utf-8")
 
 
 def commands_of(run, folder=None):

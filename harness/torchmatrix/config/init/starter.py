@@ -93,7 +93,7 @@ def _exported_to(code: list[PythonFile], root: Path) -> dict[str, str]:
 
 
 def _extra_lines(lock: ProjectLock) -> list[str]:
-    """Where extras or groups choose the build of torch, the one for the CPU."""
+    """Names the extra or group for the CPU, where those choose the build of torch."""
     torches = [entry for entry in lock.entries if entry.name == "torch" and entry.option.startswith("--")]
     options = [entry.option for entry in torches if (entry.version or "").endswith("+cpu")]
     options += [f"--extra {name}" for name in sorted(lock.extras, key=len) if "cpu" in name.split("-")]
@@ -165,7 +165,7 @@ def _model_lines(files: list[SavedFile], code: list[PythonFile], root: Path) -> 
 
 
 def _defined_entry(definition: Definition, root: Path) -> tuple[dict[str, Any], str]:
-    """And a remark on what else it needs."""
+    """The entry for a class or function in the source, and a remark on what else it needs."""
     factory, remark = definition.name, ""
     if definition.arguments:
         factory = "FACTORY"
@@ -187,7 +187,7 @@ def _saved_entry(file: SavedFile, root: Path) -> dict[str, Any]:
 
 
 def _python_files(files: list[SavedFile]) -> list[PythonFile]:
-    """Those that can be read."""
+    """The Python files among these that can be read."""
     found = []
     for file in (file for file in files if file.kind == "python"):
         with contextlib.suppress(UsageError):
@@ -214,7 +214,7 @@ def _model_files(root: Path) -> Iterator[SavedFile]:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Versions need no quotes, since every value is read as text."""
+    """Writes versions without quotes, since every value is read as text."""
 
     yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith(("float", "int"))]
@@ -223,7 +223,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _flow(value: Any) -> str:
-    """On one line, so that it can be commented out."""
+    """The value as YAML on one line, so that it can be commented out."""
     quoted = '"' if "\\" in repr(value) else None
     dumped = yaml.dump(
         [value],

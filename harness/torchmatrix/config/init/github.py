@@ -1,4 +1,4 @@
-"""The address from which a workflow installs torchmatrix."""
+"""The GitHub Actions workflows, fitted to a repository, and the address from which they install torchmatrix."""
 
 import contextlib
 import ipaddress
@@ -13,12 +13,43 @@ from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.processes import run_tool
 
+PLACE = Path(".github", "workflows", "torchmatrix.yml")
+PULL_REQUEST_PLACE = PLACE.with_name("torchmatrix-pull-request.yml")
 _EXAMPLE = "git+https://HOST/OWNER/torchmatrix@COMMIT"
 _ADDRESS = re.compile(r"(torchmatrix(\[[\w, -]+\])? *@ *)?((git|hg|svn|bzr)\+(https?|ssh)|https?)://\S+")
 
 
+def repository_of(config: Path) -> Path:
+    folders = config.resolve().parents
+    return next((folder for folder in folders if (folder / ".git").exists()), folders[0])
+
+
+def workflow_for(config: str, *, core_ml: bool, nightly_profile: bool, source: str | None = None) -> str:
+    """The nightly workflow. `config` is the matrix file's path within the repository."""
+    text = _filled("github_workflow.yml", config, source)
+    if nightly_profile:
+        text = text.replace('--config "$CONFIG"', '--config "$CONFIG" --profile nightly')
+    return text if core_ml else re.sub(r".*name: macos.*\n|,macos(?=})", "", text)
+
+
+def pull_request_check_for(config: str, source: str | None = None) -> str:
+    return _filled("github_pull_request.yml", config, source)
+
+
+def _filled(template: str, config: str, source: str | None) -> str:
+    """Fills in a template. Without a `source`, the workflow reads it from a repository variable."""
+    for value in (config, source or ""):
+        if "${{" in value:
+            raise UsageError(f"GitHub would read {value} as an expression. Rename it.")
+    text = Path(__file__).with_name(template).read_text(encoding="utf-8")
+    if source:
+        text = text.replace("SOURCE: ${{ vars.TORCHMATRIX_SOURCE }}", f"SOURCE: {json.dumps(source)}")
+        text = re.sub(r"\$\{SOURCE:\?.*?\}", "$SOURCE", text)
+    return text.replace("CONFIG: matrix.yaml", f"CONFIG: {json.dumps(config)}")
+
+
 def checked_source(text: str, repository: Path) -> str:
-    """--source, as a runner must be given it."""
+    """The value of --source, as a runner must be given it."""
     if "://" in text and without_secrets(text) != text:
         raise UsageError(
             "--source holds a password or a token, which everyone who reads the workflow would see. "
@@ -59,7 +90,7 @@ def installed_source(repository: Path) -> str | None:
 
 
 def _from_root(path: Path, repository: Path) -> str | None:
-    """With `./`, or pip would take a folder's name for a package on PyPI."""
+    """The path from the repository's root, with `./` so that pip does not take it for a package on PyPI."""
     if not path.resolve().is_relative_to(repository):
         return None
     return f"./{path.resolve().relative_to(repository).as_posix()}".removesuffix("/.")

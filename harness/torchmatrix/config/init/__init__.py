@@ -1,0 +1,1 @@
+"""What `torchmatrix init` writes: a first matrix.yaml, and workflows for GitHub Actions."""
