@@ -110,6 +110,37 @@ def test_a_tracked_link_works_on_each_side_and_no_side_writes_through_it(reposit
     assert (disk / "model.pt").read_text() == "shipped"
 
 
+@pytest.mark.parametrize(("link", "target"), [("out", "."), ("out/model.pt", "model.pt"), ("out/new.pt", "new.pt")])
+def test_no_side_writes_through_a_link_that_only_its_ref_has(repository, select, tmp_path_factory, link, target):
+    disk = tmp_path_factory.mktemp("disk")
+    write_files(disk, {"model.pt": "shipped"})
+    (repository / link).parent.mkdir(exist_ok=True)
+    (repository / link).symlink_to(disk / target)
+    git(repository, "add", link)
+    commit(repository, {"net.py": EXPORTS})
+    git(repository, "rm", "--quiet", link)
+    for _ in range(2):
+        folder, _ = folders_of_both_sides(select, "git:main", "requirements.txt")
+        found = {path.name: path.read_text() for path in folder.glob("out/*") if path.exists()}
+        assert found == ({} if target == "new.pt" else {"model.pt": "shipped"})
+        for name in ("model.pt", "new.pt"):
+            (folder / "out" / name).write_text("x")
+    assert {path.name: path.read_text() for path in disk.iterdir()} == {"model.pt": "shipped"}
+
+
+def test_a_local_package_behind_a_link_that_moved_is_still_the_refs(repository, select, tmp_path_factory):
+    disk = tmp_path_factory.mktemp("disk")
+    write_files(disk, {"v1/layers.py": "1", "v2/layers.py": "2"})
+    (repository / "lib").symlink_to(disk / "v1")
+    git(repository, "add", "lib")
+    lock = 'lock-version = "1.0"\npackages = [{name = "layers", directory = {path = "lib"}}]'
+    commit(repository, {"pylock.toml": lock})
+    (repository / "lib").unlink()
+    (repository / "lib").symlink_to(disk / "v2")
+    (model,) = select("{models: net.py, requirements: pylock.toml}", ref="main").models
+    assert [(place / "layers.py").read_text() for one, place in model.local_packages if one.name == "layers"] == ["1"]
+
+
 def test_a_hidden_file_reaches_a_ref_only_if_a_model_names_it(repository, select):
     write_files(repository, {".weights/listed.bin": "1", ".weights/other.bin": "2"})
     (model,) = select("models: [{file: net.py, depends_on: .weights/listed.bin}]", ref="main").models

@@ -53,6 +53,7 @@ class Checkout:
     tracked: frozenset[Path] = field(repr=False)  # its files and folders, by their place in the work tree
     untracked: tuple[Path, ...] = field(repr=False)  # the work tree's other files and folders, which it shares
     lease: IO[bytes] = field(repr=False)  # no other side or run gets the folder while this is open
+    own_links: tuple[Path, ...] = field(default=(), repr=False)  # in the folder, the links out that only its ref has
 
     def counterpart(self, path: Path) -> Path:
         """Where a file of the work tree is, or would be, at this ref. Any other stays where it is."""
@@ -130,11 +131,16 @@ def _copy_of_commit(repository: Path, ref: str, commit: str, _side: str) -> Chec
         links = (path for path in _tracked(repository) if _leads_out(path, repository))
         links_out = {link for link in links if _is_same_link(link, folder / link.relative_to(repository))}
         untracked = (*_untracked(repository, is_for_a_ref=True), *sorted(links_out))
-        checkout = Checkout(ref, commit, repository, folder, _with_folders(own, repository), untracked, lease)
         of_the_ref = own - links_out
+        files = (folder / path.relative_to(repository) for path in sorted(of_the_ref))
+        own_links = tuple(file for file in files if _leads_out(file, folder.parent.resolve()))
+        tracked = _with_folders(own, repository)
+        checkout = Checkout(ref, commit, repository, folder, tracked, untracked, lease, own_links)
         _remove_what_models_wrote(checkout, of_the_ref)
         unasked = (path for path in untracked if not _is_hidden(path.relative_to(repository)))
         _copy((path for path in _smallest(unasked) if path not in of_the_ref), repository, folder)
+        for link in own_links:
+            _replace_with_a_copy(link, folder)
     return checkout
 
 
@@ -145,7 +151,7 @@ def _copy_of_work_tree(repository: Path, _side: str) -> Checkout:
         links_out = {path for path in tracked if _leads_out(path, repository)}
         files = [path for path in (*tracked, *(path for path in others if path.suffix == ".py")) if path.is_file()]
         links = [path for path in tracked if path.is_symlink() and not path.is_file() and path not in links_out]
-        untracked = (*others, *sorted(links_out))
+        untracked = (*others, *sorted(links_out))  # so what they lead to is copied
         own = _with_folders({*files, *links}, repository)
         checkout = Checkout(None, None, repository, folder, own, untracked, lease)
         _remove_what_models_wrote(checkout, set())
@@ -176,11 +182,20 @@ def _tracked(repository: Path) -> list[Path]:
     return [repository / name for name in names if name]
 
 
-def _leads_out(path: Path, repository: Path) -> bool:
-    """Whether it is a link through which a model would write outside its copy. Such a one counts as untracked."""
-    return path.is_symlink() and (
-        path.readlink().is_absolute() or not Path(os.path.realpath(path)).is_relative_to(repository)
-    )
+def _leads_out(path: Path, top: Path) -> bool:
+    """Whether it is a link through which a model would write outside its copy of that folder."""
+    return path.is_symlink() and (path.readlink().is_absolute() or not Path(os.path.realpath(path)).is_relative_to(top))
+
+
+def _replace_with_a_copy(link: Path, folder: Path) -> None:
+    """Puts what a link leads to in its place, unless that is too large or holds no data."""
+    target = Path(os.path.realpath(link))
+    if target.is_relative_to(folder.resolve()):  # it led out through another link, which is a copy by now
+        return
+    if (originals := _files_below(target, UNNAMED)) or not os.path.lexists(target):
+        link.unlink()
+        for original in originals:
+            _copy_if_absent(original, link / original.relative_to(target))
 
 
 def _is_same_link(link: Path, other: Path) -> bool:

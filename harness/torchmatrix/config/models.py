@@ -87,7 +87,7 @@ class Model:
 
     def _place_of(self, folder: Path) -> Path:
         """Where a local package is imported from. One outside the repository, or untracked, serves every ref."""
-        if not self.checkout:
+        if not self.checkout or any(map(folder.is_relative_to, self.checkout.own_links)):
             return folder
         original, is_in_the_copy = self.checkout.original(folder), folder.is_relative_to(self.checkout.folder.parent)
         return folder if (self.checkout.has(original) if is_in_the_copy else folder.exists()) else original
