@@ -38,7 +38,7 @@ class Asked:
 
 
 class Comparison:
-    """`cells` are all that were selected, in every shard: another's counterpart must not be taken for ours."""
+    """Pairs a run's cells with the baseline's. Give it those of every shard, or it may take another's counterpart."""
 
     def __init__(self, baseline: Results, cells: Iterable[Asked]) -> None:
         self._baseline = baseline
@@ -57,12 +57,12 @@ class Comparison:
         }
 
     def _before_set_apart(self, cell: Asked) -> list[CellResult]:
-        """A merge adds a folder to the name of a machine that repeats another's cells."""
+        """The baseline's cells under the machine's plain name. A merge adds a folder to a name that repeats."""
         plain = dataclasses.replace(cell, machine=cell.machine.partition(" (")[0])
         return self._lines[plain.row][1] if plain.row in self._lines else []
 
     def _unmatched_here(self, results: Results) -> list[CellResult]:
-        """Other machines' cells are for other runs to check, unless this one is their merge or shares nothing."""
+        """The unmatched cells of this run's machines; of all machines if it is their merge or shares no cell."""
         machines = {cell.machine for cells, _ in self._lines.values() for cell in cells}
         everywhere = results.merged or not self.counterparts
         return [old for old in self.unmatched if everywhere or old.machine in machines]
@@ -142,7 +142,7 @@ class Comparison:
         )
 
     def accepted_slowdowns(self, pairs: Iterable[tuple[CellResult, CellResult, str]]) -> Iterator[Change]:
-        """They are carried on as they were measured, or the next baseline would not have them."""
+        """The baseline's slowdowns between these pairs, as they were measured, so that the next one has them too."""
         for before, after, axis in pairs:
             if (old := self._slowdown(before, after)) and old.speed:
                 speed = old.speed.model_copy(update={"before": before.id, "after": after.id})
@@ -152,7 +152,7 @@ class Comparison:
         return self._had("slower", before, after)
 
     def _had_too(self, change: Change, before: CellResult, after: CellResult) -> bool:
-        """A failure between two versions is accepted by being known."""
+        """Whether the baseline had this change between two versions. A failure is accepted by being known instead."""
         if change.figures:
             return bool(self._had(change.kind, before, after))
         old_before, old_after = (self.counterparts.get(cell.id) for cell in (before, after))
@@ -161,7 +161,7 @@ class Comparison:
         return Fact(change.fact or change.kind, tuple(change.names)) in delta_of(old_before, old_after).facts
 
     def _had(self, kind: ChangeKind, before: CellResult, after: CellResult) -> Change | None:
-        """The same change between their counterparts."""
+        """The baseline's change of that kind between their counterparts."""
         ends = [old.id for cell in (before, after) if (old := self.counterparts.get(cell.id))]
         alike = (change for change in self._baseline.changes if change.kind == kind)
         return next((c for c in alike if [_renamed(c.before), _renamed(c.after)] == ends), None)
@@ -185,7 +185,7 @@ def _renamed(cell_id: str) -> str:
 
 
 def _paired(cells: Sequence[Asked], olds: Sequence[CellResult]) -> Iterator[tuple[str, CellResult]]:
-    """By what was asked for; else by what that gave; else as the one cell that an edited pin has replaced."""
+    """Pairs cells by what was asked for; else by what that gave; else as the one that an edited pin has replaced."""
     by_request = {frozenset(old.requested.items()): old for old in olds}
     by_versions = {frozenset(old.axes.items()): old for old in olds}
     new, taken = [], set()
@@ -216,12 +216,12 @@ def _paired(cells: Sequence[Asked], olds: Sequence[CellResult]) -> Iterator[tupl
 
 
 def _age(cell: Asked | CellResult) -> list[list[int]]:
-    """Of any text, since a version that named no release stands as it was written."""
+    """A sort key for a cell's versions. They may be any text, since one that named no release stands as written."""
     return [list(map(int, re.findall(r"\d+", version))) or [sys.maxsize] for version in cell.axes.values()]
 
 
 def _nearest(requested: Mapping[str, str], others: Sequence[Mapping[str, str]]) -> int | None:
-    """None in a tie."""
+    """The position of the one that differs least, or None in a tie."""
     distances = [len(differences(requested, other)) for other in others]
     return distances.index(min(distances)) if distances and distances.count(min(distances)) == 1 else None
 

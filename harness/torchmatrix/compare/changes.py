@@ -1,15 +1,22 @@
-"""The changes in results.json: what is notable about each pair of cells, and which packages differ."""
+"""The changes in results.json: which cells are neighbours, what is notable about each pair, and what differs."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import cast, get_args
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Protocol, TypeVar, cast, get_args
+
+from packaging.version import Version
 
 from torchmatrix.compare.delta import delta_of
-from torchmatrix.compare.neighbours import neighbours
 from torchmatrix.compare.policy import POLICIES
 from torchmatrix.core.packages import is_runtime_axis, runtime_axis
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import Change, ChangeKind, Differences
 from torchmatrix.records.outcome import NO_VERDICT
+
+# torchvision moves with torch, so the two are one axis.
+_TORCH_AXIS = ("torch", "torchvision")
+_version = cache(Version)
 
 
 def find_changes(cells: Sequence[CellResult]) -> list[Change]:
@@ -20,7 +27,7 @@ def find_changes(cells: Sequence[CellResult]) -> list[Change]:
 
 
 def judged_neighbours(cells: Sequence[CellResult]) -> list[tuple[CellResult, CellResult, str]]:
-    """Cells without a verdict are stepped over, so they neither make a change nor hide one."""
+    """The neighbouring pairs. Cells without a verdict are stepped over, so they neither make nor hide a change."""
     return list(neighbours([cell for cell in cells if cell.status not in NO_VERDICT]))
 
 
@@ -53,7 +60,7 @@ def packages_between(before: CellResult, after: CellResult) -> Differences:
 
 
 def edited_files(before: CellResult, after: CellResult) -> list[str]:
-    """Among those that both used, since a cell that stops early imports less."""
+    """The model's files that differ, among those that both cells used. One that stops early imports less."""
     return [name for name, mark in after.model_files.items() if before.model_files.get(name, mark) != mark]
 
 
@@ -80,3 +87,40 @@ def with_other_files(
 
 def stack_of(cell: CellResult) -> dict[str, str | None]:
     return {**cell.packages, "python": cell.python, "route": cell.route}
+
+
+class Placed(Protocol):
+    @property
+    def line(self) -> tuple[str, ...]: ...
+
+    @property
+    def axes(self) -> dict[str, str]: ...
+
+
+Item = TypeVar("Item", bound=Placed)
+
+
+def neighbours(cells: Sequence[Item]) -> Iterator[tuple[Item, Item, str]]:
+    """Each two cells that are next to each other on a version axis, older first, and that axis's package."""
+    lines: defaultdict[tuple[str, ...], list[Item]] = defaultdict(list)
+    for cell in cells:
+        lines[cell.line].append(cell)
+    for line in lines.values():
+        for newer in line:
+            for axis in (_TORCH_AXIS, *((name,) for name in newer.axes if name not in _TORCH_AXIS)):
+                place = _place(newer, axis)
+                older = [cell for cell in line if _in_step(cell, newer, axis) and _place(cell, axis) < place]
+                nearest = max((_place(cell, axis) for cell in older), default=None)
+                for cell in older:
+                    if _place(cell, axis) == nearest:
+                        yield cell, newer, next(n for n in axis if cell.axes.get(n) != newer.axes.get(n))
+
+
+def _place(cell: Placed, axis: tuple[str, ...]) -> list[Version]:
+    return [_version(cell.axes[name]) for name in axis if name in cell.axes]
+
+
+def _in_step(one: Placed, other: Placed, axis: tuple[str, ...]) -> bool:
+    """Whether they are level on every other axis that both have."""
+    shared = one.axes.keys() & other.axes.keys()
+    return axis[0] in shared and all(one.axes[name] == other.axes[name] for name in shared - set(axis))

@@ -19,7 +19,7 @@ class Fact:
 
 @dataclass(frozen=True)
 class Delta:
-    """Speed is not among its facts, since only timing both cells again can tell."""
+    """The facts about a pair of cells. Speed is not among them, since only timing both again can tell."""
 
     before: CellResult
     after: CellResult
@@ -40,7 +40,7 @@ def ran_in_eager_torch(cell: CellResult) -> bool:
 
 
 def is_artifact_alone(cell: CellResult) -> bool:
-    """No model was loaded beside it."""
+    """Whether it ran an artifact with no model beside it."""
     return cell.reference is not None
 
 
@@ -61,7 +61,7 @@ def _of_failures(before: CellResult, after: CellResult) -> Iterator[Fact]:
 
 
 def _of_edge_inputs(before: CellResult, after: CellResult) -> Iterator[Fact]:
-    """A cell that failed, or did not get through its edge inputs, had no fault to show."""
+    # A cell that failed, or did not get through its edge inputs, had no fault to show.
     new = tuple(name for name in _edge_faults(after) if name not in _edge_faults(before))
     if new and before.edge_inputs and not (before.failed or before.transient or after.failed):
         yield Fact("edge-input", new)
@@ -72,7 +72,7 @@ def _edge_faults(cell: CellResult) -> list[str]:
 
 
 def _of_coverage(before: CellResult, after: CellResult) -> Iterator[Fact]:
-    """Our own trouble has an exit code of its own, and a failure is a check like any other."""
+    """The checks that were lost. An error has an exit code of its own, and a failure is a check like any other."""
     if before.status in NO_VERDICT or after.status == "error" or after.failed:
         return
     got_less_far = stops_short(after, before) if before.failed else progress_of(after) < progress_of(before)

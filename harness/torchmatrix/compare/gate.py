@@ -41,7 +41,7 @@ def decide(results: Results) -> Decision:
 
 
 def _stopped_early(decision: Decision, not_run: int) -> Decision:
-    """What was already found to be wrong stays red. Nothing else can be claimed."""
+    """The decision after an interruption. What was found to be wrong stays red, and nothing else is claimed."""
     stopped = f"stopped early, with {counted(not_run, 'cell')} to go." if not_run else "stopped early."
     if decision.colour == "red":
         changes = {"answer": f"{decision.answer} The run {stopped}"}

@@ -23,7 +23,7 @@ BUDGET_KEYS: dict[Regression, str] = {
 def regressions(
     before: CellResult, after: CellResult, *, unconfirmed: bool = False
 ) -> Iterator[tuple[Regression, Figures]]:
-    """With `unconfirmed`, also a growth in memory that rests on one measurement."""
+    """What got worse. With `unconfirmed`, that includes a growth in memory that rests on one measurement."""
     if any(cell.failed or cell.status in NO_VERDICT for cell in (before, after)):
         return
     for kind in REGRESSIONS:
@@ -32,14 +32,14 @@ def regressions(
         ):
             continue
         figures = figures_between(kind, before, after)
-        if figures and _counts(figures, after):
+        if figures and _is_large_enough(figures, after):
             budget = after.budget.get(BUDGET_KEYS[kind])
             figures.over_budget = budget is not None and (figures.unit == "dB" or _amount(figures) > budget)
             yield kind, figures
 
 
 def unmeasured_budgets(cell: CellResult) -> list[str]:
-    """Of a cell that works. Eager torch and torch.compile make no artifact, so theirs has no size or memory."""
+    """A passing cell's budgets that have no figure, but for the size and memory of one with no artifact."""
     figures = cell.budgeted | {
         key: figure
         for key, figure in zip(
@@ -70,7 +70,7 @@ def figures_between(kind: Regression, before: Outcome, after: Outcome) -> Figure
 
 
 def _amount(figures: Figures) -> float:
-    """In points, dB or percent."""
+    """How much worse it got, in points, dB or percent."""
     if figures.unit == "score":
         return points_lost(figures.before, figures.after)
     if figures.unit == "dB":
@@ -78,8 +78,8 @@ def _amount(figures: Figures) -> float:
     return 100 * (figures.after - figures.before) / figures.before if figures.before else float("inf")
 
 
-def _counts(figures: Figures, cell: CellResult) -> bool:
-    """A budget below the least effect lowers its percentage or its points."""
+def _is_large_enough(figures: Figures, cell: CellResult) -> bool:
+    """Whether it reaches the least effect. A budget below that lowers its percentage or its points."""
     least, amount, growth = cell.least_effects, _amount(figures), figures.after - figures.before
     if figures.unit == "score":
         is_luck = cell.accuracy and round(amount / 100 * cell.accuracy.samples, 3) <= LUCKY_SAMPLES
@@ -97,7 +97,7 @@ def _counts(figures: Figures, cell: CellResult) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class MeasureFault(Fault):
-    """A run shows it if its figure is nearer to the worse side's."""
+    """A regression to follow. A run shows it if its figure is nearer to the worse side's."""
 
     kind: Regression
     figures: Figures

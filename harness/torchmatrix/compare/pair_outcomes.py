@@ -13,7 +13,7 @@ _REVERSED: dict[str, PairOutcome] = {"slower": "faster", "faster": "slower"}
 
 
 class PairJudge:
-    """Any pair gets the worst of its facts. Only some pairs were timed in turns."""
+    """Gives any pair the worst of its facts, and what is known of its speed."""
 
     def __init__(self, results: Results) -> None:
         self._changes_of_speed: dict[tuple[str, str], set[ChangeKind]] = {}
@@ -66,7 +66,7 @@ class PairJudge:
 
 
 def pairs_with_shifted_outputs(results: Results) -> list[tuple[str, str]]:
-    """Of an upgrade in which eager torch itself answers otherwise. Each cell agrees with its own side, and passes."""
+    """An upgrade's pairs in which eager torch itself answers otherwise, though each cell passes."""
     if not results.upgrade:
         return []
     models, by_id = {one.model for one in results.upgrade.eager_outputs if one.outcome == "shifted"}, results.by_id

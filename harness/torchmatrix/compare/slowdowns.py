@@ -64,7 +64,7 @@ class Suspect:
         )
 
     def take_check(self, done: SpeedCheck) -> None:
-        """From an earlier run, or from another machine."""
+        """Takes over a check that was done in an earlier run, or on another machine."""
         for name, value in done:
             setattr(self.check, name, value)
 
@@ -75,7 +75,7 @@ def comparable(before: CellResult, after: CellResult) -> bool:
 
 
 def nominate(before: CellResult, after: CellResult, axis: str, limits: Thresholds) -> Iterator[Suspect]:
-    """Half the least effect will do, anywhere in the spread of the calls, since noise may hide the rest."""
+    """The timings worth a check. Half the least effect, anywhere in their spread, will do: noise may hide the rest."""
     old, new = before.latency_ms, after.latency_ms
     if not old or not new or not comparable(before, after):
         return
@@ -102,7 +102,7 @@ def _is_short(latency: Latency) -> bool:
 
 
 def suspects_across_hardware(before: CellResult, after: CellResult, axis: str, limits: Thresholds) -> Iterator[Suspect]:
-    """Their stored timings say nothing of each other, so both sides are timed here in any case."""
+    """The checks for two cells from unlike hardware, whose stored timings say nothing of each other."""
     assert after.latency_ms
     measures: tuple[Measure, ...] = ("steady", "first_call")
     for measure in measures:
@@ -120,7 +120,7 @@ class Reading:
 
 
 def is_read_as_slowdown(check: SpeedCheck) -> bool:
-    """Noise in a stored timing can pass a slowdown off as a speed-up, so there the rounds decide the direction."""
+    """Whether it checks a slowdown. For a stored speed-up, which may be noise, the rounds decide that."""
     return check.stored_ratio >= 1 or bool(np.median(np.divide(check.after_ms, check.before_ms)) > 1)
 
 
@@ -141,14 +141,14 @@ def read_rounds(fast_ms: Sequence[float], slow_ms: Sequence[float], least: Effec
 
 
 def _by_rank(larger: np.ndarray, smaller: np.ndarray) -> float:
-    """Needs the fewest rounds where the machine is steady."""
+    """The p-value over all rounds, which needs the fewest of them where the machine is steady."""
     from scipy.stats import mannwhitneyu  # it takes half a second to import
 
     return float(mannwhitneyu(larger, smaller, alternative="greater", method="exact").pvalue)
 
 
 def _by_signed_rank(larger: np.ndarray, smaller: np.ndarray) -> float:
-    """Within each round, so that it does not matter how the machine's speed drifts between them."""
+    """The p-value within rounds, for which it does not matter how the machine's speed drifts between them."""
     from scipy.stats import wilcoxon
 
     logs = np.log(larger / smaller)
@@ -156,7 +156,7 @@ def _by_signed_rank(larger: np.ndarray, smaller: np.ndarray) -> float:
 
 
 def speed_changes(suspects: Sequence[Suspect]) -> list[Change]:
-    """One for each pair of cells and direction."""
+    """The confirmed changes of speed, one for each pair of cells and direction."""
     changes: dict[object, Change] = {}
     for suspect in suspects:
         check = suspect.check
@@ -167,7 +167,7 @@ def speed_changes(suspects: Sequence[Suspect]) -> list[Change]:
 
 
 def is_worrying(check: SpeedCheck) -> bool:
-    """Unconfirmed, and large enough to count if it had been confirmed."""
+    """Whether it is unconfirmed, and large enough to count if it had been confirmed."""
     if check.reason == ALREADY_SLOWER:
         return False
     increase = check.stored_increase_ms

@@ -1,4 +1,4 @@
-"""From answers for some releases to a range of all of them. Pure: the caller runs what it asks for."""
+"""Infers the range of releases that work from the answers for some. The caller runs the ones that it asks for."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ def answer_of_all(cells: Sequence[CellResult]) -> Answer:
 
 
 def tells_nothing(row: Iterable[CellResult]) -> bool:
-    """Of the package: with each release that was run, it cannot exist or fails as `expected:` says."""
+    """Whether, with each release that was run, the row cannot exist or fails as `expected:` says."""
     return all(cell.status == "unavailable" or (cell.failed and cell.expected) for cell in row)
 
 
@@ -38,13 +38,13 @@ def first_probes(releases: Sequence[str]) -> set[int]:
 
 
 def next_probes(rows: Iterable[Answers]) -> set[int]:
-    """Halfway between each two runs that disagree, until they are neighbours."""
+    """The releases halfway between each two runs that disagree, until those are neighbours."""
     gaps = ((low, high) for row in rows for low, high in itertools.pairwise(sorted(row)) if row[low] != row[high])
     return {(low + high) // 2 for low, high in gaps if high - low > 1}
 
 
 def inferred(answers: Answers) -> dict[int, Answer]:
-    """For the releases between two runs that agree."""
+    """The answers for the releases between two runs that agree."""
     return {
         position: answers[low]
         for low, high in itertools.pairwise(sorted(answers))
@@ -54,7 +54,7 @@ def inferred(answers: Answers) -> dict[int, Answer]:
 
 
 def specifier_for(releases: Sequence[str], answers: Answers, *, whole_lines: bool = False) -> str | None:
-    """It allows only what works, or lies between two runs that work. With `whole_lines`, each release is a line."""
+    """A specifier for what works, or lies between two runs that do. With `whole_lines`, each release is a line."""
     working = {position for position, answer in {**answers, **inferred(answers)}.items() if answer == "works"}
     if not working:
         return None

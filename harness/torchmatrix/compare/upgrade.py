@@ -15,7 +15,7 @@ from torchmatrix.records.results import UpgradeVerdict
 
 MOST_REASONS = 5
 # To follow a cell's name. Any other fact is only counted.
-_TOLD: dict[FactKind, str] = {
+_SENTENCES: dict[FactKind, str] = {
     "over-budget": "went over budget: {overrun}.",
     "edge-input": "is newly wrong on an edge input. {finding}",
     "more-wrong": "was wrong before, and is now far more wrong, or wrong in more outputs.",
@@ -45,11 +45,11 @@ def judge_upgrade(
     """The verdict, and what it rests on."""
     deltas = [delta_of(*pair) for pair in pairs]
     harmful = [(delta, fact) for delta in deltas for fact in facts_that_weigh(delta, "red")]
-    kinds = Counter(POLICIES[fact.kind].on_the_page for _, fact in harmful if fact.kind not in _TOLD)
+    kinds = Counter(POLICIES[fact.kind].on_the_page for _, fact in harmful if fact.kind not in _SENTENCES)
     kinds["slower"] = sum(change.kind == "slower" for change in changes)
     harm = [f"{counted(kinds[kind], 'cell')} {verb}." for kind, verb in WORSE.items() if kinds[kind]]
     harm += [f"The eager outputs of {one.model} changed: {one.message}" for one in eager if one.outcome == "shifted"]
-    harm += [_told(delta, fact) for delta, fact in harmful if fact.kind in _TOLD][:MOST_REASONS]
+    harm += [_sentence_for(delta, fact) for delta, fact in harmful if fact.kind in _SENTENCES][:MOST_REASONS]
     gaps = ["The run was interrupted before all its checks were done."] if interrupted else []
     gaps += doubts
     gaps += dict.fromkeys(filter(None, map(_gap, deltas)))
@@ -95,9 +95,9 @@ def _name(cell: CellResult) -> str:
     return f"{subject(cell)} ({versions_of(cell)})"
 
 
-def _told(delta: Delta, fact: Fact) -> str:
+def _sentence_for(delta: Delta, fact: Fact) -> str:
     after = delta.after
-    words = _TOLD[fact.kind].format(
+    words = _SENTENCES[fact.kind].format(
         before=outcome_label(delta.before),
         after=outcome_label(after),
         names=", ".join(fact.names),
@@ -111,7 +111,7 @@ def _gap(delta: Delta) -> str | None:
     """The first reason why this pair cannot show that the upgrade is safe."""
     after = delta.after
     if doubts := facts_that_weigh(delta, "doubt"):
-        return _told(delta, doubts[0])
+        return _sentence_for(delta, doubts[0])
     if after.required and after.status != "pass":
         return f"{_name(after)} is under `require:`, and {outcome_label(after)}."
     if unmeasured := unmeasured_budgets(after):

@@ -21,7 +21,7 @@ _UNDER_THE_BACK_ENDS = (
 
 
 def used_packages(cell: CellResult) -> list[str]:
-    """The likeliest causes of a change first. The rest of its environment only came along with these."""
+    """The packages that a cell uses, the likeliest causes of a change first. The rest only came along."""
     installed = {**cell.packages, **cell.runtime_packages}
     words = set(re.findall(r"[\w-]+", (cell.message or "").lower().replace("_", "-")))
     own = [*map(package_of, cell.requested), cell.backend_package or cell.backend, *RELEASED_WITH_TORCH]
@@ -39,7 +39,7 @@ def used_packages(cell: CellResult) -> list[str]:
 
 
 def split_by_use(packages: Differences, cell: CellResult) -> tuple[Differences, Differences]:
-    """Those that the cell uses, the likeliest cause first; and the rest."""
+    """The differing packages that the cell uses, the likeliest cause first; and the rest."""
     ranks = {name: rank for rank, name in enumerate(dict.fromkeys([*used_packages(cell), *cell.direct_packages]))}
     used = sorted((name for name in packages if package_of(name) in ranks), key=lambda name: ranks[package_of(name)])
     others = sorted((name for name in packages if name not in used), key=lambda name: not all(packages[name]))

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torchmatrix.compare.neighbours import neighbours
+from torchmatrix.compare.changes import neighbours
 from torchmatrix.config.backends import built_in
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.model_flags import check_extras_and_groups
