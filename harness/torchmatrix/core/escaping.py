@@ -15,7 +15,7 @@ def escape_markdown(line: str) -> str:
 
 
 def split_at_code(sentence: str) -> list[str]:
-    """Prose, and at the odd positions what stood between backticks."""
+    """Splits a sentence into prose and, at the odd positions, what stood between backticks."""
     return re.split(r"`([^`\n]+)`", sentence)
 
 

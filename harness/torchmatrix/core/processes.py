@@ -108,7 +108,7 @@ def children_of(pid: int) -> list[int]:
 
 
 def process_tree(pid: int) -> list[int]:
-    """That process first, and then its descendants."""
+    """The ids of that process and then of its descendants."""
     return [pid, *(one for child in children_of(pid) for one in process_tree(child))]
 
 

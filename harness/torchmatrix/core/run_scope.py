@@ -70,7 +70,7 @@ def thread_pool(size: int) -> Iterator[ThreadPoolExecutor]:
 
 
 def cached_for_run(function: Function) -> Function:
-    """Like functools.cache, for answers that may have changed by the next run."""
+    """Caches a function until the run ends, for answers that may have changed by the next one."""
 
     @functools.wraps(function)
     def cached(*arguments: Hashable) -> Any:

@@ -20,7 +20,7 @@ def line(version: Version) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class VersionSpec:
-    """`1.12` (the newest 1.12.x), `1.12.0` (exact), `latest`, `nightly`, `locked`, or a range such as `>=2.5`."""
+    """A version as typed: `1.12` (the newest 1.12.x), `1.12.0`, `latest`, `nightly`, `locked` or a range."""
 
     text: str
 

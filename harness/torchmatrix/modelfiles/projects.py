@@ -159,7 +159,7 @@ def _from_project(root: Path) -> Needs:
 
 
 def _from_poetry(dependencies: dict[str, Any]) -> Iterator[str]:
-    """Exact versions and lower bounds, which is all that a matrix of other versions can keep."""
+    """Poetry's dependencies with only exact versions and lower bounds, which a matrix of versions can keep."""
     for name, value in dependencies.items():
         entry = value if isinstance(value, dict) else {"version": value}
         if name != "python" and not entry.get("optional") and "path" not in entry:

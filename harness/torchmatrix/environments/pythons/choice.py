@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 def share_pythons(
     items: Sequence[Item], pythons: Sequence[str], suits: Callable[[Sequence[Item], str], bool]
 ) -> dict[Item, str]:
-    """Give the longest runs of neighbours the first of `pythons` that suits the whole run.
+    """Gives the longest runs of neighbours the first of `pythons` that suits the whole run.
 
     An item that no Python suits is left out, and does not separate its neighbours.
     """

@@ -210,7 +210,7 @@ class Locker:
         return dataclasses.replace(lock, day=day, undated=(*stack.undated, *moved), notes=[*notes, *lock.notes])
 
     def _lock_by_rules(self, stack: Stack, pins: dict[str, str], python: str, day: date | None) -> Lock:
-        """Resolve until no known incompatibility is left, and no compiled package lacks a wheel."""
+        """Resolves until no known incompatibility is left, and no compiled package lacks a wheel."""
         needs_wheel = functools.partial(self._needs_wheel, stack)
         wheels_only = {*_ALWAYS_COMPILED, *filter(needs_wheel, (*map(package_name, stack.requirements), *pins))}
         wheels_only |= {*wheels_from_elsewhere(), *stack.wheels_only}
