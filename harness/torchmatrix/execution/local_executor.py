@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from torchmatrix.compare.slowdowns import Suspect
-from torchmatrix.core.core_reservations import CoreReservations
 from torchmatrix.core.files import allow_open_files
 from torchmatrix.core.machine import default_jobs, describe_machine, free_memory_bytes
 from torchmatrix.core.processes import check_interrupted
+from torchmatrix.core.timing_lock import CoreReservations
 from torchmatrix.execution.artifact_store import ArtifactStore
 from torchmatrix.execution.cache.dependencies import Read, digests_of
 from torchmatrix.execution.cache.results import ResultCache

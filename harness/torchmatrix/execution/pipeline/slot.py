@@ -9,11 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchmatrix.core.core_reservations import CoreReservations
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.core.files import digest
-from torchmatrix.core.timing_lock import Alternation, Hold, ReserveCores, SetHold, timing_lock
+from torchmatrix.core.timing_lock import Alternation, CoreReservations, Hold, ReserveCores, SetHold, timing_lock
 from torchmatrix.environments.store.store import unbuilt_in
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.artifact_store import ArtifactStore, export_key
