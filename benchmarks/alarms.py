@@ -81,7 +81,7 @@ def competing(processes: int) -> Iterator[None]:
 
 
 def compare(runner: TrialRunner, pairs: Sequence[tuple[Cell, Cell]], *, identical: bool) -> list[SpeedCheck]:
-    """Identical pairs are all made suspects, each as if alone in its run. Slowed ones must be nominated first."""
+    """Checks pairs for slowdowns. Identical ones are all suspects, each as if alone. Slowed ones must be nominated."""
     named = [[cell.for_work(Repeat(f"{n}-{side}")) for side, cell in enumerate(pair)] for n, pair in enumerate(pairs)]
     before, after = (runner.executor.run(side, fresh=not identical) for side in zip(*named, strict=True))
     assert all(result.status == "pass" for result in (*before, *after))

@@ -25,7 +25,7 @@ LOG = "[torchmatrix 0.0 s] a line of the log\n" * 50
 
 
 def fill_the_cache(count: int, passing: Outcome) -> None:
-    """With copies of one real result. A tenth of them are made failures, of twenty kinds."""
+    """Fills the cache with copies of one real result. A tenth of them are made failures, of twenty kinds."""
     models = [f"net_{number}.py" for number in range(count // CELLS_A_MODEL)]
     for name in models:
         Path(name).write_text(TINY_MODEL)
@@ -40,7 +40,7 @@ def fill_the_cache(count: int, passing: Outcome) -> None:
 
 
 def seconds_to_open(page_file: Path) -> float:
-    """Until its scripts have run and it is drawn."""
+    """How long the page takes until its scripts have run and it is drawn."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(page_file.resolve().as_uri())

@@ -56,7 +56,7 @@ def read_recording(reports: Path) -> Recording:
 
 
 class ReplayingSlot(WorkerSlot):
-    """It takes the real locks and reserves cores, but only lets each step's time pass."""
+    """A slot that takes the real locks and reserves cores, but only lets each step's time pass."""
 
     def __init__(self, shared: SharedBySlots, recording: Recording, let_pass: Callable[[float], None]) -> None:
         super().__init__(shared)
@@ -79,7 +79,7 @@ class ReplayingSlot(WorkerSlot):
 
 
 def replay(recording: Recording, cores: int, let_pass: Callable[[float], None]) -> float:
-    """Returns the seconds that it really took. Like a first run, it knows nothing yet of the cells' lengths."""
+    """Replays a recording, and returns the seconds taken. Like a first run, it does not know the cells' lengths."""
 
     class ReplayingExecutor(LocalExecutor):
         def new_slot(self) -> WorkerSlot:
@@ -111,7 +111,7 @@ def replay(recording: Recording, cores: int, let_pass: Callable[[float], None]) 
 
 
 def simulate(recording: Recording) -> None:
-    """On one core nothing overlaps, so its steps are added up and not waited for."""
+    """Prints the time on one core and on many. On one nothing overlaps, so the steps are just added up."""
     steps: list[float] = []
     replay(recording, 1, steps.append)
     on_many = SPEED_UP * replay(recording, CORES, lambda seconds: time.sleep(seconds / SPEED_UP))

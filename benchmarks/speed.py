@@ -26,7 +26,7 @@ BASELINE_SECONDS = 1.5  # as in by_hand/cell.py
 
 
 def fetch_everything(folder: Path) -> None:
-    """Untimed. Both sides get the same Pythons and versions."""
+    """Downloads all that is needed, untimed. Both sides get the same Pythons and versions."""
     plan, tools = planned()
     environments: dict[str, dict[str, Any]] = {}
     for cell in plan.cells:
@@ -44,7 +44,7 @@ def fetch_everything(folder: Path) -> None:
 
 
 def our_run(folder: Path) -> Cost:
-    """From a store that holds only downloads and Pythons."""
+    """The cost of a torchmatrix run from a store that holds only downloads and Pythons."""
     for made in (folder / "store").iterdir():
         if made.is_file():
             made.unlink()
@@ -90,7 +90,7 @@ def side_by_side() -> None:
 
 
 def overheads() -> None:
-    """A cell that has next to nothing to do is all overhead."""
+    """Prints torchmatrix's overheads, from a cell that has next to nothing to do."""
     with workplace("downloads", "pythons", "environments", "locks"):
         seconds = {}
         for count in (1, FEW, MANY):  # the first builds the environment

@@ -17,7 +17,7 @@ _FAMILIES = (torchvision.models, torchvision.models.detection, torchvision.model
 
 
 def build(name: str, weights: str) -> torch.nn.Module:
-    """`weights` is a name of torchvision's, `file` if they are loaded afterwards, or empty for seeded ones."""
+    """Builds a model. `weights` is a name of torchvision's, `file` if loaded afterwards, or empty for seeded ones."""
     builder = _builder(name)
     parameters = inspect.signature(builder).parameters
     if weights not in ("", "file"):
@@ -62,7 +62,7 @@ def _trained(builder: Any, weights: str) -> torch.nn.Module:
 
 
 def _small_detector(name: str) -> dict[str, Any]:
-    """Few classes, so that an untrained detector's scores clear its threshold."""
+    """A detector's arguments, with few classes so that untrained scores clear its threshold."""
     arguments: dict[str, Any] = {"num_classes": 2 if "keypoint" in name else 5}
     if not name.startswith("ssd"):
         arguments.update(min_size=SIZE, max_size=SIZE)
@@ -72,7 +72,7 @@ def _small_detector(name: str) -> dict[str, Any]:
 
 
 def _made_sensitive(model: torch.nn.Module, name: str) -> torch.nn.Module:
-    """Some layers start at zero or next to it, which would hide all that comes before them."""
+    """The model with new weights in layers that start at or near zero, which would hide all before them."""
     has_norms = any(hasattr(module, "running_var") for module in model.modules())
     with torch.no_grad():
         for layer in model.modules():

@@ -19,7 +19,7 @@ class Graph:
         return [node for node in self.nodes if node.op_type in types]
 
     def layers(self, place: int = 1) -> list[Any]:
-        """Those with a constant at this place among their inputs: 1 for the weight, and 2 for the bias."""
+        """The layers with a constant at this place among their inputs: 1 for the weight, and 2 for the bias."""
         nodes = self.of_type("Conv", "ConvTranspose", "Gemm", "MatMul")
         return [node for node in nodes if len(node.input) > place and node.input[place] in self._constants]
 
@@ -36,7 +36,7 @@ def attribute(node: Any, name: str) -> Any:
 
 
 def set_attributes(node: Any, **values: Any) -> None:
-    """None removes one."""
+    """Sets a node's attributes. None removes one."""
     kept = [one for one in node.attribute if one.name not in values]
     del node.attribute[:]
     node.attribute.extend(kept + [helper.make_attribute(k, v) for k, v in values.items() if v is not None])
@@ -101,7 +101,7 @@ def _square_kernels(graph: Graph) -> list[Any]:
 
 
 def _joins(graph: Graph) -> list[Any]:
-    """Where a layer's result meets another branch."""
+    """The nodes at which a layer's result meets another branch."""
     computed = {
         name for node in graph.of_type("Conv", "Relu", "Resize", "Mul", "LayerNormalization") for name in node.output
     }

@@ -77,7 +77,7 @@ def _value_on_example(exported: Path, name: str, task: Task) -> np.ndarray:
 
 
 def _parts(outputs: list[np.ndarray]) -> list[np.ndarray]:
-    """From what we know of these models, and not from torchmatrix's own search for parts."""
+    """The parts of the outputs, from what we know of these models and not from torchmatrix's own search."""
     if len(outputs) == 1 and outputs[0].ndim == 3:
         return [outputs[0][:, :BOX_ROWS], outputs[0][:, BOX_ROWS:]]
     if len(outputs) == 3:  # detections, whose order is no fault

@@ -53,14 +53,17 @@ def conditions_for(cell: Cell, settings: Settings) -> Conditions:
 
 
 def _is_timed_exclusively(cell: Cell, settings: Settings) -> bool:
-    """Only Linux can reserve a core, and nothing reserves a GPU. A second timing against a budget is a verdict."""
+    """Whether nothing else may run while the cell is timed.
+
+    Only Linux can reserve a core, and nothing reserves a GPU. A second timing against a budget is a verdict.
+    """
     if settings.timing == "exclusive" or sys.platform != "linux" or cell.needs_cuda_build:
         return True
     return cell.work == RETRY and any("latency_ms" in entry.limits for entry in filter(cell.is_in, settings.budgets))
 
 
 def allowed_for(cell: Cell, settings: Settings) -> Allowed:
-    """The last match wins."""
+    """The accuracy drop and noise that the settings allow a cell. The last match wins."""
     limits: dict[str, float] = {}
     for entry in filter(cell.is_in, settings.tolerances):
         limits |= entry.model_dump(include={"drop", "snr_db"}, exclude_none=True)
@@ -68,7 +71,7 @@ def allowed_for(cell: Cell, settings: Settings) -> Allowed:
 
 
 def _memory_runs(cell: Cell, settings: Settings) -> int:
-    """A trial's figure is evidence, so it is taken several times."""
+    """How often memory is measured. A trial's figure is evidence, so it is taken several times."""
     is_measurable = cell.backend.runtime and cell.target.device == "cpu"
     if not settings.measure_memory or not is_measurable or isinstance(cell.work, TimingRound):
         return 0

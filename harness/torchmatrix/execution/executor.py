@@ -29,7 +29,7 @@ class Setup:
 
 
 class Executor(Protocol):
-    """A run makes one before it plans, and calls it from one thread."""
+    """Runs cells. A run makes one before it plans, and calls it from one thread."""
 
     results: dict[Cell, CellResult]  # every cell that has finished, also after Ctrl-C
 
@@ -51,7 +51,7 @@ class Executor(Protocol):
         """
 
     def forget(self, cell: Cell) -> None:
-        """Drops its cached result. Called when a cell has ended in two different ways."""
+        """Drops a cell's cached result. Called when it has ended in two different ways."""
 
     def confirm_speed(
         self, suspects: Sequence[Suspect], cells: Mapping[str, Cell], *, share: float = 1, fresh: bool = False
@@ -63,13 +63,13 @@ class Executor(Protocol):
         """
 
     def machine_for(self, cell: Cell) -> str:
-        """The name of the machine that runs it, or would. The baseline is matched by it."""
+        """The name of the machine that runs a cell, or would. The baseline is matched by it."""
 
     def describe_machines(self) -> dict[str, str]:
-        """For `machine` in results.json."""
+        """The value of `machine` in results.json."""
 
     def notes(self) -> list[str]:
         """What the user should know about the cells so far, such as why one is not cached."""
 
     def close(self) -> None:
-        """Ends every process that it started."""
+        """Ends every process that the executor started."""

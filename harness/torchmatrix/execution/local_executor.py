@@ -77,7 +77,7 @@ class LocalExecutor:
     def run(
         self, cells: Sequence[Cell], *, fresh: bool = False, after_failure: AfterFailure | None = None
     ) -> list[CellResult]:
-        self._cache.look_again()
+        self._cache.forget_projects()
         followers = after_failure or {}
         taken_on: set[Cell] = set()
 

@@ -8,7 +8,7 @@ from torchmatrix.records.cell import CellResult
 
 
 class Progress(Protocol):
-    """Between `start` and `stop`, it is called from several threads."""
+    """Receives a run's progress. Between `start` and `stop`, it is called from several threads."""
 
     def start(self) -> None: ...
 

@@ -12,7 +12,7 @@ from torchmatrix.core.processes import wait_for_lock
 
 @contextlib.contextmanager
 def scratch_folder(store_root: Path) -> Iterator[Path]:
-    """Also clears away those of runs that were killed."""
+    """Makes a folder that lasts for the block, and clears away those of runs that were killed."""
     parent = store_root / "scratch"
     for lock in parent.glob("*.lock"):
         if abandoned := try_lock(lock):

@@ -43,7 +43,7 @@ class Connection:
 
     @property
     def lost_connection(self) -> bool:
-        """As opposed to a program that ended at the other end."""
+        """Whether ssh itself failed, as opposed to a program that ended at the other end."""
         return self._process.returncode == SSH_FAILED
 
     def talk(self, exchange: Callable[[], Answer], seconds: float) -> Answer:
@@ -81,7 +81,7 @@ class Connection:
         threading.Thread(target=beat, daemon=True).start()
 
     def close(self) -> None:
-        """The other end cleans up when its input closes."""
+        """Ends the process. The other end cleans up when its input closes."""
         self._closed.set()
         with contextlib.suppress(OSError):
             self.input.close()

@@ -19,7 +19,7 @@ Shapes = Sequence[Tuple[int, ...]]
 
 
 def batched(samples: Iterable[Sample], shapes: Shapes) -> Iterator[Sample]:
-    """Rows that do not fill a last batch are dropped. What has other sizes altogether passes as it is."""
+    """Regroups samples into batches of these shapes. A last partial batch is dropped, and other shapes pass as is."""
     waiting: list[Sample] = []
     for arrays, label in samples:
         rows = _rows_of(arrays, label, shapes)
@@ -33,7 +33,7 @@ def batched(samples: Iterable[Sample], shapes: Shapes) -> Iterator[Sample]:
 
 
 def _rows_of(arrays: Arrays, label: Any, shapes: Shapes) -> list[Sample]:
-    """Each as a batch of one. Empty if the sample needs no fitting, or allows none."""
+    """A sample's rows, each as a batch of one. Empty if the sample needs no fitting, or allows none."""
     found = [array.shape for array in arrays]
     if found == list(shapes) or not all(shapes) or len({shape[0] for shape in shapes}) > 1:
         return []
@@ -61,7 +61,7 @@ def _joined(rows: list[Sample]) -> Sample:
 def given_samples(
     data: GivenData, inputs: Sequence[fitting.Input], example: Arrays, normalize: Any, resize: fitting.Resize
 ) -> Iterator[Sample]:
-    """Inputs that the data set does not hold keep the example's values."""
+    """The rows of a data set file, fitted to the inputs. Inputs that it lacks keep the example's values."""
     has_batch = all(array.ndim for array in example) and len({len(array) for array in example}) == 1
     has_batch = has_batch and not (IMAGE in data.keys and any(o.takes_images and len(o.shape) == 3 for o in inputs))
     rows = [fitting.Input(one.names, (1, *one.shape[1:]), one.dtype, one.spec) for one in inputs]

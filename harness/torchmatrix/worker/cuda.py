@@ -21,7 +21,7 @@ CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPAB
 
 
 def start(events: Events) -> None:
-    """Raises Unavailable without a GPU that this environment can use."""
+    """Prepares the GPU and tells the host which it is. Raises Unavailable if this environment can use none."""
     gpu = describe_gpu()
     if "torch" in sys.modules:
         _start_torch(sys.modules["torch"], gpu)
@@ -29,7 +29,7 @@ def start(events: Events) -> None:
 
 
 def preload(*libraries: str) -> None:
-    """NVIDIA's wheels put libraries where the loader does not look, and torch loads only those of its own CUDA."""
+    """Loads libraries from NVIDIA's wheels, where the loader does not look. torch loads only those of its own CUDA."""
     for library in libraries:
         for path in (
             path for folder in sys.path for path in sorted(Path(folder).glob(f"nvidia/*/lib/lib{library}.so.*"))
@@ -68,7 +68,7 @@ def describe_gpu() -> dict[str, str]:
 
 
 def _driver_release() -> str:
-    """Empty on a Jetson, which has no NVML."""
+    """The driver's version. Empty on a Jetson, which has no NVML."""
     release = ctypes.create_string_buffer(80)
     try:
         nvml = ctypes.CDLL("libnvidia-ml.so.1")
@@ -99,7 +99,10 @@ def _start_torch(torch: Any, gpu: dict[str, str]) -> None:
 
 
 def has_code_for(built_for: Iterable[str], capability: str) -> bool:
-    """A binary runs on later cards of its major version, and PTX on any later card, unless it is for one card only."""
+    """Whether a build for these architectures runs on a card of this compute capability.
+
+    A binary runs on later cards of its major version, and PTX on any later card, unless it is for one card only.
+    """
     card = tuple(map(int, capability.split(".")))
     for kind, major, minor, suffix in re.findall(r"(sm|compute)_(\d+)(\d)([a-z]?)", " ".join(built_for)):
         code = (int(major), int(minor))

@@ -75,7 +75,7 @@ def fit_file(
 
 
 def resize_to_nearest(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """For an environment without torch."""
+    """Resizes an image by nearest neighbour, for an environment without torch."""
     rows = ((np.arange(height) + 0.5) * image.shape[1] / height).astype(int)
     columns = ((np.arange(width) + 0.5) * image.shape[2] / width).astype(int)
     return np.asarray(image[:, rows][:, :, columns])
@@ -92,7 +92,7 @@ def _places(keys: list[str], inputs: Sequence[Input], file: str) -> list[int]:
 
 
 def _split(array: np.ndarray, like: Input, file: str, most: int) -> list[np.ndarray]:
-    """One sample, one without its batch axis, or a stack of either."""
+    """The samples in an array, which holds one sample, one without its batch axis, or a stack of either."""
     takes_fractions = like.is_float or "complex" in like.dtype
     if array.dtype.kind == "f" and not takes_fractions and not np.array_equal(array, array.round()):
         raise BadModelFile(f"{file} holds fractions, where the model takes {like.dtype}.")

@@ -28,7 +28,7 @@ from .protocol.stages import Stopped, name_of_signal, stage
 
 POLL_SECONDS = 0.02
 KEPT_LOG_BYTES = 1_000_000
-_ENDING = (signal.SIGALRM, signal.SIGHUP, signal.SIGTERM)
+_ENDING_SIGNALS = (signal.SIGALRM, signal.SIGHUP, signal.SIGTERM)
 
 
 def main(backend_file: str, start_method: str, folder_name: str) -> None:
@@ -38,7 +38,7 @@ def main(backend_file: str, start_method: str, folder_name: str) -> None:
     if start_method == "spawned":
         _run(import_runtime(Path(backend_file)), folder)
     requests, replies = take_standard_streams()
-    for number in _ENDING:
+    for number in _ENDING_SIGNALS:
         signal.signal(number, lambda *_: sys.exit(1))
     with contextlib.suppress(EOFError, BrokenPipeError):
         try:
@@ -50,8 +50,8 @@ def main(backend_file: str, start_method: str, folder_name: str) -> None:
         greeting = RemoteReady(os.getpid(), platform.python_version(), _packages())
         wire.send(replies, greeting, folder, ())
         while True:
-            _be_patient()
-            if isinstance(wire.receive(requests, folder, tick=_be_patient), Heartbeat):
+            _reset_watchdog()
+            if isinstance(wire.receive(requests, folder, tick=_reset_watchdog), Heartbeat):
                 continue
             child = os.fork()
             if not child:
@@ -63,11 +63,11 @@ def main(backend_file: str, start_method: str, folder_name: str) -> None:
                 _run(backend, folder)
             ending = _wait(child, requests, folder)
             names = [name for name in protocol.BROUGHT_BACK if (folder / name).exists()]
-            wire.send(replies, ending, folder, names, _be_patient)
+            wire.send(replies, ending, folder, names, _reset_watchdog)
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _be_patient() -> None:
+def _reset_watchdog() -> None:
     signal.alarm(wire.PATIENCE_SECONDS)
 
 
@@ -79,7 +79,7 @@ def _packages() -> dict[str, str]:
 
 
 def _run(backend: Backend, folder: Path) -> NoReturn:
-    for number in _ENDING:
+    for number in _ENDING_SIGNALS:
         signal.signal(number, signal.SIG_DFL)  # so that they end native code too, and raise nothing in the model
     faulthandler.register(signal.SIGALRM, chain=True)  # the log shows where time ran out
     answer_request(backend, folder, Events(folder))
@@ -102,7 +102,7 @@ def _wait(child: int, requests: IO[bytes], folder: Path) -> RemoteExited:
                 return RemoteExited(-signal.SIGKILL, "SIGKILL", printed_too_much=True, free_bytes=free_bytes)
             if select.select([requests], [], [], POLL_SECONDS)[0]:
                 wire.next_line(requests)
-                _be_patient()
+                _reset_watchdog()
     finally:
         with contextlib.suppress(OSError):
             os.killpg(child, signal.SIGKILL)

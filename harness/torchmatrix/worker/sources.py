@@ -10,7 +10,7 @@ from types import ModuleType
 
 
 def import_file(path: Path, name: str, package: str = "") -> ModuleType:
-    """Under `name`, since its stem may also be the name of a package that it imports."""
+    """Imports a file under `name`, since its stem may also be the name of a package that it imports."""
     if package:
         importlib.import_module(package)
     spec = importlib.util.spec_from_file_location(f"{package}.{name}" if package else name, path)

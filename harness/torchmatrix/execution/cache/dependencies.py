@@ -37,7 +37,7 @@ def project_folders(cell: Cell, reads: Collection[Read]) -> list[Path]:
 
 
 def _folders_named_by(text: str, home: Path) -> Iterator[Path]:
-    """Such as `/data/weights`, or `../shared/` at the start of a formatted string."""
+    """The folders that a string names, such as `/data/weights`, or `../shared/` at the start of an f-string."""
     if re.match(r"(/|~/|(\.\./)+)\w[^\n\0]{0,200}$", text):
         for start in (home, Path.cwd()):
             folder = start / os.path.expanduser(text)  # noqa: PTH111  # pathlib raises without a home
@@ -71,7 +71,7 @@ def fingerprint(read: Read) -> str:
 
 
 def digests_of(model: Model, reads: Iterable[Read]) -> dict[str, str]:
-    """Of the model's files and its project's modules. They are the same in any checkout, so nights can be compared."""
+    """Digests of the model's files and its project's modules. They are the same in any checkout, so nights compare."""
     homes = [
         Path(model.source.working_folder or Path.cwd()),
         *map(Path, model.source.import_paths),

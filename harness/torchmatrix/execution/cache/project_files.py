@@ -23,7 +23,10 @@ class TooManyFiles(OSError):
 
 
 def project_files(top: Path, ignored: Collection[str]) -> list[Path]:
-    """Without torchmatrix's own reports, plans and history, and without the file that our output goes to."""
+    """All files of a project that a model could read, since native code reads them unseen.
+
+    It leaves out torchmatrix's own reports, plans and history, and the file that our output goes to.
+    """
     files, ours = [], _our_streams()
     for path, facts in _walk(top, set()):
         if str(path) not in ignored and (facts.st_dev, facts.st_ino) not in ours and not _is_ours(path):
@@ -34,7 +37,7 @@ def project_files(top: Path, ignored: Collection[str]) -> list[Path]:
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[tuple[Path, os.stat_result]]:
-    """Through links too. What we may not read, the model may not either."""
+    """The files below a folder, through links too. What we may not read, the model may not either."""
     if (real := folder.resolve()) in visited:
         return
     visited.add(real)

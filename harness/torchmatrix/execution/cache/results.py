@@ -68,8 +68,8 @@ class ResultCache:
         self._ignored = tuple(sorted({os.path.realpath(name) for name in ignored if name}))
         self._projects: dict[tuple[str, tuple[str, ...]], str] = {}
 
-    def look_again(self) -> None:
-        """A project is walked once for all the cells that are looked up together."""
+    def forget_projects(self) -> None:
+        """Forgets the projects' fingerprints. One is walked once for all the cells that are looked up together."""
         self._projects = {}
 
     def key(self, cell: Cell) -> str:
@@ -116,7 +116,7 @@ class ResultCache:
         return sealed.entry if unchanged else None
 
     def put(self, key: str, cell: Cell, outcome: Outcome, log: str, reads: Collection[Read], began_ns: int) -> None:
-        """`key` is from before the cell ran, and so is `began_ns`."""
+        """Keeps an outcome, if it may be kept. `key` is from before the cell ran, and so is `began_ns`."""
         self._disk.drop(f"{key}.json")  # what is there is older than this outcome, kept or not
         if not _may_keep(cell, outcome):
             return
@@ -169,9 +169,10 @@ def _is_all_ours(cell: Cell) -> bool:
 
 
 def _hosts_used(cell: Cell, reads: Collection[Read]) -> list[str]:
-    """Nothing shows that a server would answer the same again, so `depends_on` is no excuse.
+    """The hosts that a cell contacted.
 
-    The zoo and our back ends download only through Python, and share no connection with a telemetry thread.
+    Nothing shows that a server would answer the same again, so `depends_on` is no excuse. The zoo and our back ends
+    download only through Python, and share no connection with a telemetry thread.
     """
     kinds = ("network",) if _is_all_ours(cell) else ("network", "connection", "telemetry")
     return [name for kind, name in reads if kind in kinds]
@@ -190,7 +191,7 @@ def _may_keep(cell: Cell, outcome: Outcome) -> bool:
 
 
 def _digest_of_sources() -> str:
-    """All of them, since almost any part can change what a cell is given. The zoo's files count as any model's do."""
+    """A digest of all our sources, since almost any can change a cell. The zoo's files count as any model's do."""
     package = Path(__file__).parents[2]
     sources = (path for suffix in ("py", "toml", "sh") for path in package.rglob(f"*.{suffix}"))
     return digest([file_digest(path) for path in sorted(sources) if not path.is_relative_to(package / "zoo")])
@@ -201,6 +202,6 @@ _SOURCES_WHEN_IMPORTED = _digest_of_sources()
 
 @cached_for_run
 def own_code() -> str:
-    """A notebook can outlive an upgrade of torchmatrix. Then its host is the old code, and its workers the new."""
+    """A digest of the code in use. A notebook can outlive an upgrade: then its host is old, and its workers new."""
     on_disk = _digest_of_sources()
     return on_disk if on_disk == _SOURCES_WHEN_IMPORTED else digest(_SOURCES_WHEN_IMPORTED, on_disk)

@@ -51,7 +51,7 @@ class _Build:
 
 
 def programs_of(cell: Cell, used: Collection[Read]) -> Programs:
-    """As they are now. `used` are those that the cell was seen to start."""
+    """A cell's compilers and programs as they are now. `used` are those that it was seen to start."""
     variables = _variables(cell)
     compilers = _compilers(cell, [name for kind, name in used if kind == "compiler"], variables)
     names = {*compilers, *(name for _, name in used)}
@@ -61,7 +61,7 @@ def programs_of(cell: Cell, used: Collection[Read]) -> Programs:
     files: set[str] = set()
     read = set(_FLAG_VARIABLES if compilers else ())
     for path in filter(None, found.values()):
-        read.update(_follow(path, variables, files))
+        read.update(_add_programs(path, variables, files))
     files.update(file for build in builds.values() for file in build.files)
     mark = digest(
         found,
@@ -73,7 +73,7 @@ def programs_of(cell: Cell, used: Collection[Read]) -> Programs:
 
 
 def broken_compiler(outcome: Outcome, cell: Cell, reads: Collection[Read]) -> Stop | None:
-    """The compiler that a failed cell used, if it can build nothing at all."""
+    """A stop that blames the compiler that a failed cell used, if that can build nothing at all."""
     if outcome.status != "fail" or outcome.stage != "convert" or cell.target.elsewhere:
         return None
     variables = _variables(cell)
@@ -96,7 +96,7 @@ def _find(name: str, variables: Mapping[str, str]) -> str | None:
 
 
 def _compilers(cell: Cell, seen: list[str], variables: Mapping[str, str]) -> set[str]:
-    """With those that it would choose now, since it may have found none, or started one through another program."""
+    """The compilers seen, and those that the cell would choose now: it may have found none, or started one unseen."""
     names = {*seen, *_own_compilers(cell, variables)}
     if names:
         names.update(word for name in ("CXX", "CC") for word in variables.get(name, "").split() if word[0] != "-")
@@ -104,7 +104,7 @@ def _compilers(cell: Cell, seen: list[str], variables: Mapping[str, str]) -> set
 
 
 def _own_compilers(cell: Cell, variables: Mapping[str, str]) -> set[str]:
-    """Those that its back end chooses, both by name and by path."""
+    """The compilers that the cell's back end chooses, both by name and by path."""
     names, target = [], cell.target
     if cell.backend.compiles:
         names.append(variables.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
@@ -116,7 +116,7 @@ def _own_compilers(cell: Cell, variables: Mapping[str, str]) -> set[str]:
     return {*names, *filter(None, (_find(name, variables) for name in names))}
 
 
-def _follow(program: str, variables: Mapping[str, str], files: set[str]) -> Iterator[str]:
+def _add_programs(program: str, variables: Mapping[str, str], files: set[str]) -> Iterator[str]:
     """Adds the program to `files`, and if it is a script, the programs that it names. Yields the variables in those."""
     if program in files:
         return
@@ -126,11 +126,11 @@ def _follow(program: str, variables: Mapping[str, str], files: set[str]) -> Iter
     for word in set(re.findall(r"[\w./+-]+", script)):
         for name in (word, f"{Path(program).resolve().parent}/{word}"):
             if found := _find(name, variables):
-                yield from _follow(found, variables, files)
+                yield from _add_programs(found, variables, files)
 
 
 def _script_at(program: str) -> str:
-    """Without its comments. Empty for a binary."""
+    """A script's text without its comments. Empty for a binary."""
     try:
         with Path(program).open("rb") as file:
             text = os.fsdecode(file.read()) if file.read(2) == b"#!" else ""
@@ -145,7 +145,7 @@ def _build(compiler: str, variables: tuple[tuple[str, str], ...]) -> _Build:
 
 
 def _build_now(compiler: str, variables: Mapping[str, str]) -> _Build:
-    """Only running it shows what lies behind a wrapper or a driver, and whether that works."""
+    """Builds a small library. Only that shows what lies behind a wrapper or a driver, and whether it works."""
     with tempfile.TemporaryDirectory(prefix="torchmatrix-") as name:
         folder = Path(name).resolve()
         (folder / "small.cpp").write_text(_SOURCE, encoding="utf-8")

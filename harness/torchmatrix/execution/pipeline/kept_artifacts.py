@@ -26,7 +26,7 @@ class Kept:
 
 
 def keep_artifact(seen: Observation, outcome: Outcome, folder: Path, place: Path) -> Kept | None:
-    """`place` is replaced, if an earlier run wrote it."""
+    """Copies a cell's artifact and recording to `place`, which is replaced if an earlier run wrote it."""
     if not seen.artifact:
         return None
     if place.is_symlink() or (place.exists() and not (place / ARTIFACTS_MARK).exists()):
@@ -45,7 +45,7 @@ def keep_artifact(seen: Observation, outcome: Outcome, folder: Path, place: Path
 
 
 def _columns(seen: Observation, outcome: Outcome, folder: Path) -> Columns:
-    """The artifact's own outputs if they are right. Otherwise the reference's, so that a fault is not made the rule."""
+    """The inputs, with the artifact's outputs if they are right, or else the reference's: a fault sets no rule."""
     inputs = load_samples(folder / protocol.INPUTS)
     if seen.ran and (outcome.status == "pass" or not seen.reference):
         outputs = load_samples(folder / protocol.OUTPUTS)[: len(inputs)]

@@ -51,7 +51,7 @@ class _Pair:
 
     @property
     def may_be_slower(self) -> bool:
-        """Only that can change the verdict. Before its first rounds, any pair may be."""
+        """Whether it may be a slowdown, which alone changes the verdict. Before its first rounds, any pair may be."""
         return any(not one.check.before_ms or is_read_as_slowdown(one.check) for one in self.undecided)
 
     def give_up(self, reason: str) -> None:
@@ -97,7 +97,7 @@ class SpeedChecker:
                     suspect.check.reason = suspect.check.reason or reason
 
     def _key(self, suspect: Suspect) -> str:
-        """Of these very timings, so any new measurement is looked at anew."""
+        """The key of these very timings, so that any new measurement is looked at anew."""
         sides = [(cell.id, cell.packages, cell.latency_ms) for cell in (suspect.before, suspect.after)]
         return f"speed-{digest(sides, suspect.check.measure, self._settings.slowdowns)}.json"
 
@@ -122,7 +122,7 @@ class SpeedChecker:
         return pairs
 
     def _run_all(self, pairs: Sequence[_Pair], false_alarms: float, ends: float) -> None:
-        """Every pair gets its first rounds before a noisy one gets more. Speed-ups get the time that is left."""
+        """Times the pairs. Each gets its first rounds before a noisy one gets more. Speed-ups get the time left."""
         if pairs:
             self._progress.announce(f"Timing {counted(len(pairs), 'cell')} again, in turns with the older versions")
         stages = [*((look, True) for look in LOOKS), (LOOKS[-1], False)]
@@ -187,13 +187,13 @@ class SpeedChecker:
 
 
 def _seconds_of_calls(cell: CellResult) -> float:
-    """In one round."""
+    """How long a cell's calls take in one round."""
     latency = cell.latency_ms
     return (latency.first_call + STEADY_CALLS_A_ROUND * latency.median) / 1000 if latency else 0
 
 
 def _batches(pairs: Sequence[_Pair], at_once: int) -> list[Sequence[_Pair]]:
-    """The pairs of a batch run in the same two environments, and so in the same interpreters."""
+    """Groups pairs that run in the same two environments, and so in the same interpreters."""
     alike: dict[object, list[_Pair]] = {}
     for pair in pairs:
         alone = id(pair) if pair.round_seconds > QUICK_SECONDS else None
@@ -203,7 +203,7 @@ def _batches(pairs: Sequence[_Pair], at_once: int) -> list[Sequence[_Pair]]:
 
 
 def _by_pair(suspects: Sequence[Suspect]) -> list[list[Suspect]]:
-    """The most slowdown for the least time comes first."""
+    """Groups suspects by their two cells. The most slowdown for the least time comes first."""
     groups: dict[object, list[Suspect]] = {}
     for suspect in suspects:
         groups.setdefault((suspect.before.id, suspect.after.id), []).append(suspect)

@@ -13,7 +13,7 @@ _EXTERNAL_DATA = re.compile(rb"\x6a(?:[\x80-\xff]?[\x00-\x7f])\x0a\x08location\x
 
 
 def companions(artifact: Path, suffix: str) -> list[Path]:
-    """The files beside it that hold its weights. They may be missing."""
+    """The files beside an artifact that hold its weights. They may be missing."""
     if suffix == ".xml":
         return [artifact.with_suffix(".bin")] if b'type="Const"' in artifact.read_bytes() else []
     return _external_data(artifact) if suffix == ".onnx" and artifact.stat().st_size else []
@@ -37,7 +37,7 @@ def files_in(artifact: Path, suffix: str) -> list[Path]:
 
 
 def copy_artifact(artifact: Path, suffix: str, folder: Path) -> Path:
-    """The copy ends in `suffix`, by which runtimes tell its format."""
+    """Copies an artifact with its weights. The copy ends in `suffix`, by which runtimes tell its format."""
     copy = folder / (artifact.name if artifact.suffix == suffix else artifact.stem + suffix)
     if artifact.is_dir():
         shutil.copytree(artifact, copy, copy_function=shutil.copyfile)
@@ -50,7 +50,7 @@ def copy_artifact(artifact: Path, suffix: str, folder: Path) -> Path:
 
 
 def artifacts_at(path: Path, suffixes: Sequence[str]) -> list[Path]:
-    """Exporters often return a folder. Then these are the artifacts in it, of the first format that it has."""
+    """The artifact at this path or, as exporters often return a folder, those in it of the first format it has."""
     if path.suffix in suffixes:
         return [path]
     found = (sorted(path.glob(f"*{suffix}")) for suffix in suffixes) if path.is_dir() else ()

@@ -28,7 +28,7 @@ class Notes:
 
 
 def write_recording(path: Path, columns: Columns, notes: Notes) -> None:
-    """An array whose shape varies, such as a detector's boxes, is kept as NAME#0, NAME#1 and so on."""
+    """Writes an .npz of samples. An array whose shape varies, such as boxes, is kept as NAME#0, NAME#1 and so on."""
     arrays = {}
     for name, samples in columns.items():
         if len({sample.shape for sample in samples}) == 1:
@@ -41,7 +41,7 @@ def write_recording(path: Path, columns: Columns, notes: Notes) -> None:
 
 
 def write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    """Not savez, whose own keywords an array may be named after."""
+    """Writes an .npz. Unlike np.savez, it takes arrays that are named after savez's own keywords."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -49,7 +49,7 @@ def write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
 
 
 def read_recording(path: Path) -> tuple[Columns, Notes]:
-    """Raises ValueError, in words that follow the file's name."""
+    """Reads a recording's samples and notes. Raises ValueError, in words that follow the file's name."""
     with np.load(path, allow_pickle=False) as archive:
         arrays = {name: archive[name] for name in archive.files}
     notes = Notes(**json.loads(str(arrays.pop(NOTES)))) if NOTES in arrays else Notes()

@@ -66,7 +66,7 @@ def load(artifact: Path, task: Task) -> Runner:
 
 
 def open_artifact(artifact: Path, task: Task) -> Opened:
-    """A package does not name its inputs, and its loader takes them flat."""
+    """Opens a package. It does not name its inputs, and its loader takes them flat."""
     loader = _loaded(artifact, task).loader
 
     def run(arrays: Arrays) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def _loaded(artifact: Path, task: Task) -> Any:
 
 
 def _load_in_a_fresh_process(artifact: Path) -> None:
-    """As where it is deployed. Some releases load a package only beside the compiler's own imports."""
+    """Loads a package as where it is deployed. Some releases load one only beside the compiler's own imports."""
     fresh = subprocess.run([sys.executable, "-c", _LOAD, str(artifact)], capture_output=True, errors="replace")
     if fresh.returncode:
         print(fresh.stderr)

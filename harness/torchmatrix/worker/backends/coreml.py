@@ -10,7 +10,7 @@ import coremltools
 
 from ..findings.collecting import locals_at
 from ..protocol.stages import Unavailable, UnknownName
-from .coreml_runtime import cannot_run, carrier, evaluate, load, open_artifact
+from .coreml_runtime import cannot_run, evaluate, load, open_artifact, passed_dtype
 from .interface import Code, Task
 
 __all__ = ["cannot_run", "evaluate", "load", "open_artifact"]  # hooks, like the functions below
@@ -49,7 +49,7 @@ def imports(options: dict[str, Any]) -> list[str]:
 
 
 def adapt_inputs(samples: list[list[Any]], task: Task) -> None:
-    """An image input has 256 levels, so the reference must get the same ones."""
+    """Rounds image inputs to their 256 levels, so that the reference gets the same values."""
     if task.options.get("input_type") != "image":
         return
     levels = task.kept["levels"] = {}
@@ -176,7 +176,7 @@ def _input(index: int, task: Task) -> Any:
     ranges = [task.size_range(index, axis) for axis in range(array.ndim)]
     shape = [n if low == high else coremltools.RangeDim(low, high, n) for n, (low, high) in zip(array.shape, ranges)]
     if index not in task.kept.get("levels", ()):
-        return coremltools.TensorType(name=name, shape=shape or (1,), dtype=carrier(array.dtype))
+        return coremltools.TensorType(name=name, shape=shape or (1,), dtype=passed_dtype(array.dtype))
     if 0 in task.dynamic[index]:
         raise Unavailable("An image input holds one image, so its batch cannot be dynamic.")
     low, step = task.kept["levels"][index]

@@ -62,7 +62,7 @@ def _port(item: Any) -> Port:
 
 
 def _computes_in_float16(spec: Any) -> bool:
-    """coremltools converts to it by default."""
+    """Whether any op returns float16, which coremltools converts to by default."""
     from coremltools.proto import MIL_pb2
 
     blocks = (
@@ -129,7 +129,7 @@ def _check_inputs(names: list[str], has_images: bool, task: Task) -> None:
 
 def _fed(inputs: Arrays, index: int, task: Task) -> np.ndarray:
     if index not in task.kept.get("levels", ()):
-        return np.atleast_1d(inputs[index]).astype(carrier(inputs[index].dtype))
+        return np.atleast_1d(inputs[index]).astype(passed_dtype(inputs[index].dtype))
     low, step = task.kept["levels"][index]
     pixels: np.ndarray = np.rint((inputs[index] - low) / step).clip(0, 255).astype(np.uint8)
     return pixels
@@ -141,6 +141,6 @@ def _image(pixels: np.ndarray) -> Any:
     return Image.fromarray(pixels[0, 0] if pixels.shape[1] == 1 else pixels[0].transpose(1, 2, 0))
 
 
-def carrier(dtype: Any) -> Any:
-    """Core ML passes every array as float32 or int32."""
+def passed_dtype(dtype: Any) -> Any:
+    """The dtype in which Core ML passes an array: float32 or int32."""
     return np.int32 if dtype.kind in "iu" else np.float32

@@ -105,7 +105,7 @@ def _quantized(program: Any, task: Task) -> Any:
 
 
 def _drop_unused_weights(module: Any) -> None:
-    """Older releases leave the float32 ones behind, and only strict export would drop them."""
+    """Deletes the float32 weights that older releases leave behind, which only strict export would drop."""
     used = {node.target for node in module.graph.nodes if node.op == "get_attr"}
     for name, _ in list(module.named_parameters(remove_duplicate=False)):
         if name not in used:
@@ -114,7 +114,7 @@ def _drop_unused_weights(module: Any) -> None:
 
 
 def _register_quantized_kernels() -> None:
-    """For the quantized ops that XNNPACK does not take."""
+    """Registers kernels for the quantized ops that XNNPACK does not take."""
     importlib.import_module("executorch.kernels.quantized")
 
 

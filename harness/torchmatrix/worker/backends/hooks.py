@@ -44,57 +44,58 @@ class Backend:
         return function(*arguments) if function else default
 
     def imports(self, options: dict[str, Any]) -> list[str]:
-        """Once for each worker, before any cell. `options` has only `route` and `elsewhere`."""
+        """Modules to import once for each worker, before any cell. `options` has only `route` and `elsewhere`."""
         return list(self._call("imports", options, default=()))
 
     def route(self, task: Task, default: str) -> str:
-        """First before the model is loaded, so that a cell which fails to load has a route too.
+        """The name of the way in which the model is exported.
 
-        `task` has no inputs then. It is called again once they are known, and that answer stands.
+        It is first called before the model is loaded, with no inputs in `task`, so that a cell which fails to load has
+        a route too. It is called again once they are known, and that answer stands.
         """
         route: str = self._call("route", task, default=default)
         return route
 
     def adapt_inputs(self, samples: list[list[Any]], task: Task) -> None:
-        """After the model is loaded, and before eager torch sees the samples. It may replace their tensors."""
+        """May replace the samples' tensors, after the model is loaded and before eager torch sees them."""
         self._call("adapt_inputs", samples, task)
 
     def takes_smaller_sizes(self, task: Task) -> bool:
-        """Only where a dimension varies, when the sizes to check are chosen."""
+        """Whether a dynamic dimension may be checked below the example's size."""
         return bool(self._call("takes_smaller_sizes", task))
 
     def export(self, model: Any, example: tuple[Any, ...], task: Task) -> Any:
-        """After eager torch has given its answers. The model takes and returns flat tuples of tensors."""
+        """Exports the model, which takes and returns flat tuples of tensors, after eager torch has answered."""
         return self._module.export(model, example, task)
 
     def check_ops(self, exported: Any, task: Task) -> None:
-        """In place of all that follows, if the target is missing. It may add findings."""
+        """May add findings about ops. It is called in place of all that follows, if the target is missing."""
         self._call("check_ops", exported, task)
 
     def convert(self, exported: Any, task: Task) -> Any:
-        """On what `export` returned. A back end that needs a GPU converts on the machine that has it."""
+        """Converts what `export` returned. A back end that needs a GPU converts on the machine that has it."""
         return self._call("convert", exported, task, default=exported)
 
     def cannot_run(self) -> str | None:
-        """Before `load`, on this machine only. A reason makes the cell `converted`."""
+        """Why this machine cannot run the artifact, asked before `load`. A reason makes the cell `converted`."""
         reason: str | None = self._call("cannot_run")
         return reason
 
     def evaluate(self, artifact: Any, task: Task) -> Runner:
-        """In place of `load`, if `cannot_run` gave a reason."""
+        """A runner that stands in for that of `load`, if `cannot_run` gave a reason."""
         runner: Runner = self._call("evaluate", artifact, task)
         return runner
 
     def runtime_imports(self) -> list[str]:
-        """Before memory is measured: what `load` would import, so that it is not in the figure."""
+        """What `load` would import. It is imported before memory is measured, so that it is not in the figure."""
         return list(self._call("runtime_imports", default=()))
 
     def load(self, artifact: Any, task: Task) -> Runner:
-        """Where the artifact runs. On another target, only the back end's `runtime` and NumPy are there."""
+        """Loads the artifact where it runs. On another target, only the back end's `runtime` and NumPy are there."""
         return self._module.load(artifact, task)
 
     def open_artifact(self, artifact: Path, task: Task) -> Opened:
-        """In place of `load` and `evaluate`, for a file of a format under `loads` that `export` did not make.
+        """Opens a file of a format under `loads` that `export` did not make, in place of `load` and `evaluate`.
 
         `task.inputs` may still be empty. If `cannot_run` gives a reason, the calls are an evaluation.
         """

@@ -36,7 +36,7 @@ def run(*tensors):
 
 
 def _converter() -> str:
-    """An existing environment may have it under its old name."""
+    """The converter's module name. An existing environment may have it under its old name."""
     is_old = not importlib.util.find_spec("litert_torch") and importlib.util.find_spec("ai_edge_torch")
     return "ai_edge_torch" if is_old else "litert_torch"
 
@@ -50,7 +50,7 @@ def imports(options: dict[str, Any]) -> list[str]:
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
-    """The converter calls torch.export itself."""
+    """Converts the model to a .tflite file. The converter calls torch.export itself."""
     if task.form == "torchscript":
         raise Unavailable("LiteRT's converter needs torch.export, which does not take TorchScript. Give the source.")
     if any(task.dynamic):
@@ -131,7 +131,7 @@ def _number_in(name: str) -> int:
 
 
 def _in_order(details: dict[str, Any]) -> dict[str, Any]:
-    """A signature sorts its names as text, so args_10 comes before args_2."""
+    """A signature's tensors by their number. It sorts them as text, so args_10 comes before args_2."""
     return {name: details[name] for name in sorted(details, key=_number_in)}
 
 
@@ -141,7 +141,7 @@ def _port(name: str, details: dict[str, Any]) -> Port:
 
 
 def _quantized(array: np.ndarray, details: dict[str, Any]) -> np.ndarray:
-    """A static int8 model takes and returns integers, with the scale that an app has to apply."""
+    """An input as the integers that a static int8 model takes, with the scale that an app has to apply."""
     scale, zero = details["quantization"]
     if not scale:
         return array
@@ -155,7 +155,10 @@ def _dequantized(array: np.ndarray, details: dict[str, Any]) -> np.ndarray:
 
 
 def _delegated_share(interpreter: Any) -> float | None:
-    """The interpreter lists the delegate's nodes after the file's ops, and does not say which ops they replace."""
+    """The share of the file's ops that the delegate runs.
+
+    The interpreter lists the delegate's nodes after the file's ops, and does not say which ops they replace.
+    """
     nodes = interpreter._get_ops_details() if hasattr(interpreter, "_get_ops_details") else []
     ops = sum(node["op_name"] != "DELEGATE" for node in nodes)
     makers = {int(tensor): node for node in nodes for tensor in node["outputs"]}

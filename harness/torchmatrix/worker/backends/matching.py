@@ -27,7 +27,7 @@ def pair_up(names: Sequence[str], aliases: Aliases) -> dict[str, int]:
 
 
 def matched_runner(opened: Opened, task: Task, send: Callable[[Matched], None]) -> Runner:
-    """It takes the reference's inputs, and returns in the reference's order those outputs that both have."""
+    """A runner that takes the reference's inputs, and returns in its order those outputs that both have."""
     places = _input_places(opened.inputs, task)
     if any(port.dtype == "float16" for port in opened.inputs):
         task.precision = "float16"
@@ -75,7 +75,7 @@ def _output_places(names: list[str], task: Task) -> dict[str, int]:
 
 
 def _fed(given: np.ndarray, port: Port, task: Task) -> np.ndarray:
-    """In the artifact's own dtype, such as int32 for int64."""
+    """An input in the artifact's own dtype, such as int32 for int64."""
     array = given if port.dtype in (None, given.dtype.name) else complex_as_pairs(given)
     if port.dtype in (None, array.dtype.name):
         return array

@@ -80,7 +80,7 @@ def _export_with_dynamo(
 
 
 def _default_opset() -> int | None:
-    """Before torch 1.12 its own default was 9, which has no resize or RoIAlign. It has 13 from 1.8."""
+    """The opset to use where torch's default is 9, which has no resize or RoIAlign: before 1.12. 1.8 has 13."""
     if getattr(importlib.import_module("torch.onnx.symbolic_helper"), "_default_onnx_opset_version", None) != 9:
         return None
     return 13 if importlib.util.find_spec("torch.onnx.symbolic_opset13") else 11

@@ -155,7 +155,7 @@ def _arrays(outputs: list[Any]) -> Arrays:
 
 
 def _on_cuda(artifact: Path, options: Any, task: Task, first_call: Callable[[Any], object]) -> Any:
-    """Left to itself it falls back to the CPU with a warning, which would be a pass that checked no GPU."""
+    """A session that is shown to use the GPU. Left to itself it falls back to the CPU, which would be a false pass."""
     if CUDA not in onnxruntime.get_available_providers():
         raise Unavailable("This ONNX Runtime is built without CUDA. Install onnxruntime-gpu in its place.")
     cuda.preload("cudart", "nvJitLink", "nvrtc", "cublasLt", "cublas", "cufft", "curand", "cudnn")

@@ -53,7 +53,7 @@ def route(task: Task) -> str:
 
 
 def _reads_torch_weights() -> bool:
-    """Its PyTorch front end calls numpy(force=True), which came in torch 1.13."""
+    """Whether its PyTorch front end works here. It calls numpy(force=True), which came in torch 1.13."""
     import torch
 
     try:
@@ -130,7 +130,7 @@ def _note_conversion(shapes: list[Any], task: Task) -> None:
 
 
 def _used_inputs(model: Any, task: Task) -> list[int]:
-    """Only a trace keeps the inputs that its graph does not use."""
+    """The places of the inputs that the converted model takes. Only a trace keeps those that it does not use."""
     if task.route == "torchscript":
         return list(range(len(task.inputs)))
     names = [{*port.names, port.get_node().get_friendly_name()} for port in model.inputs]
@@ -139,7 +139,7 @@ def _used_inputs(model: Any, task: Task) -> list[int]:
 
 @contextlib.contextmanager
 def _cause_first() -> Iterator[None]:
-    """Its errors all begin alike, with where in its own source they passed through, so they would share a signature."""
+    """Puts an error's cause first. All begin with places in OpenVINO's source, and would share a signature."""
     try:
         yield
     except Exception as error:
@@ -191,7 +191,7 @@ def _port(port: Any, default: str, task: Task) -> Port:
 
 
 def _name(port: Any, default: str, wanted: list[list[str]]) -> str:
-    """A port may have several names, some of them mere numbers from a trace."""
+    """The best of a port's names, some of which are mere numbers from a trace."""
     names = sorted(name for name in port.names if not name.isdigit())
     return str(next((name for name in names if any(name in known for known in wanted)), min(names, default=default)))
 

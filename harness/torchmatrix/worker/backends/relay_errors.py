@@ -20,6 +20,7 @@ def cause_in(text: str) -> str:
 
 @contextlib.contextmanager
 def cause_first() -> Iterator[None]:
+    """Puts an error's cause in its place. Relay's all begin with a C++ stack, and so would share a signature."""
     try:
         yield
     except Exception as error:

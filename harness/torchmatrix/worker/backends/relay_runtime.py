@@ -17,7 +17,7 @@ _IN_A_PACKAGE = ("mod.so", "mod.tar", "mod.json", "mod.params", "lib.so", "lib.t
 
 
 def open_artifact(artifact: Path, task: Task) -> Opened:
-    """A library from export_library, or the package that `tvmc compile` writes."""
+    """Opens a library from export_library, or the package that `tvmc compile` writes."""
     library, files = _loaded(artifact, task)
     if _has(library, "vm_load_executable"):
         return virtual_machine(library, task)
@@ -35,7 +35,7 @@ def _loaded(artifact: Path, task: Task) -> tuple[Any, dict[str, Path]]:
 
 
 def _unpacked(package: Path, task: Task) -> dict[str, Path]:
-    """Empty for an archive of object files, which TVM loads as it is."""
+    """A tvmc package's files, by name. Empty for an archive of object files, which TVM loads as it is."""
     folder = Path(tempfile.mkdtemp(dir=task.folder))
     with tarfile.open(package) as archive:
         names = [name for name in _IN_A_PACKAGE if name in archive.getnames()]
@@ -84,7 +84,7 @@ def virtual_machine(library: Any, task: Task) -> Opened:
 
 
 def by_name(executor: Any, task: Task) -> Runner:
-    """For a graph executor of our own export, which may have dropped the inputs that it does not use."""
+    """A runner for a graph executor of our own export, which may have dropped the inputs that it does not use."""
     used = {name: index for index, name in enumerate(task.input_names) if executor.get_input_index(name) >= 0}
 
     def run(inputs: Arrays) -> Arrays:

@@ -25,7 +25,7 @@ _DTYPES = {
 
 
 def new_logger() -> Any:
-    """TensorRT tells why it failed only to its logger. Without that, all such faults would share a signature."""
+    """A logger that keeps errors. TensorRT tells only it why it failed, so such faults would share a signature."""
     import tensorrt
 
     class Logger(tensorrt.ILogger):
@@ -125,5 +125,5 @@ def open_artifact(artifact: Path, task: Task) -> Opened:
 
 
 def _widened(output: Any, like: Any) -> Any:
-    """TensorRT before 10 has no int64."""
+    """An output as int64 where eager torch's is, since TensorRT before 10 has none."""
     return output.astype(np.int64) if (output.dtype, like.dtype) == (np.int32, np.int64) else output

@@ -25,7 +25,7 @@ def library_name() -> str:
 
 
 def preload_cuda() -> None:
-    """Releases 2.9 and 2.10 link to the runtime of CUDA 13, where their torch has 12."""
+    """Loads the CUDA runtime. Releases 2.9 and 2.10 link to that of CUDA 13, where their torch has 12."""
     cuda.preload("cudart")
 
 
@@ -128,7 +128,7 @@ def _inputs(library: Any, task: Task) -> list[Any]:
 
 
 def _on_gpu(program: Any) -> Any:
-    """Through a copy, since the program shares its weights with the eager model."""
+    """A copy of the program for the GPU, since the program shares its weights with the eager model."""
     if release(torch) >= (2, 5):
         from torch.export.passes import move_to_device_pass
 

@@ -29,13 +29,13 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
 
 
 def to_tensors(inputs: Arrays, task: Task) -> tuple[torch.Tensor, ...]:
-    """With the export example's dtypes and memory layout."""
+    """Inputs as tensors, with the export example's dtypes and memory layout."""
     tensors = (torch.from_numpy(array).to(dtype) for array, dtype in zip(inputs, task.input_dtypes))
     return tuple(in_order(tensor, order) if order else tensor for tensor, order in zip(tensors, task.input_orders))
 
 
 def as_given(inputs: Arrays, task: Task) -> list[torch.Tensor]:
-    """For an artifact of others: in the arrays' own dtypes, and in the example's memory layout if that is known."""
+    """Tensors for an artifact of others: in the arrays' own dtypes, and in the example's layout if that is known."""
     orders = task.input_orders if len(task.input_orders) == len(inputs) else [[] for _ in inputs]
     tensors = (torch.from_numpy(array) for array in inputs)
     return [in_order(tensor, order) if len(order) == tensor.dim() else tensor for tensor, order in zip(tensors, orders)]
@@ -54,7 +54,7 @@ def torch_runner(module: Any, task: Task) -> Runner:
 
 
 def defaults_of(function: Any) -> dict[str, Any]:
-    """What a function takes says more than a version does, since vendors number their builds as they like."""
+    """A function's parameters and defaults. They say more than a version, as vendors number builds as they like."""
     return {name: one.default for name, one in inspect.signature(function).parameters.items()} if function else {}
 
 
@@ -67,7 +67,7 @@ def export_is_strict_by_default() -> bool:
 
 
 def graph_route(task: Task) -> str:
-    """For converters that take either graph. They are at their best with a trace, while torch offers one."""
+    """The route for a converter that takes either graph. Those do best with a trace, while torch offers one."""
     traces = task.form == "torchscript" or (task.form == "module" and hasattr(torch.jit, "trace"))
     return str(task.options.get("route", "torchscript" if traces else "export"))
 

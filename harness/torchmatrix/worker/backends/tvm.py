@@ -61,7 +61,7 @@ def _route(options: dict[str, Any], form: str) -> str:
 
 
 def _has_relay() -> bool:
-    """Vendors number their forks as they like. A board's runtime-only build has just the executor."""
+    """Whether TVM has Relay, or just its executor as on a board. Vendors number their forks as they like."""
     return any(importlib.util.find_spec(name) for name in ("tvm.relay", "tvm.contrib.graph_executor"))
 
 
@@ -73,7 +73,7 @@ def imports(options: dict[str, Any]) -> list[str]:
 
 
 def _compiler(task: Task) -> ModuleType:
-    """Releases 0.15 to 0.19 have both, and their Relax is too young to be taken for today's."""
+    """The module for the task's route. Releases 0.15 to 0.19 have both, but their Relax is too young to use."""
     modules = _WITH_RELAY if _has_relay() else _WITH_RELAX
     if task.route not in modules or ("executor" in task.options and not _has_relay()):
         raise Unavailable(

@@ -88,7 +88,7 @@ def _from_onnx(exported: Path, task: Task) -> Any:
 
 
 def _needs_vm(module: Any) -> bool:
-    """The graph executor takes neither control flow nor shapes that depend on the data."""
+    """Whether the model has control flow or shapes that depend on the data, which the graph executor refuses."""
     from tvm import relay
 
     found = []

@@ -15,7 +15,7 @@ from .interface import Arrays, Task
 
 
 def is_optimized(task: Task) -> bool:
-    """For this machine's CPU. Ask only once the model is imported, so that no other failure is tried twice."""
+    """Whether to build for this CPU. Ask only once the model is imported, so that no other failure is tried twice."""
     if task.device == "cuda" or task.target.elsewhere:
         return False
     return bool(task.options["build"] == "optimized" if "build" in task.options else task.try_optimizing())
@@ -28,7 +28,7 @@ def host_settings() -> dict[str, Any]:
 
 
 def _cpu_by_features() -> str | None:
-    """The names that Relay chooses its x86 schedules by."""
+    """This CPU under one of the names that Relay chooses its x86 schedules by."""
     info = Path("/proc/cpuinfo")
     flags = set(info.read_text().split()) if info.exists() else set()
     if {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= flags:
@@ -41,7 +41,7 @@ def spelled(host: dict[str, Any] | None) -> str:
 
 
 def compile_target(task: Task, host: dict[str, Any] | None = None) -> Any:
-    """`host` holds the settings of an optimized build."""
+    """The TVM target for this task. `host` holds the settings of an optimized build."""
     if host:
         print(f"[torchmatrix] compiling for {host}")
         return tvm.target.Target(host)

@@ -48,7 +48,7 @@ def convert(exported: Path, task: Task) -> Path:
 
 
 def _run_tvmc(arguments: list[str]) -> None:
-    """Through this interpreter, since an SDK's scripts are seldom on PATH."""
+    """Runs tvmc through this interpreter, since an SDK's scripts are seldom on PATH."""
     print("[torchmatrix] tvmc", *arguments, flush=True)
     command = [sys.executable, "-m", "tvm.driver.tvmc", *arguments]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")

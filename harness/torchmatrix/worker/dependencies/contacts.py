@@ -57,7 +57,7 @@ class Contacts:
             setattr(owner, name, self._audited(getattr(owner, name), event))
 
     def report_to(self, events: Events) -> None:
-        """What the worker's imports did counts for each of its cells."""
+        """Starts sending contacts to the host. Those of the worker's imports count for each of its cells."""
         self._events = events
         for kind, name in sorted(self._seen):
             events.send(Read(kind, name))
@@ -75,7 +75,7 @@ class Contacts:
 
     @contextlib.contextmanager
     def native_connections(self) -> Iterator[None]:
-        """Native clients raise no audit event, but most keep their connection open for the next request."""
+        """Reports connections left open in the block: native clients raise no audit event, but most keep one."""
         before = _peers()
         try:
             yield
@@ -122,7 +122,10 @@ class Contacts:
                 self._send("program", program)
 
     def _is_outside_the_lock(self, program: str) -> bool:
-        """And a program at all: another word of a command may be a password, which the cache must not keep."""
+        """Whether a word is an executable that the lock does not cover.
+
+        Any other word of a command may be a password, which the cache must not keep.
+        """
         # shutil.which would count as the model's own reading of PATH and its folders.
         places = (str(Path(folder, program)) for folder in self._path)
         return is_local(next((place for place in places if os.access(place, os.X_OK)), "<none>"))

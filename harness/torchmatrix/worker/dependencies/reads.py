@@ -32,7 +32,7 @@ _UNSEEN_EVENTS = {
 
 
 def is_local(filename: str) -> bool:
-    """Whether this is the user's own, not something the lock or the worker's hash covers."""
+    """Whether a file is the user's own, not something the lock or the worker's hash covers."""
     return not filename.startswith((*_INSTALLED, *NOT_DATA, "<"))
 
 
@@ -76,7 +76,7 @@ class Watcher:
                 self.send(kind, name)
 
     def path_if_there(self, text: Any, folders_too: bool = False) -> None:
-        """For text that may as well be a password, which the cache must not keep."""
+        """Reports text as a path only if that exists. It may as well be a password, which the cache must not keep."""
         with contextlib.suppress(TypeError, ValueError):
             if os.access(text, os.F_OK):
                 self.path("project" if folders_too and Path(text).is_dir() else "file", text)
@@ -88,7 +88,7 @@ class Watcher:
             self.path(kind, path)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
-        """Called on every import. A file that appears later beside the model would be imported."""
+        """Reports where an import could be found, since a file that appears later beside the model would win."""
         if path is None and is_local(_importer()):
             for folder in self._import_paths:
                 self.path("file", Path(folder, f"{name}.py"))
@@ -104,11 +104,11 @@ class Watcher:
             self.path_if_there(value, folders_too=True)
 
     def all_variables(self, _environ: Any) -> None:
-        """A library that copies them all would make a change of every one, a CI job's number too."""
+        """Notes a library that copies all variables. Its reads do not count, or a CI job's number would."""
         self._copiers.add(_reader_of_variables())
 
     def modules(self) -> None:
-        """All of them, since a plugin and its neighbours were imported before the cell began."""
+        """Reports all local modules, since a plugin and its neighbours were imported before the cell began."""
         for name in local_modules().values():
             self.path("file", name)
 
@@ -119,9 +119,10 @@ def local_modules() -> dict[str, str]:
 
 
 def _callers() -> Iterator[FrameType]:
-    """Without the frame that asks, which would then refer to itself and keep every caller's locals alive.
+    """The frames on the stack, without the one that asks.
 
-    Some libraries finish a file only in a destructor, as coremltools does with a package's manifest.
+    That one would refer to itself and keep every caller's locals alive. Some libraries finish a file only in a
+    destructor, as coremltools does with a package's manifest.
     """
     return (frame for frame, _ in traceback.walk_stack(sys._getframe(2)))
 
@@ -132,7 +133,7 @@ def _listing_packages() -> bool:
 
 
 def _finding_a_module() -> bool:
-    """The import system lists whole folders, where only the module that it wants matters."""
+    """Whether the import system is listing a folder, of which only the module that it wants matters."""
     return sys._getframe(2).f_code.co_filename.startswith("<frozen importlib")
 
 

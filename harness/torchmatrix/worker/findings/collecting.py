@@ -67,14 +67,14 @@ class Findings:
             self.op_sources[bare_op(name)] = source_in(stack)
 
     def unsupported(self, names: Iterable[str], error: str = "") -> None:
-        """The one that the error names comes first."""
+        """Adds a finding for each op without a conversion. The one that the error names comes first."""
         named = set(map(bare_op, re.findall(r"\w+", error.strip().partition("\n")[0])))
         for name in sorted(set(names), key=lambda name: (bare_op(name) not in named, name)):
             self.add("unsupported-op", f"{name} has no conversion.", self.op_sources.get(bare_op(name)))
 
     @contextlib.contextmanager
     def unsupported_on_failure(self, list_ops: Callable[[Exception], Iterable[str]]) -> Iterator[None]:
-        """Converters stop at the first op that they lack; people need them all."""
+        """Lists all unsupported ops if the block fails, since converters stop at the first that they lack."""
         try:
             yield
         except Exception as error:
@@ -99,7 +99,7 @@ class Findings:
 
 
 def listed_after(marker: str) -> Callable[[Exception], list[str]]:
-    """For a converter whose error names them all, on one line."""
+    """A function that reads op names from an error that lists them all on one line, after `marker`."""
 
     def list_ops(error: Exception) -> list[str]:
         return [op for line in re.findall(f"{marker}(.*)", str(error)) for op in re.findall(r"\w[\w:.]*\w", line)]
@@ -108,7 +108,7 @@ def listed_after(marker: str) -> Callable[[Exception], list[str]]:
 
 
 def locals_at(error: BaseException | None, *names: str) -> dict[str, Any]:
-    """Of the outermost frame that had these: a converter's graph as it stood when it stopped."""
+    """The locals of the outermost frame that had these names, such as a converter's graph when it stopped."""
     while error:
         for frame, _ in traceback.walk_tb(error.__traceback__):
             if all(name in frame.f_locals for name in names):
@@ -131,11 +131,11 @@ def first_in_model(frames: Iterable[tuple[str, Any]]) -> str | None:
 
 
 def short_path(file: str) -> str:
-    """The same on any machine: below site-packages, or relative to the current folder."""
+    """A path that is the same on any machine: below site-packages, or relative to the current folder."""
     short, here = re.sub(r".*/(site|dist)-packages/", "", file), str(Path.cwd()) + os.sep
     return short[len(here) :] if short.startswith(here) else short
 
 
 def bare_op(op: str) -> str:
-    """aten::add_, aten.add.Tensor and add.Tensor are one op."""
+    """An op's name without namespace or overload, so that aten::add_, aten.add.Tensor and add.Tensor are one op."""
     return re.sub(r"^\w+::|^(aten|prims|torchvision)\.", "", op).partition(".")[0].strip("_").lower()

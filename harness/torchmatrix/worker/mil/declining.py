@@ -8,11 +8,11 @@ Choice = TypeVar("Choice")
 
 
 class NotCovered(Exception):
-    """Its text completes "Not evaluated: ..."."""
+    """The evaluator cannot run this program. Its text completes "Not evaluated: ..."."""
 
 
 class UncoveredCase(Exception):
-    """Raised within an op. Its text follows the op's name, as in "with a negative index"."""
+    """An op cannot take these inputs. Its text follows the op's name, as in "with a negative index"."""
 
 
 class Unspecified(NamedTuple):

@@ -141,7 +141,7 @@ def _check_coverage(operations: Any) -> None:
 
 @contextlib.contextmanager
 def _declined_on_failure(subject: str) -> Iterator[None]:
-    """A failure here may be ours, so it must not pass for the converter's."""
+    """Turns any failure into NotCovered: it may be ours, so it must not pass for the converter's."""
     try:
         yield
     except NotCovered:

@@ -49,7 +49,7 @@ class Package:
         _check_interface(self.description)
 
     def constant(self, value: Any) -> Any:
-        """An array of the declared type, or a string."""
+        """A constant's value: an array of the declared type, or a string."""
         if value.immediateValue.tensor.WhichOneof("value") == "strings":
             (text,) = value.immediateValue.tensor.strings.values
             return text
@@ -94,7 +94,7 @@ def _enum_name(message: Any, field: str) -> str:
 
 
 def _check_interface(description: Any) -> None:
-    """Core ML does more to these than pass a tensor."""
+    """Declines the inputs and outputs to which Core ML does more than pass a tensor."""
     if description.predictedFeatureName:
         raise NotCovered("a classifier is not covered")
     if getattr(description, "state", None):

@@ -12,7 +12,7 @@ Array = Any  # a NumPy array of any rank, or a NumPy scalar
 
 
 def widened(value: Any) -> Any:
-    """Integers widen too, so that an overflow can be seen."""
+    """A value in the type that ops compute in. Integers widen too, so that an overflow can be seen."""
     if isinstance(value, str):
         return value
     wider = {"f": np.float32, "i": np.int64, "u": np.int64}.get(value.dtype.kind, value.dtype)
@@ -20,7 +20,7 @@ def widened(value: Any) -> Any:
 
 
 def narrowed(value: Array, dtype: Any) -> Array:
-    """A float is rounded. Anything else must fit exactly: MIL says nothing of overflow or of integer rounding."""
+    """A value in its declared type. Only a float is rounded: MIL says nothing of overflow or of integer rounding."""
     value = np.asarray(value)
     result = value.astype(dtype, copy=False)
     require(result.dtype.kind == "f" or np.array_equal(result, value), f"with a value that {result.dtype} cannot hold")
@@ -33,5 +33,5 @@ def as_floats(value: Array) -> Array:
 
 
 def per_channel(values: Array, x: Array) -> Array:
-    """Shaped to broadcast along the second axis of x."""
+    """Values shaped to broadcast along the second axis of x."""
     return values.reshape([x.shape[1]] + [1] * (x.ndim - 2))

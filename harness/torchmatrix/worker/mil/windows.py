@@ -11,7 +11,7 @@ from .tensors import Array, as_floats, per_channel
 
 
 def _padding(pad_type: str, pad: Array, sizes: Any, extents: Array, strides: Array) -> Array:
-    """A row for each spatial axis: the amounts before and after it."""
+    """The padding before and after each spatial axis, a row for each."""
     require(pad_type in ("custom", "valid", "same", "same_lower"), f"with pad_type `{pad_type}`")
     require(len(sizes) == len(extents) == len(strides), "with a window of another rank")
     if pad_type == "custom":
@@ -45,7 +45,7 @@ def _taps(offset: Any, strides: Array, dilations: Array, counts: Any) -> tuple[A
 
 
 def _convolved(x: Array, weight: Array, strides: Array, dilations: Array, groups: Array) -> Array:
-    """One matrix product for each element of the kernel."""
+    """A convolution without padding, as one matrix product for each element of the kernel."""
     counts = (np.array(x.shape[2:]) - _extents(weight, dilations)) // strides + 1
     require(np.all(counts > 0), "with a window larger than its input")
     x, kernels = _grouped(as_floats(x), groups), as_floats(weight).reshape(int(groups), -1, *weight.shape[1:])
@@ -128,7 +128,7 @@ class _Pooling:
         self.overhang = np.stack([0 * room, np.maximum(last_start - room, 0)], 1)
 
     def reduced(self, combine: Any, x: Array, in_padding: float, in_overhang: float) -> Array:
-        """A sum or a maximum over a box can be taken one axis at a time."""
+        """The sum or the maximum of each window, taken one axis at a time."""
         x = _padded(_padded(x, self.padding, in_padding), self.overhang, in_overhang)
         for axis, (extent, stride, count) in enumerate(zip(self.kernel, self.strides, self.counts), 2):
             starts = np.arange(count) * stride

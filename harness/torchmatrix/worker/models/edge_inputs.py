@@ -15,7 +15,7 @@ LARGER, LARGER_IN_HALF_PRECISION = 1000, 100  # float16 ends at 65,504
 
 
 def edge_inputs(samples: list[Sample], options: dict[str, Any], fixed: Collection[int] = ()) -> dict[str, Sample]:
-    """By name. The inputs at the places in `fixed` keep their values."""
+    """Padded masks, zeros and extreme values, by name. The inputs at the places in `fixed` keep their values."""
     example = samples[0]
     free = [i for i, tensor in enumerate(example) if i not in fixed and tensor.layout == torch.strided]
     masks = [i for i in free if _is_mask([sample[i] for sample in samples])]
@@ -42,7 +42,7 @@ def edge_inputs(samples: list[Sample], options: dict[str, Any], fixed: Collectio
 
 
 def _is_mask(values: list[torch.Tensor]) -> bool:
-    """Booleans, or zeros and ones. Numbers that are all zero are more often token types or an empty state."""
+    """Whether an input is booleans, or zeros and ones. All zeros are more often token types or an empty state."""
     first = values[0]
     if not first.dim() or first.shape[-1] < 2 or not first.numel() or first.is_complex():
         return False
@@ -52,7 +52,7 @@ def _is_mask(values: list[torch.Tensor]) -> bool:
 
 
 def _padded(mask: torch.Tensor, at_start: bool) -> torch.Tensor:
-    """Only the first row of a batch. torch's own layers mark padding with True, and most others with 0."""
+    """A mask with its first row padded. torch's own layers mark padding with True, and most others with 0."""
     marks_padding = mask.dtype == torch.bool and 2 * int(mask.sum()) < mask.numel()
     length = max(mask.shape[-1] // PADDED_SHARE, 1)
     padded = mask.clone()

@@ -24,7 +24,7 @@ def seed_all(seed: int) -> None:
 
 
 def draw_inputs(source: ModelSource, inputs: Callable[[], Any] | None, model: Any, program: Any) -> list[Arguments]:
-    """Empty if only real samples say what the model takes."""
+    """The model's inputs under each seed. Empty if only real samples say what the model takes."""
     drawn = [draw_one(source, inputs, model, program, seed) for seed in SEEDS] if source.shapes or inputs else []
     if not drawn and not source.samples:
         raise BadModelFile("The file has no inputs(). Add one, or give --input-shapes.")
@@ -48,7 +48,7 @@ def draw_one(source: ModelSource, inputs: Callable[[], Any] | None, model: Any, 
 
 
 def as_arguments(names: list[str | None], tensors: list[torch.Tensor], model: Any, program: Any) -> Arguments:
-    """By name where the names are forward()'s own, and by position where they are mere labels."""
+    """Tensors as arguments: by name where the names are forward()'s own, and by position where they are labels."""
     parameters = parameter_names(model, program)
     known = [name for name in names if name in parameters]
     if known and len(known) < len(names):

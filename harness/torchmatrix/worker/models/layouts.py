@@ -8,7 +8,7 @@ CHANNELS_LAST = ([0, 2, 3, 1], [0, 2, 3, 4, 1])
 
 
 def axis_order(tensor: torch.Tensor) -> list[int]:
-    """From the axis with the longest stride to that with the shortest. Empty for row-major order."""
+    """A tensor's axes from the longest stride to the shortest. Empty for row-major order."""
     if tensor.layout != torch.strided or tensor.is_contiguous() or 0 in tensor.stride():
         return []
     for order in CHANNELS_LAST:
@@ -19,7 +19,7 @@ def axis_order(tensor: torch.Tensor) -> list[int]:
 
 
 def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
-    """A copy. Axes of length 1 get their usual strides too, since exporters read the layout from those."""
+    """A copy in this axis order. Axes of length 1 get their usual strides too, since exporters read those."""
     if tensor.layout != torch.strided:
         return tensor.clone()
     if not order:

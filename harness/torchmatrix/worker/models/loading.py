@@ -80,7 +80,7 @@ def load_model(wanted: ModelToLoad, folder: Path) -> LoadedModel:
 
 
 def _metadata_of(projects: dict[str, str], folder: Path) -> list[str]:
-    """A folder to import from. Many a package asks for its own version, which its tool would have installed."""
+    """A folder with the projects' metadata. Many a package asks for its own version, as if it were installed."""
     for name, version in projects.items():
         info = folder / "metadata" / f"{name.replace('-', '_')}-{version}.dist-info"
         info.mkdir(parents=True, exist_ok=True)
@@ -156,7 +156,7 @@ def _load(wanted: ModelToLoad, folder: Path) -> LoadedModel:
 
 
 def _import(source: ModelSource) -> ModuleType:
-    """Inside its package, if it is in one, so that its relative imports work."""
+    """Imports the model file, inside its package if it is in one, so that its relative imports work."""
     path = Path(source.file)
     root = path.parent
     while (root / "__init__.py").is_file():
@@ -178,7 +178,7 @@ def _hook(module: ModuleType | None, name: str, arguments: list[str], source: Mo
 
 
 def _hook_for_backend(module: ModuleType | None, name: str, backend: str, *others: str) -> Callable[..., Any] | None:
-    """It is given the back end now, and `others` later."""
+    """A hook bound to the back end's name. It is given `others` later."""
     function = getattr(module, name, None)
     if callable(function) and accepts(function, backend, *others):
         return functools.partial(function, backend)
@@ -189,7 +189,7 @@ def _hook_for_backend(module: ModuleType | None, name: str, backend: str, *other
 
 
 def _data_hook(module: ModuleType | None, name: str, arguments: int) -> Callable[..., Any] | None:
-    """These are common names, so whatever else a file calls so is left alone."""
+    """A hook that takes this many arguments. The names are common, so anything else so named is left alone."""
     function = getattr(module, name, None)
     is_function = callable(function) and not isinstance(function, (type, torch.nn.Module))
     if is_function and accepts(function, *[None] * arguments):

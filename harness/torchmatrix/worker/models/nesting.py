@@ -1,4 +1,4 @@
-"""Back ends take and return flat lists of tensors; models use any nesting."""
+"""Converts between the flat lists of tensors that back ends use and the nested values that models use."""
 
 from __future__ import annotations
 
@@ -77,13 +77,13 @@ def with_outputs(returned: Any, arrays: list[np.ndarray]) -> Any:
 
 
 def artifact_name(output: str) -> str:
-    """As exporters call it: output['logits'] is `logits`, and output['past'][0] is `past.0`."""
+    """An output's name as exporters spell it: output['logits'] is `logits`, and output['past'][0] is `past.0`."""
     keys = [text or number for text, number in re.findall(r"\[(?:'(.*?)'|(\d+))\]", output)]
     return output if all(key.isdigit() for key in keys) else ".".join(keys)
 
 
 def _held_tensors(value: Any, name: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
-    """Those inside an object, such as a language model's cache or a detector's instances."""
+    """The tensors inside an object, such as a language model's cache or a detector's instances."""
     if isinstance(value, torch.Tensor):
         yield name, value
     elif depth and not callable(value):

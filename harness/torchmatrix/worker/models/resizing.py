@@ -13,7 +13,7 @@ _STEPS = (1, 2, 4, 8, 16, 32, 64)  # from a known size, to the nearest one that 
 
 
 def dynamic_axes(example: list[torch.Tensor], dimensions: list[str]) -> list[dict[int, str]]:
-    """A dimension varies in the first input that has it, and in those that are as long there."""
+    """Each input's dynamic axes. A dimension varies in the first input that has it, and in those as long there."""
     axes: list[dict[int, str]] = [{} for _ in example]
     for dimension in dimensions:
         axis = _NAMED_AXES[dimension] if dimension in _NAMED_AXES else int(dimension)
@@ -29,7 +29,7 @@ def dynamic_axes(example: list[torch.Tensor], dimensions: list[str]) -> list[dic
 
 
 def resized(samples: list[list[torch.Tensor]], axes: list[dict[int, str]]) -> list[torch.Tensor]:
-    """Other samples side by side, so that every value is one that the model is meant for."""
+    """A larger sample, made of other samples side by side so that every value is one that the model is meant for."""
 
     def tiled(index: int, remaining: list[int], turn: int) -> torch.Tensor:
         if not remaining:
@@ -49,7 +49,7 @@ def odd_samples(
     smaller_too: bool,
     takes: Callable[[list[torch.Tensor]], bool],
 ) -> list[list[torch.Tensor]]:
-    """For each dimension: just above the example's size, just below the largest, and just below the example's."""
+    """Samples for each dimension: just above the example's size, just below the largest, and below the example's."""
     low = {name: tensor.shape[axis] for tensor, named in zip(example, axes) for axis, name in named.items()}
     high = {name: tensor.shape[axis] for tensor, named in zip(largest, axes) for axis, name in named.items()}
     tried: set[str] = set()

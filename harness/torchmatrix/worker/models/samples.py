@@ -29,7 +29,7 @@ def filled_from_files(
     program: Any,
     most: int = protocol.MOST_SAMPLES,
 ) -> list[Arguments]:
-    """Inputs that a sample does not hold keep their drawn values."""
+    """Arguments with the values of sample files. Inputs that a sample does not hold keep their drawn values."""
     drawn = drawn or [_shaped_like(files[0][1], model, program)]
     example, inputs = tensors_in(drawn[0]), described_inputs(drawn[0], source, model, program)
     filled = []

@@ -70,7 +70,7 @@ def is_graph(module: torch.nn.Module) -> bool:
 
 
 def program_arguments(program: Any, tensors: list[torch.Tensor]) -> Arguments:
-    """Nested as the program expects, among the constants that it was exported with."""
+    """Tensors nested as the program expects, among the constants that it was exported with."""
     inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
     wanted = [argument.name for argument in inputs if not hasattr(argument, "value")]
     if len(wanted) != len(tensors):
@@ -88,7 +88,7 @@ def _module_in(loaded: Any, source: ModelSource) -> Any:
 
 
 def _moved_to_cpu(path: Path, copy: Path) -> Path:
-    """map_location moves the weights, but not the devices that were written into the graph."""
+    """Copies an archive with the devices in its graph set to the CPU. map_location moves only the weights."""
     with zipfile.ZipFile(path) as original, zipfile.ZipFile(copy, "w") as moved:
         for name in original.namelist():
             if name.endswith((".py", ".json")):

@@ -13,7 +13,7 @@ DEEPEST_OBJECT = 4  # below a module, as in a cache object that holds lists of t
 
 
 class Snapshot:
-    """Restores in place, since a trace or a compiled module shares the model's buffers."""
+    """A copy of a model's state. It restores in place, since a trace or a compiled module shares the buffers."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._tensors: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -67,7 +67,7 @@ class Snapshot:
 
 @contextlib.contextmanager
 def state_kept(model: torch.nn.Module) -> Iterator[None]:
-    """For calls of our own, which a stateful model must not remember."""
+    """Restores the model's state after the block, for calls of our own that it must not remember."""
     snapshot = Snapshot(model)
     try:
         yield
@@ -76,7 +76,7 @@ def state_kept(model: torch.nn.Module) -> Iterator[None]:
 
 
 def is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """To the bit, and with NaN equal to itself."""
+    """Whether two tensors are exactly equal, with NaN equal to itself."""
     if one.shape != other.shape or one.dtype != other.dtype:
         return False
     return bool(torch.equal(one, other) or ((one == other) | ((one != one) & (other != other))).all())

@@ -55,7 +55,7 @@ def load_weights(model: torch.nn.Module, source: ModelSource) -> None:
 
 
 def _fill_in_ties(state: State, own: State) -> None:
-    """Savers keep only one name of weights that are tied together."""
+    """Adds the other names of tied weights, of which savers keep only one."""
     real = {name: value for name, value in own.items() if type(value) is torch.Tensor and not value.is_sparse}
     addresses = {name: tensor.data_ptr() for name, tensor in real.items() if tensor.numel()}
     by_address = {address: state[name] for name, address in addresses.items() if name in state}
@@ -65,7 +65,7 @@ def _fill_in_ties(state: State, own: State) -> None:
 
 
 def _layer_versions(stored: State, prefix: str) -> State:
-    """By which layers read the weights of their earlier selves."""
+    """Each layer's saved version, by which it reads weights in an older format."""
     versions = {}
     for name, holder in stored.items():
         for layer, facts in getattr(holder, "_metadata", {}).items():
@@ -76,7 +76,7 @@ def _layer_versions(stored: State, prefix: str) -> State:
 
 
 def _read_checkpoint(path: Path) -> State:
-    """Whatever else is in it, such as a trainer's settings, is neither imported nor run."""
+    """Reads a checkpoint's tensors. Anything else in it, such as a trainer's settings, is not imported or run."""
     loaded = torch.load(str(path), map_location="cpu", pickle_module=sys.modules[pickles.__name__], **unrestricted())
     return {"": loaded, **_flattened(loaded, "", DEEPEST_KEY)}
 
@@ -90,7 +90,7 @@ def _flattened(value: Any, prefix: str, depth: int) -> State:
 
 
 def _read_safetensors(path: Path) -> State:
-    """Without its package, which is younger than many of the releases under test."""
+    """Reads a safetensors file without that package, which is younger than many of the releases under test."""
     state = {}
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")

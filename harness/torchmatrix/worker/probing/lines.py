@@ -48,7 +48,7 @@ def read_graph(model: LoadedModel) -> Graph | None:
 
 
 def failing_line(error: BaseException, files: set[str], graph: Graph | None) -> tuple[str, str] | None:
-    """`file:line`, and what showed it. `files` are those whose code the model runs; without them, it did not load."""
+    """The failure's `file:line`, and what showed it. `files` are those that the model runs, if it loaded."""
 
     def ours(file: str) -> bool:
         return short_path(file) in files if files else is_local(file)
@@ -89,12 +89,12 @@ def packages_in(error: BaseException) -> list[str]:
 
 
 def _frames(error: BaseException) -> list[tuple[FrameType, int]]:
-    """From where the root cause was raised, outwards."""
+    """An error's frames, from where the root cause was raised outwards."""
     return [pair for link in chain_of(error, implicit=False) for pair in traceback.walk_tb(link.__traceback__)][::-1]
 
 
 def _recorded_stack(node: Any) -> str:
-    """Of the node that a converter was working on, if torch.export made it."""
+    """The stack trace of the node that a converter was working on, if torch.export made it."""
     meta = getattr(node, "meta", None)
     return str(meta.get("stack_trace") or "") if isinstance(meta, dict) else ""
 
@@ -104,7 +104,7 @@ def _named_ops(text: str) -> Iterator[str]:
 
 
 def _op_key(name: str) -> str:
-    """ONNX's LeakyRelu is torch's leaky_relu."""
+    """An op's name in a form that formats share: ONNX's LeakyRelu is torch's leaky_relu."""
     return bare_op(name).replace("_", "")
 
 

@@ -12,7 +12,7 @@ import torch
 
 from ..models.loading import LoadedModel
 from ..protocol.messages import ModelCode
-from .submodules import Repeated, Taken, module_of
+from .submodules import Disassembled, Repeated, module_of
 
 MOST_LAYERS = 12
 
@@ -42,7 +42,7 @@ class _Speller:
             return f"inputs[{self._tensors - 1}]"
         if isinstance(value, Repeated):
             return f"inputs[{value.index}]"
-        if isinstance(value, Taken):
+        if isinstance(value, Disassembled):
             return f"filled({self._named(value.kind)}, {self.spell(value.fields)})"
         if isinstance(value, enum.Enum):
             return f"{self._named(type(value))}.{value.name}"
@@ -73,7 +73,7 @@ def _drawn_like(tensor: torch.Tensor) -> str:
 
 
 def _constructor(module: torch.nn.Module) -> str | None:
-    """For torch's own layers, which print the arguments that make them."""
+    """Code that builds a module of torch's own layers, which print their arguments. None for any other."""
     layers = list(module.modules())
     if len(layers) > MOST_LAYERS or any(getattr(torch.nn, type(m).__name__, None) is not type(m) for m in layers):
         return None

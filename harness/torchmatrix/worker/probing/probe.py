@@ -18,7 +18,7 @@ from ..protocol.stages import Stopped, stage
 from . import recording
 from .lines import failing_line, packages_in, raising_layer, read_graph
 from .model_code import describe_for_script
-from .submodules import as_control, module_of, take_part, with_taps
+from .submodules import as_control, isolate_submodule, module_of, with_taps
 from .survey import files_run, survey
 
 
@@ -49,7 +49,7 @@ class Probing:
             if probe.replay:
                 recording.restore(model, Path(probe.replay))
             if probe.part:
-                model = take_part(model, probe.part)
+                model = isolate_submodule(model, probe.part)
             if probe.record:
                 recording.keep_weights_and_inputs(model, Path(probe.record))
         self._model = model

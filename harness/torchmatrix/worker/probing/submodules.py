@@ -24,7 +24,7 @@ _tapped: dict[
 ] = {}  # not on the module: exporters object to that, and copies would not share it
 
 
-class Taken(NamedTuple):
+class Disassembled(NamedTuple):
     """An object that holds tensors, taken apart so that they can be the part's inputs."""
 
     kind: type
@@ -56,7 +56,7 @@ def module_of(model: LoadedModel) -> torch.nn.Module:
 
 @contextlib.contextmanager
 def intercepted(module: torch.nn.Module, around: Callable[..., Any]) -> Iterator[None]:
-    """`around` gets forward() and its arguments. Hooks see no keywords before torch 2, and no direct calls."""
+    """Calls `around` with forward() and its arguments. Hooks see no keywords before torch 2, and no direct calls."""
     own = vars(module).get("forward")
     vars(module)["forward"] = functools.partial(around, module.forward)
     try:
@@ -67,7 +67,7 @@ def intercepted(module: torch.nn.Module, around: Callable[..., Any]) -> Iterator
             vars(module)["forward"] = own
 
 
-def take_part(model: LoadedModel, name: str) -> LoadedModel:
+def isolate_submodule(model: LoadedModel, name: str) -> LoadedModel:
     part = dict(module_of(model).named_modules()).get(name)
     if part is None:
         raise Unavailable(f"The model has no `{name}` here.")
@@ -80,7 +80,7 @@ def take_part(model: LoadedModel, name: str) -> LoadedModel:
     example = tensors_in(first)
     alone = dataclasses.replace(
         model,
-        module=FlatModel(Reassembling(part) if _holds(first, Taken, Repeated) else part, first).eval(),
+        module=FlatModel(Reassembling(part) if _holds(first, Disassembled, Repeated) else part, first).eval(),
         samples=[laid_out_like(tensors_in(call), example) for call in calls],
         convert_options=_without(model.convert_options, *_ABOUT_INPUTS, *_ABOUT_OUTPUTS),
         dynamic=_varying_axes(example, resized[0] if resized else []),
@@ -152,7 +152,7 @@ def _first_call(model: LoadedModel, part: torch.nn.Module, sample: list[torch.Te
     calls = []
 
     def capture(*arguments: Any, **keywords: Any) -> None:
-        calls.append(_taken(Arguments(arguments[1:], keywords), DEEPEST_OBJECT, {}))
+        calls.append(_disassembled(Arguments(arguments[1:], keywords), DEEPEST_OBJECT, {}))
         raise _Reached
 
     with intercepted(part, capture), torch.no_grad(), contextlib.suppress(_Reached):
@@ -160,7 +160,7 @@ def _first_call(model: LoadedModel, part: torch.nn.Module, sample: list[torch.Te
     return calls[0] if calls else None
 
 
-def _taken(value: Any, depth: int, index_by_id: dict[int, int]) -> Any:
+def _disassembled(value: Any, depth: int, index_by_id: dict[int, int]) -> Any:
     def take(item: Any) -> Any:
         if isinstance(item, torch.Tensor):
             if id(item) in index_by_id:
@@ -168,8 +168,8 @@ def _taken(value: Any, depth: int, index_by_id: dict[int, int]) -> Any:
             index_by_id[id(item)] = len(index_by_id)
             return item.detach().clone()
         if depth and hasattr(item, "__dict__") and not callable(item):
-            fields = _taken(vars(item), depth - 1, index_by_id)
-            return Taken(type(item), fields) if _holds(fields, torch.Tensor, Repeated) else item
+            fields = _disassembled(vars(item), depth - 1, index_by_id)
+            return Disassembled(type(item), fields) if _holds(fields, torch.Tensor, Repeated) else item
         return item
 
     return map_leaves(take, value)
@@ -183,12 +183,12 @@ def _holds(value: Any, *kinds: type) -> bool:
 
 
 def _rebuilt(value: Any) -> Any:
-    def build(taken: Taken) -> Any:
+    def build(taken: Disassembled) -> Any:
         instance: Any = object.__new__(taken.kind)
         vars(instance).update(_rebuilt(taken.fields))
         return instance
 
-    return map_tensors(build, value, Taken)
+    return map_tensors(build, value, Disassembled)
 
 
 def _varying_axes(example: list[torch.Tensor], larger: list[torch.Tensor]) -> list[dict[int, str]]:

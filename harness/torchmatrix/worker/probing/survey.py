@@ -38,7 +38,10 @@ def files_run(notice: Callable[[str], None]) -> Iterator[None]:
 
 
 def survey(model: LoadedModel, send: Callable[..., None]) -> None:
-    """A layer is a submodule that the model itself calls, however deep the containers that hold it."""
+    """Runs the model once, and sends its layers and the files whose code runs.
+
+    A layer is a submodule that the model itself calls, however deep the containers that hold it.
+    """
     layers: dict[str, Layer] = {}
     files: set[str] = set()
     running: list[str] = []

@@ -31,7 +31,7 @@ class Reference:
 
 
 def compute_reference(model: LoadedModel) -> Reference:
-    """A stateful model is left as it was before the first call."""
+    """Runs eager torch on every sample. A stateful model is left as it was before the first call."""
     example, *others = model.usual_samples
     start = Snapshot(model.module)
     named = [_named(model.module, example)]
@@ -71,7 +71,7 @@ def answer(module: FlatModel, sample: list[torch.Tensor]) -> Arrays:
 
 
 def answer_if_any(module: FlatModel, sample: list[torch.Tensor]) -> Arrays:
-    """For an input of our own making, which the model may refuse. Then it is empty."""
+    """The outputs for an input of our own making. Empty if the model refuses it."""
     try:
         return answer(module, sample)
     except Exception as error:
@@ -108,7 +108,7 @@ def _dtypes(tensors: list[torch.Tensor]) -> list[str]:
 
 
 def in_float64(module: FlatModel, samples: list[list[torch.Tensor]]) -> list[Arrays]:
-    """Empty if the model does not run in float64, which is no fault."""
+    """The outputs in float64. Empty if the model does not run in float64, which is no fault."""
     try:
         double = copy.deepcopy(module).double()
         return [answer(double, [doubled(tensor) for tensor in sample]) for sample in samples]
@@ -123,14 +123,14 @@ def doubled(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.double() if tensor.is_floating_point() else tensor
 
 
-def has_a_still_output(outputs: list[Arrays]) -> bool:
-    """One that is the same on every input, beside one that is not."""
+def has_constant_output(outputs: list[Arrays]) -> bool:
+    """Whether one output is the same on every input, beside one that is not."""
     still = [all(are_same([first], [other]) for other in others) for first, *others in zip(*outputs)]
     return any(still) and not all(still)
 
 
-def on_nan(model: LoadedModel) -> list[Arrays]:
-    """NaN reaches whatever is computed from an input, however faintly. That tells a true constant from the rest."""
+def answer_on_nan(model: LoadedModel) -> list[Arrays]:
+    """The outputs for NaN inputs. NaN reaches all that depends on an input, however faintly, but no true constant."""
     example = model.samples[0]
     poisoned = [torch.full_like(tensor, np.nan) if tensor.is_floating_point() else tensor for tensor in example]
     if any(tensor.is_floating_point() for tensor in example):

@@ -112,7 +112,7 @@ class Calibration:
         )
 
     def _split(self, why: str) -> tuple[str, list[Arrays]]:
-        """At seeded random places, since a data set's classes may come in blocks or in turns."""
+        """Sets scored samples aside to calibrate on, at seeded random places: classes may come in blocks or turns."""
         count = self._data.calls if self._data else len(self._checked)
         if count < 2 or (not self._data and len(set(map(digest_of, self._checked))) < 2):
             message = f"There is nothing to calibrate on: {why}. Add calibration() to the model file."

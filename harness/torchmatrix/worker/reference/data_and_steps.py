@@ -19,7 +19,7 @@ from ..run.calls import Calls
 from ..run.generation import wired_steps
 from .answers import answer
 from .calibration import Calibration
-from .data_set import is_for_us, run_data_set
+from .data_set import has_dataset_hook, run_data_set
 from .generation import EagerSteps, OwnFeed, eager_steps, step_tensors, steps_in_float64, varying_sizes
 
 
@@ -47,7 +47,7 @@ class DataAndSteps:
                 with self._events.extra_step(protocol.DATA_SET), state_kept(model.module):
                     for sample in earlier:
                         answer(model.module, sample)
-                    if data.given or is_for_us(model, task):
+                    if data.given or has_dataset_hook(model, task):
                         self._run_data(list_reads)
             if data.metric and not self._data and not probe:
                 raise BadModelFile(

@@ -76,8 +76,8 @@ def _answer(model: LoadedModel, arrays: Arrays, task: Task, number: int, odd_sha
         raise
 
 
-def is_for_us(model: LoadedModel, task: Task) -> bool:
-    """A file may have a dataset(split="train") for training, which was never meant as the hook."""
+def has_dataset_hook(model: LoadedModel, task: Task) -> bool:
+    """Whether dataset() is the hook. A file may have a dataset(split="train") that was only meant for training."""
     if not model.dataset or not inspect.signature(model.dataset).parameters:
         return bool(model.dataset)
     try:
@@ -112,16 +112,16 @@ def _from_hook(model: LoadedModel, task: Task) -> Iterator[Sample]:
 
 
 def items_of(hook: Callable[[], Any], name: str) -> Iterator[Any]:
-    """It runs the user's code as loading a model does, so a failed download is not held against a back end."""
+    """The items that a hook yields. It runs as loading does, so a failed download is not held against a back end."""
     seed_all(DATA_SEED)
     try:
         with stage("load"):
             items = iter(hook())
-        finished = object()
+        end = object()
         while True:
             with stage("load"):
-                item = next(items, finished)
-            if item is finished:
+                item = next(items, end)
+            if item is end:
                 return
             yield item
     except Stopped as stopped:
@@ -132,7 +132,7 @@ def items_of(hook: Callable[[], Any], name: str) -> Iterator[Any]:
 
 
 def input_arrays(given: Any, model: LoadedModel, task: Task, hook: str) -> Arrays:
-    """From inputs in the form that inputs() returns."""
+    """One call's arrays, from inputs in the form that inputs() returns."""
     keywords = model.module.layout.keywords
     try:
         given = map_tensors(lambda array: torch.from_numpy(array.copy()), given, np.ndarray)

@@ -35,7 +35,7 @@ from ..protocol.requests import CheckModel, ModelToLoad, RunArtifact, ScoreOutpu
 from ..protocol.stages import Stopped, describe, stage
 from ..run.calls import turn_if_timed
 from ..run.timing import TimedRunner, steady_calls
-from .answers import answer_if_any, compute_reference, has_a_still_output, in_float64, on_nan
+from .answers import answer_if_any, answer_on_nan, compute_reference, has_constant_output, in_float64
 from .generation import eager_steps, step_tensors
 from .own_metric import score_outputs
 from .ties.search import search_ties
@@ -135,7 +135,7 @@ class EagerSide:
     def compute_reference(self, model: LoadedModel, task: Task, request: CheckModel) -> None:
         if self.wanted.backend == "eager" and task.target.device == "cpu":
             self._time_first_eager_call(model, task, request.run)
-        with stage("reference", self.events, self._doubt_about(task)), no_bytecode():
+        with stage("reference", self.events, self._shapes_hint(task)), no_bytecode():
             reference = compute_reference(model)
         self.stateful, self.output_names = reference.facts.stateful, reference.facts.names[0]
         save_samples(self.folder / protocol.EAGER, reference.outputs)
@@ -149,8 +149,8 @@ class EagerSide:
             protocol.FLOAT64,
             lambda: task.shared.file(precise, lambda: save_samples(precise, in_float64(model.module, model.samples))),
         )
-        if has_a_still_output(reference.outputs[: len(model.usual_samples)]):
-            self._unless_skipped(protocol.NAN_INPUT, lambda: save_samples(poisoned, on_nan(model)))
+        if has_constant_output(reference.outputs[: len(model.usual_samples)]):
+            self._unless_skipped(protocol.NAN_INPUT, lambda: save_samples(poisoned, answer_on_nan(model)))
         # A stateful artifact cannot be started afresh for each of them.
         # A quantized one is meant to saturate on them.
         wants_edges = self.wanted.backend != "eager" and not self.stateful and not task.is_lossy
@@ -182,7 +182,7 @@ class EagerSide:
         save_samples(self.folder / protocol.EAGER_ON_EDGES, list(answered.values()))
         self.events.send(EdgeInputs(list(answered)))
 
-    def _doubt_about(self, task: Task) -> str:
+    def _shapes_hint(self, task: Task) -> str:
         """A hint for when eager torch refuses inputs whose shapes were typed by hand."""
         if not self.source.shapes and not self.source.samples:
             return ""
@@ -191,7 +191,7 @@ class EagerSide:
 
     def _time_first_eager_call(self, model: LoadedModel, task: Task, run: RunArtifact) -> None:
         # After the reference, no call of the eager model would be a first one.
-        with stage("reference", self.events, self._doubt_about(task)), no_bytecode(), state_kept(model.module):
+        with stage("reference", self.events, self._shapes_hint(task)), no_bytecode(), state_kept(model.module):
             runner = TimedRunner(torch_runner(model.module, task), task)
             with turn_if_timed(protocol.TO_MAKE_FIRST_CALL, run, self.events):
                 _, self.first_call_ms = runner(task.inputs)

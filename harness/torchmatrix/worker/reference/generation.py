@@ -68,7 +68,7 @@ def _next_inputs(model: LoadedModel, number: int, tensors: Any, returned: Any) -
 
 
 def with_eager_tokens(own: Arrays | None, eager: Arrays) -> Arrays:
-    """One near tie between two tokens would otherwise make every later step differ."""
+    """A step's own inputs with eager torch's tokens, or one near tie would make every later step differ."""
     if own is None:
         return eager
     return [
@@ -77,7 +77,7 @@ def with_eager_tokens(own: Arrays | None, eager: Arrays) -> Arrays:
 
 
 def steps_in_float64(model: LoadedModel, task: Task, steps: EagerSteps, before: list[list[Any]]) -> list[Arrays]:
-    """Fed its own cache, so that rounding errors add up as an artifact's do. Empty if the model refuses.
+    """Each step's outputs in float64, on its own cache so that errors add up as an artifact's do. Empty if refused.
 
     `before` are the calls that a stateful model has had by then.
     """

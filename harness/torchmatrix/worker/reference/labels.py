@@ -12,7 +12,7 @@ from ..backends.interface import Arrays
 
 
 def as_array(label: Any) -> Any:
-    """Unchanged, unless it is numbers of one shape."""
+    """A label as an array if it is numbers of one shape, and otherwise unchanged."""
     if hasattr(label, "detach"):
         label = label.detach().cpu()
         return (label.float() if "bfloat16" in str(label.dtype) else label).numpy()
@@ -21,7 +21,7 @@ def as_array(label: Any) -> Any:
 
 
 def label_record(label: Any) -> tuple[str, Arrays]:
-    """Its kind, as DataFacts names them, and its arrays."""
+    """A label's kind, as DataFacts names them, and its arrays."""
     if label is None:
         return "none", []
     if isinstance(label, np.ndarray) and label.dtype.kind in "biuf":

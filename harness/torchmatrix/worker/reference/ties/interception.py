@@ -16,7 +16,7 @@ FIRST_WITH_DISPATCH_MODES = (1, 13)
 
 
 def intercepting(names: Collection[str], handler: Handler) -> ContextManager[Any]:
-    """Only a dispatch mode also sees into TorchScript."""
+    """Routes the named ops through `handler`. Only a dispatch mode, from torch 1.13, also sees into TorchScript."""
     if release(torch) < FIRST_WITH_DISPATCH_MODES:
         return _patched(names, handler)
     from torch.utils._python_dispatch import TorchDispatchMode

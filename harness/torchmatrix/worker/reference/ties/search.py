@@ -33,7 +33,7 @@ _QUANTIZES = re.compile(r"quantized::|::quantize_per_|fake_quant")
 
 
 def search_ties(model: FlatModel, samples: dict[str, list[torch.Tensor]], wanted: SearchTies, folder: Path) -> Searched:
-    """`samples` are in the order of the checked calls."""
+    """Saves the other answers that eager torch could give. `samples` are in the order of the checked calls."""
     example = next(iter(samples.values()))
     with state_kept(model) if wanted.stateful else contextlib.nullcontext():
         if digest_of(answer(model, example)) != wanted.first_answer:
@@ -68,7 +68,7 @@ class _Search:
         self._quantized = quantized
 
     def other_answers(self) -> list[tuple[str, Arrays]]:
-        """Each with the way in which it came about."""
+        """The answers with ties decided otherwise, each with the way in which it came about."""
         seen = self._values_at_ops(lambda: self._answer(self._sample))
         found = [("requantized", self._requantized()) for _ in range(QUANTIZATION_RUNS if self._quantized else 0)]
         if not seen:
@@ -87,7 +87,7 @@ class _Search:
         return found
 
     def precise_answers(self) -> list[tuple[str, Arrays]]:
-        """They show whether eager torch answers an edge input stably."""
+        """The answers to a nudged input and in float64, which show whether an edge input is answered stably."""
         nudged = [
             tensor * (1 + 4 * torch.finfo(tensor.dtype).eps * torch.randn_like(tensor))
             if tensor.is_floating_point() and not torch.equal(tensor, tensor.round())
@@ -158,7 +158,7 @@ class _Search:
             return self._answer(self._sample)
 
     def _requantized(self) -> Arrays:
-        """Moving the inputs by half a step makes every layer round afresh, as another runtime's kernels would."""
+        """The answer with inputs moved by half a step, so that every layer rounds afresh as other kernels would."""
         if any(tensor.is_floating_point() for tensor in self._sample):
             return self._answer([_dithered(t) if t.is_floating_point() else t for t in self._sample])
         with _dithered_weights(self._model):  # such as the embeddings, which stand in for the inputs
