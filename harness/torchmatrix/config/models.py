@@ -27,8 +27,7 @@ from torchmatrix.modelfiles.python_files import PythonFile, read_python
 from torchmatrix.modelfiles.sample_files import LARGEST_ARRAY_BYTES, check_samples, decode
 from torchmatrix.modelfiles.saved_file import SavedFile
 from torchmatrix.records.outcome import MetricName
-from torchmatrix.worker.artifacts.contents import companions, files_in
-from torchmatrix.worker.artifacts.recordings import read_recording
+from torchmatrix.worker.artifacts import companions, files_in, read_recording
 from torchmatrix.worker.protocol import CALIBRATION_SAMPLES, MOST_SAMPLES
 from torchmatrix.worker.protocol.requests import ModelSource
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from torchmatrix.core.errors import suggest
 from torchmatrix.core.files import typed_path
 from torchmatrix.modelfiles.identify import is_core_ml_package
-from torchmatrix.worker.artifacts.contents import artifacts_at
+from torchmatrix.worker.artifacts import artifacts_at
 
 TORCHVISION = "torchvision:"
 ONLY_WHEN_NAMED = ("packed_detector", "tiny_decoder")  # so that a matrix keeps the cells that it had

@@ -9,7 +9,7 @@ from torchmatrix.judge.tolerance import Array
 from torchmatrix.worker.protocol.arrays import complex_as_pairs
 
 Answer = Sequence[Array]  # the outputs of one call
-# What eager torch could as well have answered, by how that came about. worker/reference/ties/search.py names the ways.
+# What eager torch could as well have answered, by how that came about. worker/reference/ties.py names the ways.
 OtherAnswers = Mapping[str, Sequence[Answer]]
 
 

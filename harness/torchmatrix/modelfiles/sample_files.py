@@ -16,7 +16,7 @@ from torchmatrix.core.muted_warnings import muted_warnings
 from torchmatrix.modelfiles.identify import identify
 from torchmatrix.modelfiles.python_files import PythonFile
 from torchmatrix.worker import fitting, protocol
-from torchmatrix.worker.artifacts.recordings import write_arrays
+from torchmatrix.worker.artifacts import write_arrays
 from torchmatrix.worker.protocol.requests import ModelSource
 from torchmatrix.worker.protocol.stages import BadModelFile
 

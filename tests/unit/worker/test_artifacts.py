@@ -7,7 +7,7 @@ import pytest
 
 from support.runs import write_files
 from torchmatrix.core.errors import UsageError
-from torchmatrix.worker.artifacts.recordings import Notes, read_recording, write_recording
+from torchmatrix.worker.artifacts import Notes, read_recording, write_recording
 from torchmatrix.worker.backends.interface import Opened, Port, Task
 from torchmatrix.worker.backends.matching import matched_runner, pair_up
 from torchmatrix.worker.protocol.stages import BadModelFile

@@ -8,8 +8,7 @@ from pathlib import Path
 import coremltools
 import numpy as np
 from coremltools.converters.mil import Builder
-from torchmatrix_worker.mil.program import NotCovered, Program
-from torchmatrix_worker.mil.registry import OPS
+from torchmatrix_worker.mil.program import OPS, NotCovered, Program
 
 from . import saving, scenarios
 from .case import INFERRED

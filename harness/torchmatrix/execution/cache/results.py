@@ -17,13 +17,14 @@ from torchmatrix.environments.store.store import unbuilt_in
 from torchmatrix.execution.cache import toolchain
 from torchmatrix.execution.cache.dependencies import (
     Read,
+    TooManyFiles,
     changed_since,
     fingerprint,
+    project_files,
     project_fingerprint,
     project_folders,
     with_named_files,
 )
-from torchmatrix.execution.cache.project_files import TooManyFiles, project_files
 from torchmatrix.execution.conditions import conditions_for
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records.outcome import Outcome

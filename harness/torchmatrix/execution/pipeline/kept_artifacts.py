@@ -10,8 +10,7 @@ from torchmatrix.execution.pipeline.evidence_files import read_answers
 from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
-from torchmatrix.worker.artifacts.contents import copy_artifact
-from torchmatrix.worker.artifacts.recordings import Columns, Notes, write_recording
+from torchmatrix.worker.artifacts import Columns, Notes, copy_artifact, write_recording
 from torchmatrix.worker.protocol.arrays import load_samples
 from torchmatrix.worker.protocol.messages import Ran
 

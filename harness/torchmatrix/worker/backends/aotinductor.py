@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .cpp_toolchain import require_toolchain
+from .inductor import require_toolchain
 from .interface import Arrays, Opened, Port, Runner, Task, numbered
 from .torch_runtime import as_given, export_program, to_array, torch_runner
 

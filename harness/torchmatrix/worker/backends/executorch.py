@@ -48,7 +48,7 @@ def imports(options: dict[str, Any]) -> list[str]:
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
-    from ..models.layouts import CHANNELS_LAST, in_order
+    from ..models.inputs import CHANNELS_LAST, in_order
     from .torch_runtime import export_program
 
     # The runtime takes no other layouts than row-major and channels-last.

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,7 +14,6 @@ import torch
 from ..models.nesting import FlatModel
 from ..protocol.messages import Reason
 from ..protocol.stages import Stopped, Unavailable
-from .cpp_toolchain import require_toolchain
 from .interface import Runner, Task
 from .torch_runtime import torch_runner
 
@@ -79,3 +83,13 @@ def convert(compiled: FlatModel, task: Task) -> Runner:
 
 def load(run: Runner, task: Task) -> Runner:
     return run
+
+
+def require_toolchain(task: Task) -> None:
+    """Raises Unavailable if this machine lacks what Inductor and AOTInductor compile with."""
+    if not shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")):
+        raise Unavailable("Inductor needs a C++ compiler. Install g++, or name another in CXX.")
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        raise Unavailable("Inductor needs this Python's headers. Install its development package.")
+    if task.device == "cuda" and torch.cuda.get_device_capability() < (7, 0):
+        raise Unavailable("Inductor compiles with Triton, which needs compute capability 7.0 or later.")

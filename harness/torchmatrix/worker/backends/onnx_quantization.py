@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnxruntime import quantization
 
-from ..artifacts.contents import files_in
+from ..artifacts import files_in
 from .interface import Arrays, Task
 
 LARGEST_PROTOBUF_BYTES = 2_000_000_000

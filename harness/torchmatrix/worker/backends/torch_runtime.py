@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ..findings.graphs import read_program, read_trace
-from ..models.layouts import in_order
+from ..models.inputs import in_order
 from ..models.saved import jit, jit_name
 from ..protocol.stages import Unavailable
 from .interface import Arrays, Code, Runner, Task

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 import tvm
 
 from ..findings.collecting import listed_after
 from ..protocol.stages import Unavailable
 from .interface import Arrays, Runner, Task
-from .relay_errors import cause_first
 from .relay_runtime import by_name, virtual_machine
 from .tvm_targets import compile_target, device_of, host_settings, is_optimized, load_library, save_library, spelled
+
+_STACK = "Traceback (most recent call last)"
+_SYMBOLIC_SHAPE = "Cannot allocate memory symbolic tensor shape"
 
 _DATA_DEPENDENT = ("If", "GlobalVar", "Match")  # a branch, or a loop, which Relay writes as a recursive call
 _RUN = """executor = GraphModule(built["default"](tvm.cpu()))
@@ -23,6 +26,27 @@ _RUN_ON_VM = """machine = tvm.runtime.vm.VirtualMachine(built, tvm.cpu())
 def run(*tensors):
     result = machine.run(*[tensors[index].numpy() for index in {used}])
     return [item.numpy() for item in ([result] if hasattr(result, "numpy") else result)]"""
+
+
+def cause_in(text: str) -> str:
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if _SYMBOLIC_SHAPE in text:  # its own words read like a lack of memory
+        return "The graph executor takes no shape that depends on the data. Only Relay's VM does."
+    # A build may abort as it exits, after the exception that says what went wrong.
+    causes = [line for line in lines if "Check failed" in line or ("Error: " in line and _STACK not in line)]
+    return (causes or lines or [""])[-1]
+
+
+@contextlib.contextmanager
+def cause_first() -> Iterator[None]:
+    """Cuts an error down to its cause. Relay's all begin with a C++ stack, and so would share a signature."""
+    try:
+        yield
+    except Exception as error:
+        if str(error).startswith(_STACK):
+            print(error)
+            error.args = (cause_in(str(error)),)
+        raise
 
 
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:

@@ -14,7 +14,6 @@ from ..protocol import LINKERS
 from ..protocol.stages import Unavailable
 from . import tvm_relay
 from .interface import Runner, Task
-from .relay_errors import cause_in
 from .relay_runtime import load_package
 from .tvm_targets import compile_target, host_settings, is_optimized
 
@@ -56,7 +55,7 @@ def _run_tvmc(arguments: list[str]) -> None:
     if done.returncode < 0 and "Traceback" not in done.stdout:
         os.kill(os.getpid(), -done.returncode)  # so that the host reads it as a crash, or as a lack of memory
     if done.returncode:
-        raise RuntimeError(cause_in(done.stdout) or f"tvmc exited with {done.returncode}.")
+        raise RuntimeError(tvm_relay.cause_in(done.stdout) or f"tvmc exited with {done.returncode}.")
 
 
 def load(package: Path, task: Task) -> Runner:

@@ -103,7 +103,7 @@ class Contacts:
         self._send("telemetry" if _TELEMETRY.search(thread_began_in) else "network", host)
 
     def _started(self, command: Any) -> None:
-        is_a_line = isinstance(command, (str, bytes, os.PathLike))
+        is_a_line = _is_text(command)
         words = [os.fsdecode(word) for word in ([command] if is_a_line else command) if _is_text(word)]
         programs = words[:1]
         if is_a_line or (words and Path(words[0]).name in _SHELLS):  # then any word may be a program

@@ -29,6 +29,7 @@ _UNSEEN_EVENTS = {
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork"), "it starts a process"),
     **dict.fromkeys(("ctypes.dlopen", "ctypes.dlsym"), "it calls native code through ctypes"),
 }
+_AROUND_ENVIRON = ("os", "posixpath", "collections.abc", "_collections_abc")  # they read variables for their callers
 
 
 def is_local(filename: str) -> bool:
@@ -145,12 +146,7 @@ def _caller() -> str:
 
 def _reader_of_variables() -> CodeType:
     frame = sys._getframe(3)
-    while frame.f_back and frame.f_globals.get("__name__") in (
-        "os",
-        "posixpath",
-        "collections.abc",
-        "_collections_abc",
-    ):
+    while frame.f_back and frame.f_globals.get("__name__") in _AROUND_ENVIRON:
         frame = frame.f_back
     return frame.f_code
 

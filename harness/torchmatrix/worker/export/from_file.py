@@ -9,13 +9,12 @@ from typing import Any, Sequence
 import numpy as np
 
 from .. import cuda, fitting, protocol
-from ..artifacts.contents import copy_artifact
-from ..artifacts.recordings import Notes, read_recording
+from ..artifacts import Notes, copy_artifact, read_recording
 from ..backends.hooks import Backend
 from ..backends.interface import Arrays, Port, Task
 from ..backends.matching import pair_up
-from ..batches import batched, given_samples
 from ..findings.collecting import Findings
+from ..fitting import batched, given_samples
 from ..protocol.arrays import digest_of, save_samples
 from ..protocol.events import Events
 from ..protocol.messages import DataFacts, Facts, Ran, ReferenceFacts, Shipped

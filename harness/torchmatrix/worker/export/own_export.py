@@ -14,14 +14,13 @@ from typing import Any, Callable, Iterator
 import torch
 
 from .. import protocol
-from ..artifacts.contents import artifacts_at, copy_artifact, files_in
+from ..artifacts import artifacts_at, copy_artifact, files_in
 from ..backends.hooks import Backend
 from ..backends.interface import Arrays, Task
 from ..backends.torch_runtime import to_array, to_tensors
-from ..models.inputs import parameter_names
+from ..models.inputs import input_names, parameter_names
 from ..models.loading import LoadedModel, naming_missing_packages
 from ..models.nesting import artifact_name, tensors_in
-from ..models.samples import input_names
 from ..protocol.events import Events
 from ..protocol.messages import ExportRemoved, Facts, OldExport, Read, StageBegan
 from ..protocol.requests import CheckModel, ModelSource, ModelToLoad

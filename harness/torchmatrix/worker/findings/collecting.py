@@ -10,6 +10,7 @@ import warnings
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator
 
+from ..dependencies.reads import is_standard_library
 from ..protocol import FINDINGS
 from ..protocol.events import Events
 from ..protocol.messages import FindingSeen
@@ -35,7 +36,6 @@ _FREEZING = re.compile(r"Converting a tensor to|Iterating over a tensor|Using le
 # As a trace spells a frame, innermost first; and as Python and the script compiler do, innermost last.
 _TRACED_FRAME = re.compile(r"^(.+\.py)\((\d+)\): ", re.MULTILINE)
 _PYTHON_FRAME = re.compile(r'File "(.+?\.py)", line (\d+)')
-_STANDARD_LIBRARY = str(Path(os.__file__).parent) + os.sep
 _NOT_THE_MODEL = (str(Path(__file__).parents[1]), "code/__torch__", "<")
 
 
@@ -122,8 +122,7 @@ def source_in(stack: str) -> str | None:
 
 
 def in_model(file: str) -> bool:
-    pythons_own = file.startswith(_STANDARD_LIBRARY) and "-packages/" not in file
-    return not pythons_own and not file.startswith(_NOT_THE_MODEL) and not re.search(r"-packages/torch/", file)
+    return not is_standard_library(file) and not file.startswith(_NOT_THE_MODEL) and "-packages/torch/" not in file
 
 
 def first_in_model(frames: Iterable[tuple[str, Any]]) -> str | None:

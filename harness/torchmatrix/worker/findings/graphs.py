@@ -1,9 +1,12 @@
-"""Reads a model's inputs and exported graphs for findings."""
+"""Reads a model's inputs and exported graphs for findings, with the source line of each node."""
 
 from __future__ import annotations
 
 import inspect
 import operator
+import re
+import sys
+from types import FrameType
 from typing import Any, Callable, Iterator
 
 import torch
@@ -11,10 +14,12 @@ import torch
 from ..models.inputs import parameter_names
 from ..models.loading import LoadedModel
 from ..models.nesting import tensors_in
-from .collecting import Findings, source_in
-from .trace_lines import TORCH_MISCOUNTS, trace_with_lines
+from .collecting import Findings, in_model, source_in
 
 FLOAT64 = "A constant is float64."
+
+# It takes Python 3.10's instruction index for a byte offset, and so names a line halfway to the right one.
+TORCH_MISCOUNTS = sys.version_info[:2] == (3, 10) and str(torch.__version__).startswith(("1.", "2.0."))
 
 
 def read_model(model: LoadedModel, findings: Findings) -> None:
@@ -71,3 +76,37 @@ def read_program(program: Any, findings: Findings) -> None:
             stored = any(n.op != "call_function" and n.name not in program.graph_signature.user_inputs for n in origins)
             if stored or (is_float64(node) and not origins):
                 findings.add("float64-constant", FLOAT64, source_in(stack))
+
+
+def trace_with_lines(model: Any, example: tuple[Any, ...]) -> tuple[Any, Callable[[Any], str]]:
+    """A graph of its own, in which each line of the model opened a scope; and how to get a node's line from it."""
+    lines: list[str] = []
+    scoped: set[FrameType] = set()
+
+    def follow(frame: FrameType, event: str, _: Any) -> Any:
+        state = torch._C._get_tracing_state()
+        if not state or not in_model(frame.f_code.co_filename):
+            return None
+        if event in ("line", "return") and frame in scoped:
+            scoped.remove(frame)
+            state.pop_scope()
+        if event == "line":
+            scoped.add(frame)
+            state.push_scope(f"line{len(lines)}")
+            lines.append(f'File "{frame.f_code.co_filename}", line {frame.f_lineno}')
+        return follow
+
+    def stack_of(node: Any) -> str:
+        return "\n".join(lines[int(number)] for number in re.findall(r"line(\d+)", node.scopeName()))
+
+    before = sys.gettrace()
+    # Values are then named after the model's variables, as in the traces that converters quote.
+    name_finder = torch.jit._trace._create_interpreter_name_lookup_fn
+    torch.jit._trace._create_interpreter_name_lookup_fn = lambda: name_finder(0)
+    sys.settrace(follow)
+    try:
+        graph, _ = torch.jit._get_trace_graph(model, example, strict=False)
+    finally:
+        torch.jit._trace._create_interpreter_name_lookup_fn = name_finder
+        sys.settrace(before)
+    return graph, stack_of

@@ -6,9 +6,8 @@ from typing import Any, Callable
 
 import numpy as np
 
-from .activations import softmax
-from .declining import require
-from .tensors import Array, as_floats
+from .elementwise import softmax
+from .values import Array, as_floats, require
 
 # The only two that MIL has, with their letters in order of appearance.
 _EQUATIONS = {"abcd,adce->abce", "abc,cbd->abd"}

@@ -9,10 +9,17 @@ from typing import Any, Iterator, Mapping, NamedTuple
 
 import numpy as np
 
-from .declining import NotCovered, UncoveredCase, Unspecified, require
+from . import elementwise, linear, reductions, shapes, spatial
 from .reader import Declared, Package, declared
-from .registry import LIST_INPUT, OPS, OPSET_PARAMETER
-from .tensors import Array, narrowed, widened
+from .values import Array, NotCovered, UncoveredCase, Unspecified, narrowed, require, widened
+
+LIST_INPUT = "values"
+OPSET_PARAMETER = "ios"  # a function with this parameter is told the opset, as its iOS release
+
+# Every covered op but `const`, by its name in MIL. A function's parameters are the op's inputs. It gets widened arrays
+# and strings, changes none of them, and returns an array, or a list for several outputs. Converters save the defaults,
+# so only an input that can be absent has one here.
+OPS = {**elementwise.OPS, **linear.OPS, **reductions.OPS, **shapes.OPS, **spatial.OPS}
 
 __all__ = ["NotCovered", "Program"]
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from coremltools.models.utils import load_spec
 
-from .declining import NotCovered
+from .values import NotCovered
 
 # A later opset may give an op another meaning under the same name.
 IOS_OF_OPSET = {"CoreML5": 15, "CoreML6": 16, "CoreML7": 17, "CoreML8": 18, "CoreML9": 26}

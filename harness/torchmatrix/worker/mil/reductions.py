@@ -1,4 +1,4 @@
-"""Reductions, running sums and ranking."""
+"""Reductions, ranking and normalisation. They sum in float64, since NumPy sums naively along most axes."""
 
 from __future__ import annotations
 
@@ -6,15 +6,13 @@ from typing import Any, Callable
 
 import numpy as np
 
-from .declining import Unspecified, require
-from .tensors import Array
+from .values import Array, Unspecified, per_channel, require
 
 
 def _reduction(reduce: Callable[..., Any]) -> Callable[..., Any]:
     def op(x: Array, keep_dims: Array, axes: Array = None) -> Array:
         require(axes is None or axes.size, "over no axes")
         over = None if axes is None else tuple(axes.tolist())
-        # NumPy sums naively along most axes, which loses too much in float32.
         return reduce(x.astype(np.float64), axis=over, keepdims=bool(keep_dims))
 
     return op
@@ -70,9 +68,58 @@ def _index_of_first(ascending: bool) -> Callable[..., Any]:
     return op
 
 
+def _standardised(x: Array, axes: tuple[int, ...], epsilon: Array) -> Array:
+    centred = x.astype(np.float64) - x.mean(axes, dtype=np.float64, keepdims=True)
+    return centred / np.sqrt(np.square(centred).mean(axes, keepdims=True) + epsilon)
+
+
+def _scaled_per_channel(x: Array, gamma: Array, beta: Array) -> Array:
+    scaled = x if gamma is None else x * per_channel(gamma, x)
+    return scaled if beta is None else scaled + per_channel(beta, x)
+
+
+def batch_norm(
+    x: Array, mean: Array, variance: Array, epsilon: Array, gamma: Array = None, beta: Array = None
+) -> Array:
+    return _scaled_per_channel((x - per_channel(mean, x)) / np.sqrt(per_channel(variance, x) + epsilon), gamma, beta)
+
+
+def instance_norm(x: Array, epsilon: Array, gamma: Array = None, beta: Array = None) -> Array:
+    require(x.ndim >= 3, "without spatial axes")
+    return _scaled_per_channel(_standardised(x, tuple(range(2, x.ndim)), epsilon), gamma, beta)
+
+
+def layer_norm(x: Array, axes: Array, epsilon: Array, gamma: Array = None, beta: Array = None) -> Array:
+    normalised = [range(x.ndim)[axis] for axis in axes.tolist()]
+    require(normalised, "over no axes")
+    has_weights = gamma is not None or beta is not None
+    require(not has_weights or normalised == sorted(normalised), "with weights for axes that are out of order")
+    shape = [size if axis in normalised else 1 for axis, size in enumerate(x.shape)]
+    result = _standardised(x, tuple(normalised), epsilon)
+    scaled = result if gamma is None else result * gamma.reshape(shape)
+    return scaled if beta is None else scaled + beta.reshape(shape)
+
+
+def l2_norm(x: Array, epsilon: Array) -> Array:
+    return x / np.sqrt(np.square(x, dtype=np.float64).sum((-3, -2, -1), keepdims=True) + epsilon)
+
+
+def local_response_norm(x: Array, size: Array, alpha: Array, beta: Array, k: Array) -> Array:
+    require(size % 2, "with an even size")  # the specification does not say which side gets the extra channel
+    reach = int(size) // 2
+    squares = np.pad(np.square(x, dtype=np.float64), [(0, 0), (reach, reach)] + [(0, 0)] * (x.ndim - 2))
+    total = sum(squares[:, first : first + x.shape[1]] for first in range(int(size)))
+    return x / (k + alpha / size * total) ** beta
+
+
 OPS: dict[str, Callable[..., Any]] = {
     "argsort": lambda x, axis, ascending: _ranked(x, x.shape[int(axis)], int(axis), bool(ascending))[1],
+    "batch_norm": batch_norm,
     "cumsum": cumsum,
+    "instance_norm": instance_norm,
+    "l2_norm": l2_norm,
+    "layer_norm": layer_norm,
+    "local_response_norm": local_response_norm,
     "reduce_argmax": _index_of_first(ascending=False),
     "reduce_argmin": _index_of_first(ascending=True),
     "reduce_l1_norm": _reduction(lambda x, **over: np.abs(x).sum(**over)),

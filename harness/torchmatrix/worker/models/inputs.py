@@ -1,20 +1,26 @@
-"""Draws a model's inputs under several seeds, from its inputs() or from shapes."""
+"""A model's inputs: drawn under several seeds or taken from real samples, and how they lie in memory."""
 
 from __future__ import annotations
 
 import inspect
 import random
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Callable
 
 import numpy as np
 import torch
+from torch.nn import functional
 
+from .. import fitting, protocol
 from ..protocol import SEEDS
 from ..protocol.requests import ModelSource
 from ..protocol.stages import BadModelFile
 from .nesting import Arguments, map_tensors, tensors_in, with_tensors
 from .saved import program_arguments
+
+# NumPy arrays travel in row-major order, so torch's runtimes get an input's own order of axes put back.
+CHANNELS_LAST = ([0, 2, 3, 1], [0, 2, 3, 4, 1])
 
 
 def seed_all(seed: int) -> None:
@@ -107,3 +113,88 @@ def _from_hook(sample: Any) -> Arguments:
         )
     sample = map_tensors(lambda tensor: tensor.detach().clone(), sample)
     return Arguments((), sample) if isinstance(sample, dict) else Arguments(tuple(sample), {})
+
+
+def filled_from_samples(
+    source: ModelSource, folder: Path, drawn: list[Arguments], model: Any, program: Any
+) -> list[Arguments]:
+    return filled_from_files(fitting.read_samples(source.samples, folder), source, drawn, model, program)
+
+
+def filled_from_files(
+    files: list[fitting.SampleFile],
+    source: ModelSource,
+    drawn: list[Arguments],
+    model: Any,
+    program: Any,
+    most: int = protocol.MOST_SAMPLES,
+) -> list[Arguments]:
+    """Arguments with the values of sample files. Inputs that a sample does not hold keep their drawn values."""
+    drawn = drawn or [_shaped_like(files[0][1], model, program)]
+    example, inputs = tensors_in(drawn[0]), described_inputs(drawn[0], source, model, program)
+    filled = []
+    for number, row in enumerate(fitting.fit_samples(files, inputs, source.normalize, resize, most)):
+        base = drawn[number % len(drawn)]
+        given = {place: torch.from_numpy(array).to(example[place].dtype) for place, array in row.items()}
+        filled.append(with_tensors(base, [given.get(at, tensor) for at, tensor in enumerate(tensors_in(base))]))
+    return filled
+
+
+def described_inputs(example: Arguments, source: ModelSource, model: Any, program: Any) -> list[fitting.Input]:
+    tensors = tensors_in(example)
+    specs = source.shapes or [{} for _ in tensors]
+    return [
+        fitting.Input(names, tuple(tensor.shape), str(tensor.dtype).replace("torch.", ""), spec)
+        for names, tensor, spec in zip(input_names(example, source, model, program), tensors, specs)
+    ]
+
+
+def input_names(example: Arguments, source: ModelSource, model: Any, program: Any) -> list[list[str]]:
+    """What each tensor may be called: by its parameter, or by its label among the shapes."""
+    parameters = [*parameter_names(model, program), *[""] * len(example.positional)]
+    named = [*zip(parameters, example.positional), *example.keywords.items()]
+    names = [[name] for name, value in named for _ in tensors_in(value)]
+    if not example.keywords:
+        for known, spec in zip(names, source.shapes):
+            known.append(spec["name"])
+    return [list(filter(None, known)) for known in names]
+
+
+def _shaped_like(arrays: dict[str, np.ndarray], model: Any, program: Any) -> Arguments:
+    if protocol.IMAGE in arrays:
+        return as_arguments([None], [torch.zeros(1, 3, *arrays[protocol.IMAGE].shape[:2])], model, program)
+    tensors = map(torch.from_numpy, arrays.values())
+    # NumPy's default dtype is seldom the model's.
+    return as_arguments(list(arrays), [t.float() if t.dtype == torch.float64 else t for t in tensors], model, program)
+
+
+def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    batch = torch.from_numpy(image)[None]
+    if height <= image.shape[1] and width <= image.shape[2]:
+        return np.asarray(functional.interpolate(batch, (height, width), mode="area")[0])
+    return np.asarray(functional.interpolate(batch, (height, width), mode="bilinear", align_corners=False)[0])
+
+
+def axis_order(tensor: torch.Tensor) -> list[int]:
+    """A tensor's axes from the longest stride to the shortest. Empty for row-major order."""
+    if tensor.layout != torch.strided or tensor.is_contiguous() or 0 in tensor.stride():
+        return []
+    for order in CHANNELS_LAST:
+        if len(order) == tensor.dim() and tensor.permute(order).is_contiguous():
+            return order
+    order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
+    return [] if order == sorted(order) else order
+
+
+def in_order(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    """A copy in this axis order. Axes of length 1 get their usual strides too, since exporters read those."""
+    if tensor.layout != torch.strided:
+        return tensor.clone()
+    if not order:
+        return tensor.clone(memory_format=torch.contiguous_format)
+    back = [order.index(axis) for axis in range(len(order))]
+    return tensor.permute(order).clone(memory_format=torch.contiguous_format).permute(back)
+
+
+def laid_out_like(sample: list[torch.Tensor], example: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [in_order(tensor, axis_order(like)) for tensor, like in zip(sample, example)]

@@ -20,12 +20,10 @@ from ..protocol.requests import ModelSource, ModelToLoad
 from ..protocol.stages import BadModelFile
 from ..sources import import_file
 from . import saved
-from .inputs import accepts, draw_inputs, draw_one, seed_all
-from .layouts import laid_out_like
+from .derived_inputs import dynamic_axes, resized
+from .inputs import accepts, draw_inputs, draw_one, filled_from_samples, laid_out_like, seed_all
 from .nesting import Arguments, FlatModel, tensors_in
-from .resizing import dynamic_axes, resized
-from .samples import filled_from_samples
-from .weights import load_weights
+from .saved import load_weights
 
 
 @dataclass

@@ -10,8 +10,7 @@ from typing import Any, Iterable, Iterator
 
 from ..dependencies.reads import is_local
 from ..findings.collecting import bare_op, short_path, source_in
-from ..findings.graphs import graph_with_lines, traced_nodes
-from ..findings.trace_lines import TORCH_MISCOUNTS
+from ..findings.graphs import TORCH_MISCOUNTS, graph_with_lines, traced_nodes
 from ..models.loading import LoadedModel
 from ..protocol.stages import chain_of, describe
 

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import shutil
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
+import torch
+
+from .. import protocol
 from ..dependencies.reads import local_modules
 from ..models.loading import LoadedModel
+from ..models.saved import unrestricted
 from ..models.state import state_kept
 from ..protocol import CLUES
 from ..protocol.events import Events
-from ..protocol.messages import Clues, Reason, ReferenceFacts
+from ..protocol.messages import Clues, Reason, ReferenceFacts, decode, encode
 from ..protocol.requests import Probe
 from ..protocol.stages import Stopped, stage
-from . import recording
 from .lines import failing_line, packages_in, raising_layer, read_graph
 from .model_code import describe_for_script
-from .submodules import as_control, isolate_submodule, module_of, with_taps
-from .survey import files_run, survey
+from .submodules import as_control, files_run, isolate_submodule, module_of, survey, with_taps
+
+_FACTS = "reference.json"
+_ARRAYS = (protocol.EAGER, protocol.EAGER_AGAIN, protocol.EAGER_FLOAT64, protocol.EAGER_ON_NAN)
 
 
 class Probing:
@@ -47,11 +53,11 @@ class Probing:
             if probe.control:
                 model = as_control(model)
             if probe.replay:
-                recording.restore(model, Path(probe.replay))
+                _restore_weights_and_inputs(model, Path(probe.replay))
             if probe.part:
                 model = isolate_submodule(model, probe.part)
             if probe.record:
-                recording.keep_weights_and_inputs(model, Path(probe.record))
+                _keep_weights_and_inputs(model, Path(probe.record))
         self._model = model
         self._gather(lambda: self._send(local_modules=local_modules(), model_code=describe_for_script(model)))
         if self._enabled:
@@ -61,8 +67,8 @@ class Probing:
 
     def reference(self, facts: ReferenceFacts) -> ReferenceFacts:
         if self._probe.record:
-            recording.keep_reference(self._folder, facts, Path(self._probe.record))
-        return recording.take_reference(Path(self._probe.replay), self._folder) if self._probe.replay else facts
+            _keep_reference(self._folder, facts, Path(self._probe.record))
+        return _take_reference(Path(self._probe.replay), self._folder) if self._probe.replay else facts
 
     @contextlib.contextmanager
     def reading_the_failure(self) -> Iterator[None]:
@@ -93,3 +99,32 @@ class Probing:
     def _send(self, **clues: Any) -> None:
         self._clues = dataclasses.replace(self._clues, **clues)
         self._events.send(self._clues)
+
+
+def _keep_weights_and_inputs(model: LoadedModel, kept: Path) -> None:
+    """Saves them for another environment, where the same seed may give other values."""
+    kept.mkdir(parents=True, exist_ok=True)
+    torch.save({"weights": module_of(model).state_dict(), "samples": model.samples}, str(kept / protocol.RECORDED))
+
+
+def _restore_weights_and_inputs(model: LoadedModel, kept: Path) -> None:
+    recorded = torch.load(str(kept / protocol.RECORDED), **unrestricted())
+    module = module_of(model)
+    for tensor in (*module.parameters(), *module.buffers()):
+        if tensor.layout == torch.strided and 0 in tensor.stride():  # torch copies nothing into an expanded tensor
+            tensor.data = tensor.data.contiguous()
+    module.load_state_dict(recorded["weights"])
+    model.samples = recorded["samples"]
+
+
+def _keep_reference(folder: Path, facts: ReferenceFacts, kept: Path) -> None:
+    for name in _ARRAYS:
+        shutil.copyfile(folder / name, kept / name)
+    (kept / _FACTS).write_text(encode(facts), encoding="utf-8")
+
+
+def _take_reference(kept: Path, folder: Path) -> ReferenceFacts:
+    for name in _ARRAYS:
+        shutil.copyfile(kept / name, folder / name)
+    facts: ReferenceFacts = decode((kept / _FACTS).read_text(encoding="utf-8"))
+    return facts

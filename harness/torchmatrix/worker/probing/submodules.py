@@ -1,27 +1,32 @@
-"""A submodule as a model of its own, and a model that also returns what its layers give."""
+"""A model's submodules: which it calls, one of them as a model of its own, and what each returns."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import functools
+import hashlib
+import sys
+import traceback
+from types import FrameType
 from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
 
-from ..models.layouts import laid_out_like
+from ..findings.collecting import first_in_model, in_model, short_path
+from ..models.inputs import laid_out_like
 from ..models.loading import LoadedModel
 from ..models.nesting import Arguments, FlatModel, map_leaves, map_tensors, named_outputs, tensors_in
 from ..models.state import state_kept
+from ..protocol.messages import Layer
 from ..protocol.stages import BadModelFile, Unavailable
 
 DEEPEST_OBJECT = 4
 # Converters' keywords that describe the whole model's inputs and outputs.
 _ABOUT_INPUTS = ("inputs", "input", "input_names", "example_input", "dynamic_axes", "dynamic_shapes")
 _ABOUT_OUTPUTS = ("outputs", "output", "output_names", "classifier_config")
-_tapped: dict[
-    str, list[torch.Tensor]
-] = {}  # not on the module: exporters object to that, and copies would not share it
+# Not on the module: exporters object to that, and copies would not share it.
+_tapped: dict[str, list[torch.Tensor]] = {}
 
 
 class Disassembled(NamedTuple):
@@ -78,16 +83,9 @@ def isolate_submodule(model: LoadedModel, name: str) -> LoadedModel:
         raise Unavailable(f"`{name}` is not called with any tensor.")
     calls = [call for call in (first, *others) if call and layout(call) == layout(first)]
     example = tensors_in(first)
-    alone = dataclasses.replace(
-        model,
-        module=FlatModel(Reassembling(part) if _holds(first, Disassembled, Repeated) else part, first).eval(),
-        samples=[laid_out_like(tensors_in(call), example) for call in calls],
-        convert_options=_without(model.convert_options, *_ABOUT_INPUTS, *_ABOUT_OUTPUTS),
-        dynamic=_varying_axes(example, resized[0] if resized else []),
-        sizes=[],
-        dataset=None,
-        next_inputs=None,
-    )
+    module = FlatModel(Reassembling(part) if _holds(first, Disassembled, Repeated) else part, first)
+    alone = _with_module(model, module, [laid_out_like(tensors_in(call), example) for call in calls])
+    alone.dynamic = _varying_axes(example, resized[0] if resized else [])
     for sample in resized:
         if any(alone.dynamic) and _differs_only_along(alone.dynamic, example, sample):
             alone.add_size(sample)
@@ -97,18 +95,15 @@ def isolate_submodule(model: LoadedModel, name: str) -> LoadedModel:
 def as_control(model: LoadedModel) -> LoadedModel:
     """A model that every back end takes. What it fails at too has nothing to do with the user's layers."""
     samples = [[torch.randn(2, 4)] for _ in model.usual_samples]
-    module = FlatModel(torch.nn.Linear(4, 4), Arguments(tuple(samples[0]), {})).eval()
+    module = FlatModel(torch.nn.Linear(4, 4), Arguments(tuple(samples[0]), {}))
+    return dataclasses.replace(_with_module(model, module, samples), program=None, dynamic=[{}])
+
+
+def _with_module(model: LoadedModel, module: FlatModel, samples: list[list[torch.Tensor]]) -> LoadedModel:
+    """The model with another module and samples, and without the hooks and options that are about its own inputs."""
     options = _without(model.convert_options, *_ABOUT_INPUTS, *_ABOUT_OUTPUTS)
     return dataclasses.replace(
-        model,
-        module=module,
-        program=None,
-        samples=samples,
-        convert_options=options,
-        dynamic=[{}],
-        sizes=[],
-        dataset=None,
-        next_inputs=None,
+        model, module=module.eval(), samples=samples, convert_options=options, sizes=[], dataset=None, next_inputs=None
     )
 
 
@@ -209,3 +204,60 @@ def _differs_only_along(axes: list[dict[int, str]], example: list[torch.Tensor],
 
 def _without(options: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key not in keys}
+
+
+@contextlib.contextmanager
+def files_run(notice: Callable[[str], None]) -> Iterator[None]:
+    """Names the file of each function that is called, unless it is Python's, torch's or ours."""
+
+    @functools.lru_cache(maxsize=None)
+    def named(file: str) -> str:
+        return short_path(file) if in_model(file) else ""
+
+    def on_event(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and named(frame.f_code.co_filename):
+            notice(named(frame.f_code.co_filename))
+
+    sys.setprofile(on_event)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+def survey(model: LoadedModel, send: Callable[..., None]) -> None:
+    """Runs the model once, and sends its layers and the files whose code runs.
+
+    A layer is a submodule that the model itself calls, however deep the containers that hold it.
+    """
+    layers: dict[str, Layer] = {}
+    files: set[str] = set()
+    running: list[str] = []
+
+    def enter(_name: str, _module: torch.nn.Module, _forward: Any, *positional: Any, **keywords: Any) -> Any:
+        if not running and _name not in layers:
+            frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())]
+            form = hashlib.sha256(f"{_module!r} {layout((positional, keywords))}".encode()).hexdigest()[:12]
+            layers[_name] = Layer(_name, type(_module).__name__, first_in_model(frames), form, files=[])
+            send(layers=list(layers.values()))  # now, since it may never return
+        running.append(_name)
+        try:
+            return _forward(*positional, **keywords)
+        finally:
+            running.pop()
+
+    def notice(file: str) -> None:
+        files.add(file)
+        if running and running[0] in layers and file not in layers[running[0]].files:
+            layers[running[0]].files.append(file)
+
+    with contextlib.ExitStack() as stack:
+        if model.form == "module":
+            for name, module in list(module_of(model).named_modules())[1:]:
+                if not isinstance(module, torch.jit.ScriptModule):
+                    stack.enter_context(intercepted(module, functools.partial(enter, name, module)))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(contextlib.suppress(Exception))  # the reference meets it again, and reports it
+        stack.enter_context(files_run(notice))
+        model.module(*[tensor.clone() for tensor in model.samples[0]])
+    send(layers=list(layers.values()), files=sorted(files))

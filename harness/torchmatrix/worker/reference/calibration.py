@@ -11,10 +11,10 @@ import numpy as np
 from .. import fitting, protocol
 from ..backends.interface import Arrays, Task
 from ..backends.torch_runtime import to_array
-from ..batches import batched
+from ..fitting import batched
+from ..models.inputs import filled_from_files
 from ..models.loading import LoadedModel
 from ..models.nesting import tensors_in
-from ..models.samples import filled_from_files
 from ..protocol.arrays import digest_of
 from ..protocol.events import Events
 from ..protocol.messages import DataFacts, Facts, LeftOutOfScore, Reason

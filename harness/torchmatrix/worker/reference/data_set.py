@@ -1,9 +1,10 @@
-"""Streams a data set through eager torch, and leaves its inputs, labels and answers on disk."""
+"""Streams a data set through eager torch onto disk, and scores outputs with the model file's metric()."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
+import numbers
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,18 +16,15 @@ import torch
 from .. import protocol
 from ..backends.interface import Arrays, Task
 from ..backends.torch_runtime import to_array, to_tensors
-from ..batches import Sample, batched, given_samples
-from ..models.inputs import seed_all
+from ..fitting import Sample, batched, given_samples
+from ..models.inputs import described_inputs, resize, seed_all
 from ..models.loading import LoadedModel
-from ..models.nesting import map_tensors, named_outputs, tensors_in
-from ..models.samples import described_inputs, resize
+from ..models.nesting import map_tensors, named_outputs, tensors_in, with_outputs
 from ..protocol.events import Events
-from ..protocol.messages import DataFacts, Reason
-from ..protocol.requests import CheckModel
+from ..protocol.messages import DataFacts, Reason, Scored
+from ..protocol.requests import CheckModel, ScoreOutputs
 from ..protocol.stages import BadModelFile, Stopped, describe, stage
-from ..protocol.streams import write_record
-from .labels import as_array, label_record
-from .own_metric import own_score
+from ..protocol.streams import read_stream, write_record, write_stream
 
 DATA_SEED = 0
 _STREAMS = (protocol.DATA_INPUTS, protocol.DATA_EAGER, protocol.DATA_LABELS, protocol.DATA_EAGER_SCORES)
@@ -156,3 +154,59 @@ def _odd_shape(arrays: Arrays, task: Task) -> str | None:
         if array.ndim != example.ndim or not all(low <= n <= high for n, (low, high) in zip(array.shape, ranges)):
             return f"{array.shape}, where the example has {example.shape}"
     return None
+
+
+def as_array(label: Any) -> Any:
+    """A label as an array if it is numbers of one shape, and otherwise unchanged."""
+    if hasattr(label, "detach"):
+        label = label.detach().cpu()
+        return (label.float() if "bfloat16" in str(label.dtype) else label).numpy()
+    is_list = isinstance(label, (list, tuple)) and all(isinstance(item, numbers.Number) for item in label)
+    return np.asarray(label) if is_list or isinstance(label, (numbers.Number, np.generic)) else label
+
+
+def label_record(label: Any) -> tuple[str, Arrays]:
+    """A label's kind, as DataFacts names them, and its arrays."""
+    if label is None:
+        return "none", []
+    if isinstance(label, np.ndarray) and label.dtype.kind in "biuf":
+        return "numbers", [label]
+    target = label[0] if isinstance(label, (list, tuple)) and len(label) == 1 else label
+    if isinstance(target, Mapping) and "boxes" in target:  # as torchvision's detectors are trained
+        return "boxes", [np.asarray(as_array(target[key])) for key in ("boxes", "labels") if key in target]
+    return "other", []
+
+
+def own_score(metric: Callable[[Any, Any], Any], outputs: Any, label: Any, given: str) -> np.ndarray:
+    if isinstance(label, np.ndarray) and label.dtype.kind in "biuf":
+        label = torch.from_numpy(label.copy())
+    try:
+        with torch.no_grad():
+            score = as_array(metric(outputs, label))
+    except Exception as error:
+        raise BadModelFile(f"On {given}, metric() raised {describe(error)}") from error
+    if not isinstance(score, np.ndarray) or score.dtype.kind not in "biuf" or not score.size:
+        raise BadModelFile("metric() must return a number for one sample, or one for each row. Higher is better.")
+    return score.astype(np.float64).ravel()
+
+
+def score_outputs(model: LoadedModel, task: Task, request: ScoreOutputs, events: Events) -> Scored:
+    """Scores the outputs of a finished cell, whose artifact may have run where the model's code cannot."""
+    cell = Path(request.cell_folder)
+    metric, data = model.metric, cell / protocol.DATA
+    assert metric
+    with torch.no_grad():
+        like = model.module.call(*to_tensors(task.inputs, task))
+
+    def scores() -> Iterator[Arrays]:
+        with (data / protocol.DATA_LABEL_OBJECTS).open("rb") as labels:
+            for eager, given in zip(read_stream(data / protocol.DATA_EAGER), read_stream(cell / protocol.DATA_OUTPUTS)):
+                # An output that the artifact lacks must not be scored as if it were right.
+                arrays = [np.full_like(array, np.nan if array.dtype.kind == "f" else 0) for array in eager]
+                for place, array in zip(request.output_places or range(len(eager)), given):
+                    arrays[place] = array
+                yield [own_score(metric, with_outputs(like, arrays), pickle.load(labels), "the artifact's outputs")]
+                events.still_at_work()
+
+    write_stream(cell / protocol.DATA_SCORES, scores())
+    return Scored()

@@ -22,10 +22,9 @@ from ..backends.torch_runtime import to_array, torch_runner
 from ..dependencies.contacts import CONTACTS
 from ..dependencies.reads import Watcher, watching
 from ..findings.collecting import Findings
-from ..models.edge_inputs import edge_inputs
-from ..models.layouts import axis_order, laid_out_like
+from ..models.derived_inputs import edge_inputs, odd_samples
+from ..models.inputs import axis_order, laid_out_like
 from ..models.loading import LoadedModel, load_model
-from ..models.resizing import odd_samples
 from ..models.state import state_kept
 from ..probing.probe import Probing
 from ..protocol.arrays import digest_of, load_samples, save_samples
@@ -36,9 +35,9 @@ from ..protocol.stages import Stopped, describe, stage
 from ..run.calls import turn_if_timed
 from ..run.timing import TimedRunner, steady_calls
 from .answers import answer_if_any, answer_on_nan, compute_reference, has_constant_output, in_float64
+from .data_set import score_outputs
 from .generation import eager_steps, step_tensors
-from .own_metric import score_outputs
-from .ties.search import search_ties
+from .ties import search_ties
 
 
 class EagerSide:

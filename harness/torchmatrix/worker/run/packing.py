@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import cuda, protocol
-from ..artifacts.contents import files_in
+from ..artifacts import files_in
 from ..backends.interface import Task
 from ..findings.collecting import Findings
 from ..protocol.arrays import load_samples, save_samples

@@ -1,25 +1,27 @@
-"""Runs eager torch with its ties decided in other ways, and with its roundings made afresh."""
+"""The other answers that eager torch could as well have given. The host asks for them once a back end differs.
+
+The model runs again with its ties in argmax, top-k and sort decided in other ways, and its roundings made afresh.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import sys
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Collection, ContextManager, Iterator
 
 import torch
 
-from ... import protocol
-from ...backends.interface import Arrays
-from ...models.nesting import FlatModel
-from ...models.state import state_kept
-from ...protocol.arrays import digest_of, save_samples
-from ...protocol.messages import Searched
-from ...protocol.requests import SearchTies
-from ..answers import answer, answer_if_any, are_same, in_float64
-from . import ops
-from .interception import intercepting
+from .. import protocol
+from ..backends.interface import Arrays, release
+from ..models.nesting import FlatModel
+from ..models.state import state_kept
+from ..protocol.arrays import digest_of, save_samples
+from ..protocol.messages import Searched
+from ..protocol.requests import SearchTies
+from .answers import answer, answer_if_any, are_same, in_float64
 
 EPSILON = 2**-23
 # How many times eager's own float32 error a value may move, by the precision that the back end computes in.
@@ -30,6 +32,22 @@ LONGEST_LISTED_TIE = 5  # up to this many tied values, each is tried in each pla
 LONG_TIE_TURNS = (1, 10_007, 20_011, 30_011, 40_009, 50_021)
 QUANTIZATION_LEVELS, QUANTIZATION_RUNS = 255, 3
 _QUANTIZES = re.compile(r"quantized::|::quantize_per_|fake_quant")
+
+# Ops whose result can jump when a value moves by a rounding error.
+# For each selection, the place of `dim` among its arguments, and its default. None is all elements as one row.
+SELECTIONS: dict[str, tuple[int, int | None]] = {
+    **dict.fromkeys(("argmax", "argmin", "max", "min", "median"), (1, None)),
+    **dict.fromkeys(("sort", "argsort"), (1, -1)),
+    **dict.fromkeys(("topk", "kthvalue"), (2, -1)),
+}
+_CASTS = ("to_copy", "to", "type", "type_as", "long", "int", "short", "byte", "char")
+_THRESHOLDS = ("gt", "ge", "lt", "le", "sign", "bucketize")
+ROUNDINGS = ("round", "floor", "ceil", "trunc", "floor_divide", "floordiv", *_CASTS, *_THRESHOLDS)
+TYING_OPS = (*SELECTIONS, *ROUNDINGS)
+
+# It gets the op's plain name, the op, and the op's own arguments.
+Handler = Callable[..., Any]
+FIRST_WITH_DISPATCH_MODES = (1, 13)
 
 
 def search_ties(model: FlatModel, samples: dict[str, list[torch.Tensor]], wanted: SearchTies, folder: Path) -> Searched:
@@ -78,9 +96,9 @@ class _Search:
             precise = []
         noises = [self._noise(values, precise[at][1] if precise else None) for at, (_, values) in enumerate(seen)]
         names = {name for name, _ in seen}
-        if names & set(ops.ROUNDINGS):
+        if names & set(ROUNDINGS):
             found += [("rounded", self._decided_otherwise(noises, shift=shift)) for shift in (-1, 1)]
-        if names & set(ops.SELECTIONS):
+        if names & set(SELECTIONS):
             short, long = range(2, LONGEST_LISTED_TIE + 1), range(LONGEST_LISTED_TIE + 1, sys.maxsize)
             found += self._reordered("reordered", noises, short, list(range(LONGEST_LISTED_TIE)))
             found += self._reordered("shuffled", noises, long, [0, *LONG_TIE_TURNS])
@@ -105,11 +123,11 @@ class _Search:
         seen = []
 
         def note(name: str, op: Any, args: Any, keywords: dict[str, Any]) -> Any:
-            if ops.can_tie(name, op, args, keywords):
+            if _can_tie(name, op, args, keywords):
                 seen.append((name, args[0].detach().clone()))
             return op(*args, **keywords)
 
-        with intercepting(ops.NAMES, note):
+        with _intercepting(TYING_OPS, note):
             run()
         return seen
 
@@ -145,16 +163,16 @@ class _Search:
         remaining = list(noises)
 
         def decide(name: str, op: Any, args: Any, keywords: dict[str, Any]) -> Any:
-            if not ops.can_tie(name, op, args, keywords):
+            if not _can_tie(name, op, args, keywords):
                 return op(*args, **keywords)
             noise = remaining.pop(0) if remaining else None
             if noise is None or noise.shape != args[0].shape:  # an earlier tie has changed the model's course
                 return op(*args, **keywords)
-            if name in ops.ROUNDINGS:
-                return ops.rounded(op, args, keywords, shift * noise)
-            return ops.selected(name, op, args, keywords, noise, lengths, turn) if lengths else op(*args, **keywords)
+            if name in ROUNDINGS:
+                return _rounded(op, args, keywords, shift * noise)
+            return _selected(name, op, args, keywords, noise, lengths, turn) if lengths else op(*args, **keywords)
 
-        with intercepting(ops.NAMES, decide):
+        with _intercepting(TYING_OPS, decide):
             return self._answer(self._sample)
 
     def _requantized(self) -> Arrays:
@@ -180,3 +198,109 @@ def _dithered_weights(model: FlatModel) -> Iterator[None]:
     finally:
         for weight, values in kept:
             weight.data = values
+
+
+def _can_tie(name: str, op: Any, args: Any, keywords: dict[str, Any]) -> bool:
+    values = args[0] if args else None
+    if not isinstance(values, torch.Tensor) or values.layout != torch.strided or values.is_quantized:
+        return False
+    if not values.numel() or values.is_complex() or values.dtype == torch.bool or "out" in keywords:
+        return False
+    if name in ("argmax", "argmin", "max", "min") and not values.is_floating_point():
+        return False  # the first of equal integers is promised, and models rely on it to find a token
+    if name in ("max", "min", "median"):  # without a dimension they give no index
+        return isinstance(_dimension(name, args, keywords), int) and values.dim() > 0
+    if name in SELECTIONS:
+        return bool(values.dim() > 0)
+    if name in _CASTS and values.is_floating_point():
+        cast = op(*args, **keywords)
+        return isinstance(cast, torch.Tensor) and not cast.is_floating_point() and cast.dtype != torch.bool
+    return bool(values.is_floating_point())
+
+
+def _rounded(op: Any, args: Any, keywords: dict[str, Any], shift: torch.Tensor) -> Any:
+    values, *rest = args
+    shifted = (values.double() + shift).to(values.dtype)
+    result = op(shifted, *rest, **keywords)
+    in_place = getattr(op, "overloadpacket", op).__name__.endswith("_") and result.data_ptr() == shifted.data_ptr()
+    return values.copy_(result) if in_place else result
+
+
+def _selected(
+    name: str, op: Any, args: Any, keywords: dict[str, Any], noise: torch.Tensor, lengths: range, turn: int
+) -> Any:
+    """The op's result if each run of tied values with one of these `lengths` were rotated by `turn` places."""
+    values, *rest = args
+    dimension = _dimension(name, args, keywords)
+    if dimension is None:
+        ranks = _rotated_ranks(values.flatten(), noise.flatten(), lengths, turn).view(values.shape)
+    else:
+        rows = [tensor.transpose(dimension, -1) for tensor in (values, noise)]
+        ranks = _rotated_ranks(rows[0], rows[1], lengths, turn).transpose(dimension, -1)
+    # Each key sorts by its rank and still says where its value is.
+    count = values.numel()
+    result = op(ranks * count + torch.arange(count).view(values.shape), *rest, **keywords)
+    if isinstance(result, torch.Tensor):
+        return result
+    return type(result)((values.flatten()[result[0] % count], result[1]))
+
+
+def _dimension(name: str, args: Any, keywords: dict[str, Any]) -> Any:
+    place, default = SELECTIONS[name]
+    return args[place] if len(args) > place else keywords.get("dim", keywords.get("axis", default))
+
+
+def _rotated_ranks(values: torch.Tensor, noise: torch.Tensor, lengths: range, turn: int) -> torch.Tensor:
+    ordered, order = values.double().sort(-1)
+    tied = (ordered[..., 1:] == ordered[..., :-1]) | (
+        ordered[..., 1:] - ordered[..., :-1] <= noise.gather(-1, order)[..., 1:]
+    )
+    begins = torch.cat([torch.ones_like(order[..., :1], dtype=torch.bool), ~tied], -1)
+    place = torch.arange(values.shape[-1]).expand(order.shape)
+    start = (place * begins).cummax(-1)[0]
+    length = torch.zeros_like(order).scatter_add(-1, start, torch.ones_like(order)).gather(-1, start)
+    chosen = (length >= lengths.start) & (length < lengths.stop)
+    ranks = torch.where(chosen, start + (place - start + turn) % length, place)
+    return torch.empty_like(order).scatter(-1, order, ranks)
+
+
+def _intercepting(names: Collection[str], handler: Handler) -> ContextManager[Any]:
+    """Routes the named ops through `handler`. Only a dispatch mode, from torch 1.13, also sees into TorchScript."""
+    if release(torch) < FIRST_WITH_DISPATCH_MODES:
+        return _patched(names, handler)
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Mode(TorchDispatchMode):
+        def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            name, keywords = op.overloadpacket.__name__.strip("_"), kwargs or {}
+            return handler(name, op, args, keywords) if name in names else op(*args, **keywords)
+
+    mode: ContextManager[Any] = Mode()
+    return mode
+
+
+@contextlib.contextmanager
+def _patched(names: Collection[str], handler: Handler) -> Iterator[None]:
+    handling: list[str] = []
+
+    def patch(name: str, op: Any) -> Any:
+        def call(*args: Any, **keywords: Any) -> Any:
+            if handling:  # the handler uses these ops too
+                return op(*args, **keywords)
+            handling.append(name)
+            try:
+                return handler(name, op, args, keywords)
+            finally:
+                handling.pop()
+
+        return call
+
+    with contextlib.ExitStack() as stack:
+        for owner in (torch, torch.Tensor):
+            for name in names:
+                for spelling in (name, f"{name}_", f"__{name}__"):
+                    op = getattr(owner, spelling, None)
+                    if callable(op) and spelling != "__int__":
+                        stack.callback(functools.partial(setattr, owner, spelling, op))
+                        setattr(owner, spelling, patch(name, op))
+        yield
