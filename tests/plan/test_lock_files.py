@@ -1,7 +1,5 @@
 """Cells that follow a project's lock file, with real uv against a small index."""
 
-import shlex
-
 import pytest
 
 from support.locks import public_uv_lock
@@ -10,7 +8,7 @@ from torchmatrix.config.selection import parse_flags
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.planner import make_plan
-from torchmatrix.plan.rerun import rerun_command
+from torchmatrix.plan.rerun import rerun_flags
 from torchmatrix.plan.upgrade_pairs import plan_upgrade
 from torchmatrix.plan.upgrade_sides import parse_sides
 from torchmatrix.plan.variants import Variants
@@ -50,7 +48,7 @@ def test_a_matrix_follows_its_lock_and_its_pythons(plan, tmp_path):
     assert (versions | {"torch": "1.12.0"}).items() <= cell.versions.items()
     assert (cell.requested, cell.versions["python"][:4]) == ({"torch": "locked"}, "3.9.")
     assert "Not in uv.lock, and so chosen by torchmatrix: onnx 1.12.0, onnxruntime 1.13.0" in made.notes[-1]
-    words = shlex.split(rerun_command(cell, ()))[2:]
+    words = rerun_flags(cell, ())
     (again,) = make_plan(read_matrix(parse_flags(words)[0]), Toolbox(print), obtain_pythons=False).cells
     assert again.versions == cell.versions
 

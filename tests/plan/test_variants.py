@@ -9,7 +9,7 @@ from support.index_server import IndexServer, wheel_bytes
 from support.records import cell
 from torchmatrix.core.errors import Unavailable, UsageError
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.plan.rerun import rerun_command
+from torchmatrix.plan.rerun import rerun_command, rerun_flags
 from torchmatrix.plan.upgrade_pairs import plan_upgrade
 from torchmatrix.plan.upgrade_sides import parse_sides
 from torchmatrix.plan.variants import Variants, moved_too
@@ -55,7 +55,7 @@ def test_a_folder_of_wheels_does_not_loosen_the_hold(upgrade, tmp_path, monkeypa
 
 def test_the_command_that_runs_a_held_cell_again_gives_its_packages(upgrade, plan):
     _, ((_, after),), _ = upgrade(["torch==1.11"], ["torch==1.12"])
-    words, flags = shlex.split(rerun_command(after, ())), {}
+    words, flags = shlex.split(rerun_command(rerun_flags(after, ()))), {}
     for flag, value in itertools.pairwise(words):
         if flag in ("--torch", "--torchvision", "--python", "--pin", "--backend"):
             flags.setdefault(flag[2:], []).append(value)

@@ -2,10 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
 from torchmatrix.compare.gate import decide
 from torchmatrix.core.escaping import printable
 from torchmatrix.judge.wording import tally
 from torchmatrix.records import results as records
+from torchmatrix.records.migrations import Json
+from torchmatrix.records.stored import without_unstored_fields
 from torchmatrix.report import news, reasons
 from torchmatrix.report.cells_frame import cells_frame
 from torchmatrix.report.notebook import render_for_notebook
@@ -20,8 +24,12 @@ class Results(records.Results):
     @classmethod
     def of(cls, record: records.Results) -> "Results":
         results = cls(**dict(record))
-        results.decision = results.decision or decide(record)  # a run of an older release has none
+        results.decision = results.decision or decide(record)  # a file may hold none
         return results
+
+    @model_serializer(mode="wrap")
+    def _as_stored(self, dump: SerializerFunctionWrapHandler) -> Json:
+        return without_unstored_fields(dump(self))
 
     @property
     def exit_code(self) -> int:

@@ -1,7 +1,6 @@
 """Which of the baseline's cells a run has lost, as opposed to leaving them out on purpose."""
 
 import contextlib
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -17,7 +16,7 @@ Versions = Mapping[str, str]
 
 
 class Coverage:
-    """`versions` are what each of the run's cells asked for, and what that gave."""
+    """What a run selected. `versions` are what each of its cells asked for, and what that gave."""
 
     def __init__(self, scopes: Sequence[Scope], versions: Iterable[Versions]) -> None:
         self._scopes = scopes
@@ -27,17 +26,17 @@ class Coverage:
                 self._versions[package].add(version)
 
     def has_lost(self, old: CellResult) -> bool:
-        """`old` has no counterpart in the run. A run of format 1 does not say what it selected, and so loses none."""
+        """Whether this cell, which has no counterpart in the run, has left the matrix. Without scopes, none has."""
         own = [scope for scope in self._scopes if scope.machine == old.machine.partition(" (")[0]]
         return any(not self._left_out(old, scope) for scope in own or self._scopes)
 
     def _left_out(self, old: CellResult, scope: Scope) -> bool:
-        flags, keys, earlier = set(scope.flags), set[str](), _profile_of(old)
-        if earlier != scope.profile:
+        flags, keys = set(scope.flags), set[str]()
+        if old.profile != scope.profile:
             keys.update(scope.profile_keys.get(scope.profile or "", ()))
             # The baseline's own profile may still have it, unless it has left the file.
             if old.model in scope.models_in_file and old.backend in scope.backends_in_file:
-                keys.update(scope.profile_keys.get(earlier or "", ()))
+                keys.update(scope.profile_keys.get(old.profile or "", ()))
         narrowed = flags | keys
         versions = set(narrowed)
         if {"torch", "pins"} & keys:  # an entry under `torch:` brings its pins
@@ -60,11 +59,6 @@ class Coverage:
 
     def _lacks(self, old: CellResult, package: str) -> bool:
         return self._versions[package].isdisjoint([old.requested[package], old.axes.get(package)])
-
-
-def _profile_of(cell: CellResult) -> str | None:
-    words = shlex.split(cell.rerun)
-    return words[words.index("--profile") + 1] if "--profile" in words[:-1] else None
 
 
 def _selects(selector: Mapping[str, Sequence[str]], cell: CellResult) -> bool:

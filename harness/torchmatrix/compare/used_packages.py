@@ -24,7 +24,7 @@ def used_packages(cell: CellResult) -> list[str]:
     """The packages that a cell uses, the likeliest causes of a change first. The rest only came along."""
     installed = {**cell.packages, **cell.runtime_packages}
     words = set(re.findall(r"[\w-]+", (cell.message or "").lower().replace("_", "-")))
-    own = [*map(package_of, cell.requested), cell.backend_package or cell.backend, *RELEASED_WITH_TORCH]
+    own = [*map(package_of, cell.requested), *filter(None, [cell.backend_package]), *RELEASED_WITH_TORCH]
     own += cell.direct_packages
     parts_of_own = tuple(f"{name}-" for name in own)  # such as apache-tvm-ffi
     ranked = [

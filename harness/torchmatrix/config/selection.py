@@ -121,7 +121,7 @@ class Effort:
 
 
 def parse_flags(words: Sequence[str]) -> tuple[Selection, Effort | None]:
-    """Parses words as the command line would, for a stored `rerun` command and the Python API's keywords."""
+    """Parses words as the command line would, for a cell's `rerun_flags` and the Python API's keywords."""
 
     def collect(*, selection: Selection | None = None, effort: Effort | None = None) -> tuple[Selection, Effort | None]:
         return selection or Selection(), effort

@@ -12,7 +12,7 @@ from torchmatrix.core.packages import package_name, split_axes
 from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.execution.conditions import allowed_for
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.rerun import rerun_command
+from torchmatrix.plan.rerun import rerun_command, rerun_flags
 from torchmatrix.records.cell import CellResult, LeastEffects
 from torchmatrix.records.outcome import Outcome
 
@@ -28,6 +28,10 @@ def result_of(cell: Cell, outcome: Outcome, matrix: Matrix, log: str | None = No
     if lock and not cell.target.elsewhere:
         outcome = outcome.model_copy(update={"runtime_packages": packages if cell.runtime_only else runtime})
     listed = {number: entry for number, entry in enumerate(settings.expected, 1) if cell.is_in(entry)}
+    flags = rerun_flags(cell, matrix.rerun_flags)
+    command = without_secrets(rerun_command(flags))
+    if command != rerun_command(flags):  # only then, since looking for secrets in each word is slow
+        flags = list(map(without_secrets, flags))
     return CellResult(
         **dict(outcome),
         id=cell.id,
@@ -49,7 +53,9 @@ def result_of(cell: Cell, outcome: Outcome, matrix: Matrix, log: str | None = No
         axes=cell.axes,
         as_of=str(lock.day) if lock and lock.day else None,
         notes=list(map(without_secrets, lock.notes)) if lock else [],
-        rerun=without_secrets(rerun_command(cell, matrix.rerun_flags)),
+        profile=matrix.flags.profile,
+        rerun_flags=flags,
+        rerun=command,
         log=log,
         side=cell.side,
         reference=Path(cell.model.source.recording or OLDEST_RUNTIME).name if cell.model.is_artifact else None,

@@ -13,7 +13,7 @@ from torchmatrix.history.replaced_baselines import FOLDER, history_with, keep_re
 from torchmatrix.history.run_folder import read_results
 from torchmatrix.records.changes import BASELINE
 from torchmatrix.records.results import Results
-from torchmatrix.records.stored import read_record
+from torchmatrix.records.stored import read_run, run_as_json
 
 NAME = "baseline.json"
 
@@ -33,7 +33,7 @@ def find_baseline(named: Path | None, history: Path | None) -> Results | None:
         accepted = named / NAME
         return read_results(accepted if accepted.is_file() else named)
     if history and (history / NAME).exists():
-        return read_record(Results, history / NAME, "Accept a run again, or remove that file.")
+        return read_run(history / NAME, "Accept a run again, or remove that file.")
     return None
 
 
@@ -58,13 +58,13 @@ def accept(run: Results, history: Path) -> NewBaseline:
     except UsageError:  # it is about to be replaced
         earlier = None
     not_selected, dropped = carry_over(earlier, baseline) if earlier else (0, 0)
-    return NewBaseline(baseline, history, _write(baseline.model_dump_json(indent=1), history), not_selected, dropped)
+    return NewBaseline(baseline, history, _write(run_as_json(baseline), history), not_selected, dropped)
 
 
 def restore(file: Path) -> NewBaseline:
     """Makes a replaced baseline the current one again, exactly as it was."""
     remedy = f"Name a file in the folder `{FOLDER}` of a history, as `accept` printed it."
-    baseline = read_record(Results, file, remedy)
+    baseline = read_run(file, remedy)
     if not (history := history_with(file)):
         raise UsageError(f"{file} is not a replaced baseline. {remedy}")
     _hold(history)

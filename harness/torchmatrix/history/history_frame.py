@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from torchmatrix.history.past_runs import PastRun, Sighting
+from torchmatrix.records.stored import PastRun, Sighting
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -32,7 +32,8 @@ def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Re
     for cell in (*cells, *earlier, *others):
         cell.beside_other_machines = several
     share_denominators(cells)
-    missing = [*absent, *(gap for run in runs for gap in run.missing)]
+    # A part that is itself a merge may lack shards that another part brings.
+    missing = [*absent, *(gap for run in runs for gap in run.missing if gap not in _missing(run.shards))]
     shards = [shard for run in runs for shard in run.shards]
     notes += _disagreements(shards, baselines)
     carried = [change for run in runs for change in run.changes if change.speed or change.axis == BASELINE]
@@ -57,7 +58,7 @@ def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Re
         shards=shards,
         matrix=next((run.matrix for run in runs if run.matrix), None),
         scopes=list({scope.model_dump_json(): scope for run in runs for scope in run.scopes}.values()),
-        missing=list(dict.fromkeys([*(gap for gap in missing if not gap.startswith("shard ")), *_missing(shards)])),
+        missing=list(dict.fromkeys([*missing, *_missing(shards)])),
     )
     merged.no_longer_failing = [] if merged.missing or merged.interrupted else no_longer_failing(cells)
     return merged, files

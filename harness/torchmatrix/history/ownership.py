@@ -5,22 +5,13 @@ import os
 import re
 import uuid
 from pathlib import Path
-from typing import Literal
-
-from pydantic import BaseModel
 
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest, write_atomically
 from torchmatrix.records.results import MatrixName
-from torchmatrix.records.stored import read_record
+from torchmatrix.records.stored import Owner, owner_as_json, read_record
 
 OWNER, OTHERS = "owner.json", "matrices"
-
-
-class Owner(BaseModel):
-    format: Literal[1] = 1
-    matrix: MatrixName
-    place: str | None  # of the history within that project, which may since have been moved or renamed
 
 
 def own_folder(history: Path, name: MatrixName, project_root: Path | None, *, claim: bool = True) -> Path:
@@ -55,7 +46,7 @@ def _claim(folder: Path, owner: Owner) -> bool:
     """False if another run was first. A link is made whole or not at all, and never over another file."""
     draft = folder / f".{OWNER}.{uuid.uuid4().hex}.partial"
     try:
-        write_atomically(draft, owner.model_dump_json(indent=1) + "\n", durable=True)
+        write_atomically(draft, owner_as_json(owner), durable=True)
         try:
             os.link(draft, folder / OWNER)
         except FileExistsError:

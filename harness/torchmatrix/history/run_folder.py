@@ -11,10 +11,8 @@ from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import remove_torn_writes
 from torchmatrix.core.own_files import REPORT_FILES, check_replaceable, is_own_file
 from torchmatrix.history.folder_lock import hold_folder
-from torchmatrix.history.older_changes import complete_changes
-from torchmatrix.history.older_ways_out import complete_ways_out
 from torchmatrix.records.results import Results
-from torchmatrix.records.stored import read_record
+from torchmatrix.records.stored import read_run
 
 RESULTS = "results.json"
 
@@ -55,10 +53,7 @@ def folder_of(named: Path) -> Path:
 def read_results(named: Path) -> Results:
     """From a run's folder, or from a copy of its results.json under any name."""
     path = named if named.is_file() and named.suffix == ".json" else folder_of(named) / RESULTS
-    results = read_record(Results, path, "Name the --out folder of a run.")
-    complete_ways_out(results)
-    complete_changes(results)
-    return results
+    return read_run(path, "Name the --out folder of a run.")
 
 
 def files_of(results: Results) -> set[str]:

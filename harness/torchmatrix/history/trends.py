@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from torchmatrix.compare.changes import differences
 from torchmatrix.history.history_frame import all_stacks, history_frame
-from torchmatrix.history.past_runs import History, PastRun
+from torchmatrix.history.past_runs import History
 from torchmatrix.judge.fault import LOWER_SCORE_BY, WRONGER_BY
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import BASELINE
 from torchmatrix.records.outcome import FAILURES, NO_VERDICT
 from torchmatrix.records.results import Results, Span, Trend
+from torchmatrix.records.stored import PastRun
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

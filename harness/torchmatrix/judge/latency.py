@@ -39,10 +39,3 @@ def share_denominators(cells: Iterable[CellResult]) -> None:
             if cell.backend != "eager":
                 figures = {"eager_median": eager, "ratio_to_eager": latency.median / eager}
                 cell.latency_ms = latency.model_copy(update=figures)
-
-
-def with_shared_denominators(cells: Iterable[CellResult]) -> list[CellResult]:
-    """Copies to show, since a run from the first release has a time for eager torch in each cell."""
-    copies = [cell.model_copy() for cell in cells]
-    share_denominators(copies)
-    return copies

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 
 from torchmatrix.config.backends import built_in, installed_plugins
 from torchmatrix.config.values import OWN_AXES
@@ -12,26 +13,27 @@ from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice, exact_text
 
 
-def rerun_command(cell: Cell, more_flags: tuple[str, ...]) -> str:
-    command = os.environ.get("TORCHMATRIX_RUN_AS", "torchmatrix run")
+def rerun_command(flags: Sequence[str]) -> str:
+    return shlex.join([*os.environ.get("TORCHMATRIX_RUN_AS", "torchmatrix run").split(), *flags])
+
+
+def rerun_flags(cell: Cell, more_flags: tuple[str, ...]) -> list[str]:
+    """The arguments of `run` that select this cell alone, at the same versions."""
     by_path = cell.backend.name not in built_in() and cell.backend.name not in installed_plugins()
     backend = as_argument(cell.backend.file) if by_path else cell.backend.name
-    words = [*command.split(), *more_flags, *cell.model.flags, "--backend", backend, "--target", cell.target.name]
+    words = [*more_flags, *cell.model.flags, "--backend", backend, "--target", cell.target.name]
     for name, choice in split_axes(cell.choices)[1].items():
         words += ["--runtime", _pin(name, choice)]
-    if cell.existing:
-        return shlex.join([*words, "--python", str(cell.existing.path), "--no-history", "--out", "reports/rerun"])
-    return shlex.join(
-        [*words, *_versions(cell), "--no-cache", "--no-context", "--no-history", "--out", "reports/rerun"]
+    words += (
+        ["--python", str(cell.existing.path)] if cell.existing else [*_versions(cell), "--no-cache", "--no-context"]
     )
+    return [*words, "--no-history", "--out", "reports/rerun"]
 
 
 def _versions(cell: Cell) -> list[str]:
     lock, main, words = cell.lock, cell.main_package, []
     held = [name for name, line in lock.exact.items() if "==" in line] if lock and lock.held else []
-    if (
-        lock and cell.project_lock and cell.project_lock.file
-    ):  # the command names that file, which has their sources too
+    if lock and cell.project_lock and cell.project_lock.file:  # the command names that file, which has their sources
         held = [name for name in held if name not in lock.locked]
     choices = split_axes(cell.choices)[0] | {name: Choice("", cell.versions[name]) for name in held}
     if cell.references:  # which needs other packages around it, so those are left free

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from torchmatrix.core.files import digest
 from torchmatrix.records.outcome import Accuracy, Outcome, Stage, Status
-from torchmatrix.worker.protocol.messages import Clues
 
 
 def line_of(model: str, backend: str, options: dict[str, Any], target: str) -> tuple[str, ...]:
@@ -45,47 +44,23 @@ class Trial(BaseModel):
     forced: bool = False  # its versions were held whatever their metadata asks
 
 
-class CellResult(Outcome):
+class Subject(BaseModel):
+    """What was run, and where."""
+
     id: str
     model: str
     backend: str
     backend_title: str
     options: dict[str, Any]
+    reference: str | None = None  # for an artifact without a model beside it: its recording, or `oldest runtime`
     target: str
     machine: str  # its name, which is the platform's unless the user gave one
     hardware: str  # equal where timings can be compared
     beside_other_machines: bool = False
-    backend_package: str | None = None  # the one among `packages` that is the back end itself
-    direct_packages: list[str] = []  # those that its back end and its model ask for by name
-    environment: str | None = None  # the name of an existing one
-    python: str | None
-    python_version: str | None
-    packages: dict[str, str]
-    # A digest of each that a lock file takes from elsewhere than the public index. Null if no lock file was read.
-    private_files: dict[str, str] | None = None
     requested: dict[str, str]
     axes: dict[str, str]
-    as_of: str | None
-    notes: list[str]
-    rerun: str
-    log: str | None = None
-    artifact: str | None = None  # with --keep-artifacts, its path from the run's folder
-    recording: str | None = None  # and that of its recorded inputs and outputs
-    reference: str | None = None  # for an artifact without a model beside it: its recording, or `oldest runtime`
+    environment: str | None = None  # the name of an existing one
     side: str | None = None  # in an upgrade between files or git refs, the one that this cell is from
-    expected: str | None = None
-    listed_under: list[str] = []  # the entries under `expected:` that select it, whether or not it fails so
-    baseline: str | None = None  # the identity of its counterpart there
-    status_in_baseline: Status | None = None
-    known: bool = False  # it fails as it did in the baseline
-    flaky: bool = False
-    other_attempt: Trial | None = None  # where a retry ended otherwise
-    required: bool = False
-    least_effects: LeastEffects = LeastEffects()
-    budget: dict[str, float] = {}  # the limits of the entries under `budgets:` that select it
-    cached: bool = False
-    context: bool = False
-    clues: Clues = Field(default_factory=Clues, exclude=True)
 
     @property
     def line(self) -> tuple[str, ...]:
@@ -107,6 +82,57 @@ class CellResult(Outcome):
             return self.target
         return self.machine if self.target == "cpu" else f"{self.target} from {self.machine}"
 
+
+class Installed(BaseModel):
+    """What its environment held."""
+
+    python: str | None
+    python_version: str | None
+    packages: dict[str, str]
+    backend_package: str | None = None  # the one among `packages` that is the back end itself
+    direct_packages: list[str] = []  # those that its back end and its model ask for by name
+    # A digest of each that a lock file takes from elsewhere than the public index. Null if no lock file was read.
+    private_files: dict[str, str] | None = None
+    as_of: str | None
+    notes: list[str]
+
+
+class Provenance(BaseModel):
+    """Where the result came from, the files that it left, and how to get it again."""
+
+    cached: bool = False
+    log: str | None = None
+    artifact: str | None = None  # with --keep-artifacts, its path from the run's folder
+    recording: str | None = None  # and that of its recorded inputs and outputs
+    profile: str | None = None  # of the matrix file
+    rerun_flags: list[str] = []  # the arguments of `run` that select this cell alone
+    rerun: str  # the whole command, for people
+
+
+class Expectations(BaseModel):
+    """What the settings ask of it."""
+
+    context: bool = False  # it is only there to be compared with, so nothing is asked
+    expected: str | None = None
+    listed_under: list[str] = []  # the entries under `expected:` that select it, whether or not it fails so
+    required: bool = False
+    least_effects: LeastEffects = LeastEffects()
+    budget: dict[str, float] = {}  # the limits of the entries under `budgets:` that select it
+
+
+class TrackRecord(BaseModel):
+    """What the baseline, past runs and a retry say of it."""
+
+    baseline: str | None = None  # the identity of its counterpart there
+    status_in_baseline: Status | None = None
+    known: bool = False  # it fails as it did in the baseline
+    flaky: bool = False
+    other_attempt: Trial | None = None  # where a retry ended otherwise
+
+
+class CellResult(TrackRecord, Expectations, Provenance, Installed, Subject, Outcome):
+    """One cell of a run. It has the fields of its parts, and adds only what follows from several of them."""
+
     @property
     def budgeted(self) -> dict[str, float | None]:
         """Its figure for each absolute limit that it has."""
@@ -120,8 +146,8 @@ class CellResult(Outcome):
 
     @property
     def over_budget(self) -> list[str]:
-        """A mismatch counts too: it may be known, and its artifact may still ship."""
-        ran = not self.failed or self.status == "mismatch"
+        """The names of the budgets that it exceeds."""
+        ran = not self.failed or self.status == "mismatch"  # a known mismatch may still ship
         measured = {name: figure for name, figure in self.budgeted.items() if figure is not None and ran}
         return [
             name

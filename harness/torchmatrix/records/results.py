@@ -1,4 +1,4 @@
-"""A whole run. The keys of results.json are a public contract: add to them, never change them."""
+"""A whole run."""
 
 import uuid
 from datetime import datetime

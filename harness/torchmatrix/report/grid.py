@@ -6,7 +6,6 @@ from typing import Literal
 
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.judge.latency import with_shared_denominators
 from torchmatrix.records.cell import CellResult
 from torchmatrix.report.cells_frame import cells_frame, stack_axes
 
@@ -30,7 +29,6 @@ def lay_out(cells: Sequence[CellResult], across: Literal["backend", "stack"]) ->
     """A column for each setting of a back end, or for each version. The other runs down within each model."""
     if not cells:
         return Grid([], [])
-    cells = with_shared_denominators(cells)
     frame = cells_frame(cells).rename(columns={"backend_label": "backend", "backend": "name", "stack_label": "stack"})
     oldest_first = sorted(frame.index, key=lambda position: stack_order(cells[position]))
     order = {

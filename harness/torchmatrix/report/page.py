@@ -15,7 +15,6 @@ from torchmatrix.core.escaping import split_at_code
 from torchmatrix.diagnosis.known_failures import advice_for
 from torchmatrix.environments.store.store import store_root
 from torchmatrix.judge import wording
-from torchmatrix.judge.latency import with_shared_denominators
 from torchmatrix.judge.signatures import headline
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import Change
@@ -49,7 +48,6 @@ def page_templates() -> jinja2.Environment:
 
 def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
     """`text_of` reads a log or a script."""
-    results = results.model_copy(update={"cells": with_shared_denominators(results.cells)})
     decision, grid, texts = decide(results), lay_out(results.cells, across="backend"), SharedTexts()
     logs, templates = embedded_logs(results, text_of), page_templates()
     by_id = results.by_id

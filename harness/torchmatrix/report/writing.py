@@ -7,6 +7,7 @@ from torchmatrix.core.files import write_atomically
 from torchmatrix.core.own_files import is_own_file
 from torchmatrix.history.run_folder import RESULTS, check_out
 from torchmatrix.records.results import Results
+from torchmatrix.records.stored import run_as_json
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
 from torchmatrix.report.offered_commands import Commands
@@ -21,7 +22,7 @@ def write_report(results: Results, out: Path) -> None:
     results.decision = decision = decide(results)
     if results.upgrade:
         results.verdict, results.upgrade.reasons = VERDICTS[decision.colour], decision.reasons
-    write_atomically(out / RESULTS, results.model_dump_json(indent=1))
+    write_atomically(out / RESULTS, run_as_json(results))
     commands = Commands.for_report_in(out)
     write_atomically(out / "index.html", render_page(results, lambda name: _text_of(out, name), commands))
     write_atomically(out / "summary.md", render_markdown(results, commands))

@@ -1,7 +1,5 @@
 """`torchmatrix explain`."""
 
-import itertools
-import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -81,10 +79,8 @@ def _checked_id(cell_id: str | None, results: Results) -> str | None:
 
 
 def _matrix_of(result: CellResult) -> Matrix:
-    """From the command that runs it again."""
-    words = itertools.dropwhile(lambda word: not word.startswith("--") or word == "--", shlex.split(result.rerun))
     try:
-        return read_matrix(parse_flags(list(words))[0])
+        return read_matrix(parse_flags(result.rerun_flags)[0])
     except UsageError as error:
         raise UsageError(f"{error}\nUse `explain` in the folder where the run was made.") from None
 

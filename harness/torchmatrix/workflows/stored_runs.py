@@ -16,10 +16,11 @@ from torchmatrix.history.baseline_file import find_baseline
 from torchmatrix.history.comparing import compare_with_baseline, suspects_among_neighbours
 from torchmatrix.history.merge import merge
 from torchmatrix.history.ownership import own_folder
-from torchmatrix.history.past_runs import History, PastRun
+from torchmatrix.history.past_runs import History
 from torchmatrix.history.run_folder import copy_files, files_of, folder_of, hold_out, read_results
 from torchmatrix.history.trends import add_history
 from torchmatrix.records.results import Results
+from torchmatrix.records.stored import PastRun
 from torchmatrix.report.writing import write_report
 from torchmatrix.targets.transports import target_types
 from torchmatrix.workflows.ending import Ending

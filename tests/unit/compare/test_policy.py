@@ -177,13 +177,18 @@ def test_a_stack_with_other_eager_outputs_is_not_offered():
     assert newest(upgrade({}, {})) == ("2", False)
 
 
+def as_of_ce61bcc(run):
+    cells = [{key: value for key, value in one.items() if key != "unbuilt"} for one in run["cells"]]
+    return json.dumps(run | {"cells": cells, "changes": []}, indent=1)
+
+
 @pytest.mark.parametrize("make", [plain, upgrade])
 @pytest.mark.parametrize("fault", [WRONG_ON_AN_EDGE, CRASHES_ON_AN_EDGE])
 def test_a_stored_run_that_did_not_list_its_edge_fault_keeps_its_verdict(tmp_path, make, fault):
     write_report(make(RIGHT_ON_EDGES, fault), tmp_path / "reports")
     file = tmp_path / "reports" / "results.json"
     today = json.loads(file.read_bytes())
-    file.write_text(json.dumps(today | {"changes": []}, indent=1))  # as earlier releases stored it
+    file.write_text(as_of_ce61bcc(today))
     for _ in range(2):
         again = torchmatrix(tmp_path, "report", "reports").results
         assert (again["decision"], again["changes"]) == (today["decision"], today["changes"])
@@ -203,6 +208,6 @@ def test_a_stored_run_that_took_such_a_fault_for_new_keeps_its_verdict(tmp_path)
         "colour": "unknown",
         "answer": "Check first: on newer versions, 1 cell got an edge input wrong.",
     }
-    file.write_text(json.dumps(stored, indent=1))
+    file.write_text(as_of_ce61bcc(stored))
     again = torchmatrix(tmp_path, "report", "reports").results
     assert (again["decision"], again["cells"]) == (stored["decision"], stored["cells"])

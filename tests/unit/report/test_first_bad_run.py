@@ -2,8 +2,8 @@ import pytest
 
 from support.records import cell, results
 from torchmatrix.compare.baseline import comparison_of
-from torchmatrix.history.past_runs import PastRun
 from torchmatrix.history.trends import add_trends
+from torchmatrix.records.stored import PastRun
 
 
 def first_bad_night(errors, baseline=None, without_figures=0):

@@ -1,6 +1,6 @@
 import pytest
 
-from support.records import cell, results, timed
+from support.records import cell, results
 from torchmatrix.compare.baseline import comparison_of
 from torchmatrix.compare.gate import decide
 from torchmatrix.report import news
@@ -86,13 +86,6 @@ def test_the_baseline_counts_as_working_unless_today_has_overruled_it(today, wor
     run = results(cell("1.0", "fail", "no", model_files={"net.py": "b" if edited else "a"}, **today))
     comparison_of(run, results(cell("1.0", model_files={"net.py": "a"}))).apply(run)
     assert bool(newest_working(run)[0].best) == (works and not edited)
-
-
-def test_a_stored_run_is_shown_with_one_time_for_eager_and_kept_as_it_was():
-    eager, other = timed("1.0", 106, id="a", backend="eager", backend_title="eager"), timed("1.0", 85.2, id="b")
-    run = results(eager, other)
-    assert "0.80\N{MULTIPLICATION SIGN} eager" in render_page(run, lambda _: "", Commands())
-    assert other.latency_ms.ratio_to_eager == 1
 
 
 def test_a_cause_with_many_models_names_them_in_the_summary():
