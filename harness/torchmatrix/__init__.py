@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 from torchmatrix.core.errors import HarnessError, TorchmatrixError, UsageError
 
 if TYPE_CHECKING:
-    from torchmatrix.api.functions import load, load_history, run, upgrade
-    from torchmatrix.api.run_results import Results
+    from torchmatrix.api.functions import Results, load, load_history, run, upgrade
 
 __all__ = ["HarnessError", "Results", "TorchmatrixError", "UsageError", "load", "load_history", "run", "upgrade"]
 

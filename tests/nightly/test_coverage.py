@@ -13,8 +13,7 @@ from torchmatrix.execution.cell_results import result_of
 from torchmatrix.history.merge import merge
 from torchmatrix.plan.selected_plan import plan_part
 from torchmatrix.records.outcome import Outcome
-from torchmatrix.report.next_steps import next_steps
-from torchmatrix.report.offered_commands import Commands
+from torchmatrix.report.next_steps import Commands, next_steps
 from torchmatrix.workflows.regressions import Regressions
 
 KEYS = {"torch": "[1.12, 2.6]", "backends": "[eager, torchscript]", "models": "[digits_cnn, unet_small]"}

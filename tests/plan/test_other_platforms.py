@@ -7,7 +7,7 @@ import pytest
 
 from support.index_server import wheel_bytes
 from support.runs import ROOT
-from torchmatrix.cli.plan_listing import show_plan
+from torchmatrix.cli.listings import show_plan
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.errors import UsageError
 from torchmatrix.workflows.preview import preview_plan

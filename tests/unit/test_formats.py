@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from support.runs import ROOT, torchmatrix
-from torchmatrix.cli.schema import schema_text
+from torchmatrix.cli.listings import schema_text
 from torchmatrix.config import selectors, settings
 from torchmatrix.history.baseline_file import find_baseline
 from torchmatrix.history.past_runs import History

@@ -1,25 +1,33 @@
-"""`torchmatrix.run`, `upgrade`, `load` and `load_history`."""
+"""`torchmatrix.run`, `upgrade`, `load` and `load_history`, and the `Results` that they return."""
 
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Unpack
 
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 from rich.console import Console
 
 from torchmatrix.api.keywords import Keywords, Location, Locations, as_path, as_switch, as_texts, parse_keywords
-from torchmatrix.api.run_results import Results
-from torchmatrix.cli.progress_display import ProgressDisplay
-from torchmatrix.cli.summary import print_ending
-from torchmatrix.compare.gate import INTERRUPTED
-from torchmatrix.config.selection import Archive, Effort
+from torchmatrix.cli.display import ProgressDisplay, print_ending
+from torchmatrix.compare.gate import INTERRUPTED, decide
+from torchmatrix.config.selection import Archive
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, UsageError
+from torchmatrix.core.escaping import printable
 from torchmatrix.core.run_scope import run_scope
+from torchmatrix.execution import local_executor  # noqa: F401  # now, so that all of the host is one version
 from torchmatrix.execution.progress import Progress, Silent
-from torchmatrix.history.history_frame import history_frame
+from torchmatrix.history.past_runs import history_frame
 from torchmatrix.history.run_folder import read_results
-from torchmatrix.workflows.ending import Ending
+from torchmatrix.judge.wording import tally
+from torchmatrix.records import results as records
+from torchmatrix.records.migrations import Json
+from torchmatrix.records.stored import without_unstored_fields
+from torchmatrix.report import news, reasons
+from torchmatrix.report.cells_frame import cells_frame
+from torchmatrix.report.page import render_for_notebook
+from torchmatrix.workflows.context import Ending
 from torchmatrix.workflows.run import run_matrix
 from torchmatrix.workflows.stored_runs import past_runs
 from torchmatrix.workflows.upgrade import check_upgrade
@@ -29,6 +37,42 @@ if TYPE_CHECKING:
 
 Side = Locations | Mapping[str, str]
 logging.getLogger("torchmatrix").addHandler(logging.NullHandler())  # or Python would print our warnings
+
+
+class Results(records.Results):
+    """One run. Each key of results.json is an attribute, such as `cells`, `changes` and `diagnoses`."""
+
+    @classmethod
+    def of(cls, record: records.Results) -> "Results":
+        results = cls(**dict(record))
+        results.decision = results.decision or decide(record)  # a file may hold none
+        return results
+
+    @model_serializer(mode="wrap")
+    def _as_stored(self, dump: SerializerFunctionWrapHandler) -> Json:
+        """Makes `model_dump` give the keys of results.json."""
+        return without_unstored_fields(dump(self))
+
+    @property
+    def exit_code(self) -> int:
+        """What the command would exit with: 0 green, 1 red, 2 a mistake in the input, 3 no answer, 130 interrupted."""
+        return decide(self).exit_code
+
+    def to_dataframe(self) -> "DataFrame":
+        """One row for each cell."""
+        return cells_frame(self.cells, self.changes)
+
+    def __str__(self) -> str:
+        decision = decide(self)
+        lines = [f"{decision.question} {decision.answer} ({tally(self.cells)})", *reasons.for_decision(self, decision)]
+        lines += [f"{sentence.label}: {sentence}" for sentence in news.sentences(self, decision)]
+        return printable("\n".join(lines))
+
+    def __repr__(self) -> str:
+        return f"<Results: {self}>"
+
+    def _repr_html_(self) -> str:
+        return render_for_notebook(self)
 
 
 def run(
@@ -56,9 +100,7 @@ def upgrade(from_: Side, to: Side, *, verbose: bool = False, **keywords: Unpack[
     with _one_call():
         start, goal = as_texts("from_", from_), as_texts("to", to)
         selection, effort = parse_keywords(keywords)
-        return _results_of(
-            lambda progress: check_upgrade(start, goal, selection, progress, effort or Effort()), verbose
-        )
+        return _results_of(lambda progress: check_upgrade(start, goal, selection, progress, effort), verbose)
 
 
 def load(folder: Location) -> Results:
@@ -82,7 +124,7 @@ def load_history(
 
 @contextlib.contextmanager
 def _one_call() -> Iterator[None]:
-    """Nothing of one call is left for the next. Its errors are the documented ones, and hold no password."""
+    """Scopes a call, so that it leaves nothing for the next. Its errors are the documented ones, without secrets."""
     with run_scope():
         try:
             yield

@@ -16,7 +16,7 @@ Locations = Location | Sequence[Location]
 
 
 class Keywords(TypedDict, total=False):
-    """Each is the flag of that name: `no_cache=True` is --no-cache, and `with_` is --with."""
+    """The keywords. Each is the flag of that name: `no_cache=True` is --no-cache, and `with_` is --with."""
 
     torch: Texts
     torchvision: Texts
@@ -74,7 +74,7 @@ def parse_keywords(keywords: Mapping[str, Any]) -> tuple[Selection, Effort | Non
 
 
 def as_texts(name: str, value: Any) -> list[str]:
-    """One for each time that the flag would be given. A mapping holds pins."""
+    """A keyword's values, one for each time that the flag would be given. A mapping holds pins."""
     if isinstance(value, Mapping):
         texts = [_pin(package, version) for package, given in value.items() for version in as_texts(name, given)]
     elif isinstance(value, Iterable) and not isinstance(value, str | bytes):

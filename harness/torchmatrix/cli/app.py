@@ -29,7 +29,7 @@ def main() -> NoReturn:
 
 
 def run_command(words: Sequence[str]) -> int:
-    """Returns the exit code. Call it within a run scope."""
+    """Runs a command line, and returns its exit code. Call it within a run scope."""
     try:
         return int(app(list(words), exit_on_error=False, print_error=False) or 0)
     except UnusedCliTokensError as error:
@@ -53,7 +53,7 @@ def _fail(code: int, message: str) -> int:
 
 
 def _stop_gently_on_signals(scope: RunScope) -> None:
-    """The first signal asks every thread to wind up. A later one ends the process."""
+    """Makes the first signal ask every thread to wind up, and a later one end the process."""
     received: list[float] = []
 
     def stop(number: int, _frame: object) -> None:

@@ -1,19 +1,21 @@
 """The commands. The heavy imports wait until a command runs."""
 
+import contextlib
 import importlib
-from collections.abc import Callable
+import logging
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
-from torchmatrix.cli.verbosity import Verbose, showing_log
 from torchmatrix.config.selection import Archive, Effort, Selection
 from torchmatrix.core.escaping import printable
 
 if TYPE_CHECKING:
     from torchmatrix.execution.progress import Progress
-    from torchmatrix.workflows.ending import Ending
+    from torchmatrix.workflows.context import Ending
 
 app = App(
     name="torchmatrix",
@@ -23,6 +25,9 @@ app = App(
     result_action="return_value",
     help_format="plaintext",  # Markdown takes a tenth of a second to import
 )
+Verbose = Annotated[
+    bool, Parameter(name=["--verbose", "-v"], help="Also show each command that is run and each wait, on stderr.")
+]
 
 
 @app.command
@@ -74,7 +79,7 @@ def upgrade(
     from torchmatrix.workflows.upgrade import check_upgrade
 
     return _print_workflow(
-        lambda progress: check_upgrade(start, goal, selection or Selection(), progress, effort or Effort()), verbose
+        lambda progress: check_upgrade(start, goal, selection or Selection(), progress, effort), verbose
     )
 
 
@@ -181,7 +186,7 @@ def accept(run_dir: Path, /, *, run: str | None = None, archive: Archive | None 
     run
         The run's id, as its report gives it. If the folder holds another run by now, nothing is accepted.
     """
-    from torchmatrix.workflows.accept import accept_run
+    from torchmatrix.workflows.stored_runs import accept_run
 
     return _print_lines(accept_run(run_dir, run, archive or Archive()))
 
@@ -195,7 +200,7 @@ def restore(file: Path, /) -> int:
     file
         One in the history's folder `replaced`, as `accept` printed it.
     """
-    from torchmatrix.workflows.accept import restore_baseline
+    from torchmatrix.workflows.stored_runs import restore_baseline
 
     return _print_lines(restore_baseline(file))
 
@@ -215,7 +220,7 @@ def explain(
     """
     from torchmatrix.workflows.explain import explain_run
 
-    return _print_workflow(lambda progress: explain_run(run_dir, cell_id, progress, effort or Effort()), verbose)
+    return _print_workflow(lambda progress: explain_run(run_dir, cell_id, progress, effort), verbose)
 
 
 @app.command
@@ -235,18 +240,18 @@ def plan(
     platform
         Resolve for another kind of machine, by uv's name for it, such as aarch64-apple-darwin.
     """
-    from torchmatrix.cli.plan_listing import show_plan
+    from torchmatrix.cli.listings import show_plan
 
-    with showing_log(verbose):
+    with _showing_log(verbose):
         return show_plan(selection or Selection(), save, platform)
 
 
 @app.command
 def doctor(*, selection: Selection | None = None, verbose: Verbose = False) -> int:
     """Say which targets and back ends work here, and how to supply what is missing. Installs nothing."""
-    from torchmatrix.cli.doctor import check_machine
+    from torchmatrix.cli.listings import check_machine
 
-    with showing_log(verbose):
+    with _showing_log(verbose):
         return check_machine(selection or Selection())
 
 
@@ -286,7 +291,7 @@ def cache(*, prune: Annotated[float | None, Parameter(validator=validators.Numbe
         Drop the least recently used environments until the rest fit in this many GB.
         0 also forgets all cached results.
     """
-    from torchmatrix.cli.store_listing import show_cache
+    from torchmatrix.cli.listings import show_cache
 
     return show_cache(prune)
 
@@ -294,7 +299,7 @@ def cache(*, prune: Annotated[float | None, Parameter(validator=validators.Numbe
 @app.command
 def schema(of: Literal["matrix", "results"], /) -> None:
     """Print the JSON Schema of matrix.yaml or of results.json."""
-    from torchmatrix.cli.schema import schema_text
+    from torchmatrix.cli.listings import schema_text
 
     print(schema_text(of))
 
@@ -308,11 +313,10 @@ def _print_lines(lines: list[str]) -> int:
 
 def _print_workflow(workflow: "Callable[[Progress], Ending | None]", verbose: bool = False) -> int:
     from torchmatrix.cli.console import make_console
-    from torchmatrix.cli.progress_display import ProgressDisplay
-    from torchmatrix.cli.summary import print_ending
+    from torchmatrix.cli.display import ProgressDisplay, print_ending
 
     console = make_console()
-    with showing_log(verbose):
+    with _showing_log(verbose):
         ending = workflow(ProgressDisplay(console))
     if ending:
         return print_ending(console, ending)
@@ -321,3 +325,26 @@ def _print_workflow(workflow: "Callable[[Progress], Ending | None]", verbose: bo
         "Name a cell to explain an old failure. For a slowdown, use `bisect`."
     )
     return 0
+
+
+class _ToStderr(logging.Handler):
+    """Writes to stderr, which it looks up each time, since the live display replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):  # nobody may be reading
+            sys.stderr.write(printable(self.format(record)) + "\n")
+
+
+@contextlib.contextmanager
+def _showing_log(verbose: bool) -> Iterator[None]:
+    logger, handler = logging.getLogger("torchmatrix"), _ToStderr()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    level = logger.level
+    if verbose:
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -26,7 +26,7 @@ UNWRAPPED_WIDTH = 400
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """As in `| head`. The run goes on unheard; rich would exit with 1, which means that a model failed."""
+        """Lets the run go on unheard, as in `| head`. Rich would exit with 1, which means that a model failed."""
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

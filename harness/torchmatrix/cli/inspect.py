@@ -37,18 +37,13 @@ def _saved_facts(file: SavedFile) -> Iterator[tuple[str, str | None]]:
         yield "Weights", f"{counted(len(file.weights), 'tensor')}, {values:,} values; the first is {name} {list(shape)}"
     yield "Takes", file.arguments
     if file.kind == "artifact":
-        yield (
-            "Note",
-            "--reference also takes an .npz of recorded inputs and outputs. Without it, give several --runtime.",
-        )
+        advised = "--reference also takes an .npz of recorded inputs and outputs. Without it, give several --runtime."
+        yield "Note", advised
     elif file.kind != "other":
         yield "Inputs", f"{spell(file.shapes)}, from its stored example" if file.shapes else "no shapes are stored"
     if file.needs_trust:
         own = sorted(file.code, key=lambda name: name.startswith("torch."))
-        yield (
-            "Runs",
-            ", ".join(own[:MOST_NAMES]) + (" and more" if len(own) > MOST_NAMES else "") + ", when it is loaded",
-        )
+        yield "Runs", f"{', '.join(own[:MOST_NAMES])}{' and more' if own[MOST_NAMES:] else ''}, when it is loaded"
     if file.kind in ("module", "weights"):
         yield "Note", "torch.jit.load says `constants.pkl not found` for it on every torch, as it is not TorchScript."
     if file.kind == "torchscript":

@@ -75,12 +75,12 @@ def _least_effects(cell: Cell, settings: Settings) -> LeastEffects:
 
 
 def _budget(cell: Cell, settings: Settings) -> dict[str, float]:
-    """The last match wins."""
+    """The cell's limits. The last entry that selects it wins."""
     return {name: limit for entry in filter(cell.is_in, settings.budgets) for name, limit in entry.limits.items()}
 
 
 def save_log(log: str, out: Path, cell: Cell) -> str | None:
-    """Returns its path within `out`."""
+    """Writes a cell's log, and returns its path within `out`."""
     name = f"logs/{cell.id}.log"
     with contextlib.suppress(OSError):  # a full disk must not cost the verdict too
         if log:

@@ -9,7 +9,7 @@ from torchmatrix.compare.changes import find_changes, worst_first
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest
 from torchmatrix.core.machine import describe_together
-from torchmatrix.history.run_folder import files_of, renamed_files
+from torchmatrix.history.run_folder import files_of, rename_files
 from torchmatrix.judge.latency import share_denominators
 from torchmatrix.records.changes import BASELINE, Change, SpeedCheck
 from torchmatrix.records.results import Baseline, Results, Shard
@@ -27,9 +27,7 @@ def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Re
     cells = [cell for run in runs for cell in run.cells]
     several = len({cell.machine for cell in cells}) > 1
     baselines = [run.baseline for run in runs if run.baseline]
-    earlier = list({old.id: old for baseline in baselines for old in baseline.cells}.values())
-    others = [old for baseline in baselines for old in baseline.other_cells]
-    for cell in (*cells, *earlier, *others):
+    for cell in (*cells, *(old for baseline in baselines for old in baseline.all_cells)):
         cell.beside_other_machines = several
     share_denominators(cells)
     # A part that is itself a merge may lack shards that another part brings.
@@ -50,9 +48,7 @@ def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Re
         cells=cells,
         changes=worst_first([*carried, *find_changes(cells)]),
         diagnoses=[diagnosis for run in runs for diagnosis in run.diagnoses],
-        baseline=baselines[0].model_copy(update={"cells": earlier, "other_cells": others, **_joint_coverage(baselines)})
-        if baselines
-        else None,
+        baseline=_joint_baseline(baselines) if baselines else None,
         speed_checks=[check for run in runs for check in run.speed_checks],
         merged=[name for run in runs for name in run.merged or [run.id]],
         shards=shards,
@@ -65,7 +61,7 @@ def merge(parts: Mapping[Path, Results], absent: Sequence[str] = ()) -> tuple[Re
 
 
 def _set_apart(parts: Mapping[Path, Results]) -> Iterator[str]:
-    """Two results for one cell are both kept, so that neither hides the other."""
+    """Makes a part that repeats cells a machine of its own, so that neither result hides the other. Yields notes."""
     seen: set[str] = set()
     for folder, part in parts.items():
         if seen & {cell.identity for cell in part.cells if not cell.context}:
@@ -84,26 +80,29 @@ def _make_ids_unique(parts: Mapping[Path, Results]) -> dict[str, Path]:
             name: f"{Path(name).with_suffix('')}-{number}{Path(name).suffix}" for name in files_of(part) & files.keys()
         }
         files |= {clashes.get(name, name): folder / name for name in files_of(part)}
-        renamed_files(part, clashes)
+        rename_files(part, clashes)
         for cell in part.cells:
             cell.id = new.get(cell.id, cell.id)
         links: list[Change | SpeedCheck] = [*part.changes, *part.speed_checks]
         for link in links + [change.speed for change in part.changes if change.speed]:
             link.before, link.after = new.get(link.before, link.before), new.get(link.after, link.after)
         for diagnosis in part.diagnoses:
-            diagnosis.cell, diagnosis.cells = (
-                new.get(diagnosis.cell, diagnosis.cell),
-                [new.get(c, c) for c in diagnosis.cells],
-            )
+            diagnosis.cell = new.get(diagnosis.cell, diagnosis.cell)
+            diagnosis.cells = [new.get(name, name) for name in diagnosis.cells]
             diagnosis.other_side = diagnosis.other_side and new.get(diagnosis.other_side, diagnosis.other_side)
         taken |= {cell.id for cell in part.cells}
     return files
 
 
-def _joint_coverage(baselines: Sequence[Baseline]) -> dict[str, object]:
-    """As the parts saw it. It is worked out again for the whole wherever the baseline is at hand."""
-    dropped = [name for baseline in baselines for name in baseline.dropped]
-    return {"dropped": list(dict.fromkeys(dropped)), "overlaps": any(one.overlaps for one in baselines)}
+def _joint_baseline(baselines: Sequence[Baseline]) -> Baseline:
+    """The baseline as the parts saw it. It is worked out again for the whole wherever its file is at hand."""
+    return Baseline(
+        **baselines[0].model_dump(include={"run", "started", "not_selected"}),
+        cells=list({old.id: old for one in baselines for old in one.cells}.values()),
+        other_cells=[old for one in baselines for old in one.other_cells],
+        dropped=list(dict.fromkeys(name for one in baselines for name in one.dropped)),
+        overlaps=any(one.overlaps for one in baselines),
+    )
 
 
 def _missing(shards: Sequence[Shard]) -> Iterator[str]:

@@ -15,7 +15,7 @@ OWNER, OTHERS = "owner.json", "matrices"
 
 
 def own_folder(history: Path, name: MatrixName, project_root: Path | None, *, claim: bool = True) -> Path:
-    """Where this matrix has its baseline and its runs. A history of format 1 goes to the first that claims it."""
+    """Where this matrix has its baseline and its runs. A history without an owner goes to the first that claims it."""
     inside = project_root and history.resolve().is_relative_to(project_root)
     place = history.resolve().relative_to(project_root).as_posix() if project_root and inside else None
     ours = Owner(matrix=name, place=place)
@@ -31,11 +31,6 @@ def own_folder(history: Path, name: MatrixName, project_root: Path | None, *, cl
     return folder
 
 
-def other_baselines(history: Path, own: Path, baseline_name: str) -> list[MatrixName]:
-    taken = owners(history).items()
-    return [owner.matrix for folder, owner in taken if folder != own and (folder / baseline_name).exists()]
-
-
 def owners(history: Path) -> dict[Path, Owner]:
     paths = [*history.glob(OWNER), *sorted(history.glob(f"{OTHERS}/*/{OWNER}"))]
     remedy = "Restore it, or remove it to give that folder to the next matrix that uses it."
@@ -43,12 +38,12 @@ def owners(history: Path) -> dict[Path, Owner]:
 
 
 def _claim(folder: Path, owner: Owner) -> bool:
-    """False if another run was first. A link is made whole or not at all, and never over another file."""
+    """Writes the owner's file, and returns False if another run was first."""
     draft = folder / f".{OWNER}.{uuid.uuid4().hex}.partial"
     try:
         write_atomically(draft, owner_as_json(owner), durable=True)
         try:
-            os.link(draft, folder / OWNER)
+            os.link(draft, folder / OWNER)  # made whole or not at all, and never over another file
         except FileExistsError:
             if not (folder / OWNER).is_file():
                 raise
@@ -56,11 +51,13 @@ def _claim(folder: Path, owner: Owner) -> bool:
         except OSError:  # a file system without links
             draft.replace(folder / OWNER)
     except OSError as error:
-        raise UsageError(
-            f"Cannot keep the history in {folder}: {error.strerror}. "
-            "Name another folder with --history, or use --no-history."
-        ) from None
+        raise unwritable(folder, error) from None
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
     return True
+
+
+def unwritable(history: Path, error: OSError) -> UsageError:
+    remedy = "Name another folder with --history, or use --no-history."
+    return UsageError(f"Cannot keep the history in {history}: {error.strerror}. {remedy}")

@@ -1,16 +1,24 @@
 """Past runs: one small file each, written once, so that folders of them merge without conflict."""
 
 import contextlib
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest, remove_torn_writes, write_atomically
+from torchmatrix.history.ownership import unwritable
 from torchmatrix.records.results import Results
-from torchmatrix.records.stored import PastRun, past_run_as_json, read_record
+from torchmatrix.records.stored import PastRun, Sighting, past_run_as_json, read_record
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 MOST_FILES = 5000
 _STAMP = "%Y%m%dT%H%M%SZ"
+_FROM_THE_STACK = ["torch", "python", "route"]
+_NUMBERS = ["median_ms", "accuracy", "artifact_bytes", "peak_memory_mb", "max_abs_error", "wrong_outputs"]
 
 
 class History:
@@ -23,19 +31,16 @@ class History:
             write_atomically(self._folder / ".probe", "")
             (self._folder / ".probe").unlink(missing_ok=True)
         except OSError as error:
-            raise UsageError(
-                f"Cannot keep the history in {self._folder.parent}: {error.strerror}. "
-                "Name another folder with --history, or use --no-history."
-            ) from None
+            raise unwritable(self._folder.parent, error) from None
 
     def keep(self, results: Results) -> None:
-        """Keeping a run twice changes nothing."""
+        """Adds a run. Adding it twice changes nothing."""
         if results.cells:
             name = f"{results.started.strftime(_STAMP)}-{digest(results.id)[:12]}.json"
             write_atomically(self._folder / name, past_run_as_json(results), durable=True)
 
     def read(self) -> tuple[list[PastRun], list[str]]:
-        """Oldest first; and why some files were left out."""
+        """The runs, oldest first; and why some files were left out."""
         runs, problems = [], []
         for _, path in self._files():
             try:
@@ -46,7 +51,7 @@ class History:
         return sorted(runs, key=lambda run: run.started), problems
 
     def prune(self, now: datetime) -> None:
-        """The baseline is never dropped."""
+        """Drops the runs that are too old or too many, but never the baseline."""
         remove_torn_writes(self._folder)
         files, oldest = self._files(), now.replace(tzinfo=None) - timedelta(days=self._days)
         for place, (started, path) in enumerate(files):
@@ -54,9 +59,32 @@ class History:
                 path.unlink(missing_ok=True)
 
     def _files(self) -> list[tuple[datetime, Path]]:
-        """Only those that we named."""
+        """The files that we named, each with its run's start."""
         files = []
         for path in self._folder.glob(f"[0-9]*-{'[0-9a-f]' * 12}.json"):
             with contextlib.suppress(ValueError):
                 files.append((datetime.strptime(path.name.partition("-")[0], _STAMP), path))
         return sorted(files)
+
+
+def history_frame(runs: Sequence[PastRun]) -> "DataFrame":
+    """A table with one row for each cell of each run, in the order of the runs."""
+    import pandas as pd  # it takes a third of a second
+
+    frame = pd.DataFrame([cell for run in runs for cell in run.cells], columns=Sighting._fields)
+    about_runs = pd.DataFrame(
+        {"run": [run.id for run in runs], "started": pd.to_datetime([run.started for run in runs], utc=True)}
+    )
+    repeated = about_runs.loc[about_runs.index.repeat([len(run.cells) for run in runs])].reset_index(drop=True)
+    stacks = pd.DataFrame(
+        [[key, *map(stack.get, _FROM_THE_STACK)] for key, stack in all_stacks(runs).items()],
+        columns=["stack", *_FROM_THE_STACK],
+    )
+    frame = pd.concat([repeated, frame], axis="columns").merge(stacks, on="stack", how="left")
+    numbers = dict.fromkeys(_NUMBERS, "float64")
+    return frame.rename(columns={"model": "model_digest"}).astype({**numbers, "flaky": "bool"})
+
+
+def all_stacks(runs: Sequence[PastRun]) -> dict[str, dict[str, str]]:
+    """The stacks of all runs. A key is a digest, and so means the same in each."""
+    return {key: stack for run in runs for key, stack in run.stacks.items()}

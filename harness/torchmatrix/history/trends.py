@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchmatrix.compare.changes import differences
-from torchmatrix.history.history_frame import all_stacks, history_frame
-from torchmatrix.history.past_runs import History
+from torchmatrix.history.past_runs import History, all_stacks, history_frame
 from torchmatrix.judge.fault import LOWER_SCORE_BY, WRONGER_BY
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import BASELINE
@@ -44,7 +43,7 @@ def add_trends(results: Results, earlier: Sequence[PastRun]) -> None:
     runs = [*earlier, PastRun.of(results)]
     series = _series(history_frame(runs), cells)
     shown = series.groupby("cell").tail(RUNS_SHOWN)
-    spans, medians, flaky = _spans(shown), _medians(shown), _coming_and_going(series)
+    spans, medians, flaky = _spans(shown), _medians(shown), _flaky_cells(series)
     first_alike, last_unlike = _start_of_current_outcome(series, _was_less_wrong(series, cells, results))
     stacks = all_stacks(runs)
     accuracies, sizes = _figures(shown, "accuracy"), _figures(shown, "artifact_bytes")
@@ -121,7 +120,7 @@ def _figures(shown: "DataFrame", column: str) -> dict[Any, list[float]]:
 
 
 def _was_less_wrong(series: "DataFrame", cells: Sequence[CellResult], results: Results) -> "Series[bool]":
-    """A mismatch keeps its signature when it gets far worse, as `more_wrong` judges that."""
+    """Which rows were far less wrong than today, by the rule of `more_wrong`. Their signatures cannot tell."""
     error, error_now = series["max_abs_error"], series["max_abs_error_now"]
     less_wrong = (error > 0) & ((error_now > WRONGER_BY * error) | error_now.isna())
     less_wrong |= series["wrong_outputs_now"] > series["wrong_outputs"]
@@ -129,7 +128,7 @@ def _was_less_wrong(series: "DataFrame", cells: Sequence[CellResult], results: R
     if results.baseline:
         changed = {change.after for change in results.changes if (change.kind, change.axis) == ("changed", BASELINE)}
         got_worse = series["cell"].isin([number for number, cell in enumerate(cells) if cell.id in changed])
-        # The first release kept no figures of a mismatch, so its runs cannot show that it was this bad.
+        # A row without the figures of a mismatch cannot show that it was this bad.
         less_wrong |= got_worse & (series["wrong_outputs"].isna() | (series["started"] <= results.baseline.started))
     return less_wrong & (series["status_now"] == "mismatch") & series.duplicated("cell", keep="last")
 
@@ -149,8 +148,8 @@ def _start_of_current_outcome(
     return first_alike.to_dict("index"), last_unlike.to_dict("index")
 
 
-def _coming_and_going(series: "DataFrame") -> set[int]:
-    """With the same packages and model, a failure went and came back. One that came and went may have been fixed."""
+def _flaky_cells(series: "DataFrame") -> set[int]:
+    """The cells whose failure went and came back, with the same packages and model. Going alone may be a fix."""
     recent = series.groupby("cell").tail(RUNS_FOR_FLAKINESS)
     alike = recent[_as_now(recent, "stack", "model_digest") & ~recent["status"].isin(NO_VERDICT)]
     onsets = alike[_differs_from_previous(alike, "signature") & (alike["signature"] != "")]

@@ -73,6 +73,10 @@ def backend_label(title: str, options: dict[str, Any], target: str) -> str:
     return label if target == "cpu" else f"{label} @ {target}"
 
 
+def backend_of(cell: CellResult) -> str:
+    return backend_label(cell.backend_title, cell.options, cell.place)
+
+
 def versions_label(axes: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in axes.items())
 

@@ -47,7 +47,7 @@ class SpeedCheck(BaseModel):
 
 
 class Figures(BaseModel):
-    """Of a regression in accuracy, size or memory."""
+    """The two figures of a regression in accuracy, size or memory."""
 
     before: float
     after: float

@@ -35,6 +35,10 @@ class Baseline(BaseModel):
     dropped: list[str] = []  # the ids of those that the run lacks for any other reason
     overlaps: bool = True  # some cell of the run has a counterpart here
 
+    @property
+    def all_cells(self) -> list[CellResult]:
+        return [*self.cells, *self.other_cells]
+
 
 class MatrixName(BaseModel):
     project: str
@@ -120,7 +124,7 @@ class Results(BaseModel):
     shards: list[Shard] = []  # those that it holds
     merged: list[str] = []  # the ids of the runs that it was made from
     missing: list[str] = []  # parts of a merged run that did not arrive
-    matrix: MatrixName | None = None
+    matrix: MatrixName | None = None  # null if the run does not say
     scopes: list[Scope] = []
     decision: Decision | None = None
     in_progress: bool = False  # diagnoses were still running when it was written
@@ -132,7 +136,7 @@ class Results(BaseModel):
 
     @property
     def is_a_plain_run(self) -> bool:
-        """Only those are merged, accepted and compared with a baseline."""
+        """Whether `run` made it. Only such runs are merged, accepted and compared with a baseline."""
         return not (self.upgrade or self.bisections or self.support)
 
     @property
@@ -142,8 +146,7 @@ class Results(BaseModel):
     @property
     def counterparts(self) -> dict[str, CellResult]:
         """The baseline's cells, by the id of this run's cell that each is compared with."""
-        olds = (*self.baseline.cells, *self.baseline.other_cells) if self.baseline else ()
-        by_identity = {old.identity: old for old in olds}
+        by_identity = {old.identity: old for old in self.baseline.all_cells} if self.baseline else {}
         return {cell.id: by_identity[cell.baseline] for cell in self.cells if cell.baseline in by_identity}
 
     @property

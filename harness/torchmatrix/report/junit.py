@@ -11,7 +11,7 @@ from torchmatrix.compare.gate import decide
 from torchmatrix.compare.policy import weight_of
 from torchmatrix.core.escaping import printable
 from torchmatrix.judge.signatures import headline
-from torchmatrix.judge.wording import backend_label, change_label, overrun_label, stack_label, versions_of
+from torchmatrix.judge.wording import backend_of, change_label, overrun_label, stack_label, versions_of
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import Change
 from torchmatrix.records.outcome import EDGE_INPUT
@@ -44,9 +44,8 @@ def render_junit(results: Results) -> str:
 
 
 def _case(cell: CellResult, result: Result | None) -> TestCase:
-    """Named by what was asked for, so that a CI server follows `latest` from release to release."""
-    backend = backend_label(cell.backend_title, cell.options, cell.place)
-    name = f"{backend}, {stack_label(cell.requested, cell.environment)}"
+    """A cell's test, named by what was asked for, so that a CI server follows `latest` from release to release."""
+    name = f"{backend_of(cell)}, {stack_label(cell.requested, cell.environment)}"
     case = TestCase(_legal(name), _legal(cell.model), round(cell.seconds, 3))
     case.system_out = _legal("\n".join(_details(cell)))
     if result is not None:
@@ -71,18 +70,14 @@ def _result(cell: CellResult, is_red: bool, alarms: Sequence[Change], decision: 
 
 def _details(cell: CellResult) -> Iterator[str]:
     yield versions_of(cell)
-    yield from _edge_findings(cell)
+    yield from (finding.message for finding in cell.findings if finding.kind == EDGE_INPUT)
     if cell.flaky:
         yield "Flaky: it comes and goes."
     yield cell.rerun
 
 
-def _edge_findings(cell: CellResult) -> list[str]:
-    return [finding.message for finding in cell.findings if finding.kind == EDGE_INPUT]
-
-
 def _whole_run(results: Results, decision: Decision) -> TestCase:
-    """For what no cell shows, such as a shard that never arrived."""
+    """A test for what no cell shows, such as a shard that never arrived."""
     case = TestCase("the run as a whole", "torchmatrix", 0)
     said = _legal(f"{decision.question} {decision.answer}")
     case.system_out = _legal("\n".join([said, *reasons.for_decision(results, decision)]))
@@ -94,5 +89,5 @@ def _whole_run(results: Results, decision: Decision) -> TestCase:
 
 
 def _legal(text: str) -> str:
-    """XML cannot hold these even as references."""
+    """The text without the characters that XML cannot hold, even as references."""
     return re.sub("[\ud800-\udfff\ufffe\uffff]", "\N{REPLACEMENT CHARACTER}", printable(text))

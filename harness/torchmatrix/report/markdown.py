@@ -1,22 +1,23 @@
-"""A summary for a CI job's page or a pull request."""
+"""Markdown: a summary for a CI job's page or a pull request, and the table of a supported range."""
 
 import re
 from collections.abc import Iterator, Sequence
+
+from packaging.version import Version
 
 from torchmatrix.compare.gate import decide
 from torchmatrix.core.escaping import as_block, escape_markdown, printable, split_at_code
 from torchmatrix.judge import wording
 from torchmatrix.judge.signatures import shortened
 from torchmatrix.records.cell import CellResult
+from torchmatrix.records.diagnoses import Support
 from torchmatrix.records.outcome import EDGE_INPUT
 from torchmatrix.records.results import Results
 from torchmatrix.report import news, reasons
-from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out
-from torchmatrix.report.next_steps import Step, next_steps
-from torchmatrix.report.offered_commands import Commands
+from torchmatrix.report.next_steps import Commands, Step, next_steps
 from torchmatrix.report.pairs import MEASURES, OUTCOMES, PairRow, upgrade_rows
-from torchmatrix.report.support_table import support_table
+from torchmatrix.report.reasons import group_findings
 
 MOST_CHARACTERS = 60_000  # a comment on GitHub takes 65,536
 MOST_SENTENCES = 30
@@ -108,3 +109,17 @@ def _code(text: str) -> str:
     line = _one_line(text)
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     return f"{fence} {line} {fence}"
+
+
+def support_table(support: Support) -> list[str]:
+    """The lines of a table to paste into a project's docs: a row for each model and back end, a column a release."""
+    releases = sorted({release for row in support.rows for release in row.statuses}, key=Version)
+    ranges = [] if support.declared else [f"Works with {support.package}"]
+    rows = [["Model", "Back end", *ranges, *(f"{support.package} {r}" if support.declared else r for r in releases)]]
+    rows.append(["---"] * len(rows[0]))
+    for row in support.rows:
+        names = (escape_markdown(" ".join(printable(name).split())) for name in (row.model, row.backend))
+        specifier = [f"`{row.specifier}`" if row.specifier else "none"] if ranges else []
+        statuses = (row.statuses.get(release) for release in releases)
+        rows.append([*names, *specifier, *(f"{wording.STATUSES[one][0]} {one}" if one else "" for one in statuses)])
+    return [f"| {' | '.join(cells)} |" for cells in rows]

@@ -8,7 +8,7 @@ from torchmatrix.compare.used_packages import split_by_use
 from torchmatrix.judge.signatures import headline
 from torchmatrix.judge.wording import (
     MOST_NAMED,
-    backend_label,
+    backend_of,
     change_label,
     day,
     listed,
@@ -19,7 +19,7 @@ from torchmatrix.judge.wording import (
     versions_label,
     versions_of,
 )
-from torchmatrix.records.cell import CellResult
+from torchmatrix.records.cell import CellResult, Trial
 from torchmatrix.records.changes import BASELINE, Change, Differences
 from torchmatrix.records.outcome import NO_VERDICT
 from torchmatrix.records.results import Decision, Results, Trend
@@ -62,10 +62,6 @@ class Sentence:
     excused: bool = False  # bad news that does not make the run red
 
     @property
-    def count(self) -> int:
-        return len(self.cells)
-
-    @property
     def tone(self) -> str:
         return "same" if self.excused else self.kind
 
@@ -74,7 +70,7 @@ class Sentence:
 
 
 def unnamed_models(sentence: Sentence, by_id: Mapping[str, CellResult]) -> str:
-    """To follow a sentence that only counts its models."""
+    """The names of the models, to follow a sentence that only counts them."""
     models = list(dict.fromkeys(by_id[name].model for name in sentence.cells))
     if len(models) <= MOST_NAMED:
         return ""
@@ -83,7 +79,7 @@ def unnamed_models(sentence: Sentence, by_id: Mapping[str, CellResult]) -> str:
 
 
 def sentences(results: Results, decision: Decision) -> list[Sentence]:
-    """Worst first, and one for each cause."""
+    """The run's news: one sentence for each cause, the worst first."""
     if results.bisections:
         return []
     new = [change for change in results.changes if not change.accepted]
@@ -93,41 +89,23 @@ def sentences(results: Results, decision: Decision) -> list[Sentence]:
     told = {change.after for change in new if change.kind not in _GOOD and not _measured(change)}
     rest = [cell for cell in results.cells if (cell.status in NO_VERDICT or not cell.context) and cell.id not in told]
     found = [sentence for sentence in changes if sentence.kind not in _GOOD]
-    found += _by_cause(
-        "broke", "Fails", [cell for cell in rest if cell.failed and (cell.fails_newly or cell.misses_requirement)]
-    )
-    found += _by_cause(
-        "broke",
-        "Required, did not pass",
-        [cell for cell in rest if cell.unexpected and cell.misses_requirement and not cell.failed],
-    )
-    found += [
-        Sentence(
-            "broke",
-            "Over budget",
-            _subject([cell]),
-            (f"({versions_of(cell)}): {overrun_label(cell)}.",),
-            cell,
-            cells=(cell.id,),
-        )
-        for cell in rest
-        if cell.over_budget
-    ]
+    failing = [cell for cell in rest if cell.failed and (cell.fails_newly or cell.misses_requirement)]
+    not_passing = [cell for cell in rest if cell.unexpected and cell.misses_requirement and not cell.failed]
+    found += [*_by_cause("broke", "Fails", failing), *_by_cause("broke", "Required, did not pass", not_passing)]
+    for cell in (cell for cell in rest if cell.over_budget):
+        said = f"({versions_of(cell)}): {overrun_label(cell)}."
+        found.append(Sentence("broke", "Over budget", _subject([cell]), (said,), cell, cells=(cell.id,)))
     red = set(decision.red_cells)
     found = [replace(one, excused=decision.colour != "red" or red.isdisjoint(one.cells)) for one in found]
+    # A baseline has made a cell's lack of a verdict known, unless it is our own trouble.
+    untold = [c for c in rest if not c.unexpected and (c.status == "error" or c.status != c.status_in_baseline)]
     for status in ("error", "unverified", "unavailable"):
-        # A baseline has made a cell's lack of a verdict known, unless it is our own trouble.
-        cells = [
-            c
-            for c in rest
-            if c.status == status and not c.unexpected and (status == "error" or c.status_in_baseline != status)
-        ]
-        found += _by_cause("unknown", status.title(), cells)
+        found += _by_cause("unknown", status.title(), [cell for cell in untold if cell.status == status])
     return [*found, *_of_doubts(results), *(sentence for sentence in changes if sentence.kind in _GOOD)]
 
 
 def old_failures(results: Results) -> list[Sentence]:
-    """One for each cause among the failures that leave the run green."""
+    """One sentence for each cause among the failures that leave the run green."""
     excused = [cell for cell in results.cells if cell.failed and not cell.unexpected and not cell.context]
     expected = _by_cause("same", "Expected", [cell for cell in excused if cell.expected])
     return expected + _by_cause("same", "Known", [cell for cell in excused if not cell.expected])
@@ -138,20 +116,21 @@ def _topic(change: Change) -> object:
 
 
 def _measured(change: Change) -> str | None:
-    """What it is, where the two cells' statuses do not tell."""
+    """What a change is, where the two cells' statuses do not tell."""
     past = ", which is past its budget" if change.figures and change.figures.over_budget else ""
     return (label := change_label(change)) and label + past
 
 
 def _subject(cells: Sequence[CellResult]) -> str:
-    backends = listed((backend_label(cell.backend_title, cell.options, cell.place) for cell in cells), "back end")
-    return f"{listed((cell.model for cell in cells), 'model')} on {backends}"
+    return f"{listed((cell.model for cell in cells), 'model')} on {listed(map(backend_of, cells), 'back end')}"
 
 
 def _state(cell: CellResult) -> str | Quote:
-    if cell.failed:
-        return Quote(headline(cell.message or cell.status))
-    return {"pass": "passing", "converted": "converting"}.get(cell.status, cell.status)
+    return _quote(cell) if cell.failed else {"pass": "passing", "converted": "converting"}.get(cell.status, cell.status)
+
+
+def _quote(run: CellResult | Trial) -> Quote:
+    return Quote(headline(run.message or run.status))
 
 
 def _of_changes(changes: Sequence[Change], results: Results) -> list[Sentence]:
@@ -164,45 +143,43 @@ def _of_changes(changes: Sequence[Change], results: Results) -> list[Sentence]:
         # Against a clock each environment has figures of its own to tell, and against a baseline what has moved.
         moved = change.axis == BASELINE and (change.packages, change.edited)
         apart = (ends[1].line[1:], ends[1].axes) if _measured(change) else moved
-        level = _level(ends)
-        cause = [(c.status, c.signature, c.environment, _apart(c, level)) for c in ends]
+        level = _shared_versions(ends)
+        cause = [(c.status, c.signature, c.environment, _other_versions(c, level)) for c in ends]
         groups.setdefault(str([change.kind, own, apart, cause]), []).append(change)
     found = []
     for group in groups.values():
         change, cells = group[0], [by_id[change.after] for change in group]
         tell = _since_baseline if change.axis == BASELINE else _between_versions
-        parts = (
-            *tell(cells, by_id[change.before], cells[0], change),
-            _since(results.history.get(change.after), change),
-        )
+        since = _first_seen(results.history.get(change.after), change)
+        parts = (*tell(cells, by_id[change.before], cells[0], change), since)
         ids = tuple(cell.id for cell in cells)
         found.append(Sentence(change.kind, LABELS[change.kind], _subject(cells), parts, cells[0], change, ids))
     return found
 
 
-def _level(cells: Sequence[CellResult]) -> dict[str, str]:
+def _shared_versions(cells: Sequence[CellResult]) -> dict[str, str]:
     first, *others = map(shown_versions, cells)
     return {name: version for name, version in first.items() if all(one.get(name) == version for one in others)}
 
 
-def _apart(cell: CellResult, level: Mapping[str, str]) -> dict[str, str]:
+def _other_versions(cell: CellResult, level: Mapping[str, str]) -> dict[str, str]:
     return {name: version for name, version in shown_versions(cell).items() if name not in level}
 
 
 def _between_versions(
     group: Sequence[CellResult], before: CellResult, after: CellResult, change: Change
 ) -> tuple[str | Quote, ...]:
-    level = _level([before, after])
-    old, new = (stack_label(_apart(cell, level), cell.origin).strip() for cell in (before, after))
+    level = _shared_versions([before, after])
+    old, new = (stack_label(_other_versions(cell, level), cell.origin).strip() for cell in (before, after))
     others = [versions_label({n: v for n, v in shown_versions(cell).items() if n in level}) for cell in group]
     setting = f", with {listed(others, 'setting', '; ')}" if all(others) else ""
-    rest = setting + _ending(group, others)
+    rest = setting + _share_of_cells(group, others)
     if figures := _measured(change):
         return (f"from {old or 'before'} to {new}: {figures}", rest)
     return "went from ", _state(before), f" ({old or 'before'})", " to ", _state(after), f" ({new})", rest
 
 
-def _ending(group: Sequence[CellResult], stacks: Sequence[str]) -> str:
+def _share_of_cells(group: Sequence[CellResult], stacks: Sequence[str]) -> str:
     combinations = len({c.model for c in group}) * len({c.line[1:] for c in group}) * len(set(stacks))
     return f", in {len(group)} of those cells." if len(group) < combinations else "."
 
@@ -216,8 +193,8 @@ def _since_baseline(
     moved = f" Since the baseline, {edited}{_moves(change.packages, after)}." if after.packages else ""
     if figures := _measured(change):
         return f"{where}: {figures}.", moved
-    why = (": ", Quote(headline(after.message))) if change.kind == "lost" and after.message else ()
-    return f"{where} went from ", _state(before), " to ", _state(after), *why, _ending(group, stacks), moved
+    why = (": ", _quote(after)) if change.kind == "lost" and after.message else ()
+    return f"{where} went from ", _state(before), " to ", _state(after), *why, _share_of_cells(group, stacks), moved
 
 
 def _back_end_of(cell: CellResult) -> dict[str, str]:
@@ -232,13 +209,10 @@ def _moves(packages: Differences, cell: CellResult) -> str:
     return ", ".join(moves) + more if moves else "no package has changed"
 
 
-def _since(trend: Trend | None, change: Change) -> str:
-    lasting = trend and trend.first_bad and trend.first_bad < trend.spans[-1].last
-    return (
-        f" First seen on {day(trend.first_bad)}."
-        if trend and trend.first_bad and lasting and not _measured(change)
-        else ""
-    )
+def _first_seen(trend: Trend | None, change: Change) -> str:
+    if trend and trend.first_bad and trend.first_bad < trend.spans[-1].last and not _measured(change):
+        return f" First seen on {day(trend.first_bad)}."
+    return ""
 
 
 def _of_doubts(results: Results) -> Iterator[Sentence]:
@@ -247,21 +221,13 @@ def _of_doubts(results: Results) -> Iterator[Sentence]:
         where, first = f"({stack_label(cell.axes, cell.environment)}) ", cell.other_attempt
         parts: tuple[str | Quote, ...] = (where, "has a failure that comes and goes, although no package changes.")
         if first:
-            parts = (
-                where,
-                "went from ",
-                Quote(headline(first.message or first.status)),
-                " to ",
-                _state(cell),
-                " when retried.",
-            )
+            parts = (where, "went from ", _quote(first), " to ", _state(cell), " when retried.")
         yield Sentence("unknown", "Flaky", _subject([cell]), parts, cell)
     for check in filter(is_worrying, results.speed_checks) if not results.upgrade else ():
         cell, ratio = by_id[check.after], ratio_label(check.ratio or check.stored_ratio)
         what = "its first call" if check.measure == "first_call" else "a call"
-        said = (
-            f"({stack_label(cell.axes, cell.environment)}): {what} seems to take {ratio} as long, but {check.reason}."
-        )
+        where = stack_label(cell.axes, cell.environment)
+        said = f"({where}): {what} seems to take {ratio} as long, but {check.reason}."
         yield Sentence("unknown", "Unconfirmed", _subject([cell]), (said,), cell)
 
 
@@ -274,6 +240,6 @@ def _by_cause(kind: str, label: str, cells: list[CellResult]) -> list[Sentence]:
     for group in groups.values():
         where = listed(map(versions_of, group), "version", "; ")
         count = f"{len(group)} cells, " if len(group) > 1 else ""
-        parts = (f"({count}{where}): ", Quote(headline(group[0].message or group[0].status)))
+        parts = (f"({count}{where}): ", _quote(group[0]))
         found.append(Sentence(kind, label, _subject(group), parts, group[0], cells=tuple(cell.id for cell in group)))
     return found

@@ -1,10 +1,14 @@
-"""The HTML page."""
+"""A run as HTML: the page, and a small piece for a notebook."""
 
+import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
 
 import jinja2
+from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from torchmatrix.compare.baseline import is_from_baseline
@@ -21,21 +25,21 @@ from torchmatrix.records.changes import Change
 from torchmatrix.records.outcome import Status
 from torchmatrix.records.results import Results
 from torchmatrix.report import news, pairs, reasons
-from torchmatrix.report.compiled_templates import CompiledTemplates
-from torchmatrix.report.embedded_files import TextOf, embedded_logs
-from torchmatrix.report.finding_groups import group_findings
 from torchmatrix.report.grid import lay_out
-from torchmatrix.report.next_steps import can_be_explained, next_steps
-from torchmatrix.report.offered_commands import Commands
-from torchmatrix.report.page_data import SharedTexts, as_script, cause_of, page_data
-from torchmatrix.report.requirements import requirement_files
-from torchmatrix.report.support_table import release_strip, support_table
-from torchmatrix.report.working import newest_working
+from torchmatrix.report.markdown import support_table
+from torchmatrix.report.next_steps import Commands, can_be_explained, next_steps
+from torchmatrix.report.page_data import SharedTexts, as_script, cause_of, page_data, release_strip
+from torchmatrix.report.reasons import group_findings
+from torchmatrix.report.working import newest_working, requirement_files
 
 CELLS_AT_FIRST = 600
+NOTEBOOK_ROWS, NOTEBOOK_SENTENCES = 60, 30
+# Characters: of each log, and of all.
+LOG_HEAD, LOG_TAIL, ALL_LOGS = 4_000, 20_000, 2_000_000
+TextOf = Callable[[str | None], str]
 
 
-def page_templates() -> jinja2.Environment:
+def _page_templates() -> jinja2.Environment:
     return jinja2.Environment(
         loader=jinja2.PackageLoader("torchmatrix.report"),
         bytecode_cache=CompiledTemplates(store_root() / "templates"),
@@ -47,9 +51,9 @@ def page_templates() -> jinja2.Environment:
 
 
 def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
-    """`text_of` reads a log or a script."""
+    """The text of index.html. `text_of` reads a log or a script."""
     decision, grid, texts = decide(results), lay_out(results.cells, across="backend"), SharedTexts()
-    logs, templates = embedded_logs(results, text_of), page_templates()
+    logs, templates = _embedded_logs(results, text_of), _page_templates()
     by_id = results.by_id
     templates.filters |= {"prose": _prose, "cell_of": by_id.__getitem__}
     templates.globals |= _HELPERS | {
@@ -85,7 +89,7 @@ def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
 
 
 def _dialogs(templates: jinja2.Environment, cells: Mapping[str, CellResult]) -> dict[str, object]:
-    """As text, since a browser would take seconds to build thousands of them. Most of their lines are alike."""
+    """Each cell's details as shared lines of text, since a browser would take seconds to build thousands."""
     details = templates.get_template("cell.html.j2").module.cell_details  # type: ignore[attr-defined]
     lines = SharedTexts()
     by_cell = {name: list(map(lines.add, str(details(cell)).split("\n"))) for name, cell in cells.items()}
@@ -100,7 +104,7 @@ def _shares(results: Results, red: set[str]) -> list[tuple[Status, bool, int]]:
 
 
 def _changes_by_cell(results: Results) -> dict[str, list[Change]]:
-    """At both their ends."""
+    """The changes that begin or end at each cell."""
     changes: dict[str, list[Change]] = {}
     for change in results.changes:
         for name in (change.before, change.after):
@@ -109,13 +113,13 @@ def _changes_by_cell(results: Results) -> dict[str, list[Change]]:
 
 
 def _other_sides(results: Results) -> dict[str, str]:
-    """Across an upgrade, in both directions."""
+    """Each cell's partner across an upgrade, in both directions."""
     both = results.upgrade.pairs if results.upgrade else []
     return dict(both) | {after: before for before, after in both}
 
 
 def _diagnoses_by_cell(results: Results) -> dict[str, list[int]]:
-    """Their numbers on the page."""
+    """The numbers on the page of each cell's diagnoses."""
     numbers: dict[str, list[int]] = {}
     for number, diagnosis in enumerate(results.diagnoses, 1):
         for name in diagnosis.cells:
@@ -124,13 +128,13 @@ def _diagnoses_by_cell(results: Results) -> dict[str, list[int]]:
 
 
 def _prose(text: str) -> Markup:
-    """What our sentences put between backticks is code."""
+    """A sentence as HTML, with code for what it has between backticks."""
     parts = split_at_code(text)
     return Markup().join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in enumerate(parts))
 
 
 def _polyline(values: Sequence[float]) -> str:
-    """On a scale from zero to 100, so that noise looks as small as it is."""
+    """The points of a chart, on a scale from zero to 100, so that noise looks as small as it is."""
     top = max(values)
     return " ".join(f"{place},{100 - round(100 * value / top)}" for place, value in enumerate(values))
 
@@ -152,3 +156,58 @@ _HELPERS: dict[str, object] = {
     "split_by_use": split_by_use,
     "support_table": support_table,
 }
+
+
+def render_for_notebook(results: Results) -> str:
+    decision, template = decide(results), _page_templates().get_template("notebook.html.j2")
+    return template.render(
+        results=results,
+        decision=decision,
+        reasons=reasons.for_decision(results, decision),
+        sentences=news.sentences(results, decision)[:NOTEBOOK_SENTENCES],
+        grid=lay_out(results.cells, across="backend"),
+        most_rows=NOTEBOOK_ROWS,
+        wording=wording,
+        headline=headline,
+    )
+
+
+def _embedded_logs(results: Results, text_of: TextOf) -> dict[str, str]:
+    """The logs that the page itself holds, by their paths, so that it is of use without its folder."""
+    logs, room = {}, ALL_LOGS
+    for name in dict.fromkeys(_most_wanted_first(results)):
+        if name and room > 0 and (text := _excerpt(text_of(name))):
+            logs[name] = text
+            room -= len(text)
+    return logs
+
+
+def _most_wanted_first(results: Results) -> Iterator[str | None]:
+    yield from (cell.log for cell in results.cells if cell.unexpected)
+    yield from (trial.log for trial in results.trials)
+    yield from (cell.log for cell in sorted(results.cells, key=lambda cell: cell.status == "pass"))
+
+
+def _excerpt(text: str) -> str:
+    if len(text) > LOG_HEAD + LOG_TAIL:
+        cut = len(text) - LOG_HEAD - LOG_TAIL
+        return f"{text[:LOG_HEAD]}\n[{cut:,} characters are only in the log file]\n{text[-LOG_TAIL:]}"
+    return text
+
+
+class CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """A cache of compiled templates, which saves a fifth of an unchanged rerun. Trouble with it costs no report."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(str(folder), f"jinja-{version('jinja2')}-%s")
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        try:
+            super().load_bytecode(bucket)
+        except Exception:  # unpickling can raise anything
+            bucket.reset()
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError):
+            Path(self.directory).mkdir(parents=True, exist_ok=True)
+            super().dump_bytecode(bucket)

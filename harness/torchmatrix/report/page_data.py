@@ -3,19 +3,27 @@
 import json
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from markupsafe import Markup
+from packaging.version import Version
 
+from torchmatrix.compare.baseline import is_from_baseline
 from torchmatrix.compare.pair_outcomes import PairJudge
 from torchmatrix.compare.used_packages import used_packages
 from torchmatrix.judge import wording
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import BASELINE
+from torchmatrix.records.diagnoses import Support
 from torchmatrix.records.results import Results
 from torchmatrix.report import pairs
-from torchmatrix.report.requirements import requirements
-from torchmatrix.report.sides import Sides
+from torchmatrix.report.cells_frame import stack_axes
+from torchmatrix.report.grid import stack_order
+from torchmatrix.report.working import requirements
+
+RUNS, ROWS = "Runs", "Rows"  # the other groups are named after their package
+THE_BASELINE, THIS_RUN = "the baseline", "this run"
 
 
 class SharedTexts:
@@ -66,7 +74,7 @@ def page_data(results: Results, red_cells: Container[str], texts: SharedTexts) -
 
 
 def cause_of(cell: CellResult) -> str | None:
-    """A mismatch's signature says too little to hold for another model."""
+    """A key for cells that fail alike. A mismatch's signature says too little to hold for another model."""
     return f"{cell.signature}-{cell.model}" if cell.status == "mismatch" else cell.signature
 
 
@@ -79,7 +87,7 @@ def as_script(data: object) -> Markup:
 def _facts(cell: CellResult, kinds: Sequence[str], texts: SharedTexts) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "model": cell.model,
-        "backend": wording.backend_label(cell.backend_title, cell.options, cell.place),
+        "backend": wording.backend_of(cell),
         "versions": wording.versions_of(cell),
         "status": cell.status,
         "failed": cell.failed,
@@ -103,7 +111,7 @@ def _facts(cell: CellResult, kinds: Sequence[str], texts: SharedTexts) -> dict[s
 
 
 def _against_its_line(after: CellResult, line: Sequence[CellResult], judge: PairJudge) -> dict[str, Any]:
-    """By the place of the cell that it is compared with."""
+    """A cell's outcome and timing note against each cell of its line, by that one's place."""
     numbers = {outcome: number for number, outcome in enumerate(pairs.OUTCOMES)}
     notes = {place: pairs.timing_note(judge, before, after) for place, before in enumerate(line)}
     return {
@@ -122,7 +130,7 @@ def _caveats_on_timings(results: Results) -> dict[str, str]:
 
 
 def _fastest(cells: Sequence[CellResult], caveats: Container[str]) -> set[str]:
-    """For each model and hardware that has a choice. Medians that read the same share the mark."""
+    """The ids of the fastest cells, where a model has a choice on one hardware. Medians that read the same tie."""
     timed: defaultdict[object, dict[str, float]] = defaultdict(dict)
     for cell in cells:
         if cell.latency_ms:
@@ -134,3 +142,68 @@ def _fastest(cells: Sequence[CellResult], caveats: Container[str]) -> set[str]:
             best = wording.milliseconds(min(rivals.values()))
             fastest |= {name for name, median in rivals.items() if wording.milliseconds(median) == best}
     return fastest
+
+
+class Sides:
+    """What a reader can compare: two rows of the grid, two versions of a pin, or the baseline and this run."""
+
+    def __init__(self, results: Results) -> None:
+        baseline = results.baseline.all_cells if results.baseline else []
+        self.cells = [*results.cells, *baseline]
+        self._has_baseline = bool(baseline)
+        self._counterparts = results.counterparts
+        # A merge may have renamed the machine since.
+        self._lines = {self._counterparts[c.id].id: c.line for c in results.cells if c.id in self._counterparts}
+
+    def line_of(self, cell: CellResult) -> tuple[str, ...]:
+        return self._lines.get(cell.id, cell.line)
+
+    def counterpart_of(self, cell: CellResult) -> str | None:
+        old = self._counterparts.get(cell.id)
+        return old.id if old else None
+
+    def of(self, cell: CellResult) -> dict[str, str]:
+        """The side that it is on in each group."""
+        stack = stack_axes(cell)
+        row = wording.stack_label(stack, cell.origin).strip() or "no torch"
+        pins = {name: f"{name} {version}" for name, version in cell.axes.items() if name not in stack}
+        if is_from_baseline(cell.id):
+            return {RUNS: THE_BASELINE, ROWS: f"{row} in {THE_BASELINE}", **pins}
+        run = {RUNS: THIS_RUN} if self._has_baseline and not cell.context else {}
+        return {**run, ROWS: row, **pins}
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        """The sides of each group that has a choice, oldest first."""
+        ran = sorted(
+            (cell for cell in self.cells if cell.packages),
+            key=lambda cell: (not is_from_baseline(cell.id), stack_order(cell), not cell.context),
+        )
+        groups = {RUNS: [THE_BASELINE, THIS_RUN] if self._has_baseline else []}
+        groups[ROWS] = list(dict.fromkeys(self.of(cell)[ROWS] for cell in ran))
+        pins: dict[str, set[str]] = {}
+        for cell in (cell for cell in ran if not is_from_baseline(cell.id)):
+            for name in cell.axes.keys() - stack_axes(cell).keys():
+                pins.setdefault(name, set()).add(cell.axes[name])
+        for name, versions in sorted(pins.items()):
+            groups[name] = [f"{name} {version}" for version in sorted(versions, key=Version)]
+        return {name: sides for name, sides in groups.items() if len(sides) > 1}
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    verdict: Literal["works", "fails", "no answer"]
+    was_run: bool
+
+
+def release_strip(support: Support) -> list[Release]:
+    """The releases of a supported range, oldest first."""
+    releases = [
+        *(Release(version, "works", True) for version in support.works),
+        *(Release(version, "fails", True) for version in support.fails),
+        *(Release(version, "no answer", True) for version in support.no_answer),
+        *(Release(version, "works", False) for version in support.inferred_to_work),
+        *(Release(version, "fails", False) for version in support.inferred_to_fail),
+    ]
+    return sorted(releases, key=lambda release: Version(release.version))

@@ -43,23 +43,23 @@ class PairRow:
 
     @property
     def backend(self) -> str:
-        return wording.backend_label(self.after.backend_title, self.after.options, self.after.place)
+        return wording.backend_of(self.after)
 
     @property
     def versions(self) -> str:
-        """Those that head a cell, with both values where they differ."""
+        """The versions that head a cell, with both values where they differ."""
         old, new = wording.shown_versions(self.before), wording.shown_versions(self.after)
         moved = {name: f"{old[name]} → {new[name]}" for name in new if old.get(name, new[name]) != new[name]}
         return wording.versions_label(new | moved)
 
     @property
     def figures(self) -> list[str]:
-        """One for each of MEASURES."""
+        """Both sides' figures, for each of MEASURES."""
         return list(map(both_figures, figures_of(self.before), figures_of(self.after)))
 
 
 def upgrade_rows(results: Results) -> list[PairRow]:
-    """The worst first. Empty if some cell lacks its other side, as after Ctrl-C: the grid then shows them all."""
+    """An upgrade's pairs, the worst first. If a cell lacks its other side, as after Ctrl-C, none: the grid serves."""
     by_id, judge, order = results.by_id, PairJudge(results), list(OUTCOMES)
     pairs = [(by_id[before], by_id[after]) for before, after in results.upgrade.pairs] if results.upgrade else []
     if 2 * len(pairs) < len(results.cells):
@@ -69,7 +69,7 @@ def upgrade_rows(results: Results) -> list[PairRow]:
 
 
 def figures_of(cell: CellResult) -> list[str]:
-    """One for each of MEASURES, or empty."""
+    """A cell's figure for each of MEASURES, or an empty text."""
     return [
         wording.accuracy_label(cell.accuracy) if cell.accuracy else "",
         wording.bytes_label(cell.artifact_bytes) if cell.artifact_bytes else "",

@@ -1,20 +1,39 @@
-"""The sentences that go with a run's answer."""
+"""What goes with a run's answer: its reasons, further remarks, and the findings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from torchmatrix.compare.measures import unmeasured_budgets
-from torchmatrix.judge.wording import MOST_NAMED, best_first, counted, listed, subject, trouble_label, way_out_label
+from torchmatrix.judge.wording import (
+    MOST_NAMED,
+    backend_label,
+    backend_of,
+    best_first,
+    counted,
+    listed,
+    subject,
+    trouble_label,
+    versions_of,
+    way_out_label,
+)
+from torchmatrix.records.cell import CellResult
 from torchmatrix.records.diagnoses import Diagnosis
+from torchmatrix.records.outcome import EDGE_INPUT
 from torchmatrix.records.results import Decision, Results
-from torchmatrix.report.other_routes import other_routes
 
 MOST_MOVES = 10
 IN_PROGRESS = (
     "This report is still being written: diagnoses are running, so load it again later. "
     "If the command has ended, it was stopped before they finished."
 )
+WITHDRAWN = "no longer offers torch."  # how the worker words a function that torch has removed
+_NONE_PASSES = "No other back end of this run passes there. To look for one, name others with --backend."
+_NOTHING_TO_SHIP = ("eager", "inductor")
 
 
 def for_decision(results: Results, decision: Decision) -> list[str]:
-    """The decision's own, and for an upgrade also what else moves and what the diagnoses found."""
+    """The decision's reasons, and for an upgrade also what else moves and what the diagnoses found."""
     if not results.upgrade:
         return decision.reasons
     known = [diagnosis for diagnosis in results.diagnoses if diagnosis.confirmed and diagnosis.kind != "fixed"]
@@ -44,7 +63,7 @@ def remarks(results: Results) -> list[str]:
         for cell in results.cells
         if not cell.context and not results.upgrade and (unmeasured := unmeasured_budgets(cell))
     )
-    said += other_routes(results)
+    said += _other_routes(results)
     if results.is_a_shard:
         said.append(f"This is only shard {results.shards[0].number}/{results.shards[0].count}.")
     return said + results.notes
@@ -56,3 +75,58 @@ def _cause_and_ways_out(diagnosis: Diagnosis) -> str:
     sentences = [f"{diagnosis.subject}: the cause is {cause}{place}."]
     sentences += (way_out_label(way, trouble_label(diagnosis.kind)) for way in best_first(diagnosis.ways_out))
     return " ".join(sentences)
+
+
+def _other_routes(results: Results) -> list[str]:
+    """Which back ends still work for a model whose route a torch release has taken away."""
+    broken = {change.after for change in results.changes if change.kind == "broke" and "torch" in change.packages}
+    working: defaultdict[object, dict[str, None]] = defaultdict(dict)
+    for cell in results.cells:
+        if cell.status == "pass" and cell.backend not in _NOTHING_TO_SHIP:
+            working[cell.model, cell.packages.get("torch")][backend_of(cell)] = None
+    models: defaultdict[tuple[str, str, tuple[str, ...]], list[str]] = defaultdict(list)
+    for cell in results.cells:
+        lost_its_route = cell.stage == "export" and (cell.id in broken or WITHDRAWN in (cell.message or ""))
+        if cell.failed and lost_its_route and not cell.context and (torch := cell.packages.get("torch")):
+            others = tuple(label for label in working[cell.model, torch] if label != backend_of(cell))
+            models[torch, backend_of(cell), others].append(cell.model)
+    return [
+        f"With torch {torch}, {listed(names, 'model')} can no longer be exported for {lost}. "
+        + (f"What passes there instead: {', '.join(others)}." if others else _NONE_PASSES)
+        for (torch, lost, others), names in models.items()
+    ]
+
+
+@dataclass
+class FindingGroup:
+    """The findings of one kind for one model, however many cells had them."""
+
+    model: str
+    kind: str
+    backend: str  # empty where it is the model's own matter
+    remedy: str
+    places: dict[tuple[str | None, str], None] = field(default_factory=dict)  # sources and messages, in order
+
+    @property
+    def subject(self) -> str:
+        return f"{self.model} on {self.backend}" if self.backend else self.model
+
+    @property
+    def summary(self) -> str:
+        (source, message), more = next(iter(self.places)), len(self.places) - 1
+        where, rest = f" At {source}." if source else "", f" The report has {more} more." if more else ""
+        return f"{message}{where}{rest}"
+
+
+def group_findings(cells: Sequence[CellResult]) -> list[FindingGroup]:
+    groups: dict[tuple[str, str, str], FindingGroup] = {}
+    for cell in (cell for cell in cells if not cell.context):
+        for finding in cell.findings:
+            backend = ""
+            if finding.kind == "unsupported-op":
+                backend = backend_label(cell.backend_title, cell.options, "cpu")
+            elif finding.kind == EDGE_INPUT:
+                backend = f"{backend_of(cell)} ({versions_of(cell)})"
+            key = (cell.model, finding.kind, backend)
+            groups.setdefault(key, FindingGroup(*key, finding.remedy)).places[finding.source, finding.message] = None
+    return sorted(groups.values(), key=lambda group: not group.backend)

@@ -1,7 +1,7 @@
-"""For each model and back end, the newest stack that was seen to work: in a cell, in the baseline or in a trial."""
+"""For each model and back end, the newest stack that was seen to work, and its requirements file."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
@@ -9,15 +9,16 @@ from packaging.version import InvalidVersion, Version
 from torchmatrix.compare.changes import differences, edited_files, packages_between
 from torchmatrix.compare.pair_outcomes import pairs_with_shifted_outputs
 from torchmatrix.compare.used_packages import split_by_use
-from torchmatrix.core.packages import is_runtime_axis, package_of
-from torchmatrix.judge.wording import MOST_NAMED, backend_label, shown_versions, stack_label
+from torchmatrix.core.packages import comes_with_torch, is_runtime_axis, package_of
+from torchmatrix.judge.wording import MOST_NAMED, backend_of, shown_versions, stack_label
 from torchmatrix.records.cell import CellResult, Trial
 from torchmatrix.records.outcome import FAILURES
 from torchmatrix.records.results import Results
-from torchmatrix.report.requirements import requirement_files
 
 IN_THE_BASELINE = "in the baseline"
 _WRONG = ("edge-input", "output-dropped")
+NOT_ON_PYPI = "# PyPI has no version with a + in it. Add the index that it came from, with --extra-index-url."
+FORCED = "# A trial held these versions whatever their metadata asks. If they conflict, use uv's --overrides."
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,14 @@ def newest_working(results: Results) -> list[Working]:
     for cell in results.cells:
         lines[cell.line].append(cell)
     elsewhere: defaultdict[object, list[Seen]] = defaultdict(list)
-    wrong = _computing_something_else(results)
+    wrong = _passing_but_wrong(results)
     for cell, seen in (*_in_the_baseline(results, wrong), *_in_trials(results)):
         elsewhere[cell.line].append(seen)
     return [_best_of(cells, elsewhere[line], wrong) for line, cells in lines.items()]
 
 
-def _computing_something_else(results: Results) -> set[str]:
-    """Their ids, although they pass. A later version that keeps the fault is no change, and no better."""
+def _passing_but_wrong(results: Results) -> set[str]:
+    """The ids of the cells that pass and yet are wrong. A later version that keeps a fault is no better."""
     by_id = results.by_id
     faults: defaultdict[object, set[str]] = defaultdict(set)
     for change in results.changes:
@@ -82,7 +83,7 @@ def _of_cell(cell: CellResult) -> Seen:
 
 
 def _beside(cell: CellResult, run: CellResult | Trial, link: str, source: str) -> Seen:
-    """Named by the cell's own versions, and by the packages in use that set it apart from the cell."""
+    """Another run of a cell's model, named by the cell's versions and by the packages in use that differ."""
     used, _ = split_by_use(differences(cell.packages, run.packages), cell)
     exporting, versions = {**run.packages, "python": run.python}, {}
     for name in (*shown_versions(cell), *list(used)[:MOST_NAMED]):
@@ -92,7 +93,7 @@ def _beside(cell: CellResult, run: CellResult | Trial, link: str, source: str) -
 
 
 def _in_the_baseline(results: Results, wrong: Container[str]) -> Iterator[tuple[CellResult, Seen]]:
-    """For the cells that do not pass today, or pass and are wrong."""
+    """The baseline's runs of the cells that do not pass today, or pass and are wrong."""
     by_id, counterparts = results.by_id, results.counterparts
     for cell in results.cells:
         old = counterparts.get(cell.id)
@@ -102,7 +103,7 @@ def _in_the_baseline(results: Results, wrong: Container[str]) -> Iterator[tuple[
 
 
 def _is_overruled(old: CellResult, cell: CellResult) -> bool:
-    """The model has been edited since, or fails today with the same packages."""
+    """Whether the model has been edited since, or fails today with the same packages."""
     moved = packages_between(old, cell).keys() - {"route"}  # a failure may come before a route is known
     return bool(edited_files(old, cell)) or (cell.failed and not moved)
 
@@ -134,12 +135,11 @@ def _best_of(line: Sequence[CellResult], elsewhere: Sequence[Seen], wrong: Conta
     steady = [seen for seen in good if seen.link not in flaky]
     best = max(steady, key=lambda seen: (seen.run.status == "pass", age(seen), not _is_forced(seen)), default=None)
     newer_fail = any(not best or age(seen) > age(best) for seen in failing)
-    backend = backend_label(selected.backend_title, selected.options, selected.place)
-    return Working(selected.model, backend, best, newer_fail, passed_by_luck=bool(good) and not steady)
+    return Working(selected.model, backend_of(selected), best, newer_fail, passed_by_luck=bool(good) and not steady)
 
 
 def _sortable(version: str | None) -> Version:
-    """A build from source, in an existing environment, may call its version anything."""
+    """A version to sort by. A build from source, in an existing environment, may call its own anything."""
     try:
         return Version(version or "0")
     except InvalidVersion:
@@ -148,3 +148,22 @@ def _sortable(version: str | None) -> Version:
 
 def _is_forced(seen: Seen) -> bool:
     return isinstance(seen.run, Trial) and seen.run.forced
+
+
+def requirements(packages: Mapping[str, str], python: str | None, *, forced: bool = False) -> str:
+    """A stack as a requirements file, without torch's CUDA libraries, which torch names itself."""
+    comments = [f"# Python {python}"] if python else []
+    comments += [FORCED] if forced else []
+    comments += [NOT_ON_PYPI] if any("+" in version for version in packages.values()) else []
+    lines = (f"{name}=={version}" for name, version in packages.items() if not comes_with_torch(name))
+    return "\n".join([*comments, *lines])
+
+
+def requirement_files(
+    python: str | None, packages: Mapping[str, str], runtime_packages: Mapping[str, str], *, forced: bool = False
+) -> dict[str, str]:
+    """A run's requirements files, by their titles. An artifact that ran apart from its export has two."""
+    files = {"requirements": requirements(packages, python, forced=forced)} if packages else {}
+    if runtime_packages and runtime_packages != packages:
+        files["runtime requirements"] = requirements(runtime_packages, None)
+    return files

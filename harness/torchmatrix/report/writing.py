@@ -5,20 +5,18 @@ from pathlib import Path
 from torchmatrix.compare.gate import VERDICTS, decide
 from torchmatrix.core.files import write_atomically
 from torchmatrix.core.own_files import is_own_file
-from torchmatrix.history.run_folder import RESULTS, check_out
+from torchmatrix.history.run_folder import RESULTS, check_report_folder
 from torchmatrix.records.results import Results
 from torchmatrix.records.stored import run_as_json
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
-from torchmatrix.report.offered_commands import Commands
+from torchmatrix.report.next_steps import Commands
 from torchmatrix.report.page import render_page
 from torchmatrix.report.spreadsheet import render_csv
 
-_RENDERED = {"junit.xml": render_junit, "results.csv": render_csv}
-
 
 def write_report(results: Results, out: Path) -> None:
-    check_out(out)
+    check_report_folder(out)
     results.decision = decision = decide(results)
     if results.upgrade:
         results.verdict, results.upgrade.reasons = VERDICTS[decision.colour], decision.reasons
@@ -26,8 +24,8 @@ def write_report(results: Results, out: Path) -> None:
     commands = Commands.for_report_in(out)
     write_atomically(out / "index.html", render_page(results, lambda name: _text_of(out, name), commands))
     write_atomically(out / "summary.md", render_markdown(results, commands))
-    for name, render in _RENDERED.items():
-        write_atomically(out / name, render(results))
+    write_atomically(out / "junit.xml", render_junit(results))
+    write_atomically(out / "results.csv", render_csv(results))
 
 
 def _text_of(out: Path, name: str | None) -> str:

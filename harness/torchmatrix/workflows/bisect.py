@@ -20,8 +20,7 @@ from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.variants import Variants, plan_around
 from torchmatrix.records.results import Results
 from torchmatrix.targets.transports import read_matrix
-from torchmatrix.workflows.context import Context, open_context
-from torchmatrix.workflows.ending import Ending
+from torchmatrix.workflows.context import Context, Ending, open_context
 
 
 def bisect_releases(
@@ -79,7 +78,7 @@ def _plan_searches(
 
 
 def _run_searches(context: Context, searches: Sequence[Bisector], slower: bool) -> list[Suspect]:
-    """Returns the pairs that were timed."""
+    """Runs each search, and returns the pairs that were timed."""
     slowdown_searches = list(map(SlowdownBisector, searches))
     unfinished = list(searches)
     with context.until_interrupted():

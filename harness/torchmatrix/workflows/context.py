@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -21,12 +22,22 @@ from torchmatrix.execution.progress import Progress
 from torchmatrix.execution.scratch import scratch_folder
 from torchmatrix.history.run_folder import hold_out
 from torchmatrix.judge.latency import share_denominators
+from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import Change
 from torchmatrix.records.results import Results
 from torchmatrix.report.writing import write_report
-from torchmatrix.workflows.ending import Ending
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a workflow ends. The command line prints it, and the Python API returns it."""
+
+    results: Results
+    out: Path
+    exit_code: int
+    write_error: HarnessError | None = None  # to raise once the results are shown: the report is not in `out`
 
 
 class Context:
@@ -41,12 +52,17 @@ class Context:
 
     @contextlib.contextmanager
     def until_interrupted(self) -> Iterator[None]:
-        """Ctrl-C ends the block, and the workflow goes on to report what it has."""
+        """A block that Ctrl-C ends, after which the workflow goes on to report what it has."""
         try:
             yield
         except KeyboardInterrupt:
             current_scope().cancelled.set()
             self.interrupted = True
+
+    def split_by_finished(self, cells: Sequence[Cell]) -> tuple[list[CellResult], list[str]]:
+        """The results of the cells that have run, and the ids of the others."""
+        ran = self.executor.results
+        return [ran[cell] for cell in cells if cell in ran], [cell.id for cell in cells if cell not in ran]
 
     def results(self, plan: Plan, cells: list[CellResult], changes: list[Change], not_run: Sequence[str]) -> Results:
         # The workers of a cluster may be of other platforms than this machine.
@@ -54,6 +70,7 @@ class Context:
         for cell in cells:
             cell.beside_other_machines = len(machines) > 1
         share_denominators(cells)
+        notes = [*self.tools.index_cache.notes, *plan.notes, *self.executor.notes(), *_notes_on_unbuilt(cells)]
         return Results(
             torchmatrix=version("torchmatrix"),
             started=self._started,
@@ -62,11 +79,7 @@ class Context:
             threads=plan.settings.threads,
             interrupted=self.interrupted or bool(not_run),
             not_run=list(not_run),
-            notes=list(
-                dict.fromkeys(
-                    [*self.tools.index_cache.notes, *plan.notes, *self.executor.notes(), *_notes_on_unbuilt(cells)]
-                )
-            ),
+            notes=list(dict.fromkeys(notes)),
             cells=cells,
             changes=changes,
             shards=[plan.shard] if plan.shard else [],
@@ -104,7 +117,7 @@ def _notes_on_unbuilt(cells: Sequence[CellResult]) -> Iterator[str]:
 def open_context(
     matrix: Matrix, selection: Selection, progress: Progress, scheduler: str | None = None, *, adding: bool = False
 ) -> Iterator[Context]:
-    """`adding` is for a folder whose report stays. The executor then writes its logs elsewhere, over none of those."""
+    """Starts a workflow. With `adding` the folder's report stays, so the executor writes its logs elsewhere."""
     hold_out(selection.out)
     tools = Toolbox(progress.announce, matrix.settings.indexes)
     with contextlib.ExitStack() as held:

@@ -1,14 +1,16 @@
-"""`torchmatrix explain`."""
+"""`torchmatrix explain`, and the diagnosing that `run --explain` and `upgrade` share with it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.selection import Effort, Selection, parse_flags
+from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError, suggest
-from torchmatrix.diagnosis.diagnose import Question, open_case, questions_about
+from torchmatrix.diagnosis.diagnose import Question, diagnose, open_case, questions_about
 from torchmatrix.diagnosis.joining import earlier_attempt, joined
+from torchmatrix.diagnosis.trials import Case
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.progress import Progress
 from torchmatrix.history.run_folder import hold_out, read_results
@@ -17,16 +19,14 @@ from torchmatrix.plan.planner import lock_of
 from torchmatrix.plan.resolving import Resolver
 from torchmatrix.plan.variants import Variants, choices_of
 from torchmatrix.records.cell import CellResult
-from torchmatrix.records.diagnoses import Statement
+from torchmatrix.records.diagnoses import Diagnosis, Statement
 from torchmatrix.records.results import Results
 from torchmatrix.targets.transports import read_matrix
-from torchmatrix.workflows.context import open_context
-from torchmatrix.workflows.diagnosing import diagnose_cases, put_diagnosis
-from torchmatrix.workflows.ending import Ending
+from torchmatrix.workflows.context import Context, Ending, open_context
 
 
-def explain_run(out: Path, cell_id: str | None, progress: Progress, effort: Effort) -> Ending | None:
-    """None if the run has nothing to explain."""
+def explain_run(out: Path, cell_id: str | None, progress: Progress, effort: Effort | None) -> Ending | None:
+    """Adds diagnoses to a stored run. Returns None if it has nothing to explain."""
     out = out.parent if out.is_file() else out
     if out.is_dir():
         hold_out(out)
@@ -40,7 +40,7 @@ def explain_run(out: Path, cell_id: str | None, progress: Progress, effort: Effo
         answerable = _look_up_cells(with_matrices, lambda result: _restored(result, matrices[result.id], context.tools))
         for refused in (question.diagnosis for question in questions if question not in answerable):
             earlier = earlier_attempt(refused, results.diagnoses)
-            put_diagnosis(results, joined(earlier, refused), earlier)
+            _put_diagnosis(results, joined(earlier, refused), earlier)
         for question, cells in answerable.items():
             _link_reference(question, cells)
         cases = [open_case(context.trials, question, cells) for question, cells in answerable.items()]
@@ -63,7 +63,7 @@ def _look_up_cells(questions: Iterable[Question], find: Callable[[CellResult], A
 
 
 def _link_reference(question: Question, cells: dict[str, Cell]) -> None:
-    """For an artifact without one. The side that does not fail stands in for the oldest runtime."""
+    """Gives an artifact without a reference the side that does not fail, in place of the oldest runtime."""
     failing = cells[question.failing.id]
     if failing.model.lacks_reference and question.other:
         failing.references = (cells[question.other.id],)
@@ -105,3 +105,53 @@ def _restored(result: CellResult, matrix: Matrix, tools: Toolbox) -> Cell:
     except Unavailable as problem:
         raise HarnessError(f"The environment of {result.id} can no longer be made. {problem}") from None
     return cell
+
+
+def open_cases(context: Context, results: Results, cell_of: Callable[[CellResult, CellResult], Cell]) -> list[Case]:
+    """A case for each question about the run. `cell_of(side, failing)` gives the cell of either of its sides."""
+    if context.interrupted:
+        return []
+    cases = []
+    for question in questions_about(results):
+        try:
+            cells = {side.id: cell_of(side, question.failing) for side in (question.failing, question.other) if side}
+            cases.append(open_case(context.trials, question, cells))
+        except (Unavailable, HarnessError) as problem:
+            question.diagnosis.statements.append(Statement(topic="Not done", text=without_secrets(str(problem))))
+            results.diagnoses.append(question.diagnosis)
+    return cases
+
+
+def diagnose_cases(context: Context, results: Results, cases: Sequence[Case], effort: Effort | None) -> None:
+    """Diagnoses the cases, and saves the report after each step, so that it can be read meanwhile."""
+    if not cases or context.interrupted:
+        return
+    effort = effort or Effort()
+    for case in cases:
+        case.earlier = earlier_attempt(case.diagnosis, results.diagnoses)
+    places = [_put_diagnosis(results, case.known, case.earlier) for case in cases]
+
+    def take_findings() -> None:
+        for place, case in zip(places, cases, strict=True):
+            results.diagnoses[place] = case.known
+
+    def save() -> None:
+        take_findings()
+        context.save(results)
+
+    context.trials.spare_torches = effort.more_torches
+    context.trials.torches = {
+        packages["torch"] for c in results.cells for packages in (c.packages, c.runtime_packages) if "torch" in packages
+    }
+    save()
+    context.progress.announce(f"Diagnosing, for up to {effort.budget:g} s")
+    with context.until_interrupted():
+        diagnose(cases, effort.budget, effort.skip, save)
+    take_findings()
+
+
+def _put_diagnosis(results: Results, diagnosis: Diagnosis, instead_of: Diagnosis | None) -> int:
+    """Adds a diagnosis or replaces one, and returns its place in the list."""
+    place = next((at for at, one in enumerate(results.diagnoses) if one is instead_of), len(results.diagnoses))
+    results.diagnoses[place : place + 1] = [diagnosis]
+    return place

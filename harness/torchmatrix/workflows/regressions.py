@@ -1,23 +1,26 @@
-"""What follows the cells of a run: retrying new failures, checking speed, and comparing with the baseline."""
+"""What follows the cells of a run: running suspects again, checking speed, and comparing with the baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 from torchmatrix.compare.baseline import Asked, Comparison, no_longer_failing
 from torchmatrix.compare.changes import edited_files, judged_neighbours, worst_first
+from torchmatrix.compare.delta import delta_of
 from torchmatrix.compare.slowdowns import Suspect, comparable, nominate, speed_changes, suspects_across_hardware
+from torchmatrix.config.settings import Slowdowns
 from torchmatrix.diagnosis.trials import as_evidence
-from torchmatrix.history.comparing import compare_with_baseline, suspects_among_neighbours
+from torchmatrix.execution.executor import Executor
+from torchmatrix.judge.second_runs import overruling, take_better_measures
 from torchmatrix.judge.wording import counted
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.variants import Variants
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import BASELINE
-from torchmatrix.records.outcome import NO_VERDICT
 from torchmatrix.records.results import Results
 from torchmatrix.workflows.context import Context
-from torchmatrix.workflows.second_runs import confirm_measures
+
+_NOISY_BUDGETS = {"memory_mb", "latency_ms"}
 
 
 class Regressions:
@@ -39,8 +42,9 @@ class Regressions:
         }
         for cell, second in self._executor.retry(list(new_failures)):
             first = new_failures[cell]
-            if second.status not in NO_VERDICT and second.signature != first.signature:
-                self._mark_flaky(cell, first, second)
+            if kept := overruling(first, second, as_evidence("the first attempt", first, True)):
+                self._executor.results[cell] = kept
+                self._executor.forget(cell)  # or tomorrow's run would take one of the two for certain
 
     def confirm_measures(self) -> None:
         finished = [result for cell, result in self._executor.results.items() if not cell.is_trial]
@@ -60,28 +64,24 @@ class Regressions:
             self._executor.confirm_speed(self._suspects, self._cells, share=share, fresh=fresh)
 
     def conclude(self, results: Results) -> None:
-        if self._context.interrupted:
-            results.interrupted = True
+        results.interrupted |= self._context.interrupted
         results.speed_checks = [suspect.check for suspect in self._suspects]
-        if untimed := {s.after.id for s in self._suspects if s.before.hardware != s.after.hardware and s.check.reason}:
-            why = "it is from other hardware, and they could not be timed again here"
-            results.notes.append(
-                f"The speed of {counted(len(untimed), 'cell')} was not compared with the baseline: {why}."
-            )
+        untimed = {s.after.id for s in self._suspects if s.before.hardware != s.after.hardware and s.check.reason}
+        _note_not_compared(results, len(untimed), "it is from other hardware, and they could not be timed again here")
         results.changes = worst_first([*results.changes, *speed_changes(self._suspects)])
         compare_with_baseline(results, self._comparison)
         if not self._plan.elsewhere and not results.interrupted:
             results.no_longer_failing = no_longer_failing(results.cells)
 
     def cell_of(self, result: CellResult, today: CellResult) -> Cell:
-        """`result` is of this run, or is the baseline's counterpart of `today`."""
+        """The cell of a result of this run, or of the baseline's counterpart of `today`."""
         if result.id in self._cells:
             return self._cells[result.id]
         return Variants(self._context.tools, self._plan.settings.as_of).as_it_was(self._cells[today.id], result)
 
     @cached_property
     def _comparison(self) -> Comparison | None:
-        """Made once the cells have run, since only then is it certain which machine took each."""
+        """The pairing with the baseline. Only once the cells have run is it certain which machine took each."""
         if not self._baseline:
             return None
         asked = (
@@ -90,12 +90,6 @@ class Regressions:
             if not cell.context
         )
         return Comparison(self._baseline, asked)
-
-    def _mark_flaky(self, cell: Cell, first: CellResult, second: CellResult) -> None:
-        kept = second.model_copy(update={"id": first.id, "flaky": True})
-        kept.other_attempt = as_evidence("the first attempt", first, True)
-        self._executor.results[cell] = kept
-        self._executor.forget(cell)  # or tomorrow's run would take one of the two for certain
 
     def _suspects_since_baseline(self, results: Results) -> Iterator[Suspect]:
         counterparts = self._comparison.counterparts if self._comparison else {}
@@ -106,16 +100,50 @@ class Regressions:
                 continue
             # Timing one environment against itself could only raise a false alarm.
             if (old.packages, old.python_version, old.axes) == (cell.packages, cell.python_version, cell.axes):
-                if edited_files(old, cell):
-                    only_edited += 1
+                only_edited += bool(edited_files(old, cell))
             elif comparable(old, cell):
                 yield from nominate(old, cell, BASELINE, self._plan.settings.slowdowns)
             elif old.route == cell.route and old.status == cell.status == "pass":
                 yield from suspects_across_hardware(old, cell, BASELINE, self._plan.settings.slowdowns)
             else:
                 incomparable += 1
-        for count, why in ((incomparable, "the route differs"), (only_edited, "only the model has changed")):
-            if count:
-                results.notes.append(
-                    f"The speed of {counted(count, 'cell')} was not compared with the baseline: {why}."
-                )
+        _note_not_compared(results, incomparable, "the route differs")
+        _note_not_compared(results, only_edited, "only the model has changed")
+
+
+def _note_not_compared(results: Results, count: int, why: str) -> None:
+    if count:
+        results.notes.append(f"The speed of {counted(count, 'cell')} was not compared with the baseline: {why}.")
+
+
+def confirm_measures(
+    executor: Executor, cells: Mapping[str, Cell], pairs: Iterable[tuple[CellResult, CellResult]]
+) -> None:
+    """Runs each suspect among `cells` again, before its memory or its latency is held against it."""
+    suspects = [
+        side.id
+        for before, after in pairs
+        if delta_of(before, after).has("more-memory", "may-take-more-memory")
+        for side in (before, after)
+    ]
+    suspects += [one.id for one in executor.results.values() if _NOISY_BUDGETS.intersection(one.over_budget)]
+    for cell, again in executor.retry([cells[name] for name in dict.fromkeys(suspects) if name in cells]):
+        first = executor.results[cell]
+        timing = first.latency_ms
+        take_better_measures(first, again)
+        if first.latency_ms is not timing:
+            executor.forget(cell)  # or the slow timing would come back from the cache
+
+
+def suspects_among_neighbours(results: Results, comparison: Comparison | None, limits: Slowdowns) -> Iterator[Suspect]:
+    for before, after, axis in judged_neighbours(results.cells):
+        if not after.context and not (comparison and comparison.settled(before, after)):
+            yield from nominate(before, after, axis, limits)
+
+
+def compare_with_baseline(results: Results, comparison: Comparison | None) -> None:
+    if comparison:
+        there = {(change.before, change.after) for change in results.changes if change.kind == "slower"}
+        neighbours = (pair for pair in judged_neighbours(results.cells) if (pair[0].id, pair[1].id) not in there)
+        results.changes += comparison.accepted_slowdowns(neighbours)
+        comparison.apply(results)

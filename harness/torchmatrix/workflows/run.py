@@ -18,9 +18,8 @@ from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.selected_plan import plan_part
 from torchmatrix.records.results import Results
 from torchmatrix.targets.transports import read_matrix
-from torchmatrix.workflows.context import Context, open_context
-from torchmatrix.workflows.diagnosing import diagnose_cases, open_cases
-from torchmatrix.workflows.ending import Ending
+from torchmatrix.workflows.context import Context, Ending, open_context
+from torchmatrix.workflows.explain import diagnose_cases, open_cases
 from torchmatrix.workflows.regressions import Regressions
 
 
@@ -35,6 +34,7 @@ def run_matrix(
     _check_flags(selection, explain, effort, scheduler)
     matrix = read_matrix(selection)
     hold_out(selection.out)
+    # Before anything runs, since --out may be the baseline's folder, and a mistake should not cost a night.
     baseline, history, notes = _open_history(matrix, selection)
     with open_context(matrix, selection, progress, scheduler) as context:
         plan = plan_part(matrix, selection, context.tools, obtain_pythons=True)
@@ -53,7 +53,7 @@ def run_matrix(
         if history:
             add_history(results, history, [results])
         if explain:
-            diagnose_cases(context, results, open_cases(context, results, regressions.cell_of), effort or Effort())
+            diagnose_cases(context, results, open_cases(context, results, regressions.cell_of), effort)
     return context.finish(results)
 
 
@@ -84,21 +84,20 @@ def _run_cells(plan: Plan, executor: Executor) -> None:
 
 
 def _still_to_run(plan: Plan, executor: Executor) -> list[Cell]:
-    """Of the selected cells, and of the older versions of those that have failed so far."""
+    """What is left of the selected cells, and of the older versions of those that have failed so far."""
     failed = {cell for cell, result in executor.results.items() if result.failed}
     wanted = (cell for cell in plan.cells if not cell.context or failed.intersection(cell.context_for))
     return [cell for cell in wanted if cell not in executor.results]
 
 
 def _results_so_far(plan: Plan, context: Context) -> Results:
-    finished = context.executor.results
-    cells = [finished[cell] for cell in plan.cells if cell in finished]
+    cells, _ = context.split_by_finished(plan.cells)
     not_run = [cell.id for cell in _still_to_run(plan, context.executor)]
     return context.results(plan, cells, find_changes(cells), not_run)
 
 
 def _open_history(matrix: Matrix, selection: Selection) -> tuple[Results | None, History | None, list[str]]:
-    """Before anything runs, since --out may be the baseline's folder, and a mistake should not cost a night."""
+    """The baseline, the history, and notes on them."""
     if selection.no_history and selection.history:
         raise UsageError("--history and --no-history contradict each other. Drop one.")
     named = selection.baseline and own_folder(selection.baseline, matrix.name, matrix.root, claim=False)
@@ -112,7 +111,7 @@ def _open_history(matrix: Matrix, selection: Selection) -> tuple[Results | None,
 
 
 def _accept_flags(selection: Selection) -> list[str] | None:
-    """None if `accept` would not change what this command compares with."""
+    """The flags with which `accept` changes what this command compares with, or None if it cannot."""
     if selection.baseline:
         return None
     return Archive(history=selection.history, config=selection.config, profile=selection.profile).as_flags()

@@ -24,8 +24,7 @@ from torchmatrix.modelfiles.locks.project_lock import pythons_in
 from torchmatrix.plan.choices import exact_text, one_release
 from torchmatrix.plan.planner import Plan
 from torchmatrix.targets.transports import read_matrix
-from torchmatrix.workflows.context import Context, open_context
-from torchmatrix.workflows.ending import Ending
+from torchmatrix.workflows.context import Context, Ending, open_context
 
 
 def find_support(
@@ -102,7 +101,7 @@ def _releases(package: str, first: VersionSpec, last: VersionSpec, matrix: Matri
 
 
 def _declared(matrix: Matrix, package: str | None) -> list[Declared]:
-    """Without a package, all but those that a flag holds still."""
+    """The package's ranges in pyproject.toml. Without a package, all but those that a flag holds still."""
     file = shown(matrix.root / "pyproject.toml")
     with for_flag("--check"):
         ranges = declared_ranges(matrix.root)
@@ -119,7 +118,7 @@ def _declared(matrix: Matrix, package: str | None) -> list[Declared]:
 
 
 def _allowed_by(axis: str, specifier: str, tools: Toolbox) -> list[str]:
-    """Oldest first."""
+    """The releases within a specifier, oldest first."""
     package, allowed = package_of(axis), SpecifierSet(specifier)
     if package == "python":
         releases = [python for python in reversed(tools.interpreters.known) if python in pythons_in(specifier)]
@@ -133,7 +132,7 @@ def _allowed_by(axis: str, specifier: str, tools: Toolbox) -> list[str]:
 
 
 def _as_declared(matrix: Matrix, declared: Declared, tools: Toolbox) -> Matrix:
-    """On the Pythons that the range is for. Unless a torch is named, beside the newest that the project allows."""
+    """The matrix on the Pythons that a range is for, and on the newest allowed torch unless one is named."""
     models = [dataclasses.replace(model, pythons=declared.pythons) for model in matrix.models]
     matrix = dataclasses.replace(matrix, models=models)
     torches = (one for one in declared_ranges(matrix.root) if one.package == "torch")
@@ -148,11 +147,9 @@ def _as_declared(matrix: Matrix, declared: Declared, tools: Toolbox) -> Matrix:
 def _finish(
     context: Context, matrix: Matrix, searches: Sequence[tuple[SupportSearch, str | None]], notes: list[str]
 ) -> Ending:
-    ran = context.executor.results
-    planned = {cell.id: cell for search, _ in searches for cell in search.cells}
-    cells = [ran[cell] for cell in planned.values() if cell in ran]
-    not_run = [name for name, cell in planned.items() if cell not in ran]
+    planned = list({cell.id: cell for search, _ in searches for cell in search.cells}.values())
+    cells, not_run = context.split_by_finished(planned)
     changes = find_changes(cells) if searches[0][1] is None else []  # the two ends of a range are no neighbours
-    results = context.results(Plan.of(matrix, list(planned.values()), notes), cells, changes, not_run)
+    results = context.results(Plan.of(matrix, planned, notes), cells, changes, not_run)
     results.support = [search.conclude(declared) for search, declared in searches]
     return context.finish(results)

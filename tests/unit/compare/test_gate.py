@@ -16,7 +16,7 @@ from torchmatrix.records.results import Upgrade
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
 from torchmatrix.report.news import sentences
-from torchmatrix.report.offered_commands import Commands
+from torchmatrix.report.next_steps import Commands
 from torchmatrix.report.writing import write_report
 
 

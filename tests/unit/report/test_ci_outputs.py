@@ -12,7 +12,7 @@ from torchmatrix.records.diagnoses import Bisection
 from torchmatrix.records.outcome import Status
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import MOST_CHARACTERS, render_markdown
-from torchmatrix.report.offered_commands import Commands
+from torchmatrix.report.next_steps import Commands
 from torchmatrix.report.spreadsheet import render_csv
 
 AWKWARD = '=1+1 | <img src=x> ]]> `` *b* [a](http://x) @someone #12 "q",\x00\x1b[31m\n# next'

@@ -6,7 +6,7 @@ from torchmatrix.compare.gate import decide
 from torchmatrix.report import news
 from torchmatrix.report.grid import lay_out
 from torchmatrix.report.markdown import render_markdown
-from torchmatrix.report.offered_commands import Commands
+from torchmatrix.report.next_steps import Commands
 from torchmatrix.report.page import render_page
 from torchmatrix.report.working import newest_working
 

@@ -141,7 +141,7 @@ def test_the_old_baseline_can_be_restored_and_so_can_the_new_one(command, world)
 
 
 def test_only_the_last_baselines_are_kept_and_nothing_else_is_restored(command, monkeypatch):
-    monkeypatch.setattr("torchmatrix.history.replaced_baselines.MOST_KEPT", 2)
+    monkeypatch.setattr("torchmatrix.history.baseline_file.MOST_KEPT", 2)
     for _ in range(4):
         command("run")
         command("accept", "reports")

@@ -1,0 +1,168 @@
+"""What a command prints while it runs cells, and when it is done."""
+
+import threading
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from torchmatrix.cli.console import STYLES, make_table
+from torchmatrix.compare.gate import decide
+from torchmatrix.core.escaping import printable
+from torchmatrix.judge.signatures import headline
+from torchmatrix.judge.wording import (
+    STATUSES,
+    backend_label,
+    detail,
+    in_order,
+    latency_label,
+    marks,
+    stack_label,
+    subject,
+    tally,
+    versions_of,
+)
+from torchmatrix.plan.cells import Cell
+from torchmatrix.records.cell import CellResult
+from torchmatrix.records.outcome import EDGE_INPUT
+from torchmatrix.records.results import Results
+from torchmatrix.report import news, reasons
+from torchmatrix.report.grid import lay_out
+from torchmatrix.report.markdown import support_table
+from torchmatrix.report.next_steps import Commands, next_steps
+from torchmatrix.report.pairs import PairRow, upgrade_rows
+from torchmatrix.report.reasons import FindingGroup, group_findings
+from torchmatrix.workflows.context import Ending
+
+
+class ProgressDisplay:
+    """Live progress in a terminal; one plain line a cell anywhere else."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._live = Progress(
+            SpinnerColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+            console=console,
+            transient=True,
+            expand=True,
+            refresh_per_second=2,  # rarely, since it goes on while cells are timed
+        )
+        self._overall = self._live.add_task("Resolving versions", total=None)
+        self._running: dict[str, TaskID] = {}
+        self._done = self._total = 0
+        self._lock = threading.Lock()
+
+    def start(self) -> None:
+        if self._console.is_terminal:
+            self._live.start()
+        else:
+            self.announce("Resolving versions")
+
+    def stop(self) -> None:
+        if self._console.is_terminal:
+            self._live.stop()
+
+    def announce(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def add(self, cells: Sequence[Cell]) -> None:
+        self._total += len([cell for cell in cells if not cell.is_trial])
+        self._show_count()
+
+    def at_stage(self, cell: Cell, stage: str) -> None:
+        name = f"{cell.model.name} on {backend_label(cell.backend.title, cell.options, cell.target.name)}"
+        with self._lock:
+            if cell.id not in self._running:
+                self._running[cell.id] = self._live.add_task("", total=None)
+            where = cell.work.description or stack_label(cell.axes, cell.environment)
+            self._live.update(self._running[cell.id], description=f"{stage}: {name} ({where})")
+
+    def finished(self, cell: Cell, result: CellResult) -> None:
+        with self._lock:
+            if not cell.is_trial:
+                self._done += 1
+            if result.id in self._running:
+                self._live.remove_task(self._running.pop(result.id))
+            self._show_count()
+            stack = versions_of(result) if result.failed else stack_label(result.axes, result.origin)
+            where = [cell.work.description] if cell.is_trial else [stack, *marks(result)]
+            if result.cached:
+                where.append("cached")
+            said = headline(result.message or "") if not result.works else ""
+            line = Text.assemble(
+                "[trial] " if cell.is_trial else f"[{self._done}/{self._total}] ",
+                (f"{STATUSES[result.status][0]} {result.status:<11}", STYLES[result.status]),
+                f" {subject(result)} ({', '.join(where)})",
+                f": {more}" if (more := said or ("" if cell.probe else latency_label(result))) else "",
+            )
+            self._console.print(line, soft_wrap=True)
+
+    def _show_count(self) -> None:
+        description = f"{self._done} of {self._total} cells done" if self._done < self._total else "Working"
+        self._live.update(self._overall, description=description)
+
+
+def print_ending(console: Console, ending: Ending) -> int:
+    """Prints the summary, and returns the exit code."""
+    results, out = ending.results, ending.out
+    decision = decide(results)
+    rows = upgrade_rows(results)
+    table = _before_and_after(console, rows) if rows else _grid(console, results)
+    if table.rows and not results.support:
+        console.print("", table)
+    for support in results.support:
+        console.print("\n".join(["", *support_table(support)]), soft_wrap=True)
+    by_id = results.by_id
+    lines = [f"{one.label}: {one}{news.unnamed_models(one, by_id)}" for one in news.sentences(results, decision)]
+    lines += dict.fromkeys(f"{c.model}: {c.message}" for c in results.misused)
+    lines += map(_finding_line, group_findings(results.cells))
+    lines += [*reasons.remarks(results), f"{tally(results.cells)} in {results.seconds:.0f} s."]
+    for diagnosis in results.diagnoses:
+        lines += ["", f"{diagnosis.subject}: “{headline(diagnosis.message)}”"]
+        lines += [f"  {said.topic}: {said.text}" for said in in_order(diagnosis)]
+    if results.diagnoses:
+        lines.append("")
+    console.print("\n" + printable("\n".join(lines)), soft_wrap=True)
+    console.print(f"{decision.question} {decision.answer}", style="bold", soft_wrap=True)
+    for reason in reasons.for_decision(results, decision):
+        console.print(f"  {printable(reason)}", soft_wrap=True)
+    if ending.write_error:
+        raise ending.write_error
+    for step in next_steps(results, decision, Commands.for_report_in(out)):
+        commands = (step.command or "").splitlines()
+        console.print(printable("\n    ".join([f"{step.title}. {step.text}", *commands])), soft_wrap=True)
+    console.print(f"Report: {out / 'index.html'}", soft_wrap=True)
+    return ending.exit_code
+
+
+def _grid(console: Console, results: Results) -> Table:
+    grid = lay_out(results.cells, across="stack")  # a terminal is too narrow for the back ends
+    table = make_table(console, "Model", "Back end", *grid.columns)
+    for row in grid.rows:
+        table.add_row(row.model, row.label, *map(_cell_text, row.cells))
+    return table
+
+
+def _before_and_after(console: Console, rows: Sequence[PairRow]) -> Table:
+    table = make_table(console, "Model", "Back end", "Versions", "Before", "After")
+    for row in rows:
+        before = row.before.model_copy(update={"context": False})  # the column says so
+        table.add_row(row.after.model, row.backend, row.versions, _cell_text(before), _cell_text(row.after))
+    return table
+
+
+def _finding_line(group: FindingGroup) -> str:
+    label = f"Finding ({EDGE_INPUT})" if group.kind == EDGE_INPUT else "Finding"
+    return f"{label}: {group.subject}: {group.summary}"
+
+
+def _cell_text(cell: CellResult | None) -> Text:
+    if cell is None:
+        return Text("")
+    suffix = "".join(f" ({name})" for name in marks(cell))
+    badge = f"{STATUSES[cell.status][0]} {cell.status}"
+    return Text.assemble((badge, STYLES[cell.status]), f" {detail(cell)}".rstrip() + suffix)
