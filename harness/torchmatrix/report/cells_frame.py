@@ -1,5 +1,6 @@
 """A run's cells as a pandas DataFrame, one row each. The grid and the CSV file are made from it."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -40,14 +41,18 @@ _COLUMNS = [
 ]
 
 
-def cells_frame(cells: Sequence[CellResult], changes: Sequence[Change] = ()) -> "DataFrame":
+def cells_frame(
+    cells: Sequence[CellResult], changes: Sequence[Change] = (), columns: Sequence[str] = _COLUMNS
+) -> "DataFrame":
     import pandas as pd  # it takes a third of a second
 
-    frame = pd.DataFrame(list(map(_row, cells)), columns=_COLUMNS)
-    changed = pd.DataFrame([(change.after, change.kind) for change in changes], columns=["id", "kind"])
-    kinds = changed.drop_duplicates().groupby("id")["kind"].agg(" ".join)
-    frame["changes"] = kinds.reindex(frame["id"], fill_value="").to_numpy()
-    return frame.astype(dict.fromkeys(_NUMBERS, "float64") | dict.fromkeys(FLAGS, "bool"))
+    kinds: dict[str, list[str]] = {}
+    for name, kind in dict.fromkeys((change.after, change.kind) for change in changes):
+        kinds.setdefault(name, []).append(kind)
+    rows = [_row(cell) | {"changes": " ".join(kinds.get(cell.id, ()))} for cell in cells]
+    types = dict.fromkeys(_NUMBERS, "float64") | dict.fromkeys(FLAGS, "bool")
+    values = {name: [row.get(name, math.nan) for row in rows] for name in columns}
+    return pd.DataFrame({name: pd.Series(values[name], dtype=types.get(name)) for name in columns})
 
 
 def stack_axes(cell: CellResult) -> dict[str, str]:

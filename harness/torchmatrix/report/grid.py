@@ -29,26 +29,25 @@ def lay_out(cells: Sequence[CellResult], across: Literal["backend", "stack"]) ->
     """A column for each setting of a back end, or for each version. The other runs down within each model."""
     if not cells:
         return Grid([], [])
-    frame = cells_frame(cells).rename(columns={"backend_label": "backend", "backend": "name", "stack_label": "stack"})
+    frame = cells_frame(cells, columns=("model", "backend_label", "stack_label"))
     oldest_first = sorted(frame.index, key=lambda position: stack_order(cells[position]))
     order = {
         "model": frame["model"].unique().tolist(),
-        "backend": frame["backend"].unique().tolist(),
-        "stack": frame.loc[oldest_first, "stack"].unique().tolist(),
+        "backend_label": frame["backend_label"].unique().tolist(),
+        "stack_label": frame["stack_label"].take(oldest_first).unique().tolist(),
     }
-    down = "stack" if across == "backend" else "backend"
+    for name, labels in order.items():  # the pivot sorts by these ranks
+        frame[name] = list(map({label: rank for rank, label in enumerate(labels)}.get, frame[name]))
+    column, down = f"{across}_label", "stack_label" if across == "backend" else "backend_label"
     # Two entries for one torch that differ in a pin which only one has get a row each.
-    frame["repeat"] = frame.groupby(["model", "backend", "stack"]).cumcount()
+    frame["repeat"] = frame.groupby(list(order)).cumcount()
     frame["position"] = frame.index
-    table = frame.pivot(index=["model", down, "repeat"], columns=across, values="position")
-    table = table.reindex(columns=order[across]).fillna(EMPTY).astype(int)
-    ranks = {name: {label: rank for rank, label in enumerate(labels)} for name, labels in order.items()}
-    table = table.sort_index(key=lambda level: level.map(ranks[level.name]) if level.name in ranks else level)
+    table = frame.pivot(index=["model", down, "repeat"], columns=column, values="position").fillna(EMPTY).astype(int)
     rows = [
-        Row(model, label, [None if position == EMPTY else cells[position] for position in positions])
+        Row(order["model"][model], order[down][label], [None if at == EMPTY else cells[at] for at in positions])
         for (model, label, _), *positions in table.itertuples(name=None)
     ]
-    return Grid(order[across], rows)
+    return Grid(order[column], rows)
 
 
 def stack_order(cell: CellResult) -> tuple[bool, list[Version]]:

@@ -13,7 +13,7 @@ COLUMNS = (
 
 
 def render_csv(results: Results) -> str:
-    frame = cells_frame(results.cells, results.changes)[list(COLUMNS)]
+    frame = cells_frame(results.cells, results.changes, COLUMNS)
     return frame.map(_as_text).to_csv(index=False, lineterminator="\r\n")
 
 
