@@ -7,8 +7,7 @@ from support.records import cell, results
 from support.runs import ROOT, torchmatrix, write_files
 from torchmatrix.config.config_file import name_of, project_root
 from torchmatrix.history.baseline_file import find_baseline
-from torchmatrix.history.ownership import own_folder
-from torchmatrix.history.past_runs import History
+from torchmatrix.history.past_runs import History, own_folder
 from torchmatrix.history.trends import add_history
 from torchmatrix.report.writing import write_report
 

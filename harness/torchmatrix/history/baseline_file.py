@@ -9,7 +9,7 @@ from torchmatrix.compare.baseline import Asked, Comparison, stored_id
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import write_atomically
 from torchmatrix.core.own_files import check_replaceable
-from torchmatrix.history.ownership import owners
+from torchmatrix.history.past_runs import owners
 from torchmatrix.history.run_folder import hold_folder, read_results
 from torchmatrix.judge.second_runs import to_accept
 from torchmatrix.records.changes import BASELINE, Change

@@ -1,13 +1,15 @@
-"""A run's cells as a pandas DataFrame, one row each. The grid and the CSV file are made from it."""
+"""A run's cells as a pandas DataFrame, one row each, and the CSV file. The grid is made from it too."""
 
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from torchmatrix.judge.wording import backend_label, stack_label, versions_label
+from torchmatrix.core.escaping import printable
+from torchmatrix.judge.wording import backend_of, stack_label, versions_label
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import Change
 from torchmatrix.records.outcome import Outcome
+from torchmatrix.records.results import Results
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -15,30 +17,27 @@ if TYPE_CHECKING:
 STACK_AXES = ("torch", "torchvision", "python")
 LATENCIES = ("median", "p10", "p95", "first_call", "eager_median")
 FLAGS = ("unexpected", "known", "flaky", "context", "cached")
-_NESTED = ("ran_on", "runtime_packages", "wrong_outputs", "tolerances", "part_tolerances", "edge_inputs", "latency_ms")
-_MEASURED = ("accuracy", "generation", "memory_runs_mb")
-_FLAT = ("metric", "accuracy", "eager_accuracy", "snr_db", "left_eager_at")
-_INTERNAL = (
-    "findings",
-    "unbuilt",
-    "outputs_left_out",
-    "model_files",
-    "bad_model_file",
-    "unknown_name",
-    "transient",
-    "clues",
+_SCORES = ("accuracy", "eager_accuracy", "snr_db", "left_eager_at")
+_TIMES = (*(f"{name}_ms" for name in LATENCIES), "ratio_to_eager")
+_NUMBERS = ("max_abs_error", "seconds", "artifact_bytes", "peak_memory_mb", "delegated_share", *_TIMES, *_SCORES)
+# Each other field of an outcome is a column as it is.
+_NOT_COLUMNS = (
+    *("ran_on", "runtime_packages", "wrong_outputs", "tolerances", "part_tolerances", "edge_inputs", "latency_ms"),
+    *("accuracy", "generation", "memory_runs_mb", "findings", "unbuilt", "outputs_left_out", "model_files"),
+    *("bad_model_file", "unknown_name", "transient", "clues"),
 )
-# After the columns of the first release, which keep their places.
-_LATER_KEYS = ("lossy", "calibration", "artifact_bytes", "peak_memory_mb", "delegated_share")
-_OUTCOME_KEYS = [key for key in Outcome.model_fields if key not in (*_NESTED, *_MEASURED, *_INTERNAL, *_LATER_KEYS)]
-_NUMBERS = ["max_abs_error", "seconds", *(f"{name}_ms" for name in LATENCIES), "ratio_to_eager"]
-_NUMBERS += [*_FLAT[1:], *_LATER_KEYS[2:]]
+_OUTCOME_KEYS = [key for key in Outcome.model_fields if key not in _NOT_COLUMNS]
 _COLUMNS = [
     *("id", "model", "backend", "options", "target", "machine", "environment"),
     *("torch", "torchvision", "python", "backend_version", "runtime_version", "versions"),
-    *(*_OUTCOME_KEYS, *(f"{name}_ms" for name in LATENCIES), "ratio_to_eager"),
-    *("expected", "changes", *FLAGS, *_FLAT, *_LATER_KEYS, "backend_label", "stack_label"),
+    *(*_OUTCOME_KEYS, *_TIMES, "expected", "changes", *FLAGS, "metric", *_SCORES, "backend_label", "stack_label"),
 ]
+_CSV_COLUMNS = (
+    *("id", "model", "backend", "options", "target", "machine", "torch", "python", "versions"),
+    *("route", "status", "stage", "message", "signature", "execution", "max_abs_error", "expected"),
+    *("median_ms", "p10_ms", "p95_ms", "first_call_ms", "changes", *FLAGS),
+    *("metric", "accuracy", "eager_accuracy", "snr_db", "artifact_bytes", "peak_memory_mb", "delegated_share"),
+)
 
 
 def cells_frame(
@@ -56,39 +55,24 @@ def cells_frame(
 
 
 def stack_axes(cell: CellResult) -> dict[str, str]:
-    """Those that head its column. An artifact without torch has its runtime there."""
+    """The axes that head a cell's column. An artifact without torch has its runtime there."""
     names = STACK_AXES if "torch" in cell.axes else (cell.backend_package or "", "python")
     return {name: cell.axes[name] for name in names if name in cell.axes}
 
 
 def _row(cell: CellResult) -> dict[str, Any]:
-    same_name = (
-        "id",
-        "model",
-        "backend",
-        "target",
-        "machine",
-        "environment",
-        "expected",
-        *_OUTCOME_KEYS,
-        *FLAGS,
-        *_LATER_KEYS,
-    )
+    same_name = ("id", "model", "backend", "target", "machine", "environment", "expected", *_OUTCOME_KEYS, *FLAGS)
     row = {key: getattr(cell, key) for key in same_name}
     if latency := cell.latency_ms:
         row |= {f"{name}_ms": getattr(latency, name) for name in LATENCIES}
         row["ratio_to_eager"] = latency.ratio_to_eager
     if accuracy := cell.accuracy:
-        row |= {
-            "metric": accuracy.metric,
-            "accuracy": accuracy.value,
-            "eager_accuracy": accuracy.eager,
-            "snr_db": accuracy.snr_db,
-        }
+        row |= {"metric": accuracy.metric, "snr_db": accuracy.snr_db}
+        row |= {"accuracy": accuracy.value, "eager_accuracy": accuracy.eager}
     row["left_eager_at"] = cell.generation.left_at if cell.generation else None
     stack = stack_axes(cell)
     pins = versions_label({name: version for name, version in cell.axes.items() if name not in stack})
-    backend = backend_label(cell.backend_title, cell.options, cell.place)
+    backend = backend_of(cell)
     return row | {
         "options": " ".join(f"{name}={value}" for name, value in cell.options.items()),
         "torch": cell.axes.get("torch"),
@@ -100,3 +84,17 @@ def _row(cell: CellResult) -> dict[str, Any]:
         "backend_label": f"{backend}, {pins}" if pins else backend,
         "stack_label": stack_label(stack, cell.origin),
     }
+
+
+def render_csv(results: Results) -> str:
+    frame = cells_frame(results.cells, results.changes, _CSV_COLUMNS)
+    return frame.map(_as_text).to_csv(index=False, lineterminator="\r\n")
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if not isinstance(value, str):
+        return value
+    is_read_as_a_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{printable(value)}" if is_read_as_a_formula else printable(value)

@@ -8,11 +8,11 @@ from torchmatrix.core.own_files import is_own_file
 from torchmatrix.history.run_folder import RESULTS, check_report_folder
 from torchmatrix.records.results import Results
 from torchmatrix.records.stored import run_as_json
+from torchmatrix.report.cells_frame import render_csv
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import render_markdown
 from torchmatrix.report.next_steps import Commands
 from torchmatrix.report.page import render_page
-from torchmatrix.report.spreadsheet import render_csv
 
 
 def write_report(results: Results, out: Path) -> None:

@@ -9,8 +9,7 @@ from torchmatrix.core.errors import UsageError
 from torchmatrix.execution.executor import Executor
 from torchmatrix.execution.progress import Progress
 from torchmatrix.history.baseline_file import find_baseline, note_on_others
-from torchmatrix.history.ownership import own_folder
-from torchmatrix.history.past_runs import History
+from torchmatrix.history.past_runs import History, own_folder
 from torchmatrix.history.run_folder import clear_report, hold_out
 from torchmatrix.history.trends import add_history
 from torchmatrix.plan.cells import Cell

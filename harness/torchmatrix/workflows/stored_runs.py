@@ -26,8 +26,7 @@ from torchmatrix.core.files import as_argument, shown
 from torchmatrix.execution.progress import Progress
 from torchmatrix.history.baseline_file import NAME, NewBaseline, accept, check_acceptable, find_baseline, restore
 from torchmatrix.history.merge import merge
-from torchmatrix.history.ownership import own_folder, owners
-from torchmatrix.history.past_runs import History
+from torchmatrix.history.past_runs import History, own_folder, owners
 from torchmatrix.history.run_folder import copy_files, files_of, folder_of, hold_out, read_results
 from torchmatrix.history.trends import add_history
 from torchmatrix.judge.wording import counted, stack_label, subject, tally

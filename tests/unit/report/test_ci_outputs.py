@@ -10,10 +10,10 @@ from support.records import cell, results
 from torchmatrix.compare.gate import decide
 from torchmatrix.records.diagnoses import Bisection
 from torchmatrix.records.outcome import Status
+from torchmatrix.report.cells_frame import render_csv
 from torchmatrix.report.junit import render_junit
 from torchmatrix.report.markdown import MOST_CHARACTERS, render_markdown
 from torchmatrix.report.next_steps import Commands
-from torchmatrix.report.spreadsheet import render_csv
 
 AWKWARD = '=1+1 | <img src=x> ]]> `` *b* [a](http://x) @someone #12 "q",\x00\x1b[31m\n# next'
 
