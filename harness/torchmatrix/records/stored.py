@@ -124,7 +124,7 @@ def owner_as_json(owner: Owner) -> str:
 
 def results_schema() -> Json:
     """The JSON Schema of results.json."""
-    return Results.model_json_schema(schema_generator=_WithoutUnstoredFields)
+    return Results.model_json_schema(mode="serialization", schema_generator=_WithoutUnstoredFields)
 
 
 class _WithoutUnstoredFields(GenerateJsonSchema):
