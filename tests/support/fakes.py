@@ -10,6 +10,7 @@ from datetime import date
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from support.records import usual_reason
 from torchmatrix.core.errors import Unavailable
 from torchmatrix.environments.index.releases import Index, Project, Release
 from torchmatrix.environments.pythons.interpreters import Interpreter
@@ -31,6 +32,7 @@ def passes(ms=1.0, **fields):
 
 
 def fails(message, status="fail", stage="convert", **fields):
+    fields.setdefault("reason", usual_reason(status))
     return Outcome(status=status, stage=stage, message=message, signature=signature(status, stage, message), **fields)
 
 

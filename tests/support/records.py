@@ -4,9 +4,14 @@ from datetime import UTC, datetime, timedelta
 
 from torchmatrix.compare.changes import find_changes
 from torchmatrix.judge.signatures import signature
+from torchmatrix.judge.status import STATUS_FOR
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.outcome import FAILURES, Latency
 from torchmatrix.records.results import Results
+
+
+def usual_reason(status):
+    return next((reason for reason, given in STATUS_FOR.items() if given == status), None)
 
 
 def cell(torch, status="pass", message=None, pins=None, **fields):
@@ -29,6 +34,7 @@ def cell(torch, status="pass", message=None, pins=None, **fields):
         "as_of": None,
         "notes": [],
         "rerun": "torchmatrix run",
+        "reason": usual_reason(status),
         "stage": "convert" if failed else None,
         "signature": signature(status, "convert", message or "") if failed else None,
     }

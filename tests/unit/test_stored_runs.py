@@ -178,3 +178,26 @@ def test_a_file_that_cannot_be_migrated_is_refused(tmp_path, damage, said):
     write_files(tmp_path, {"results.json": damage(stored("run/results.json"))})
     with pytest.raises(UsageError, match=said):
         read_results(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "reason"),
+    [
+        ({"status": "pass", "message": None}, None),
+        ({"status": "error", "bad_model_file": True}, "bad-model-file"),
+        ({"status": "unavailable", "unknown_name": True}, "unknown-name"),
+        ({"status": "error"}, "own-trouble"),
+        ({"status": "crash", "message": "Killed by SIGKILL.\nThe system may have run out of memory."}, "killed"),
+        ({"status": "crash", "message": "Killed by SIGSEGV."}, "died"),
+        ({"status": "crash", "message": "Used more than the memory limit of 1.0 GB."}, "out-of-memory"),
+        ({"status": "crash", "message": "MemoryError"}, "out-of-memory"),
+        ({"status": "timeout"}, "out-of-time"),
+        ({"status": "mismatch", "message": "It leaves eager torch at token 2 of 8."}, "wrong-generation"),
+    ],
+)
+def test_a_stored_cell_gets_the_reason_that_its_flags_and_message_told(old, reason, tmp_path):
+    run = stored("run/results.json")
+    run["cells"][0] |= old
+    (tmp_path / "results.json").write_text(json.dumps(run), encoding="utf-8")
+    written = json.loads(run_as_json(read_run(tmp_path / "results.json", "")))["cells"][0]
+    assert written.items() >= (old | {"reason": reason}).items()

@@ -22,6 +22,22 @@ Json = dict[str, Any]
 _BACKEND_PACKAGES = {"coreml": "coremltools", "tvm": "apache-tvm"}
 _LINE = ("model", "backend", "options", "target", "machine")
 _TORCH_AXIS = ("torch", "torchvision")
+_REASONS = (  # the first whose status and words fit
+    ("converted", "", "no-runtime"),
+    ("unverified", "captured no graph|no CUDA kernel for any node|built no engine", "fell-back"),
+    ("unverified", "", "not-proven"),
+    ("mismatch", "^It leaves eager torch", "wrong-generation"),
+    ("mismatch", "^It is wrong on the data set", "wrong-on-data-set"),
+    ("mismatch", "", "wrong-outputs"),
+    ("fail", "", "exception"),
+    ("crash", "^Killed by SIGKILL", "killed"),
+    ("crash", "^Printed more than", "too-much-output"),
+    ("crash", "^Killed by|^The process exited", "died"),
+    ("crash", "", "out-of-memory"),
+    ("timeout", "", "out-of-time"),
+    ("unavailable", "", "cannot-exist"),
+    ("error", "", "own-trouble"),
+)
 
 
 def migrate_run(run: Json) -> None:
@@ -57,6 +73,20 @@ def _migrate_cell(cell: Json) -> None:
         words = shlex.split(cell["rerun"])
         cell["rerun_flags"] = list(itertools.dropwhile(lambda word: not word.startswith("--") or word == "--", words))
         cell["profile"] = dict(itertools.pairwise(words)).get("--profile")
+    if "reason" not in cell:
+        cell["reason"] = _reason_of(cell)
+
+
+def _reason_of(cell: Json) -> str | None:
+    """Why a cell did not pass, which earlier releases kept in two flags and in the words of its message."""
+    if cell.get("bad_model_file") or cell.get("unknown_name"):
+        return "bad-model-file" if cell.get("bad_model_file") else "unknown-name"
+    reasons = (
+        why
+        for status, words, why in _REASONS
+        if cell["status"] == status and re.search(words, cell.get("message") or "")
+    )
+    return next(reasons, None)
 
 
 def _share_eager_times(cells: list[Json]) -> None:
