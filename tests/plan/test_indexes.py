@@ -136,7 +136,9 @@ def test_a_held_cpu_build_stays_when_a_newer_one_comes(plan, index, cpu_index):
     for server, version in [(index, "0.21.1"), (cpu_index, "0.21.1+cpu")]:
         server.publish("torchvision", version, "2025-02-01", PYTHONS, ["torch==2.6.0", "numpy"])
     locker, (cell,) = Toolbox(print, made.settings.indexes).locker, made.cells
-    stacks = (dataclasses.replace(cell.stack("era"), held=held) for held in (tuple(cell.lock.packages.items()), ()))
+    stacks = (
+        dataclasses.replace(cell.export_env.stack("era"), held=held) for held in (tuple(cell.lock.packages.items()), ())
+    )
     assert [locker.lock(stack, "3.12").packages["torchvision"] for stack in stacks] == ["0.21.0+cpu", "0.21.1+cpu"]
 
 

@@ -162,7 +162,7 @@ torch:
 def test_a_flag_keeps_the_entrys_pins_and_adds_the_nearest_older_version_as_context(plan):
     selected, context = plan(CONFIG, torch=["1.12"], backend=["coreml"]).cells
     assert (selected.versions["coremltools"], selected.context) == ("6.2", False)
-    assert (context.versions["torch"], context.context_for) == ("1.11.0", [selected])
+    assert (context.versions["torch"], context.context_for) == ("1.11.0", (selected.id,))
     assert versions(plan(CONFIG, torch=["latest"]), "torch") == [("2.6.0",), ("1.12.1",)]
 
 

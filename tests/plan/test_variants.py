@@ -2,6 +2,7 @@
 
 import itertools
 import shlex
+import sys
 
 import pytest
 
@@ -124,6 +125,13 @@ def test_mistakes(upgrade, tmp_path, start, goal, flags, said):
     (tmp_path / "loose.txt").write_text("torch>=1.11\n")
     with pytest.raises(UsageError, match=said):
         upgrade([start], [goal], **flags)
+
+
+def test_an_existing_environment_cannot_stand_for_two_files(upgrade, tmp_path):
+    (tmp_path / "old.txt").write_text("torch==1.11.0\n")
+    (tmp_path / "new.txt").write_text("torch==1.12.1\n")
+    with pytest.raises(UsageError, match="is used as it is, so its versions cannot move"):
+        upgrade(["old.txt"], ["new.txt"], python=[sys.executable])
 
 
 def test_a_swap_overrides_metadata(plan):

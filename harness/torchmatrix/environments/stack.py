@@ -1,7 +1,7 @@
 """What an environment is asked to hold, and what that resolves to."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from typing import Literal
@@ -82,6 +82,9 @@ class Lock:
     private: tuple[str, ...] = ()  # those that it takes from elsewhere than the public index
     replaced: dict[str, Locked] = field(default_factory=dict, repr=False)  # its builds, where the plain one stands in
     has_damaged_downloads: bool = False
+
+    def with_note(self, note: str) -> "Lock":
+        return replace(self, notes=[note, *self.notes])
 
     @property
     def private_files(self) -> dict[str, str] | None:

@@ -86,7 +86,7 @@ def model_key(cell: Cell) -> str | None:
         own = cell.backend.package_for(cell.torch, cell.options)
         used = versions.keys() - ({package_name(own)} if own else set()) | set(map(package_name, model.requirements))
     else:
-        used = {"torch", "torchvision", *cell.indirect_pins}
+        used = {"torch", "torchvision", *cell.export_env.indirect_pins}
     packages = {name: (versions.get(name), cell.lock.files.get(name)) for name in used}
     plugin = None if cell.backend.is_built_in else cell.backend.name  # it may have altered torch
     return digest(model.name, model.source, packages, cell.target.variables, plugin)

@@ -57,7 +57,7 @@ def _is_timed_exclusively(cell: Cell, settings: Settings) -> bool:
 
     Only Linux can reserve a core, and nothing reserves a GPU. A second timing against a budget is a verdict.
     """
-    if settings.timing == "exclusive" or sys.platform != "linux" or cell.needs_cuda_build:
+    if settings.timing == "exclusive" or sys.platform != "linux" or cell.spec.needs_cuda_build:
         return True
     return cell.work == RETRY and any("latency_ms" in entry.limits for entry in filter(cell.is_in, settings.budgets))
 

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
@@ -29,7 +29,9 @@ from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.axes import Axes, Choices
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice, locked_choice
+from torchmatrix.plan.recipe import Recipe
 from torchmatrix.plan.resolving import Resolver
+from torchmatrix.plan.spec import CellSpec
 from torchmatrix.records.results import MatrixName, Scope, Shard
 
 MAX_CELLS = 50_000
@@ -50,14 +52,7 @@ class Plan:
 
     @staticmethod
     def of(matrix: Matrix, cells: list[Cell], notes: list[str]) -> "Plan":
-        return Plan(
-            matrix.settings,
-            cells,
-            notes,
-            matrix.machine,
-            matrix=matrix.name,
-            scope=matrix.scope,
-        )
+        return Plan(matrix.settings, cells, notes, matrix.machine, matrix=matrix.name, scope=matrix.scope)
 
 
 def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
@@ -66,15 +61,9 @@ def make_plan(matrix: Matrix, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
     cells = _without_excluded(list(all_cells(matrix, tools)), matrix.settings)
     _check_runtimes(matrix, cells)
     pinned = {name for cell in cells if not cell.context for name in cell.choices}
-    resolver.drop_idle_pins(cells)
-    cells = _distinct(cells)
-    _set_axes(cells)
-    cells = _with_useful_context(cells)
-    resolver.lock(cells)
+    cells = _with_useful_context(_with_axes(_distinct(resolver.without_idle_pins(cells))))
     # Again, now that it is known which Python and packages each cell got.
-    _set_axes(cells)
-    cells = _without_excluded(cells, matrix.settings)
-    link_references(cells)
+    cells = with_references(_without_excluded(_with_axes(resolver.lock(cells)), matrix.settings))
     idle = (pinned - {name for cell in cells for name in cell.choices}) & matrix.flagged.keys()
     notes = [f"The pin on {name} has no effect: no selected environment contains it." for name in sorted(idle)]
     built = any(cell.lock and not cell.existing for cell in cells)
@@ -93,21 +82,22 @@ def all_cells(matrix: Matrix, tools: Toolbox) -> Iterator[Cell]:
     settings = matrix.settings
     axes, locks = Axes(matrix, tools), list(map(lock_of, matrix.existing))
     rows = [
-        (model, entry.backend.on(target), entry.options, target)
+        (model, Recipe.of(entry.backend.on(target), entry.options), target)
         for model in matrix.models
         for entry in matrix.backends_for(model)
         for target in settings.targets
     ]
-    count = sum(len(locks) + sum(math.prod(map(len, one.values())) for one in axes.of_row(*row[:2])) for row in rows)
+    built = (one for model, recipe, _ in rows for one in axes.of_row(model, recipe.backend))
+    count = len(rows) * len(locks) + sum(math.prod(map(len, one.values())) for one in built)
     if count > MAX_CELLS:
         raise UsageError(f"This matrix has {count:,} cells; the limit is {MAX_CELLS:,}. List fewer versions.")
-    for model, backend, options, target in rows:
-        for choices in itertools.chain(*map(_combinations, axes.of_row(model, backend))):
-            yield Cell(model, backend, options, target, with_locked_versions(choices, model, tools))
-        runtimes = {} if model.is_artifact or not locks else axes.runtimes(backend, model.lock)
+    for model, recipe, target in rows:
+        for choices in itertools.chain(*map(_combinations, axes.of_row(model, recipe.backend))):
+            yield Cell(CellSpec(model, recipe, target, with_locked_versions(choices, model, tools)))
+        runtimes = {} if model.is_artifact or not locks else axes.runtimes(recipe.backend, model.lock)
         for lock in locks:
             for choices in _combinations({"torch": [Choice("installed", lock.packages["torch"])], **runtimes}):
-                yield Cell(model, backend, options, target, choices, lock.existing, lock=noted_for(model, lock))
+                yield Cell(CellSpec(model, recipe, target, choices, lock.existing), noted_for(model, lock))
 
 
 def _combinations(axes: Choices) -> Iterator[dict[str, Choice]]:
@@ -116,7 +106,7 @@ def _combinations(axes: Choices) -> Iterator[dict[str, Choice]]:
             yield dict(zip(axes, values, strict=True))
 
 
-def with_locked_versions(choices: dict[str, Choice], model: Model, tools: Toolbox) -> dict[str, Choice]:
+def with_locked_versions(choices: Mapping[str, Choice], model: Model, tools: Toolbox) -> dict[str, Choice]:
     """Each `locked` choice as the model's lock file has it, for the Python among them if there is one."""
     python = choices["python"].version if "python" in choices else None
     found = dict(choices)
@@ -127,8 +117,9 @@ def with_locked_versions(choices: dict[str, Choice], model: Model, tools: Toolbo
     return found
 
 
-def link_references(cells: Sequence[Cell]) -> None:
-    """An artifact without a reference is compared with its own outputs on the oldest runtime that runs it."""
+def with_references(cells: Sequence[Cell]) -> list[Cell]:
+    """Links each artifact without a reference to its older runtimes. The oldest that runs it is its reference."""
+    linked: dict[Cell, Cell] = {}
     lines: defaultdict[object, list[Cell]] = defaultdict(list)
     for cell in cells:
         if cell.model.lacks_reference and not cell.context and all(choice.version for choice in cell.choices.values()):
@@ -138,7 +129,8 @@ def link_references(cells: Sequence[Cell]) -> None:
         built.sort(key=lambda cell: [Version(choice.version or "0") for choice in cell.choices.values()])
         in_order = [*built, *(cell for cell in line if cell.existing)]
         for place, cell in enumerate(in_order):
-            cell.references = tuple(in_order[:place])
+            linked[cell] = dataclasses.replace(cell, references=tuple(linked[older] for older in in_order[:place]))
+    return [linked.get(cell, cell) for cell in cells]
 
 
 def notes_on_new(models: Sequence[Model]) -> list[str]:
@@ -157,12 +149,12 @@ def notes_on_stand_ins(cells: Sequence[Cell]) -> list[str]:
 
 
 def notes_on_unlocked(cells: Sequence[Cell]) -> list[str]:
-    """One for the lock files that lack the same packages."""
+    """Names the packages that lock files lack, in one note for the files that lack the same."""
     lacking: dict[str, dict[str, set[str]]] = {}
     for cell in cells:
-        for name in cell.lock.unlocked if cell.lock and cell.project_lock else ():
-            assert cell.project_lock
-            lacking.setdefault(cell.project_lock.label, {}).setdefault(name, set()).add(cell.versions[name])
+        if cell.lock and (file := cell.export_env.project_lock):
+            for name in cell.lock.unlocked:
+                lacking.setdefault(file.label, {}).setdefault(name, set()).add(cell.versions[name])
     labels: defaultdict[str, list[str]] = defaultdict(list)
     for label, packages in lacking.items():
         chosen = [f"{name} {' or '.join(sorted(versions))}" for name, versions in packages.items()]
@@ -198,7 +190,7 @@ def lock_of(existing: Existing) -> Lock:
 
 
 def _check_runtimes(matrix: Matrix, cells: Sequence[Cell]) -> None:
-    """Or a run would be green without having met the runtime that it was asked about."""
+    """Refuses a runtime that no cell has, since the run would be green without having met it."""
     backends = [*built_in().values(), *(entry.backend for entry in matrix.as_in_file.backends)]
     known, listed = {name for backend in backends for name in backend.runtime[:1]}, matrix.settings.runtimes.keys()
     beside = {"numpy", "python", "onnxruntime-gpu", *(name for backend in backends for name in backend.runtime)}
@@ -221,15 +213,16 @@ def _position(cell: Cell) -> dict[str, str]:
 
 
 def _distinct(cells: list[Cell]) -> list[Cell]:
-    """Two ways of asking for one release make one cell."""
+    """One cell for all ways of asking for the same releases."""
     first: dict[object, Cell] = {}
     for cell in sorted(cells, key=lambda cell: cell.context):
         first.setdefault((cell.line, cell.environment, *_position(cell).items()), cell)
     return list(first.values())
 
 
-def _set_axes(cells: list[Cell]) -> None:
-    """A pin is an axis where it takes several values on one torch. Otherwise it just goes with that torch."""
+def _with_axes(cells: list[Cell]) -> list[Cell]:
+    """The cells with their axes. A pin is an axis only where it takes several values on one torch."""
+    axes = {}
     columns: defaultdict[object, list[Cell]] = defaultdict(list)
     for cell in cells:
         columns[cell.line, cell.environment, _position(cell).get("torch")].append(cell)
@@ -242,12 +235,14 @@ def _set_axes(cells: list[Cell]) -> None:
         varying = {name for name in pinned if len({place[name] for place in places if name in place}) > 1}
         for cell, place in zip(column, places, strict=True):
             shown = {*OWN_AXES, *varying, cell.main_package, *filter(is_runtime_axis, place)}
-            cell.axes = {name: version for name, version in place.items() if name in shown}
+            axes[cell] = {name: version for name, version in place.items() if name in shown}
+    return [dataclasses.replace(cell, axes=axes[cell]) for cell in cells]
 
 
 def _with_useful_context(cells: list[Cell]) -> list[Cell]:
     resolved = [cell for cell in cells if all(choice.version for choice in cell.choices.values())]
+    serves: defaultdict[Cell, tuple[str, ...]] = defaultdict(tuple)
     for older, newer, _ in neighbours(resolved):
         if older.context and not newer.context:
-            older.context_for.append(newer)
-    return [cell for cell in cells if not cell.context or cell.context_for]
+            serves[older] += (newer.id,)
+    return [dataclasses.replace(cell, context_for=serves[cell]) for cell in cells if not cell.context or serves[cell]]

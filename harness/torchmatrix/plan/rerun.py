@@ -33,7 +33,8 @@ def rerun_flags(cell: Cell, more_flags: tuple[str, ...]) -> list[str]:
 def _versions(cell: Cell) -> list[str]:
     lock, main, words = cell.lock, cell.main_package, []
     held = [name for name, line in lock.exact.items() if "==" in line] if lock and lock.held else []
-    if lock and cell.project_lock and cell.project_lock.file:  # the command names that file, which has their sources
+    project = cell.export_env.project_lock
+    if lock and project and project.file:  # the command names that file, which has their sources too
         held = [name for name in held if name not in lock.locked]
     choices = split_axes(cell.choices)[0] | {name: Choice("", cell.versions[name]) for name in held}
     if cell.references:  # which needs other packages around it, so those are left free

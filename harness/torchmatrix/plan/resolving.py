@@ -1,4 +1,4 @@
-"""Gives each cell its Python and its lock."""
+"""Gives each environment its Python and its lock."""
 
 import contextlib
 import dataclasses
@@ -20,11 +20,13 @@ from torchmatrix.environments.resolve.around_lock import builds_needed
 from torchmatrix.environments.resolve.locking import BuildFailed, Locker
 from torchmatrix.environments.stack import AsOf, Lock, Stack
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.cells import Cell, relinked
+from torchmatrix.plan.spec import Environment
 
 CONCURRENT_RESOLUTIONS = 8
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+Resolved = dict[Environment, Environment]  # each as it was asked for, and with its lock or its problem
 
 
 def in_parallel(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
@@ -38,59 +40,40 @@ class Resolver:
         self._as_of = as_of
         self._obtain_pythons = obtain_pythons
 
-    def drop_idle_pins(self, cells: Sequence[Cell]) -> None:
-        """A pin affects only environments that contain its package, which takes a lock to learn."""
+    def without_idle_pins(self, cells: Sequence[Cell]) -> list[Cell]:
+        """The cells without their pins on packages that their environments lack, which takes a lock to learn."""
         bare = {
-            cell: cell.stack(self._as_of, without=cell.indirect_pins)
-            for cell in cells
-            if cell.indirect_pins and cell.choices[cell.main_package].version
+            env: env.stack(self._as_of, without=env.indirect_pins)
+            for env in (cell.export_env for cell in cells)
+            if env.indirect_pins and env.version_of(env.main_package)
         }
         stacks = list(dict.fromkeys(bare.values()))
         contents = dict(zip(stacks, in_parallel(self._contents, stacks), strict=True))
-        for cell, stack in bare.items():
-            if packages := contents[stack]:
-                idle = cell.indirect_pins - packages
-                cell.choices = {name: choice for name, choice in cell.choices.items() if name not in idle}
-
-    def lock(self, cells: Sequence[Cell], *, together: bool = False) -> None:
-        """With `together`, they share a Python if they can, whatever else they differ in."""
-        groups: defaultdict[object, list[Cell]] = defaultdict(list)
-        for cell in cells:
-            cell.problem = next((choice.problem for choice in cell.choices.values() if choice.problem), None)
-            if not cell.problem and not cell.runtime_only and not cell.backend.supports(cell.torch):
-                cell.problem = Unavailable(f"{cell.backend.title} needs torch{cell.backend.torch}.")
-                cell.lock = None
-            if refusal := cell.backend.refusal(cell.target):
-                cell.problem, cell.lock = Unavailable(refusal), None
-            if not cell.problem and not cell.existing:
-                named = cell.choices["python"].version if "python" in cell.choices else None
-                needs = (cell.backend.name, cell.runtime_only, cell.model.requirements, cell.model.project_requirements)
-                groups[named, None if together else needs].append(cell)
-        self._lock_groups(list(groups.values()))
-        refused = [
-            [cell for cell in group if isinstance(cell.problem, Unavailable) and _can_be_loosened(cell)]
-            for group in groups.values()
+        idle = {env: env.indirect_pins - contents[stack] for env, stack in bare.items() if contents[stack]}
+        return [
+            cell.with_spec(choices={n: c for n, c in cell.choices.items() if n not in idle.get(cell.export_env, ())})
+            for cell in cells
         ]
-        in_parallel(self._lock_loosened, filter(None, refused))
-        self.lock_runtimes(cells)
 
-    def lock_runtimes(self, cells: Sequence[Cell]) -> None:
-        """Each runtime gets the dependencies of its own day, as on a device that has had it since."""
-        sides = {cell: cell.runtime_side for cell in cells if cell.lock and cell.has_runtime_axes}
-        if sides:
-            self.lock(list(sides.values()))
-        for cell, side in sides.items():
-            cell.runtime_lock = None if side.problem else side.lock
-            if side.problem:
-                cell.problem, cell.lock = side.problem, None
+    def lock(self, cells: Sequence[Cell], *, together: bool = False) -> list[Cell]:
+        """The cells, each with its locks or its problem. With `together`, they share a Python if they can."""
+        resolved = self._resolve([cell.export_env for cell in cells], together)
+        locked = self.lock_runtimes([cell.with_env(resolved[cell.export_env]) for cell in cells])
+        return relinked(dict(zip(cells, locked, strict=True)))
+
+    def lock_runtimes(self, cells: Sequence[Cell]) -> list[Cell]:
+        """The cells with their runtimes locked, each on the dependencies of its own day, as a device has them."""
+        runtimes = {cell: cell.runtime_env for cell in cells if cell.lock and cell.runtime_env}
+        resolved = self._resolve(list(runtimes.values()), together=False) if runtimes else {}
+        return [cell.with_env(resolved[runtimes[cell]]) if cell in runtimes else cell for cell in cells]
 
     def lock_on_first(self, stack: Stack, pythons: Sequence[str]) -> Lock:
-        """On the first of these Pythons that suits. If none does, the first says why not."""
+        """The lock on the first of these Pythons that suits. If none does, the first says why not."""
         usable = (python for python in pythons if self._can_use([stack], python)) if pythons[1:] else iter(())
         return self._final_lock(stack, next(usable, pythons[0]))
 
     def why_not(self, stack: Stack, python: str) -> str:
-        """For a Python that `lock_on_first` has passed over."""
+        """Why `lock_on_first` has passed over this Python."""
         try:
             lock = self._lock(stack, python)
         except (Unavailable, BuildFailed) as refusal:
@@ -101,67 +84,81 @@ class Resolver:
             reasons.append(f"The back end needs Python {stack.pythons} there.")
         return " ".join(reasons) or f"Python {python} could not be obtained."
 
-    def _lock_loosened(self, cells: list[Cell]) -> None:
-        """A project's pins go with its own torch. Whoever upgrades that lifts them too."""
-        for cell in cells:
-            cell.keeps_project_versions, cell.problem = False, None
-        self._lock_groups([cells])
-        for cell in cells:
-            if cell.lock:
-                note = "The project's own versions do not install here, so its requirements were taken without them."
-                cell.lock = dataclasses.replace(cell.lock, notes=[note, *cell.lock.notes])
+    def _resolve(self, envs: Sequence[Environment], together: bool) -> Resolved:
+        resolved: Resolved = {}
+        groups: defaultdict[object, list[Environment]] = defaultdict(list)
+        for env in envs:
+            problem, model = _obstacle(env), env.spec.model
+            if problem or env.existing:
+                resolved[env] = env.refused(problem) if problem else env
+            else:
+                needs = (env.spec.recipe.backend.name, env.runtime_only, model.requirements, model.project_requirements)
+                groups[env.version_of("python"), None if together else needs].append(env)
+        resolved |= self._lock_groups(list(groups.values()))
+        refused = [[env for env in group if _can_be_loosened(resolved[env])] for group in groups.values()]
+        for loosened in in_parallel(self._lock_loosened, filter(None, refused)):
+            resolved |= loosened
+        return resolved
 
-    def _lock_groups(self, groups: Sequence[list[Cell]]) -> None:
-        """A group's cells differ in versions at most, so they should share a Python. So should those of one torch."""
-        spans = in_parallel(self._spans_of, groups)
-        selected = {cell.stack(self._as_of) for cells in groups for cell in cells if not cell.context}
-        before = {span: span.python for of_group in spans for span in of_group}
+    def _lock_loosened(self, envs: list[Environment]) -> Resolved:
+        """Locks them without the project's pins, which go with its own torch: whoever upgrades that lifts them too."""
+        note = "The project's own versions do not install here, so its requirements were taken without them."
+        loose = [dataclasses.replace(env, keeps_project_versions=False) for env in envs]
+        resolved = self._lock_groups([loose])
+        return {
+            env: dataclasses.replace(one, lock=one.lock and one.lock.with_note(note))
+            for env, one in zip(envs, (resolved[one] for one in loose), strict=True)
+        }
+
+    def _lock_groups(self, groups: Sequence[list[Environment]]) -> Resolved:
+        """Locks each group on one Python if it can, and likewise all environments of one torch."""
+        shared = in_parallel(self._spans_of, groups)
+        selected = {env.stack(self._as_of) for envs in groups for env in envs if _is_selected(env)}
+        before = {span: span.python for spans, _ in shared for span in spans}
         gather_pythons(list(before), functools.partial(self._can_move, selected))
 
-        def lock_group(number: int) -> None:
-            pythons = {}
-            for span in spans[number]:
+        def lock_group(number: int) -> Resolved:
+            pythons, (spans, troubles) = {}, shared[number]
+            for span in spans:
                 for stack in span.items:
                     moves = span.python != before[span] and self._keeps_its_releases(stack, before[span], span.python)
                     pythons[stack] = span.python if moves else before[span]
-            self._give_locks(groups[number], pythons)
+            return self._lock_each(groups[number], pythons, troubles)
 
-        in_parallel(lock_group, range(len(groups)))
+        return {env: one for group in in_parallel(lock_group, range(len(groups))) for env, one in group.items()}
 
-    def _spans_of(self, cells: list[Cell]) -> list[Span[Stack]]:
-        """A stack that no Python suits is in none. One whose Python was named has no torches, and so stays."""
-        named = cells[0].choices.get("python")
-        stacks = {cell: cell.stack(self._as_of) for cell in cells}
+    def _spans_of(self, envs: list[Environment]) -> tuple[list[Span[Stack]], dict[Stack, HarnessError]]:
+        """Which stacks share a Python, and those that met trouble. A stack that no Python suits is in neither."""
+        stacks = {env: env.stack(self._as_of) for env in envs}
         ordered = sorted(dict.fromkeys(stacks.values()), key=lambda s: [Version(v) for _, v in s.pins])
-        if named and named.version:
-            return [Span(ordered, set(), named.version)]
+        if named := envs[0].version_of("python"):
+            return [Span(ordered, set(), named)], {}  # without torches, it is not moved to another Python
         try:
             pythons = share_pythons(ordered, self._pythons_for(ordered), self._can_use)
-        except HarnessError as error:
-            return self._spans_of_the_others(cells, error)
+        except HarnessError as error:  # trouble with one version, such as `latest`, must not take the rest with it
+            troubles = self._troubles_of(ordered) or dict.fromkeys(ordered, error)
+            others = [env for env in envs if stacks[env] not in troubles]
+            of_others, more = self._spans_of(others) if others else ([], {})
+            return of_others, troubles | more
         spans = {python: Span[Stack]([], set(), python) for python in pythons.values()}
         for stack, python in pythons.items():
             spans[python].items.append(stack)
-        for cell, stack in stacks.items():
-            if stack in pythons and not cell.context and (torch := dict(stack.pins).get("torch")):
+        for env, stack in stacks.items():
+            if stack in pythons and _is_selected(env) and (torch := env.version_of("torch")):
                 spans[pythons[stack]].torches.add(torch)
-        return list(spans.values())
+        return list(spans.values()), {}
 
-    def _spans_of_the_others(self, cells: list[Cell], error: HarnessError) -> list[Span[Stack]]:
-        """Trouble with one version, such as `latest`, must not take the rest with it."""
+    def _troubles_of(self, stacks: Sequence[Stack]) -> dict[Stack, HarnessError]:
         troubles = {}
-        for stack in dict.fromkeys(cell.stack(self._as_of) for cell in cells):
+        for stack in stacks:
             try:
                 share_pythons([stack], self._pythons_for([stack]), self._can_use)
             except HarnessError as trouble:
                 troubles[stack] = trouble
-        for cell in cells:
-            cell.problem = troubles.get(cell.stack(self._as_of)) if troubles else error
-        others = [cell for cell in cells if not cell.problem]
-        return self._spans_of(others) if others else []
+        return troubles
 
     def _pythons_for(self, stacks: Sequence[Stack]) -> list[str]:
-        """The newest first, among those on which the fewest locked packages must be built from source."""
+        """The Pythons, first those on which the fewest locked packages must be built, and then the newest."""
         locks = {stack.project_lock for stack in stacks if stack.project_lock}
         index = self._tools.index
         return sorted(
@@ -169,7 +166,7 @@ class Resolver:
         )
 
     def _can_move(self, selected: set[Stack], spans: Sequence[Span[Stack]], python: str) -> bool:
-        """Older versions that are only there for context may stay behind."""
+        """Whether the selected stacks can all move to this Python. Those that are only context may stay behind."""
         moves = [(stack, span.python, python) for span in spans for stack in span.items if stack in selected]
         if not all(self._may_suit(stack, python) for stack, _, _ in moves):
             return False
@@ -186,22 +183,29 @@ class Resolver:
         return False
 
     def _may_suit(self, stack: Stack, python: str) -> bool:
-        """From what needs no resolving."""
+        """Whether this Python may suit, by what needs no resolving."""
         return python in SpecifierSet(stack.pythons) and _is_allowed(python, stack)
 
-    def _give_locks(self, cells: list[Cell], pythons: Mapping[Stack, str]) -> None:
-        stacks = {cell: cell.stack(self._as_of) for cell in cells if not cell.problem}
+    def _lock_each(
+        self, envs: list[Environment], pythons: Mapping[Stack, str], troubles: Mapping[Stack, HarnessError]
+    ) -> Resolved:
         final = functools.cache(lambda stack: self._final_lock(stack, pythons.get(stack) or self._nearest_miss(stack)))
-        for cell, stack in stacks.items():
+
+        def locked(env: Environment) -> Environment:
+            stack = env.stack(self._as_of)
             try:
-                cell.lock = final(stack)
+                return (
+                    env.refused(troubles[stack]) if stack in troubles else dataclasses.replace(env, lock=final(stack))
+                )
             except Unavailable as problem:
-                cell.problem = Unavailable(f"{problem} {cell.backend.install_hint}".strip())
+                return env.refused(Unavailable(f"{problem} {env.spec.recipe.backend.install_hint}".strip()))
             except HarnessError as problem:
-                cell.problem = problem
+                return env.refused(problem)
+
+        return {env: locked(env) for env in envs}
 
     def _contents(self, stack: Stack) -> set[str]:
-        """Empty if it does not resolve; the pins may be what it lacks."""
+        """The packages that it resolves to, or none if it does not: the pins may be what it lacks."""
         try:
             allowed = (python for python in self._tools.interpreters.known if _is_allowed(python, stack))
             python = next((python for python in allowed if self._suits([stack], python)), None)
@@ -264,6 +268,19 @@ def _is_allowed(python: str, stack: Stack) -> bool:
     return stack.allowed_pythons is None or minor_of(python) in stack.allowed_pythons
 
 
-def _can_be_loosened(cell: Cell) -> bool:
-    """`follow_lock` has already done that for a lock file, as far as it may be done."""
-    return bool(cell.model.project_packages) and not cell.project_lock and not cell.is_runtime_side
+def _is_selected(env: Environment) -> bool:
+    return all(choice.selected for choice in env.choices.values())
+
+
+def _obstacle(env: Environment) -> Unavailable | HarnessError | None:
+    """Why it cannot have a lock, as far as that is known without resolving."""
+    backend = env.spec.recipe.backend
+    if refusal := backend.refusal(env.spec.target):
+        return Unavailable(refusal)
+    return next((choice.problem for choice in env.spec.choices.values() if choice.problem), env.unsupported_torch)
+
+
+def _can_be_loosened(env: Environment) -> bool:
+    """Whether the project's pins may be what refused it. For a lock file, `follow_lock` has lifted all that it may."""
+    has_pins = env.role == "export" and bool(env.spec.model.project_packages) and not env.project_lock
+    return has_pins and isinstance(env.problem, Unavailable)

@@ -16,12 +16,15 @@ from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.environments.index.releases import build_for_this_platform
 from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.pythons.interpreters import minor_of
+from torchmatrix.environments.stack import AsOf
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.cells import Cell, relinked
 from torchmatrix.plan.choices import Choice
-from torchmatrix.plan.planner import Plan, link_references, lock_of, noted_for, with_locked_versions
+from torchmatrix.plan.planner import Plan, lock_of, noted_for, with_locked_versions, with_references
+from torchmatrix.plan.recipe import Recipe
 from torchmatrix.plan.resolving import Resolver, in_parallel
 from torchmatrix.plan.shards import environment_numbers
+from torchmatrix.plan.spec import CellSpec
 from torchmatrix.records.results import Scope
 from torchmatrix.records.stored import read_record
 
@@ -68,6 +71,22 @@ class SavedCell(BaseModel):
     environment: int
     lock: str | None
 
+    def spec_in(self, matrix: Matrix, flags: Selection) -> CellSpec | None:
+        """Its spec, made of this matrix's own entries. None if a flag leaves it out."""
+        entries = (one for one in matrix.backends if (one.backend.name, one.options) == (self.backend, self.options))
+        entry = next(entries, None)
+        model = next((one for one in matrix.models if one.name == self.model), None)
+        target = next((one for one in matrix.settings.targets if one.name == self.target), None)
+        existing = next((one for one in matrix.existing if one.name == self.existing), None)
+        if model and entry and target and (existing or not self.existing):
+            choices = {name: saved.choice for name, saved in self.choices.items()}
+            return CellSpec(model, Recipe.of(entry.backend.on(target), entry.options), target, choices, existing)
+        found = {"model": model, "backend": entry, "target": target, "python": existing or not self.existing}
+        absent = [axis for axis, one in found.items() if not one]
+        if not any(getattr(flags, axis) for axis in absent):
+            raise UsageError(f"The saved plan has {self.id}, whose {absent[0]} is not selected here. {_REMAKE}")
+        return None
+
 
 class SavedPlan(BaseModel):
     format: Literal[1] = 1
@@ -93,7 +112,7 @@ class SavedPlan(BaseModel):
                 choices={name: SavedChoice.of(choice) for name, choice in cell.choices.items()},
                 axes=cell.axes,
                 keeps_project_versions=cell.keeps_project_versions,
-                context_for=[newer.id for newer in cell.context_for],
+                context_for=list(cell.context_for),
                 environment=numbers[cell.id],
                 lock=cell.lock.key if cell.lock and not cell.existing else None,
             )
@@ -113,40 +132,25 @@ class SavedPlan(BaseModel):
         return read_record(SavedPlan, path, "Name a file from `torchmatrix plan --save`.")
 
     def unlocked(self, matrix: Matrix, flags: Selection) -> Plan:
-        """--model, --backend and --target may narrow it. Any other difference would lose cells unnoticed."""
+        """Its cells, without locks. Only --model, --backend and --target may narrow it, or cells would be lost."""
         if _flagged(matrix) not in ({}, self.flagged) or str(matrix.settings.as_of) != self.as_of:
             raise UsageError(f"The saved plan was made for other versions or another --as-of. {_REMAKE}")
-        settings = matrix.settings
-        known: dict[str, dict[Any, Any]] = {
-            "model": {model.name: model for model in matrix.models},
-            "backend": {(entry.backend.name, str(entry.options)): entry.backend for entry in matrix.backends},
-            "target": {target.name: target for target in settings.targets},
-            "python": {None: None} | {existing.name: existing for existing in matrix.existing},
-        }
-        cells: dict[str, Cell] = {}
-        for saved in self.cells:
-            names = dict(
-                zip(
-                    known, (saved.model, (saved.backend, str(saved.options)), saved.target, saved.existing), strict=True
-                )
+        specs = {saved.id: spec for saved in self.cells if (spec := saved.spec_in(matrix, flags))}
+        cells = [
+            Cell(
+                specs[saved.id],
+                keeps_project_versions=saved.keeps_project_versions,
+                axes=saved.axes,
+                context_for=tuple(newer for newer in saved.context_for if newer in specs),
             )
-            absent = [axis for axis, name in names.items() if name not in known[axis]]
-            if absent and not any(getattr(flags, axis) for axis in absent):
-                raise UsageError(f"The saved plan has {saved.id}, whose {absent[0]} is not selected here. {_REMAKE}")
-            if not absent:
-                model, backend, target, existing = (known[axis][name] for axis, name in names.items())
-                choices = {name: choice.choice for name, choice in saved.choices.items()}
-                cell = Cell(model, backend.on(target), saved.options, target, choices, existing, saved.axes)
-                cell.keeps_project_versions, cells[saved.id] = saved.keeps_project_versions, cell
-        for saved in self.cells:
-            if saved.id in cells:
-                cells[saved.id].context_for = [cells[newer] for newer in saved.context_for if newer in cells]
-        link_references(list(cells.values()))
-        notes = self.notes + _left_out(matrix, list(cells.values()))
-        return dataclasses.replace(Plan.of(matrix, list(cells.values()), notes), scope=self._narrowed(matrix.scope))
+            for saved in self.cells
+            if saved.id in specs
+        ]
+        plan = Plan.of(matrix, with_references(cells), self.notes + _left_out(matrix, cells))
+        return dataclasses.replace(plan, scope=self._narrowed(matrix.scope))
 
     def _narrowed(self, scope: Scope) -> Scope:
-        """The flags that the plan was saved with leave cells out, as those of the run do."""
+        """The scope without what the flags that the plan was saved with left out."""
         planned = {(cell.model, cell.backend, cell.target) for cell in self.cells}
         kept: dict[str, list[Any]] = {
             "models": [name for name in scope.models if any(name == one[0] for one in planned)],
@@ -156,28 +160,29 @@ class SavedPlan(BaseModel):
         flags = [key for key, values in kept.items() if values != getattr(scope, key)]
         return scope.model_copy(update={**kept, "flags": [*scope.flags, *flags, *self.flagged]})
 
-    def lock(self, plan: Plan, tools: Toolbox, *, obtain_pythons: bool) -> None:
+    def locked(self, plan: Plan, tools: Toolbox, *, obtain_pythons: bool) -> Plan:
+        """That part of it, with each environment locked here as it was saved."""
         resolver = Resolver(tools, plan.settings.as_of, obtain_pythons)
         locks = {saved.id: self.locks[saved.lock] for saved in self.cells if saved.lock in self.locks}
         cells = list(dict.fromkeys([*plan.cells, *(older for cell in plan.cells for older in cell.references)]))
         existing = {one.name: lock_of(one) for one in {c.environment: c.existing for c in cells}.values() if one}
-        for cell in cells:
-            cell.lock = noted_for(cell.model, existing[cell.environment]) if cell.environment else None
-        if self.platform != this_platform():
-            for cell in (cell for cell in cells if not cell.existing and not cell.needs_cuda_build):
-                with contextlib.suppress(HarnessError):  # locking meets the same trouble, and reports it
-                    cell.change_builds(functools.partial(build_for_this_platform, index=tools.index))
-                    cell.choices = with_locked_versions(cell.choices, cell.model, tools)
-        ready = [cell for cell in cells if cell.id in locks]
-        in_parallel(lambda cell: self._hold(cell, locks[cell.id], resolver, plan), ready)
-        # What could not be locked there, or not on that Python, may be here.
-        unlocked = [cell for cell in cells if cell.existing or not (cell.lock or cell.problem)]
-        resolver.lock_runtimes(ready)
-        resolver.lock(unlocked)
 
-    def _hold(self, cell: Cell, saved: SavedLock, resolver: Resolver, plan: Plan) -> None:
-        stack, named = cell.stack(plan.settings.as_of), cell.choices.get("python")
-        pythons = [named.version if named and named.version else saved.python]
+        def hold(cell: Cell) -> Cell:
+            if cell.environment:
+                return dataclasses.replace(cell, lock=noted_for(cell.model, existing[cell.environment]))
+            cell = cell if self.platform == this_platform() else _for_this_platform(cell, tools)
+            return self._held(cell, locks[cell.id], resolver, plan.settings.as_of) if cell.id in locks else cell
+
+        held = dict(zip(cells, in_parallel(hold, cells), strict=True))
+        # What could not be locked there, or not on that Python, may be here.
+        rest = {old: cell for old, cell in held.items() if cell.existing or not (cell.lock or cell.problem)}
+        ready = {old: cell for old, cell in held.items() if old not in rest}
+        held.update(zip(ready, resolver.lock_runtimes(list(ready.values())), strict=True))
+        held.update(zip(rest, resolver.lock(list(rest.values())), strict=True))
+        return dataclasses.replace(plan, cells=relinked(held)[: len(plan.cells)])
+
+    def _held(self, cell: Cell, saved: SavedLock, resolver: Resolver, as_of: AsOf) -> Cell:
+        stack, pythons = cell.export_env.stack(as_of), [cell.export_env.version_of("python") or saved.python]
         try:
             lock = resolver.lock_on_first(stack, pythons)
             if _moved(saved, lock.packages):
@@ -185,13 +190,26 @@ class SavedPlan(BaseModel):
                 held = tuple((name, version.removesuffix("+cpu")) for name, version in saved.packages.items())
                 lock = resolver.lock_on_first(dataclasses.replace(stack, held=held), pythons)
         except (Unavailable, HarnessError) as problem:
-            if self.platform == this_platform():  # it did resolve, so this is no fact about the versions
-                cell.problem = HarnessError(f"The saved plan's environment cannot be made here. {problem}")
-            return
+            if self.platform != this_platform():
+                return cell
+            # It did resolve, so this is no fact about the versions.
+            trouble = HarnessError(f"The saved plan's environment cannot be made here. {problem}")
+            return dataclasses.replace(cell, problem=trouble)
         moved = [
             f"{name} is {new} here, and {old} in the saved plan." for name, old, new in _moved(saved, lock.packages)
         ]
-        cell.lock = dataclasses.replace(lock, notes=[*lock.notes, *moved])
+        return dataclasses.replace(cell, lock=dataclasses.replace(lock, notes=[*lock.notes, *moved]))
+
+
+def _for_this_platform(cell: Cell, tools: Toolbox) -> Cell:
+    """The cell with this platform's builds of torch, and its versions from a lock file."""
+    if not cell.spec.needs_cuda_build:
+        with contextlib.suppress(HarnessError):  # locking meets the same trouble, and reports it
+            choices = cell.spec.choices_with_builds(functools.partial(build_for_this_platform, index=tools.index))
+            builds = {n: c.version for n, c in choices.items() if c != cell.choices[n] and c.version and n in cell.axes}
+            cell = dataclasses.replace(cell, axes=cell.axes | builds)
+            cell = cell.with_spec(choices=with_locked_versions(choices, cell.model, tools))
+    return cell
 
 
 def _moved(saved: SavedLock, packages: dict[str, str]) -> list[tuple[str, str, str]]:

@@ -23,5 +23,4 @@ def plan_part(matrix: Matrix, flags: Selection, tools: Toolbox, *, obtain_python
     plan.notes.extend(note for note in unchecked if note not in saved.notes)
     if shard:
         plan = take_shard(plan, {cell.id: cell.environment for cell in saved.cells}, *shard)
-    saved.lock(plan, tools, obtain_pythons=obtain_pythons)
-    return plan
+    return saved.locked(plan, tools, obtain_pythons=obtain_pythons)

@@ -50,7 +50,7 @@ def _ties(cell: Cell) -> Iterator[object]:
     yield _asked_for(cell)
     if cell.lock:
         yield str([sorted(cell.lock.packages.items()), cell.requested.get("python"), cell.environment])
-    yield from (newer.id for newer in (*cell.context_for, *cell.references))
+    yield from (*cell.context_for, *(older.id for older in cell.references))
 
 
 def take_shard(plan: Plan, numbers: dict[str, int], number: int, count: int) -> Plan:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,7 +17,7 @@ from torchmatrix.environments.stack import AsOf, Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.judge.wording import counted, versions_label
 from torchmatrix.modelfiles.locks.project_lock import ProjectLock
-from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.cells import Cell, relinked
 from torchmatrix.plan.choices import Choice, one_release
 from torchmatrix.plan.edits import Edits, find_edits
 from torchmatrix.plan.planner import (
@@ -33,7 +32,7 @@ from torchmatrix.plan.required import check_required
 from torchmatrix.plan.resolving import Resolver, in_parallel
 from torchmatrix.plan.upgrade_doubts import doubts_about
 from torchmatrix.plan.upgrade_sides import Side, Sides, keeps_own_lock, models_on
-from torchmatrix.plan.variants import Variants, moved_too, plan_around
+from torchmatrix.plan.variants import Variants, cannot_move, moved_too, plan_around
 
 Pair = tuple[Cell, Cell]  # before the upgrade, and after it
 Versions = Mapping[str, str]
@@ -61,6 +60,8 @@ def plan_upgrade(sides: Sides, matrix: Matrix, tools: Toolbox) -> UpgradePlan:
     if sides.is_whole and start == goal and not edited and all(map(_needs_the_same, earlier, later)):
         rows = sum(len(matrix.backends_for(model)) for model in later) * len(matrix.settings.targets)
         return UpgradePlan(Plan.of(matrix, [], notes), [], _title(sides, [], goal), rows, [])
+    if sides.is_whole and not matrix.builds:  # both sides would run on the same packages, and so agree
+        raise cannot_move(matrix)
     plan = _plan_of_start(sides.start, dataclasses.replace(matrix, models=earlier), start, tools)
     every = _pairs_of(plan.cells, sides, later, goal, matrix, tools)
     doubts = doubts_about(every)
@@ -71,13 +72,13 @@ def plan_upgrade(sides: Sides, matrix: Matrix, tools: Toolbox) -> UpgradePlan:
         raise UsageError(
             f"No selected environment changes with {versions_label(goal)}: it is there already, or not needed."
         )
-    for before, after in pairs:
-        _place(before, after, goal, sides)
-    cells, unchanged = list(itertools.chain(*pairs)), len(every) - len(pairs)
+    placed = {old: new for pair in pairs for old, new in zip(pair, _placed(*pair, goal, sides), strict=True)}
+    cells, left_out = relinked(placed), [before for before, _ in every if before not in placed]
+    pairs, unchanged = list(zip(cells[::2], cells[1::2], strict=True)), len(left_out)
     # --from and --to choose versions as flags do.
     scope = matrix.scope.model_copy(update={"flags": [*matrix.scope.flags, *goal, "torch"]})
     notes += [note for note in plan.notes if not note.startswith(NOT_IN_LOCK)]
-    notes += check_required(dataclasses.replace(matrix, scope=scope), [*plan.cells, *cells], tools)
+    notes += check_required(dataclasses.replace(matrix, scope=scope), [*left_out, *cells], tools)
     notes += [*notes_on_stand_ins(cells), *notes_on_unlocked(cells), *_notes_on_pairs(pairs, goal, unchanged)]
     plan = dataclasses.replace(plan, cells=cells, notes=notes)
     return UpgradePlan(plan, pairs, _title(sides, pairs, goal), unchanged, sorted(new | edits.without_a_past), doubts)
@@ -103,15 +104,18 @@ def _pairs_of(
     cells: Sequence[Cell], sides: Sides, later: Sequence[Model], goal: Versions, matrix: Matrix, tools: Toolbox
 ) -> list[Pair]:
     by_name = {model.name: model for model in later}
+
+    def checked(cell: Cell) -> Cell:
+        return _with_trouble_told_apart(cell, sides, matrix, tools)
+
     if sides.is_whole:
         pairs = in_parallel(lambda cell: _on_both(cell, by_name[cell.model.name], goal, matrix, tools), cells)
-    else:
-        pairs = _varied(cells, goal, matrix, tools)
-        for _, after in pairs:
-            if (model := by_name[after.model.name]).checkout:  # its export must not meet the other side's
-                after.model = dataclasses.replace(model, lock=after.model.lock)
-    for cell in itertools.chain(*pairs) if sides.is_whole else cells:
-        _tell_trouble_from_the_impossible(cell, sides, matrix, tools)
+        return [(checked(before), checked(after)) for before, after in pairs]
+    pairs = []
+    for before, after in _varied(cells, goal, matrix, tools):
+        if (model := by_name[after.model.name]).checkout:  # its export must not meet the other side's
+            after = after.with_spec(model=dataclasses.replace(model, lock=after.model.lock))
+        pairs.append((checked(before), after))
     return pairs
 
 
@@ -150,42 +154,33 @@ def _without(pins: Mapping[str, list[VersionSpec]], lock: ProjectLock) -> dict[s
 
 
 def _varied(cells: Sequence[Cell], goal: Versions, matrix: Matrix, tools: Toolbox) -> list[Pair]:
-    """--to has only pins, so all else stays unless it is forced to move."""
+    """The pairs where --to has only pins, so that all else stays unless it is forced to move."""
     variants = Variants(tools, matrix.settings.as_of, firm=matrix.flagged)
-    variants.lock_to_suit(cells, goal)
-    return [(cell, variants.vary(cell, goal) if cell.lock else variants.unheld(cell, goal)) for cell in cells]
+    cells = variants.lock_to_suit(cells, goal)
+    return [(cell, variants.vary(cell, goal) if cell.lock else variants.as_planned(cell, goal)) for cell in cells]
 
 
 def _on_both(before: Cell, model: Model, goal: Versions, matrix: Matrix, tools: Toolbox) -> Pair:
-    """On one Python if that can be, and with the same versions of what neither side's file has."""
-    choices = _choices_after(before, model, goal, matrix, tools)
-    references = (before,) if model.lacks_reference else ()
-    after = dataclasses.replace(before, model=model, choices=with_locked_versions(choices, model, tools), lock=None)
-    after.references, before.references, before.lock = references, (), None
+    """Locks both sides on one Python if that can be, and with the same versions of what neither side's file has."""
+    choices = with_locked_versions(_choices_after(before, model, goal, matrix, tools), model, tools)
     resolver = Resolver(tools, matrix.settings.as_of, obtain_pythons=True)
-    resolver.lock([before, after], together=True)
+    before = dataclasses.replace(before, references=())
+    before, after = resolver.lock([before, before.with_spec(model=model, choices=choices)], together=True)
 
-    def like(cell: Cell, other: Lock) -> Lock:
-        assert cell.lock
-        if all(other.packages.get(name, cell.versions[name]) == cell.versions[name] for name in cell.lock.unlocked):
-            return cell.lock
-        stack = dataclasses.replace(
-            cell.stack(matrix.settings.as_of), held=tuple(other.packages.items()), undated=other.undated
-        )
-        with contextlib.suppress(Unavailable):
-            return resolver.lock_on_first(
-                dataclasses.replace(stack, as_of=_later_day(cell.lock, other)), [cell.lock.python]
-            )
-        return cell.lock
+    def like(cell: Cell, other: Lock | None) -> Cell:
+        lock = cell.lock
+        if lock and other and any(other.packages.get(n, lock.packages[n]) != lock.packages[n] for n in lock.unlocked):
+            stack = cell.export_env.stack(_later_day(lock, other))
+            stack = dataclasses.replace(stack, held=tuple(other.packages.items()), undated=other.undated)
+            with contextlib.suppress(Unavailable):
+                return dataclasses.replace(cell, lock=resolver.lock_on_first(stack, [lock.python]))
+        return cell
 
-    if before.lock and after.lock:
-        after.lock = like(after, before.lock)
-        before.lock = like(before, after.lock)
-    after.axes = {name: after.versions.get(name, version) for name, version in before.axes.items() if name != "python"}
-    after.axes |= {
-        name: choice.version or choice.asked for name, choice in after.choices.items() if name in before.axes
-    }
-    return before, after
+    after = like(after, before.lock)
+    before = like(before, after.lock)
+    axes = {name: after.versions.get(name, version) for name, version in before.axes.items() if name != "python"}
+    axes |= {name: choice.version or choice.asked for name, choice in after.choices.items() if name in before.axes}
+    return before, dataclasses.replace(after, axes=axes, references=(before,) if model.lacks_reference else ())
 
 
 def _later_day(one: Lock, other: Lock) -> AsOf:
@@ -202,8 +197,7 @@ def _choices_after(before: Cell, model: Model, goal: Versions, matrix: Matrix, t
         assert lock
         choices[main] = Choice(LOCKED) if lock.pins(main) else _within(lock, main, before.choices[main], tools)
     # What only the earlier file has stays at that version.
-    kept = {n: Choice(c.version, c.version) for n, c in choices.items() if c.asked == LOCKED and c.version}
-    choices |= {name: choice for name, choice in kept.items() if not lock or not lock.pins(name)}
+    choices |= {name: choice for name, choice in _locked_as_exact(choices).items() if not lock or not lock.pins(name)}
     pins = {axis: Choice(version, version) for name, version in goal.items() if (axis := before.axis_for(name))}
     return {main: choices[main]} | choices | pins
 
@@ -217,18 +211,20 @@ def _within(lock: ProjectLock, package: str, earlier: Choice, tools: Toolbox) ->
     return Choice(version, version)
 
 
-def _tell_trouble_from_the_impossible(cell: Cell, sides: Sides, matrix: Matrix, tools: Toolbox) -> None:
-    """A cell that could exist but for the file's versions is not `unavailable`, since the user has them."""
-    if not isinstance(cell.problem, Unavailable) or not cell.project_lock or not sides.start.label:
-        return
+def _with_trouble_told_apart(cell: Cell, sides: Sides, matrix: Matrix, tools: Toolbox) -> Cell:
+    """The cell with an error in place of `unavailable`, if only the user's own versions are in its way."""
+    file = cell.export_env.project_lock
+    if not isinstance(cell.problem, Unavailable) or not file or not sides.start.label:
+        return cell
     model = dataclasses.replace(cell.model, lock=None, requirements=(), project_packages=())
     # The project's own packages are left out, since their names may mean something else outside its lock.
-    private = tools.index.for_project(cell.project_lock).sources.locked.private.keys() - {cell.main_package}
+    private = tools.index.for_project(file).sources.locked.private.keys() - {cell.main_package}
     choices = {name: choice for name, choice in cell.choices.items() if name not in private}
-    plain = dataclasses.replace(cell, model=model, lock=None, choices=choices)
-    Resolver(tools, matrix.settings.as_of, obtain_pythons=False).lock([plain])
-    if plain.lock:
-        cell.problem = HarnessError(f"The versions of {cell.project_lock.label} could not be installed. {cell.problem}")
+    resolver = Resolver(tools, matrix.settings.as_of, obtain_pythons=False)
+    if not resolver.lock([cell.with_spec(model=model, choices=choices)])[0].lock:
+        return cell
+    trouble = HarnessError(f"The versions of {file.label} could not be installed. {cell.problem}")
+    return dataclasses.replace(cell, problem=trouble)
 
 
 def _differ(before: Cell, after: Cell) -> bool:
@@ -243,23 +239,26 @@ def _cannot_exist(pair: Pair) -> bool:
     return all(isinstance(cell.problem, Unavailable) for cell in pair)
 
 
-def _place(before: Cell, after: Cell, goal: Versions, sides: Sides) -> None:
-    """Tells the two apart by what was asked to move, and makes the first one context."""
+def _placed(before: Cell, after: Cell, goal: Versions, sides: Sides) -> Pair:
+    """The two, told apart by what was asked to move, and the first one as context."""
+    old_axes, new_axes = dict(before.axes), dict(after.axes)
     for axis in filter(None, map(before.axis_for, goal)):
         if axis in before.versions and before.lock:
             is_python = package_of(axis) == "python"
-            before.axes[axis] = minor_of(before.versions[axis]) if is_python else before.versions[axis]
+            old_axes[axis] = minor_of(before.versions[axis]) if is_python else before.versions[axis]
         if axis in after.choices:
-            after.axes = after.axes | {axis: after.choices[axis].asked}
-    main = before.main_package
-    for cell in (before, after):  # here `locked` would mean two files
-        exact = {n: Choice(c.version, c.version) for n, c in cell.choices.items() if c.asked == LOCKED and c.version}
-        cell.choices = cell.choices | exact
-    before.choices[main] = dataclasses.replace(before.choices[main], selected=False)
+            new_axes[axis] = after.choices[axis].asked
+    # Here `locked` would mean two files.
+    old, new = ({**cell.choices, **_locked_as_exact(cell.choices)} for cell in (before, after))
+    old[before.main_package] = dataclasses.replace(old[before.main_package], selected=False)
+    start, end = (sides.start.label, sides.goal.label) if sides.is_whole else (None, None)
+    before = dataclasses.replace(before.with_spec(choices=old), axes=old_axes, side=start)
     # Two starting points may lead to one goal, and each needs an id of its own.
-    after.upgraded_from = before.id
-    if sides.goal.label:
-        before.side, after.side = sides.start.label, sides.goal.label
+    return before, dataclasses.replace(after.with_spec(choices=new), axes=new_axes, side=end, upgraded_from=before.id)
+
+
+def _locked_as_exact(choices: Mapping[str, Choice]) -> dict[str, Choice]:
+    return {name: Choice(c.version, c.version) for name, c in choices.items() if c.asked == LOCKED and c.version}
 
 
 def _notes_on_sides(sides: Sides, edits: Edits, matrix: Matrix) -> list[str]:

@@ -1,17 +1,16 @@
-"""A cell at other versions, with everything else held as still as it can be."""
+"""A cell at other versions or with another recipe, with everything else held as still as it can be."""
 
 import contextlib
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
-from typing import Any
 
 from packaging.version import Version
 
 from torchmatrix.compare.changes import differences, with_other_files
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
-from torchmatrix.core.packages import comes_with_torch, is_runtime_axis, package_of, runtime_axis, split_axes
+from torchmatrix.core.packages import comes_with_torch, package_of, runtime_axis, split_axes
 from torchmatrix.core.versions import VersionSpec
 from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.environments.resolve.as_of import resolution_day
@@ -20,7 +19,9 @@ from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice, exact_text
 from torchmatrix.plan.planner import Plan, make_plan
+from torchmatrix.plan.recipe import Recipe
 from torchmatrix.plan.resolving import Resolver
+from torchmatrix.plan.spec import Environment
 from torchmatrix.plan.work import Repeat
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import Differences
@@ -56,13 +57,17 @@ def torch_for(pins: Versions, preferred: str | None, tools: Toolbox) -> str:
     raise refusal
 
 
+def cannot_move(matrix: Matrix) -> UsageError:
+    return UsageError(
+        f"{matrix.existing[0].path} is used as it is, so its versions cannot move. "
+        "Name a Python version, or give the interpreter to `upgrade --from`."
+    )
+
+
 def plan_around(matrix: Matrix, versions: Versions, tools: Toolbox, *, obtain: bool = False) -> Plan:
     """The selected cells at these versions. Unless they are only to be varied, `obtain` gets their Pythons."""
-    if matrix.existing and not matrix.builds and split_axes(versions)[0]:
-        raise UsageError(
-            f"{matrix.existing[0].path} is used as it is, so its versions cannot move. "
-            "Name a Python version, or give the interpreter to `upgrade --from`."
-        )
+    if not matrix.builds and split_axes(versions)[0]:
+        raise cannot_move(matrix)
     if "torchvision" in versions and "torch" not in {*versions, *matrix.flagged}:
         try:
             own_tools = tools.for_project(matrix.lock_with("torchvision"))
@@ -76,132 +81,141 @@ def plan_around(matrix: Matrix, versions: Versions, tools: Toolbox, *, obtain: b
 
 
 class Variants:
+    """Makes locked variants of cells. `firm` are the pins that never give way."""
+
     def __init__(self, tools: Toolbox, as_of: AsOf, firm: Collection[str] = ()) -> None:
-        """`firm` are the pins that never give way."""
         self._tools = tools
         self._as_of = as_of
         self._firm = firm
         self._resolver = Resolver(tools, as_of, obtain_pythons=True)
 
-    def lock_to_suit(self, cells: Sequence[Cell], versions: Versions) -> None:
-        """Locks the cells on Pythons that will also do at those versions, where there are such."""
+    def lock_to_suit(self, cells: Sequence[Cell], versions: Versions) -> list[Cell]:
+        """The cells, locked on Pythons that will also do at those versions, where there are such."""
         others = []
         for cell in cells:
-            cell.lock = cell.lock if cell.existing else None
             with contextlib.suppress(Unavailable, HarnessError):
-                others.append(self._at(cell, _as_named_by(cell, versions), loose=True))
-        self._resolver.lock([*cells, *others])
+                others.append(self._unlocked(cell, _as_named_by(cell, versions), loose=True))
+        return self._resolver.lock([*cells, *others])[: len(cells)]
 
-    def unheld(self, cell: Cell, versions: Versions) -> Cell:
-        """As a plan would have it."""
+    def as_planned(self, cell: Cell, versions: Versions) -> Cell:
+        """The cell at those versions, with nothing else held, as a plan would lock it."""
         versions = _as_named_by(cell, versions)
         try:
-            variant = self._at(cell, versions, loose="torchvision" in versions)
+            variant = self._unlocked(cell, versions, loose="torchvision" in versions)
         except (Unavailable, HarnessError) as problem:
-            return dataclasses.replace(_with(cell, cell.choices, versions), problem=problem)
-        self._resolver.lock([variant])
-        return variant
+            return dataclasses.replace(_with(cell, versions), lock=None, problem=problem)
+        return self._resolver.lock([variant])[0]
 
-    def restore(self, cell: Cell, result: CellResult) -> None:
-        """Gives the cell the lock that this result had."""
+    def restored(self, cell: Cell, result: CellResult) -> Cell:
+        """The cell with the lock that this result had."""
         packages, python = result.packages, result.python_version or ""
         as_of: AsOf = date.fromisoformat(result.as_of) if result.as_of else "today"
         pythons = [python if self._tools.interpreters.find(python) else minor_of(python)]
-        cell.keeps_project_versions = False  # they are among the packages, if they were kept
+        # The project's versions are among the packages, if they were kept.
+        env = dataclasses.replace(cell.export_env, keeps_project_versions=False)
         project = cell.model.lock
         if strangers := sorted((result.private_files or {}).keys() - (project.names if project else set())):
             raise Unavailable(f"No lock file says any more where {strangers[0]} comes from. Run the matrix again.")
-        as_locked = dataclasses.replace(cell.stack(as_of), held=tuple(packages.items()))
-        as_locked = dataclasses.replace(as_locked, undated=tuple(packages) if cell.project_lock or result.side else ())
+        as_locked = dataclasses.replace(env.stack(as_of), held=tuple(packages.items()))
+        as_locked = dataclasses.replace(as_locked, undated=tuple(packages) if env.project_lock or result.side else ())
         held = dataclasses.replace(as_locked, keeps_locked_versions=False)
         # Dates and our own rules only help to choose versions, and these were chosen long ago.
         exact = dataclasses.replace(held, pins=held.held, requirements=_with_all(held, packages))
         for stack in dict.fromkeys([as_locked, held]):
             with contextlib.suppress(Unavailable, UsageError):
-                cell.lock = self._resolver.lock_on_first(stack, pythons)
-                if not differences(packages, cell.lock.packages):
+                lock = self._resolver.lock_on_first(stack, pythons)
+                if not differences(packages, lock.packages):
                     break
         else:
-            cell.lock = self._resolver.lock_on_first(exact, pythons)
-        assert cell.lock
+            lock = self._resolver.lock_on_first(exact, pythons)
         if lost := with_other_files(
-            differences(packages, cell.lock.packages), packages, result.private_files, cell.lock.private_files
+            differences(packages, lock.packages), packages, result.private_files, lock.private_files
         ):
             raise Unavailable(f"It now resolves to other versions of {', '.join(lost)}. Run the matrix again.")
-        self._resolver.lock_runtimes([cell])
+        (cell,) = self._resolver.lock_runtimes([cell.with_env(dataclasses.replace(env, lock=lock))])
         if cell.problem:
             raise cell.problem
+        return cell
 
     def as_it_was(self, cell: Cell, old: CellResult) -> Cell:
         """Today's model in the environment of an earlier result."""
         if cell.existing:
             raise Unavailable(f"{cell.environment} is used as it is.")
-        choices = choices_of(old)
-        earlier = dataclasses.replace(
-            cell, choices=choices, axes=old.axes, lock=None, problem=None, work=Repeat("as it was")
-        )
-        self.restore(earlier, old)
-        return earlier
+        earlier = cell.with_spec(choices=choices_of(old)).for_work(Repeat("as it was"))
+        return self.restored(dataclasses.replace(earlier, axes=old.axes, runtime_lock=None), old)
 
     def vary(self, cell: Cell, versions: Versions, *, any_python: bool = True, swap_with: Cell | None = None) -> Cell:
-        """`swap_with` is the cell that the versions come from. Then they stand, whatever metadata says."""
+        """The cell at those versions. If they come from the cell `swap_with`, they stand whatever metadata says."""
         own, runtime = split_axes(_as_named_by(cell, versions))
-        variant = self._vary(cell, own, any_python, swap_with) if own else _with(cell, cell.choices, {})
-        if not own:
-            variant.lock = cell.lock
+        variant = _with(cell, own)
+        if own:
+            variant = self._relocked(variant, own, any_python, swap_with.lock if swap_with else None)
         if not runtime or not variant.lock:
             return variant
-        by_axis = {runtime_axis(name): version for name, version in runtime.items()}
-        lock, variant = variant.lock, _with(variant, variant.choices, by_axis)
-        variant.lock = lock
+        variant = _with(variant, {runtime_axis(name): version for name, version in runtime.items()})
         if not cell.runtime_lock:
-            self._resolver.lock_runtimes([variant])
-            return variant
-        side = self._vary(cell.runtime_side, runtime, True, swap_with and swap_with.runtime_side)
-        variant.choices = split_axes(variant.choices)[0] | {runtime_axis(n): c for n, c in side.choices.items()}
-        variant.runtime_lock, variant.problem, variant.lock = side.lock, side.problem, side.lock and lock
-        return variant
+            return self._resolver.lock_runtimes([variant])[0]
+        assert variant.runtime_env
+        giver = swap_with.runtime_lock if swap_with else None
+        return variant.with_env(self._held(variant.runtime_env, runtime, True, giver))
 
-    def _vary(self, cell: Cell, versions: Versions, any_python: bool, swap_with: Cell | None) -> Cell:
-        assert cell.lock
-        problem: Exception | None = None
+    def vary_recipe(self, cell: Cell, recipe: Recipe) -> Cell:
+        """The cell with another recipe, and with another lock only if that recipe needs other packages."""
+        variant = _with(cell, {}).with_spec(recipe=recipe)
+        if cell.existing or variant.export_env.stack(self._as_of) == cell.export_env.stack(self._as_of):
+            return variant
+        return self._relocked(variant, {}, True, None)
+
+    def _relocked(self, cell: Cell, versions: Versions, any_python: bool, giver: Lock | None) -> Cell:
+        """The cell with its export environment held, and its axes at the versions that came of that."""
+        variant = cell.with_env(self._held(cell.export_env, versions, any_python, giver))
+        if not variant.lock:
+            return variant
+        axes = {name: variant.lock.packages.get(name, version) for name, version in variant.axes.items()}
+        if "python" in axes and "python" not in variant.choices:
+            axes["python"] = minor_of(variant.lock.python)
+        return dataclasses.replace(variant, axes=axes)
+
+    def _held(self, env: Environment, versions: Versions, any_python: bool, giver: Lock | None) -> Environment:
+        """The environment locked again for the choices that it now has. Its other pins give way only if they must."""
+        assert env.lock
         for loose in (False, True):
             try:
-                variant = self._at(cell, versions, loose)
-                other = swap_with.lock if swap_with else None
-                variant.lock = self._held_lock(variant, cell.lock, any_python, other, swapped=versions)
-            except (Unavailable, HarnessError) as error:
-                problem = error
-                if isinstance(error, HarnessError):
-                    break
-            else:
-                variant.axes |= {name: variant.versions[name] for name in variant.axes if name in variant.lock.packages}
-                if "python" in variant.axes and "python" not in variant.choices:
-                    variant.axes["python"] = minor_of(variant.lock.python)
-                return variant
-        assert isinstance(problem, Unavailable | HarnessError)
-        return dataclasses.replace(_with(cell, cell.choices, versions), problem=problem)
+                freed = self._freed(env, versions, loose)
+                return dataclasses.replace(freed, lock=self._held_lock(freed, env.lock, any_python, giver, versions))
+            except Unavailable as problem:
+                refused = env.refused(problem)
+            except HarnessError as problem:
+                return env.refused(problem)
+        return refused
 
-    def _at(self, cell: Cell, versions: Versions, loose: bool) -> Cell:
-        """Without a lock. `loose` lets go of every pin that is not firm."""
-        released = {*(cell.choices if loose else ()), *(["torchvision"] if "torch" in versions else ())}
-        released -= {cell.main_package, *self._firm, *filter(is_runtime_axis, cell.choices)}
-        variant = _with(cell, {n: c for n, c in cell.choices.items() if n not in released}, versions)
-        variant.keeps_project_versions &= not loose
-        if variant.runtime_only:
-            return variant
-        pins = {name: version for name, version in split_axes(versions)[0].items() if name != "python"}
-        if loose and pins and "torch" not in {*versions, *self._firm}:
-            torch = torch_for(pins, cell.torch, self._tools.for_project(cell.model.lock))
-            variant = _with(variant, variant.choices, {"torch": torch})
-        if not variant.backend.supports(variant.torch):
-            raise Unavailable(f"{cell.backend.title} needs torch{cell.backend.torch}.")
-        return variant
+    def _unlocked(self, cell: Cell, versions: Versions, loose: bool) -> Cell:
+        """The cell at those versions, ready to be locked anew."""
+        variant = _with(cell, versions)
+        variant = variant.with_env(self._freed(variant.export_env, split_axes(versions)[0], loose))
+        torch = {"torch": variant.torch} if variant.torch != cell.torch else {}
+        return dataclasses.replace(variant, axes=variant.axes | torch)
+
+    def _freed(self, env: Environment, versions: Versions, loose: bool) -> Environment:
+        """The environment without the pins that those versions replace, or if `loose`, without any that is not firm."""
+        released = {*(env.choices if loose else ()), *(["torchvision"] if "torch" in versions else ())}
+        released -= {env.main_package, *self._firm, *versions}
+        choices = {name: choice for name, choice in env.choices.items() if name not in released}
+        pins = {name: version for name, version in versions.items() if name != "python"}
+        if loose and pins and not env.runtime_only and "torch" not in {*versions, *self._firm}:
+            torch = torch_for(pins, env.torch, self._tools.for_project(env.spec.model.lock))
+            choices["torch"] = Choice(torch, torch)
+        env = dataclasses.replace(
+            env.with_choices(choices), keeps_project_versions=env.keeps_project_versions and not loose
+        )
+        if env.unsupported_torch:
+            raise env.unsupported_torch
+        return env
 
     def _held_lock(
-        self, variant: Cell, base: Lock, any_python: bool, other: Lock | None, swapped: Collection[str]
+        self, env: Environment, base: Lock, any_python: bool, other: Lock | None, swapped: Collection[str]
     ) -> Lock:
-        stack, project = variant.stack(self._as_of), base.project_lock
+        stack, project = env.stack(self._as_of), base.project_lock
         if other and other.project_lock:  # the same version may be another file there
             project = (
                 project.with_entries_of(other.project_lock, swapped)
@@ -221,27 +235,28 @@ class Variants:
         undated = tuple(sorted({*base.undated, *(other or base).undated}))
         stack = dataclasses.replace(stack, project_lock=project, keeps_locked_versions=False)
         stack = dataclasses.replace(stack, allowed_pythons=None, undated=undated)
-        named = variant.choices.get("python")
-        pythons = [named.version if named and named.version else base.python]
+        named = env.version_of("python")
+        pythons = [named or base.python]
         if any_python and not named:
             pythons += sorted(self._tools.interpreters.known, key=lambda p: abs(_minor(p) - _minor(base.python)))
         lock = self._resolver.lock_on_first(stack, pythons)
         if named or minor_of(lock.python) == minor_of(base.python):
             return lock
         moves = f"Python moves from {minor_of(base.python)} to {minor_of(lock.python)}."
-        return dataclasses.replace(lock, notes=[f"{moves} {self._resolver.why_not(stack, base.python)}", *lock.notes])
+        return lock.with_note(f"{moves} {self._resolver.why_not(stack, base.python)}")
 
 
 def _with_all(stack: Stack, packages: Versions) -> tuple[str, ...]:
     return (*stack.requirements, *(name for name in packages if not comes_with_torch(name)))
 
 
-def _with(cell: Cell, choices: Mapping[str, Choice], versions: Versions) -> Cell:
-    chosen = {name: dataclasses.replace(choice, selected=True) for name, choice in choices.items()}
-    chosen |= {name: Choice(version, version) for name, version in versions.items()}
+def _with(cell: Cell, versions: Versions) -> Cell:
+    """A selected copy of the cell that asks for those versions, and still has its old locks."""
+    choices = {name: dataclasses.replace(choice, selected=True) for name, choice in cell.choices.items()}
+    choices |= {name: Choice(version, version) for name, version in versions.items()}
     references = cell.references or ((cell,) if cell.model.lacks_reference else ())
-    changes: dict[str, Any] = {"choices": chosen, "axes": {**cell.axes, **versions}, "references": references}
-    return dataclasses.replace(cell, **changes, lock=cell.lock if cell.existing else None, problem=None)
+    variant = cell.with_spec(choices=choices)
+    return dataclasses.replace(variant, axes={**cell.axes, **versions}, references=references, problem=None)
 
 
 def _as_named_by(cell: Cell, versions: Versions) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """A model that is known to be good goes to each target first, so that a target's faults are never a model's."""
 
-import dataclasses
 import threading
 from collections.abc import Callable
 
@@ -32,15 +31,15 @@ class Canaries:
     def obstacle(self, cell: Cell, run: Callable[[Cell], tuple[Outcome, str]]) -> tuple[Stop | None, str]:
         """What keeps cells like this one from its target, and the canary's log if anything does."""
         assert cell.lock
-        options = {name: value for name, value in cell.options.items() if name != "dynamic"}
-        if options.get("precision") in cell.backend.declared_precisions:
-            del options["precision"]
-        key = str((cell.lock_keys, cell.backend.name, options, cell.target.name))
+        recipe = cell.recipe.varied(dynamic=None)
+        if recipe.options.get("precision") in cell.backend.declared_precisions:
+            recipe = recipe.varied(precision=None)
+        key = str((cell.lock_keys, recipe.key, cell.target.name))
         with self._locks.setdefault(key, threading.Lock()):
             if key in self._answers:
                 return self._answers[key]
             work = Repeat(cell.work.description) if cell.probe else cell.work
-            outcome, log = run(dataclasses.replace(cell, model=canary_model(), options=options, work=work))
+            outcome, log = run(cell.with_spec(model=canary_model(), recipe=recipe).for_work(work))
             obstacle = _obstacle(outcome, cell)
             answer = obstacle, f"[torchmatrix] the canary, {CANARY}:\n{log}\n" if obstacle else ""
             if not outcome.transient:

@@ -84,11 +84,11 @@ class RemoteTransport(abc.ABC, Generic[TargetType]):
         )
 
     def _runtime_locks(self, cell: Cell) -> Iterator[Lock]:
-        cell = cell.runtime_side if cell.runtime_lock else cell
-        assert cell.lock
-        own = minor_of(cell.lock.python)
-        pythons = [own, *self._pythons(own)] if "python" in cell.choices else list(self._pythons(own))
-        return self._tools.runtimes.locks(cell.lock, cell.backend.runtime, self.platform(), pythons)
+        env = cell.runtime_env or cell.export_env
+        assert env.lock
+        own = minor_of(env.lock.python)
+        pythons = [own, *self._pythons(own)] if "python" in env.choices else list(self._pythons(own))
+        return self._tools.runtimes.locks(env.lock, cell.backend.runtime, self.platform(), pythons)
 
     def provide_runtime(
         self, cell: Cell, held: contextlib.ExitStack, obtain: Callable[[str], Answer]

@@ -146,14 +146,15 @@ class RemoteRuntime:
         """Refuses a runtime of another version than was asked for, which its column would name all the same."""
         target, there = self._target, self._runtime_packages(greeting)
         exempt = () if cell.runtime_lock or cell.runtime_only else RELEASED_WITH_TORCH
-        cell = cell.runtime_side if cell.runtime_lock else cell
-        for name in set(cell.choices).intersection(cell.backend.runtime).difference(exempt):
-            version = there.get(name) or there.get(f"{name}-gpu")
+        env = cell.runtime_env or cell.export_env
+        assert env.lock
+        for name in set(env.choices).intersection(cell.backend.runtime).difference(exempt):
+            pinned, version = env.lock.packages[name], there.get(name) or there.get(f"{name}-gpu")
             with contextlib.suppress(InvalidVersion):
-                if Version(Version(version or "").public) == Version(Version(cell.versions[name]).public):
+                if Version(Version(version or "").public) == Version(Version(pinned).public):
                     continue
             raise Unavailable(
-                f"{name} is pinned to {cell.versions[name]}, and {target.python} on {target.name} is used as it is, "
+                f"{name} is pinned to {pinned}, and {target.python} on {target.name} is used as it is, "
                 f"with {version or 'a version that it does not list'}."
             )
 

@@ -70,10 +70,10 @@ def _plan_searches(
     if not bases:
         raise UsageError(f"No selected environment contains {package}. Select a back end or model that needs it.")
     variants = Variants(context.tools, matrix.settings.as_of, firm=matrix.flagged)
-    variants.lock_to_suit(bases, {package: newer})
+    bases = variants.lock_to_suit(bases, {package: newer})
     return plan, [
         Bisector(context.trials, variants, base, axis, releases, unusable, match, towards_older=goal == older)
-        for base, axis in axes.items()
+        for base, axis in zip(bases, axes.values(), strict=True)
     ]
 
 

@@ -1,5 +1,6 @@
 """`torchmatrix explain`, and the diagnosing that `run --explain` and `upgrade` share with it."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,9 @@ from torchmatrix.execution.progress import Progress
 from torchmatrix.history.run_folder import hold_out, read_results
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import lock_of
+from torchmatrix.plan.recipe import Recipe
 from torchmatrix.plan.resolving import Resolver
+from torchmatrix.plan.spec import CellSpec
 from torchmatrix.plan.variants import Variants, choices_of
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.diagnoses import Diagnosis, Statement
@@ -66,7 +69,7 @@ def _link_reference(question: Question, cells: dict[str, Cell]) -> None:
     """Gives an artifact without a reference the side that does not fail, in place of the oldest runtime."""
     failing = cells[question.failing.id]
     if failing.model.lacks_reference and question.other:
-        failing.references = (cells[question.other.id],)
+        cells[question.failing.id] = dataclasses.replace(failing, references=(cells[question.other.id],))
 
 
 def _checked_id(cell_id: str | None, results: Results) -> str | None:
@@ -94,17 +97,15 @@ def _restored(result: CellResult, matrix: Matrix, tools: Toolbox) -> Cell:
             "Use `explain` in the folder where the run was made."
         )
     target = matrix.settings.targets[0]
-    cell = Cell(model, entry.backend.on(target), entry.options, target, choices_of(result), axes=result.axes)
-    cell.side = result.side
-    if matrix.existing:
-        cell.existing, cell.lock = matrix.existing[0], lock_of(matrix.existing[0])
-        Resolver(tools, matrix.settings.as_of, obtain_pythons=True).lock_runtimes([cell])
-        return cell
+    existing = next(iter(matrix.existing), None)
+    spec = CellSpec(model, Recipe.of(entry.backend.on(target), entry.options), target, choices_of(result), existing)
+    cell = Cell(spec, lock_of(existing) if existing else None, axes=result.axes, side=result.side)
+    if existing:
+        return Resolver(tools, matrix.settings.as_of, obtain_pythons=True).lock_runtimes([cell])[0]
     try:
-        Variants(tools, matrix.settings.as_of).restore(cell, result)
+        return Variants(tools, matrix.settings.as_of).restored(cell, result)
     except Unavailable as problem:
         raise HarnessError(f"The environment of {result.id} can no longer be made. {problem}") from None
-    return cell
 
 
 def open_cases(context: Context, results: Results, cell_of: Callable[[CellResult, CellResult], Cell]) -> list[Case]:

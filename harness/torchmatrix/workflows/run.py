@@ -75,16 +75,17 @@ def _check_flags(selection: Selection, explain: bool, effort: Effort | None, sch
 
 def _run_cells(plan: Plan, executor: Executor) -> None:
     older_versions: dict[Cell, list[Cell]] = {}
+    by_id = {cell.id: cell for cell in plan.cells}
     for older in plan.cells:
-        for newer in older.context_for:
-            older_versions.setdefault(newer, []).append(older)
+        for newer in by_id.keys() & older.context_for:
+            older_versions.setdefault(by_id[newer], []).append(older)
     while cells := _still_to_run(plan, executor):
         executor.run(cells, after_failure=older_versions)
 
 
 def _still_to_run(plan: Plan, executor: Executor) -> list[Cell]:
     """What is left of the selected cells, and of the older versions of those that have failed so far."""
-    failed = {cell for cell, result in executor.results.items() if result.failed}
+    failed = {cell.id for cell, result in executor.results.items() if result.failed}
     wanted = (cell for cell in plan.cells if not cell.context or failed.intersection(cell.context_for))
     return [cell for cell in wanted if cell not in executor.results]
 

@@ -12,6 +12,7 @@ from torchmatrix.diagnosis.trials import Case, TrialRunner, as_evidence, experim
 from torchmatrix.judge.fault import Fault
 from torchmatrix.judge.wording import outcome_label
 from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.recipe import Recipe
 from torchmatrix.records.diagnoses import Diagnosis, EagerComparison
 from torchmatrix.worker.protocol.requests import Probe
 
@@ -71,16 +72,19 @@ def compare_eager_outputs(
 
 
 def _what_it_runs_on(cell: Cell) -> tuple[tuple[str, str | None], ...]:
-    own = map(package_name, cell.backend_requirements)
+    own = map(package_name, cell.export_env.backend_requirements)
     needed = map(package_name, (*cell.model.requirements, *cell.model.project_requirements))
     names = {"torch", "torchvision", *needed, *(split_axes(cell.axes)[0].keys() - own)}
     return tuple((name, cell.versions.get(name)) for name in sorted(names))
 
 
 def _eager(cell: Cell) -> Cell:
-    """In the same environment, which is built and warm."""
-    target = CPU  # where the reference of every target is computed
+    """The cell in eager torch, in the same environment, which is built and warm."""
     source = dataclasses.replace(cell.model.source, artifact=None, artifact_format="")
-    model, choices = dataclasses.replace(cell.model, source=source), split_axes(cell.choices)[0]
-    eager = dataclasses.replace(cell, model=model, backend=built_in()["eager"], options={}, target=target)
-    return dataclasses.replace(eager, choices=choices, axes=split_axes(cell.axes)[0], runtime_lock=None)
+    eager = cell.with_spec(
+        model=dataclasses.replace(cell.model, source=source),
+        recipe=Recipe.of(built_in()["eager"], {}),
+        target=CPU,  # where the reference of every target is computed
+        choices=cell.export_env.choices,
+    )
+    return dataclasses.replace(eager, axes=split_axes(cell.axes)[0], runtime_lock=None)

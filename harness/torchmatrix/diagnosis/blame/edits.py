@@ -41,4 +41,4 @@ def with_files_of(giver: Cell, cell: Cell) -> Cell:
         name: getattr(giver.model, name)
         for name in ("source", "samples", "spare_samples", "dataset", "depends_on", "artifact_files")
     }
-    return dataclasses.replace(cell, model=dataclasses.replace(cell.model, **files))
+    return cell.with_spec(model=dataclasses.replace(cell.model, **files))

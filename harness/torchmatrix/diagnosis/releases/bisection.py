@@ -126,13 +126,13 @@ class Bisector:
     def _at(self, base: Cell, position: int, description: str) -> Cell:
         """Until some release installs, there is nothing to hold still."""
         versions = {self.package: self.releases[position]}
-        cell = self.variants.vary(base, versions) if base.lock else self.variants.unheld(base, versions)
+        cell = self.variants.vary(base, versions) if base.lock else self.variants.as_planned(base, versions)
         self.base = self.base if self.base.lock else cell
         return cell.for_work(Repeat(description))
 
     def _hold_the_newest(self) -> bool:
         """The flip may need the newest release's own dependencies. False if they are no others."""
-        newest = self.variants.unheld(self.base, {self.package: self.releases[-1]})
+        newest = self.variants.as_planned(self.base, {self.package: self.releases[-1]})
         held = self.cells[len(self.releases) - 1]
         if not newest.lock or (held.lock and newest.lock_keys == held.lock_keys):
             return False

@@ -1,5 +1,6 @@
 """Runs the selected cells on some releases of a package, to learn which of them all work."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 
 from torchmatrix.compare.supported_range import (
@@ -16,7 +17,7 @@ from torchmatrix.config.matrix import Matrix
 from torchmatrix.core.packages import is_runtime_axis, package_of
 from torchmatrix.diagnosis.trials import TrialRunner
 from torchmatrix.judge.wording import backend_label, versions_label
-from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.cells import Cell, relinked
 from torchmatrix.plan.variants import plan_around
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.diagnoses import Support, SupportRow
@@ -40,11 +41,11 @@ class SupportSearch:
 
     def plan(self, positions: Iterable[int]) -> None:
         for position in sorted(set(positions) - self._cells.keys()):
-            plan = plan_around(self._matrix, {self._axis: self._releases[position]}, self._runner.tools, obtain=True)
-            self._cells[position] = [cell for cell in plan.cells if cell.axis_for(self._axis) in cell.choices]
-            for cell in self._cells[position]:
-                axis = str(cell.axis_for(self._axis))
-                cell.axes = {**cell.axes, axis: self._releases[position]}
+            release = self._releases[position]
+            plan = plan_around(self._matrix, {self._axis: release}, self._runner.tools, obtain=True)
+            axes = {cell: axis for cell in plan.cells if (axis := cell.axis_for(self._axis)) and axis in cell.choices}
+            placed = {cell: dataclasses.replace(cell, axes={**cell.axes, axis: release}) for cell, axis in axes.items()}
+            self._cells[position] = relinked(placed)
 
     def plan_each_line(self) -> None:
         self.plan(first_probes(self._releases))

@@ -45,9 +45,9 @@ def way_out_by_blamed_package(case: Case) -> None:
 def _back_ends_packages(case: Case) -> list[str]:
     """Those that had a hand in the failure. An exporter's error is not for the runtime to fix."""
     cell, result = case.cell, case.smallest.result
-    named = list(map(package_name, cell.backend_requirements))
-    if cell.runtime_lock and result.stage in ("run", "compare"):
-        return [runtime_axis(cell.runtime_side.main_package)]
+    named = list(map(package_name, cell.export_env.backend_requirements))
+    if cell.runtime_env and result.stage in ("run", "compare"):
+        return [runtime_axis(cell.runtime_env.main_package)]
     if cell.runtime_only:
         return [cell.main_package]
     if result.route == OWN_ROUTE:

@@ -38,7 +38,7 @@ def carry_out(order: Order, selection: Selection, root: Path) -> Reply:
     matrix, progress = read_matrix(selection), Silent()
     tools = Toolbox(progress.announce, matrix.settings.indexes)
     plan = narrowed(order.plan.unlocked(matrix, selection), order.cells)
-    order.plan.lock(plan, tools, obtain_pythons=True)
+    plan = order.plan.locked(plan, tools, obtain_pythons=True)
     cells = {cell.id: cell for cell in plan.cells}
     with (
         scratch_folder(tools.store.root) as scratch,

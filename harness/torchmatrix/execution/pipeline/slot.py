@@ -119,7 +119,7 @@ class WorkerSlot:
             entry = self._recording_of(older, conditions, on_stage)
             if (recording := entry.files / RECORDING).exists():
                 source = dataclasses.replace(cell.model.source, recording=str(recording))
-                cell = dataclasses.replace(cell, model=dataclasses.replace(cell.model, source=source))
+                cell = cell.with_spec(model=dataclasses.replace(cell.model, source=source))
                 compared_with = older
                 break
             # Unless it was passed over for trouble of ours.
@@ -197,7 +197,7 @@ class WorkerSlot:
         request: CheckRequest,
         alone: bool,
     ) -> CellRun:
-        if not stored_as and cell.has_runtime_axes and cell.work != RETRY:
+        if not stored_as and cell.runtime_env and cell.work != RETRY:
             stored_as = export_key(cell, request)
             self._hold_export(stored_as)
         export = self._shared.store.entry(stored_as) if stored_as else None

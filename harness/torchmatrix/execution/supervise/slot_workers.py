@@ -15,7 +15,7 @@ from torchmatrix.targets.transports import Transports
 
 def worker_key(cell: Cell) -> tuple[str, str]:
     assert cell.lock
-    return cell.lock.key, f"{cell.backend.name} {import_options(cell)} {cell.target.name}"
+    return cell.lock.key, f"{cell.backend.name} {import_options(cell.export_env)} {cell.target.name}"
 
 
 class SlotWorkers:
@@ -45,7 +45,7 @@ class SlotWorkers:
         """Starts those that the last cell's cannot stand in for, and returns the one that the cell begins in."""
         if not (self._exporter and self._exporter.worker.usable and self.key == worker_key(cell)):
             self.close()
-            self._exporter = EnvironmentWorker(cell, threads, self._tools, self._scratch, on_stage)
+            self._exporter = EnvironmentWorker(cell.export_env, threads, self._tools, self._scratch, on_stage)
             self.key = worker_key(cell)
         self._start_runtime(cell, threads, on_stage)
         return self._exporter.worker
@@ -64,8 +64,8 @@ class SlotWorkers:
             self._close_runtime()
             if cell.target.elsewhere:
                 self.remote_runtime = self._transports[cell.target].runtime_for(cell, threads)
-            elif cell.runtime_lock:
-                self.local_runtime = EnvironmentWorker(cell.runtime_side, threads, self._tools, self._scratch, on_stage)
+            elif cell.runtime_env:
+                self.local_runtime = EnvironmentWorker(cell.runtime_env, threads, self._tools, self._scratch, on_stage)
             self._runtime_locks = cell.lock_keys
 
     def runtime_alone(self, cell: Cell, threads: int) -> Worker:
@@ -76,7 +76,7 @@ class SlotWorkers:
             self._bare_runtime.close()
             self._bare_runtime = None
         if not self._bare_runtime:
-            alone = dataclasses.replace(cell, is_runtime_side=True)
+            alone = dataclasses.replace(cell.export_env, role="runtime")
             self._bare_runtime = EnvironmentWorker(alone, threads, self._tools, self._scratch, lambda _: None)
         return self._bare_runtime.worker
 

@@ -31,7 +31,7 @@ from torchmatrix.environments.pythons.interpreters import compute_variables, pyt
 from torchmatrix.execution.cache.toolchain import KERNEL_CACHE_VARIABLES, NO_COMPILER_CACHES
 from torchmatrix.execution.conditions import Limits
 from torchmatrix.execution.supervise.step_clock import StepClock
-from torchmatrix.plan.cells import Cell
+from torchmatrix.plan.spec import Environment
 from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
 from torchmatrix.worker.protocol.events import ring, silence, wait_until_readable
@@ -50,22 +50,22 @@ class _WorkerGone(Exception):
     """Its end of the pipe has closed."""
 
 
-def import_options(cell: Cell) -> dict[str, Any]:
+def import_options(env: Environment) -> dict[str, Any]:
     """The options that decide what a worker imports."""
-    if cell.runtime_only:
+    if env.runtime_only:
         return {"runtime_only": True}
-    route = {name: value for name, value in cell.options.items() if name == "route"}
-    return route | {"elsewhere": True} if cell.target.elsewhere else route
+    route = {name: value for name, value in env.spec.recipe.options.items() if name == "route"}
+    return route | {"elsewhere": True} if env.spec.target.elsewhere else route
 
 
 class Worker:
-    def __init__(self, python: Path, cell: Cell, threads: int, log: Path) -> None:
+    def __init__(self, python: Path, env: Environment, threads: int, log: Path) -> None:
         self.log = log
-        backend, variables = cell.backend, python_variables(cell.existing)
-        on_gpu = cell.target.is_local_gpu or backend.needs_gpu
+        backend, target, variables = env.spec.recipe.backend, env.spec.target, python_variables(env.existing)
+        on_gpu = target.is_local_gpu or backend.needs_gpu
         variables |= compute_variables(threads, "cuda" if on_gpu else "cpu") | backend.environment
-        if not cell.target.elsewhere:
-            variables |= {name: os.path.expandvars(value) for name, value in cell.target.variables.items()}
+        if not target.elsewhere:
+            variables |= {name: os.path.expandvars(value) for name, value in target.variables.items()}
         variables["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path(variables)])
         # Of every back end, since a model may use one itself, as by calling torch.compile.
         for owner in (*built_in().values(), backend):
@@ -75,7 +75,7 @@ class Worker:
         variables |= dict.fromkeys(("TMPDIR", protocol.SCRATCH_VARIABLE), str(log.parent))
         method = START_METHOD if backend.fork and not on_gpu else "spawn"
         self._bell, their_bell = socket.socketpair()
-        arguments = [str(backend.file), method, json.dumps(import_options(cell)), str(their_bell.fileno())]
+        arguments = [str(backend.file), method, json.dumps(import_options(env)), str(their_bell.fileno())]
         server = [str(WORKER / "__main__.py"), "server", *arguments]
         log_command([python, *server])
         with their_bell, log.open("wb") as output:
