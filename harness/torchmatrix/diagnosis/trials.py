@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torchmatrix.config.settings import Settings
 from torchmatrix.diagnosis.joining import joined, same_trial
@@ -101,6 +102,11 @@ class Case:
     def attempt(self, cell: Cell, description: str, probe: Probe | None = None) -> Tried:
         return self.attempt_all([experiment_on(cell, description, probe)])[0]
 
+    def attempt_with_options(self, **changes: Any) -> Tried:
+        """Runs the whole model with other options of its back end."""
+        recipe = self.cell.recipe.varied(**changes)
+        return self.attempt(self.runner.variants.vary_recipe(self.cell, recipe), f"with {recipe}")
+
     def attempt_all(self, cells: Sequence[Cell], *, fresh: bool = False, forced: bool = False) -> list[Tried]:
         tried = []
         if self.diagnosis.kind == "more-memory":
@@ -112,6 +118,7 @@ class Case:
             shows = self.fault.shown_by(result, renamed=bool(cell.probe and (cell.probe.part or cell.probe.taps)))
             trial = as_evidence(cell.work.description, result, shows)
             trial.whole_model, trial.forced = self._is_whole_model(cell), forced
+            trial.options = None if cell.recipe == self.cell.recipe else cell.options
             known = self.earlier and same_trial(trial, self.earlier.evidence)
             trial.log = known.log if known else self.runner.keep_log(trial.log)
             self.diagnosis.evidence.append(trial)
@@ -119,8 +126,10 @@ class Case:
         return tried
 
     def _is_whole_model(self, cell: Cell) -> bool:
+        """Whether it differs from the cell only in published releases, which can then be offered as working."""
         is_published = bool(cell.lock and not cell.lock.borrowed)
-        return is_published and cell.probe in (None, Probe()) and cell.model.source == self.cell.model.source
+        is_the_same = (cell.model.source, cell.recipe) == (self.cell.model.source, self.cell.recipe)
+        return is_published and is_the_same and cell.probe in (None, Probe())
 
 
 def experiment_on(cell: Cell, description: str, probe: Probe | None = None) -> Cell:

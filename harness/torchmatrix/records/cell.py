@@ -41,6 +41,7 @@ class Trial(BaseModel):
     peak_memory_mb: float | None = None
     runtime_packages: dict[str, str] = {}
     whole_model: bool = False  # it ran the cell's own model as it is, on releases as they were published
+    options: dict[str, Any] | None = None  # the back end's, where they are not those of the diagnosed cell
     forced: bool = False  # its versions were held whatever their metadata asks
 
 

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from support.fakes import fails, passes, version_of
+from torchmatrix.diagnosis.diagnose import run_again
 from torchmatrix.worker.protocol.messages import Clues, Layer
 
 NET = ("--model", "net.py")
@@ -159,3 +160,24 @@ def test_the_baseline_is_no_working_stack_once_a_trial_has_failed_on_it(command,
     assert "None was seen to work" not in page.read_text(encoding="utf-8")
     command("explain", "reports")
     assert "None was seen to work" in page.read_text(encoding="utf-8")
+
+
+def test_a_trial_with_other_options_moves_only_what_they_need_and_is_cached_apart(command, world, monkeypatch):
+    def try_options(case):
+        world.publish("numpy", "1.25.0")
+        case.attempt_with_options(opset=16)
+        case.attempt_with_options(exporter="dynamo")
+
+    monkeypatch.setattr("torchmatrix.diagnosis.diagnose.STEPS", [("rerun", run_again), ("way-out", try_options)])
+    world.publish("onnxscript", "0.1.0", requires=["numpy"])
+    world.outcome_of = lambda cell: passes() if cell.options else fails("ValueError: no gate")
+    run = command("run", *NET, "--explain")
+    packages, (_, opset, dynamo) = run.cell()["packages"], run.results["diagnoses"][0]["evidence"]
+    assert (opset["packages"], dynamo["packages"]) == (packages, packages | {"onnxscript": "0.1.0"})
+    assert [(one["what"], one["options"], one["shows"], one["cached"]) for one in (opset, dynamo)] == [
+        ("with ONNX Runtime (opset 16)", {"opset": 16}, False, False),
+        ("with ONNX Runtime (exporter dynamo)", {"exporter": "dynamo"}, False, False),
+    ]
+    assert not opset["whole_model"]  # its packages must not be offered as a stack on which the cell works
+    command("explain", "reports")
+    assert [cell.options for cell in world.ran] == [{}]
