@@ -52,16 +52,8 @@ def questions_about(results: Results, only: str | None = None) -> list[Question]
     for group in groups.values():
         # Where the fault is also seen to end, that side serves for comparison. Then the quickest.
         kind, cell, other = min(group, key=lambda e: (not e[2], e[0] == "fixed", bool(e[1].environment), e[1].seconds))
-        diagnosis = Diagnosis.model_validate(
-            {
-                "cell": cell.id,
-                "cells": list(dict.fromkeys(member.id for _, member, _ in group)),
-                "other_side": other and other.id,
-                "kind": kind,
-                "subject": subject(cell),
-                "message": cell.message or cell.status,
-            }
-        )
+        members = [member for _, member, _ in group]
+        diagnosis = _new_diagnosis(kind, cell, other, cell.message or cell.status, members)
         if not other and (files := only_edited.get(cell.id)):
             said = (
                 f"An edit to {', '.join(files)}. The baseline ran on the same packages and did not have this failure."
@@ -76,17 +68,17 @@ def _questions_on_measures(changes: Sequence[Change], by_id: Mapping[str, CellRe
     for change in changes:
         before, after = by_id[change.before], by_id[change.after]
         if change.figures and change.kind in REGRESSIONS:
-            diagnosis = Diagnosis(
-                cell=after.id,
-                cells=[after.id],
-                other_side=before.id,
-                kind=change.kind,
-                subject=subject(after),
-                message=figures_label(change.figures),
-            )
+            diagnosis = _new_diagnosis(change.kind, after, before, figures_label(change.figures), [after])
             measure = MeasureFault(after, before, kind=change.kind, figures=change.figures)
             questions.setdefault((after.id, change.kind), Question(after, before, diagnosis, measure))
     return list(questions.values())
+
+
+def _new_diagnosis(
+    kind: str, cell: CellResult, other: CellResult | None, message: str, members: Sequence[CellResult]
+) -> Diagnosis:
+    cells = {"cell": cell.id, "cells": list(dict.fromkeys(one.id for one in members)), "other_side": other and other.id}
+    return Diagnosis.model_validate({**cells, "kind": kind, "subject": subject(cell), "message": message})
 
 
 def open_case(runner: TrialRunner, question: Question, cells: Mapping[str, Cell]) -> Case:
@@ -109,7 +101,7 @@ def run_again(case: Case) -> None:
     why = f" Either the {case.trouble} comes and goes, or the model has been edited." if case.diagnosis.flaky else ""
     said = f"when run again, the model {outcome_label(again.result)}.{why}"
     if case.earlier and any(trial.shows for trial in case.earlier.evidence):  # what was found then still stands
-        case.say("Not done", f"{RERUN}: {said}")
+        case.leave_undone([RERUN], said)
     else:
         case.say("Cause", f"Not confirmed: {said}")
 
@@ -141,7 +133,7 @@ def diagnose(cases: Sequence[Case], seconds: float, skipped: Collection[str], sa
     finally:
         for case in cases:
             if left := dict.fromkeys(name for name, _, waiting in work if waiting is case and not case.closed):
-                case.say("Not done", f"{', '.join(left)}: {reason}.")
+                case.leave_undone(list(left), f"{reason}.")
             write_report_for_upstream(case)
 
 
@@ -161,6 +153,6 @@ def _take(name: str, step: Callable[[Case], None], case: Case) -> None:
         if not case.closed:
             step(case)
     except (HarnessError, UsageError, OSError) as error:
-        case.say("Not done", f"{name}: {error}")
+        case.leave_undone([name], str(error))
         if step is run_again:
             case.closed = True

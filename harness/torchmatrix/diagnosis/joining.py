@@ -1,6 +1,6 @@
 """Adds a later attempt at a diagnosis to an earlier one. A finding gives way only to one that says more."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from torchmatrix.judge.wording import best_first
 from torchmatrix.records.cell import Trial
@@ -103,17 +103,17 @@ def _not_done(old: Diagnosis, new: Diagnosis) -> Iterator[Statement]:
     """The steps that neither attempt finished, with the later one's reason. And why the later one could not begin."""
     settled = _done(new) | _left(new)
     for one in _on("Not done", old):
-        if _steps_in(one):
+        if one.steps:
             yield from _without(settled, one)
         elif not new.evidence and not _on("Not done", new):
             yield one
     for one in _on("Not done", new):
-        yield from _without(_done(old), one) if set(_steps_in(one)) - {RERUN} else [one]
+        yield from _without(_done(old), one) if set(one.steps) - {RERUN} else [one]
 
 
 def _without(steps: set[str], statement: Statement) -> Iterator[Statement]:
-    if left := [step for step in _steps_in(statement) if step not in steps]:
-        yield Statement(topic="Not done", text=f"{', '.join(left)}: {statement.text.partition(': ')[2]}")
+    if left := [step for step in statement.steps if step not in steps]:
+        yield Statement.not_done(left, statement.reason)
 
 
 def _done(diagnosis: Diagnosis) -> set[str]:
@@ -122,10 +122,4 @@ def _done(diagnosis: Diagnosis) -> set[str]:
 
 
 def _left(diagnosis: Diagnosis) -> set[str]:
-    return {step for statement in _on("Not done", diagnosis) for step in _steps_in(statement)}
-
-
-def _steps_in(statement: Statement) -> Sequence[str]:
-    """A `Not done` reads `STEP, STEP: why`, unless the diagnosis could not begin."""
-    names = statement.text.partition(": ")[0].split(", ")
-    return names if set(names) <= {RERUN, *_TOPICS} else ()
+    return {step for statement in _on("Not done", diagnosis) for step in statement.steps}

@@ -46,7 +46,7 @@ def _from_the_traceback(case: Case, name: str, kind: str) -> None:
     place = f"`{name}` ({kind})" if name else f"the forward() of {kind} itself"
     case.say("Where", f"Eager torch raises in {place}. {_line(case, diagnosis.source)}")
     if name:  # alone, it makes the smaller script
-        alone = case.attempt(case.cell, f"only `{name}`", Probe(part=name))
+        alone = _alone(case, name)
         case.smallest = alone if alone.shows else case.smallest
 
 
@@ -64,29 +64,27 @@ def _where_the_signal_is_lost(case: Case) -> None:
     said = "The model has no layers whose outputs could be compared."
     while layers:
         names = [_within(prefix, layer.name) for layer in layers]
-        result = case.attempt(
-            case.cell,
-            f"with the outputs of the layers in {f'`{prefix}`' if prefix else 'the model'}",
-            Probe(taps=names),
-        ).result
-        if (first := _first_wrong(names, result)) is None:
+        result, first = _compare_layers(case, prefix, names)
+        if first is None:
             if not prefix:
                 said = _NO_LOSS.get(result.status, _NOT_COMPARED).format(last=names[-1])
             elif result.status in _NO_LOSS:
                 said += " Its own layers keep the signal, so it is lost in the code of its forward()."
             break
         prefix, diagnosis.source = names[first], layers[first].called_at or diagnosis.source
-        diagnosis.layer, said = (
-            prefix,
-            f"The first layer where the signal is lost is `{prefix}` ({layers[first].kind}).",
-        )
-        layers = case.attempt(case.cell, f"only `{prefix}`", Probe(part=prefix)).result.clues.layers
+        diagnosis.layer = prefix
+        said = f"The first layer where the signal is lost is `{prefix}` ({layers[first].kind})."
+        layers = _alone(case, prefix).result.clues.layers
     case.say("Where", f"{said} {_line(case, None)}" if diagnosis.source else said)
 
 
-def _first_wrong(names: list[str], result: CellResult) -> int | None:
+def _compare_layers(case: Case, prefix: str, names: list[str], part: str = "") -> tuple[CellResult, int | None]:
+    """Runs the part with the outputs of these layers of `prefix` added. Also returns the first that is wrong."""
+    inside = _within(part, prefix)
+    description = f"with the outputs of the layers in {f'`{inside}`' if inside else 'the model'}"
+    result = case.attempt(case.cell, description, Probe(part=part, taps=names)).result
     wrong = (at for at, name in enumerate(names) if any(one.startswith(tap_name(name)) for one in result.wrong_outputs))
-    return next(wrong, None)
+    return result, next(wrong, None)
 
 
 def _by_reduction(case: Case) -> None:
@@ -115,9 +113,7 @@ def _failing_layers(case: Case, hint: str | None) -> Iterator[tuple[Layer, Tried
         # Wrong values may depend on the weights. An exception seldom does.
         if layer.form not in forms or case.fault.example.status == "mismatch":
             forms.add(layer.form)
-            name = _within(case.part, layer.name)
-            tried = case.attempt(case.cell, f"only `{name}`", Probe(part=name))
-            if tried.shows:
+            if (tried := _alone(case, _within(case.part, layer.name))).shows:
                 yield layer, tried
 
 
@@ -126,15 +122,14 @@ def _first_divergence(case: Case) -> tuple[str, str | None]:
     layers, prefix, called_at = case.smallest.result.clues.layers, "", None
     case.diagnosis.layer, said = None if layers else case.part or None, ""
     while layers:
-        names, inside = [_within(prefix, layer.name) for layer in layers], _within(case.part, prefix)
-        description = f"with the outputs of the layers in {f'`{inside}`' if inside else 'the model'}"
-        result = case.attempt(case.cell, description, Probe(part=case.part, taps=names)).result
-        if (first := _first_wrong(names, result)) is None:
+        names = [_within(prefix, layer.name) for layer in layers]
+        result, first = _compare_layers(case, prefix, names, case.part)
+        if first is None:
             return said or _NO_DIVERGENCE.get(result.status, _NOT_COMPARED), called_at
         prefix, called_at = names[first], layers[first].called_at or called_at
         case.diagnosis.layer = name = _within(case.part, prefix)
         said = f"The first layer whose output diverges is `{name}`."
-        layers = case.attempt(case.cell, f"only `{name}`", Probe(part=name)).result.clues.layers
+        layers = _alone(case, name).result.clues.layers
     return said, called_at
 
 
@@ -154,6 +149,10 @@ def _line(case: Case, hint: str | None) -> str:
         return f"It is called from {case.diagnosis.source}." if case.diagnosis.source else "No source line was found."
     how = case.smallest.result.clues.source_from or case.whole.result.clues.source_from
     return f"The line is {hint}, {_HOW.get(how or '', _HOW['graph'])}."
+
+
+def _alone(case: Case, name: str) -> Tried:
+    return case.attempt(case.cell, f"only `{name}`", Probe(part=name))
 
 
 def _within(parent: str, name: str) -> str:

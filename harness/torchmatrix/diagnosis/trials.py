@@ -99,6 +99,9 @@ class Case:
     def say(self, topic: Topic, text: str) -> None:
         self.diagnosis.statements.append(Statement(topic=topic, text=text))
 
+    def leave_undone(self, steps: list[str], reason: str) -> None:
+        self.diagnosis.statements.append(Statement.not_done(steps, reason))
+
     def attempt(self, cell: Cell, description: str, probe: Probe | None = None) -> Tried:
         return self.attempt_all([experiment_on(cell, description, probe)])[0]
 

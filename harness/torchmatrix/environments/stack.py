@@ -82,6 +82,7 @@ class Lock:
     private: tuple[str, ...] = ()  # those that it takes from elsewhere than the public index
     replaced: dict[str, Locked] = field(default_factory=dict, repr=False)  # its builds, where the plain one stands in
     has_damaged_downloads: bool = False
+    python_move: str | None = None  # the note that says why it could not keep the Python of the lock that it varies
 
     def with_note(self, note: str) -> "Lock":
         return replace(self, notes=[note, *self.notes])

@@ -35,7 +35,6 @@ from torchmatrix.plan.spec import CellSpec
 from torchmatrix.records.results import MatrixName, Scope, Shard
 
 MAX_CELLS = 50_000
-NOT_IN_LOCK = "Not in"
 MOST_UNLOCKED = 12  # that a note names
 
 
@@ -160,9 +159,7 @@ def notes_on_unlocked(cells: Sequence[Cell]) -> list[str]:
         chosen = [f"{name} {' or '.join(sorted(versions))}" for name, versions in packages.items()]
         more = f" and {len(chosen) - MOST_UNLOCKED} more" if len(chosen) > MOST_UNLOCKED else ""
         labels[", ".join(chosen[:MOST_UNLOCKED]) + more].append(label)
-    return [
-        f"{NOT_IN_LOCK} {' or '.join(files)}, and so chosen by torchmatrix: {text}." for text, files in labels.items()
-    ]
+    return [f"Not in {' or '.join(files)}, and so chosen by torchmatrix: {text}." for text, files in labels.items()]
 
 
 def noted_for(model: Model, lock: Lock) -> Lock:

@@ -21,7 +21,6 @@ from torchmatrix.plan.cells import Cell, relinked
 from torchmatrix.plan.choices import Choice, one_release
 from torchmatrix.plan.edits import Edits, find_edits
 from torchmatrix.plan.planner import (
-    NOT_IN_LOCK,
     Plan,
     notes_on_new,
     notes_on_stand_ins,
@@ -77,7 +76,8 @@ def plan_upgrade(sides: Sides, matrix: Matrix, tools: Toolbox) -> UpgradePlan:
     pairs, unchanged = list(zip(cells[::2], cells[1::2], strict=True)), len(left_out)
     # --from and --to choose versions as flags do.
     scope = matrix.scope.model_copy(update={"flags": [*matrix.scope.flags, *goal, "torch"]})
-    notes += [note for note in plan.notes if not note.startswith(NOT_IN_LOCK)]
+    outdated = notes_on_unlocked(plan.cells)  # its cells have been locked again
+    notes += [note for note in plan.notes if note not in outdated]
     notes += check_required(dataclasses.replace(matrix, scope=scope), [*left_out, *cells], tools)
     notes += [*notes_on_stand_ins(cells), *notes_on_unlocked(cells), *_notes_on_pairs(pairs, goal, unchanged)]
     plan = dataclasses.replace(plan, cells=cells, notes=notes)
@@ -278,13 +278,10 @@ def _notes_on_sides(sides: Sides, edits: Edits, matrix: Matrix) -> list[str]:
 
 
 def _notes_on_pairs(pairs: Sequence[Pair], goal: Versions, unchanged: int) -> list[str]:
-    notes = []
-    for before, after in pairs:
-        if before.lock and after.lock and "python" not in goal:
-            notes += [note for note in after.lock.notes if note.startswith("Python moves")]
+    notes = [after.lock.python_move for _, after in pairs if after.lock and "python" not in goal]
     if unchanged and pairs:
         notes.append(f"Left out {counted(unchanged, 'cell')} whose environment does not change.")
-    return list(dict.fromkeys(notes))
+    return list(dict.fromkeys(filter(None, notes)))
 
 
 def _title(sides: Sides, pairs: Sequence[Pair], goal: Versions) -> str:

@@ -243,7 +243,8 @@ class Variants:
         if named or minor_of(lock.python) == minor_of(base.python):
             return lock
         moves = f"Python moves from {minor_of(base.python)} to {minor_of(lock.python)}."
-        return lock.with_note(f"{moves} {self._resolver.why_not(stack, base.python)}")
+        note = f"{moves} {self._resolver.why_not(stack, base.python)}"
+        return dataclasses.replace(lock.with_note(note), python_move=note)
 
 
 def _with_all(stack: Stack, packages: Versions) -> tuple[str, ...]:

@@ -17,6 +17,12 @@ class Statement(BaseModel):
     release: str | None = None  # of the way out that it tells of, as NAME==VERSION
     search: str | None = None  # for a way out, the releases that were searched, like `later onnx`
     ruled_out: int | None = None  # if that search found nothing, how many of them were seen to have the failure
+    steps: list[str] = []  # for `Not done`, the steps that are left; none if the diagnosis could not begin
+    reason: str | None = None  # and why they are
+
+    @staticmethod
+    def not_done(steps: list[str], reason: str | None) -> "Statement":
+        return Statement(topic="Not done", text=f"{', '.join(steps)}: {reason}", steps=steps, reason=reason)
 
 
 class WayOut(BaseModel):

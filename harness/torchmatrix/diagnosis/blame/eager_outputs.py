@@ -10,7 +10,7 @@ from torchmatrix.core.packages import package_name, split_axes
 from torchmatrix.diagnosis.blame.edits import with_files_of
 from torchmatrix.diagnosis.trials import Case, TrialRunner, as_evidence, experiment_on
 from torchmatrix.judge.fault import Fault
-from torchmatrix.judge.wording import outcome_label
+from torchmatrix.judge.wording import listed, outcome_label
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.recipe import Recipe
 from torchmatrix.records.diagnoses import Diagnosis, EagerComparison
@@ -57,8 +57,9 @@ def compare_eager_outputs(
         elif result.status != "mismatch":
             comparison.message = f"With the earlier weights and inputs, it {outcome_label(result)}."
         else:
-            said = (result.message or "").partition(" The tolerance is")[0].partition(" No tolerance")[0]
-            comparison.outcome, comparison.message = "shifted", said.replace("eager torch gives", "it gave")
+            size = f", and reaches {result.max_abs_error:.2g}" if result.max_abs_error else ""
+            outputs = listed(result.wrong_outputs or ["an output"], "output")
+            comparison.outcome, comparison.message = "shifted", f"The difference is in {outputs}{size}."
             diagnosis = Diagnosis(
                 cell=after.id,
                 cells=[],

@@ -22,7 +22,7 @@ from torchmatrix.judge.wording import (
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.variants import Variants, moved_too
 from torchmatrix.plan.work import Repeat
-from torchmatrix.records.cell import CellResult
+from torchmatrix.records.cell import CellResult, Trial
 from torchmatrix.records.diagnoses import Bisection
 from torchmatrix.records.outcome import NO_VERDICT
 
@@ -84,18 +84,13 @@ class Bisector:
         """What it has narrowed down stays. That it found nothing yet says nothing."""
         if not self.bisection.after:
             self.bisection.summary = f"{self.bisection.subject}: the search was interrupted."
-            self.bisection.evidence = self.bisection.evidence or [
-                as_evidence(self.cells[at].work.description, result, None) for at, result in self.results.items()
-            ]
+            self.bisection.evidence = self.bisection.evidence or self.evidence({})
 
     def run(self) -> None:
         try:
             self._search()
-            if (
-                not boundary(self._answers())
-                and not self.cells.keys() - {0, len(self.releases) - 1}
-                and self._hold_the_newest()
-            ):
+            ran_only_the_ends = self.cells.keys() <= {0, len(self.releases) - 1}
+            if not boundary(self._answers()) and ran_only_the_ends and self._hold_the_newest():
                 self._search()
             if ends := boundary(self._answers()):
                 self._confirm(*ends)
@@ -190,7 +185,7 @@ class Bisector:
 
     def _conclude(self) -> None:
         found, fault, answers, results = self.bisection, self._fault(), self._answers(), self.results
-        found.evidence = [as_evidence(self.cells[at].work.description, results[at], answers[at]) for at in results]
+        found.evidence = self.evidence(answers)
         for cell, what in self._confirmations:
             result = self.runner.executor.results[cell]
             found.evidence.append(as_evidence(what, result, fault.shown_by(result) if fault else False))
@@ -198,40 +193,35 @@ class Bisector:
             found.summary = self._without_a_flip(answers)
             return
         low, high = ends
+        found.before, found.after = self.releases[low], self.releases[high]
+        found.hidden, found.confirmed = self.hidden_between(low, high), not self._doubt
         if isinstance(fault, MeasureFault):
-            self._conclude_on_measure(fault, low, high, is_worse=bool(answers[high]))
-            return
-        found.before, found.after, found.message = self.releases[low], self.releases[high], fault.example.message
-        changed = results[low].failed and results[high].failed and not self.match
-        if changed:
-            found.kind = "changed"
+            said = self._conclude_on_measure(fault, low, high, is_worse=bool(answers[high]))
         else:
-            found.kind = "broke" if answers[high] else "fixed"
-        found.hidden = self.hidden_between(low, high)
-        found.confirmed = not self._doubt
-        verb = {"changed": "fails differently since", "broke": "broke in", "fixed": "was fixed in"}[found.kind]
-        found.summary = (
-            f"{found.subject} {verb} {self.package} {self.place}. On {found.before} it {outcome_label(results[low])}. "
-            f"On {found.after}{moved_label(found.moved)} it {outcome_label(results[high])}. "
-            + ("Confirmed by running both again." if found.confirmed else f"Not confirmed: {self._doubt}.")
-        )
+            changed = results[low].failed and results[high].failed and not self.match
+            found.kind = "changed" if changed else "broke" if answers[high] else "fixed"
+            found.message = fault.example.message
+            verb = {"changed": "fails differently since", "broke": "broke in", "fixed": "was fixed in"}[found.kind]
+            said = (
+                f"{verb} {self.package} {self.place}. On {found.before} it {outcome_label(results[low])}. "
+                f"On {found.after}{moved_label(found.moved)} it {outcome_label(results[high])}."
+            )
+        proof = "Confirmed by running both again." if found.confirmed else f"Not confirmed: {self._doubt}."
+        found.summary = f"{found.subject} {said} {proof}"
 
-    def _conclude_on_measure(self, fault: MeasureFault, low: int, high: int, is_worse: bool) -> None:
+    def _conclude_on_measure(self, fault: MeasureFault, low: int, high: int, is_worse: bool) -> str:
         found, results = self.bisection, self.results
         better, worse = (low, high) if is_worse else (high, low)
-        found.before, found.after, found.kind = (
-            self.releases[low],
-            self.releases[high],
-            fault.kind if is_worse else "fixed",
-        )
-        found.hidden, found.confirmed = self.hidden_between(low, high), not self._doubt
+        found.kind = fault.kind if is_worse else "fixed"
         found.message = figures_label(figures_between(fault.kind, results[better], results[worse]) or fault.figures)
         verb, trouble = REGRESSED[fault.kind]
-        found.summary = (
-            f"{found.subject} {verb if is_worse else f'was rid of a {trouble}'} in {self.package} {self.place}"
-            f"{moved_label(found.moved)}. From {self.releases[better]} to {self.releases[worse]}, {found.message}. "
-            + ("Confirmed by running both again." if found.confirmed else f"Not confirmed: {self._doubt}.")
+        return (
+            f"{verb if is_worse else f'was rid of a {trouble}'} in {self.package} {self.place}"
+            f"{moved_label(found.moved)}. From {self.releases[better]} to {self.releases[worse]}, {found.message}."
         )
+
+    def evidence(self, answers: Answers) -> list[Trial]:
+        return [as_evidence(self.cells[at].work.description, one, answers.get(at)) for at, one in self.results.items()]
 
     @property
     def place(self) -> str | None:

@@ -5,7 +5,6 @@ import math
 from torchmatrix.compare.slowdowns import Suspect, comparable, nominate
 from torchmatrix.diagnosis.releases.bisection import Bisector
 from torchmatrix.diagnosis.releases.boundary_search import boundary, next_probe
-from torchmatrix.diagnosis.trials import as_evidence
 from torchmatrix.judge.wording import moved_label, outcome_label, speed_label
 from torchmatrix.plan.variants import moved_too
 from torchmatrix.records.outcome import Measure
@@ -68,18 +67,14 @@ class SlowdownBisector:
         return next((s for s in self.suspects if (s.check.before, s.check.after, s.check.measure) == wanted), None)
 
     def _conclude(self, whole: Suspect) -> None:
-        search = self._search
-        found, results = search.bisection, search.results
-        ends = boundary(self._answers)
+        search, found, ends = self._search, self._search.bisection, boundary(self._answers)
         assert ends
         low, high = ends
         step = self._between(low, high, whole)
         found.before, found.after, found.kind = search.releases[low], search.releases[high], "slower"
         found.hidden = search.hidden_between(low, high)
         found.moved = moved_too(search.cells[low], search.cells[high], [search.package])
-        found.evidence = [
-            as_evidence(search.cells[at].work.description, results[at], self._answers.get(at)) for at in results
-        ]
+        found.evidence = search.evidence(self._answers)
         found.confirmed = bool(step and step.check.outcome == "slower")
         opening = f"{found.subject} got slower in {search.package} {search.place}{moved_label(found.moved)}."
         if step and found.confirmed:

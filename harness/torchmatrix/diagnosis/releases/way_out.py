@@ -13,6 +13,7 @@ from torchmatrix.diagnosis.trials import Case, Tried
 from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.judge.fault import Fault, got_as_far
 from torchmatrix.judge.wording import best_first, counted, moved_label, way_out_label
+from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.variants import moved_too
 from torchmatrix.records.changes import REGRESSIONS
 from torchmatrix.records.diagnoses import Statement, WayOut
@@ -117,7 +118,7 @@ class _Search:
         if not ends or not cell or not cell.probe or not cell.probe.part:
             return False
         # The part may be cured while the same fault stays elsewhere.
-        self._tried[ends[1]] = whole = self.case.attempt(cell, cell.work.description.partition(", ")[2], Probe())
+        self._tried[ends[1]] = whole = self.case.attempt(cell, self._what(ends[1], cell), Probe())
         if whole.shows or not got_as_far(whole.result, self._fault.example):
             self._answers[ends[1]] = whole.shows or None
         return True
@@ -139,7 +140,7 @@ class _Search:
         if not case.runner.affords(cell):
             self._refused = True
             return False
-        label = self._label(position) + (moved_label(moved_too(case.cell, cell, [self.package])) if cell.lock else "")
+        label = self._what(position, cell)
         for part in dict.fromkeys([case.part if cell.lock else "", ""]):
             self._tried[position] = tried = case.attempt(
                 cell, f"only `{part}`, {label}" if part else label, Probe(part)
@@ -201,6 +202,10 @@ class _Search:
         if untried := len(self.releases) - len(self._answers):
             said.append(f"Not tried: {counted(untried, 'release')}.{why}")
         return " ".join(said)
+
+    def _what(self, position: int, cell: Cell) -> str:
+        moved = moved_too(self.case.cell, cell, [self.package]) if cell.lock else {}
+        return self._label(position) + moved_label(moved)
 
     def _label(self, position: int) -> str:
         return f"{self.package} {self.releases[position]}"

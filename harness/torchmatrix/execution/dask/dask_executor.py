@@ -14,7 +14,7 @@ from torchmatrix.core.machine import describe_machine, describe_together
 from torchmatrix.execution.cell_results import result_of, save_log
 from torchmatrix.execution.dask.cluster import Task, connected
 from torchmatrix.execution.dask.left_behind import LeftBehind
-from torchmatrix.execution.dask.orders import Action, ConfirmSpeed, ForgetCells, Order, Reply, RetryCells, RunCells
+from torchmatrix.execution.dask.orders import Action, Order, Reply
 from torchmatrix.execution.dask.project_archive import choose_files, pack
 from torchmatrix.execution.dask.task import Project, code_here
 from torchmatrix.execution.executor import AfterFailure, Setup
@@ -52,20 +52,20 @@ class DaskExecutor:
     ) -> list[CellResult]:
         assert not any(cell.is_trial for cell in cells)
         self._setup.progress.add(cells)
-        for cell, reply in self._by_environment(cells, RunCells(fresh=fresh)):
+        for cell, reply in self._by_environment(cells, Action(method="run", fresh=fresh)):
             self.results[cell] = self._result_in(reply, cell, cell)
             self._setup.progress.finished(cell, self.results[cell])
         return [self.results[cell] for cell in cells]
 
     def retry(self, cells: Sequence[Cell]) -> Iterator[tuple[Cell, CellResult]]:
-        for cell, reply in self._by_environment(cells, RetryCells()):
+        for cell, reply in self._by_environment(cells, Action(method="retry")):
             retried = cell.for_work(RETRY)
             result = self._result_in(reply, cell, retried)
             self._setup.progress.finished(retried, result)
             yield cell, result
 
     def forget(self, cell: Cell) -> None:
-        list(self._replies([self._task([cell], ForgetCells())]))
+        list(self._replies([self._task([cell], Action(method="forget"))]))
 
     def confirm_speed(
         self, suspects: Sequence[Suspect], cells: Mapping[str, Cell], *, share: float = 1, fresh: bool = False
@@ -78,7 +78,9 @@ class DaskExecutor:
         tasks = {}
         for group in groups.values():
             names = dict.fromkeys(side.id for suspect in group for side in (suspect.after, suspect.before))
-            action = ConfirmSpeed(suspects=group, share=share * len(group) / len(suspects), fresh=fresh)
+            action = Action(
+                method="confirm_speed", suspects=group, share=share * len(group) / len(suspects), fresh=fresh
+            )
             tasks[self._task([cells[name] for name in names if name in cells], action)] = group
         if tasks:
             self._setup.progress.announce("Timing the cells that differ in speed again, each pair on one worker")

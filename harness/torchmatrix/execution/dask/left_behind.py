@@ -14,7 +14,7 @@ from torchmatrix.worker.protocol.messages import Reason, Stop
 
 _MISSING = re.compile(
     r"(?i)FileNotFound|No ?such ?file|not found|(does not|doesn't) exist|(cannot|can't|could not|failed to|unable to) "
-    r"(open|find|load|read)|There is no|matches no file"
+    r"(open|find|load|read)"
 )
 _NOT_IMPORTED = re.compile(r"No module named '([\w.]+)'|cannot import name '(\w+)' from[^']*'([\w.]+)'")
 
@@ -31,7 +31,7 @@ class LeftBehind:
         missed = [path for _, path in paths if self._stayed(path) and not {".git", "__pycache__"} & set(path.parts)]
         if result.failed or result.status == "error":
             listed = {path for kind, path in paths if kind == "folder"}
-            missed = [*self._named_by(result.message or ""), *missed]
+            missed = [*self._named_by(result.message or "", is_ours=result.status == "error"), *missed]
             missed += (path for path in self._kept if path.parent in listed)
         else:  # a model that does without its weights is another model
             missed += [path for folder in missed for path in self._kept if path.parent == folder]
@@ -45,12 +45,12 @@ class LeftBehind:
     def _stayed(self, path: Path) -> bool:
         return Path(os.path.normpath(path)) not in self._sent and os.access(path, os.F_OK)
 
-    def _named_by(self, message: str) -> Iterator[Path]:
+    def _named_by(self, message: str, *, is_ours: bool) -> Iterator[Path]:
         """Native code looks for files unseen, and the import system lists whole folders."""
         for module, name, package in _NOT_IMPORTED.findall(message):
             place = re.compile(rf"/{(module or f'{package}.{name}').replace('.', '/')}(/__init__)?\.(py|[^/]*so)$")
             yield from (path for path in self._kept if place.search(str(path)))
-        if _MISSING.search(message):
+        if is_ours or _MISSING.search(message):
             quoted, words = re.findall(r"['\"`]([^'\"`\n]+)['\"`]", message), message.split()
             for word in (*quoted, *(word.rstrip(".,:)").removeprefix("file://") for word in words)):
                 if os.path.isfile(word) and self._stayed(path := Path(word).absolute()):  # noqa: PTH113  # never raises

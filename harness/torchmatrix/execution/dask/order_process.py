@@ -18,12 +18,8 @@ from torchmatrix.execution.dask.orders import (
     ORDER,
     REPLY,
     SELECTION,
-    ConfirmSpeed,
-    ForgetCells,
     Order,
     Reply,
-    RetryCells,
-    RunCells,
 )
 from torchmatrix.execution.executor import Setup
 from torchmatrix.execution.local_executor import LocalExecutor
@@ -45,17 +41,17 @@ def carry_out(order: Order, selection: Selection, root: Path) -> Reply:
         contextlib.closing(LocalExecutor(Setup(matrix, selection, tools, progress, scratch))) as executor,
     ):
         reply = Reply(machine=executor.describe_machines(), notes=[])
-        match order.action:
-            case RunCells(fresh=fresh):
-                reply.results = dict(zip(cells, executor.run(plan.cells, fresh=fresh), strict=True))
-            case RetryCells():
+        match (action := order.action).method:
+            case "run":
+                reply.results = dict(zip(cells, executor.run(plan.cells, fresh=action.fresh), strict=True))
+            case "retry":
                 reply.results = {cell.id: result for cell, result in executor.retry(plan.cells)}
-            case ForgetCells():
+            case "forget":
                 for cell in plan.cells:
                     executor.forget(cell)
-            case ConfirmSpeed(suspects=suspects, share=share, fresh=fresh):
-                executor.confirm_speed(suspects, cells, share=share, fresh=fresh)
-                reply.suspects = suspects
+            case "confirm_speed":
+                executor.confirm_speed(action.suspects, cells, share=action.share, fresh=action.fresh)
+                reply.suspects = action.suspects
         logs = {name: selection.out / result.log for name, result in reply.results.items() if result.log}
         reply.logs = {name: path.read_bytes().decode() for name, path in logs.items()}
         for cell, reads in executor.reads.items():

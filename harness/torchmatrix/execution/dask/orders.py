@@ -1,8 +1,8 @@
 """What the host asks of a Dask worker, and what it gets back."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from torchmatrix.compare.slowdowns import Suspect
 from torchmatrix.execution.cache.dependencies import Read
@@ -16,33 +16,19 @@ REPLY = "reply.json"
 FILES = "files"  # the folder below which the project keeps its paths
 
 
-class RunCells(BaseModel):
-    kind: Literal["run"] = "run"
-    fresh: bool
+class Action(BaseModel):
+    """The name of an Executor's method, and those of its arguments that are not cells."""
 
-
-class RetryCells(BaseModel):
-    kind: Literal["retry"] = "retry"
-
-
-class ForgetCells(BaseModel):
-    kind: Literal["forget"] = "forget"
-
-
-class ConfirmSpeed(BaseModel):
-    kind: Literal["speed"] = "speed"
-    suspects: list[Suspect]
-    share: float
-    fresh: bool
-
-
-Action = RunCells | RetryCells | ForgetCells | ConfirmSpeed
+    method: Literal["run", "retry", "forget", "confirm_speed"]
+    fresh: bool = False
+    suspects: list[Suspect] = []
+    share: float = 1
 
 
 class Order(BaseModel):
     plan: SavedPlan
     cells: list[str]  # ids in that plan
-    action: Annotated[Action, Field(discriminator="kind")]
+    action: Action
 
 
 class Reply(BaseModel):

@@ -18,20 +18,17 @@ def building_ahead(cells: Sequence[Cell], tools: Toolbox) -> Iterator[Future[Non
     ended = threading.Event()
 
     def build_all() -> None:
-        for cell in cells:
-            if cell.lock and not cell.existing and not tools.store.has(cell.lock):
-                if ended.is_set() or not tools.store.has_room_for(cell.lock):
-                    return
-                interpreter = tools.interpreters.obtain(cell.lock.python)
-                with timing_lock(tools.store.root), tools.store.use(cell.lock, interpreter, trial=cell.is_trial):
-                    pass
-
-    def until_trouble() -> None:
         with contextlib.suppress(HarnessError, OSError):  # the cell will meet it too, and report it
-            build_all()
+            for cell in cells:
+                if cell.lock and not cell.existing and not tools.store.has(cell.lock):
+                    if ended.is_set() or not tools.store.has_room_for(cell.lock):
+                        return
+                    interpreter = tools.interpreters.obtain(cell.lock.python)
+                    with timing_lock(tools.store.root), tools.store.use(cell.lock, interpreter, trial=cell.is_trial):
+                        pass
 
     with thread_pool(1) as pool:
-        building = pool.submit(until_trouble)
+        building = pool.submit(build_all)
         try:
             yield building
         finally:

@@ -11,13 +11,14 @@ from torchmatrix.plan.cells import Cell
 
 
 class Dispatcher:
+    """Runs a queue in slots. `brought_on` gives the cells that are to follow a finished one."""
+
     def __init__(
-        self, queue: CellQueue, run: Callable[[WorkerSlot, Cell], None], following: Callable[[Cell], list[Cell]]
+        self, queue: CellQueue, run: Callable[[WorkerSlot, Cell], None], brought_on: Callable[[Cell], list[Cell]]
     ) -> None:
-        """`following` gives the cells that a finished one brings on."""
         self._queue = queue
         self._run = run
-        self._following = following
+        self._brought_on = brought_on
         self._changed = threading.Condition()
         self._is_stopping = False
 
@@ -47,7 +48,7 @@ class Dispatcher:
         """Returns its next cell. With its worker warm, this slot has the first choice."""
         with self._changed:
             self._queue.done(cell)
-            if later := self._following(cell):
+            if later := self._brought_on(cell):
                 self._queue.add(later)
             self._changed.notify_all()
             return None if self._is_stopping else self._queue.take(slot.key)
