@@ -18,8 +18,7 @@ from torchmatrix.config.init.github import pull_request_check_for
 from torchmatrix.core.run_scope import run_scope
 from torchmatrix.execution.pipeline.own_trouble import file_left_out
 from torchmatrix.judge.status import overruled
-from torchmatrix.plan.edits import find_edits
-from torchmatrix.plan.upgrade_sides import models_on, parse_sides
+from torchmatrix.plan.upgrade_sides import find_edits, models_on, parse_sides
 from torchmatrix.targets.observation import Observation
 
 MODEL = "def build(): ...\ndef inputs(): ...\n"

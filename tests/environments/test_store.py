@@ -10,7 +10,7 @@ import pytest
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.environments.stack import BorrowedSource, Stack
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.execution.schedule.building_ahead import building_ahead
+from torchmatrix.execution.schedule.dispatcher import building_ahead
 
 MB = 10**6
 

@@ -5,8 +5,8 @@ import pytest
 
 from support.runs import write_files
 from torchmatrix.core.escaping import as_block
-from torchmatrix.diagnosis.repro.bug_report import as_text
 from torchmatrix.diagnosis.repro.model_sources import Sources
+from torchmatrix.diagnosis.repro.script import as_text
 
 GUARD = "\nif __name__ == '__main__':\n    raise SystemExit('trained')\n"
 HEADER = '# /// script\n# dependencies = ["timm"]\n# ///\n'

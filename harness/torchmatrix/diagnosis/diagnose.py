@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torchmatrix.compare.measures import MeasureFault
 from torchmatrix.core.errors import HarnessError, UsageError
 from torchmatrix.core.processes import OutOfTime, check_interrupted, time_limit
-from torchmatrix.diagnosis.blame.packages import blame
+from torchmatrix.diagnosis.blame.swaps import blame
 from torchmatrix.diagnosis.joining import RERUN
 from torchmatrix.diagnosis.known_failures import advice_for
 from torchmatrix.diagnosis.locate import locate
@@ -33,7 +33,7 @@ class Question:
 
 
 def questions_about(results: Results, only: str | None = None) -> list[Question]:
-    """One for each cause: changes for the worse, then other unexpected failures, then fixes."""
+    """One question for each cause: changes for the worse, then other unexpected failures, then fixes."""
     by_id = results.by_id
     # Where the baseline had the same packages, it is the model that changed, and no swap can show that.
     changes = [c for c in results.changes if (only or not c.accepted) and (c.packages or c.axis != BASELINE)]
@@ -138,7 +138,7 @@ def diagnose(cases: Sequence[Case], seconds: float, skipped: Collection[str], sa
 
 
 def _suits(step: str, case: Case) -> bool:
-    """A fix needs no way out, and shifted outputs have no second environment inside a script."""
+    """Whether the step applies. A fix needs no way out, and a script has no second environment to show a shift."""
     if case.diagnosis.kind == "shifted":
         return step in ("rerun", "blame")
     if case.diagnosis.kind in REGRESSIONS:

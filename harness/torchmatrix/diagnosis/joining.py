@@ -16,7 +16,7 @@ _FINDINGS: dict[str, tuple[str, ...]] = {
 
 
 def earlier_attempt(diagnosis: Diagnosis, among: Iterable[Diagnosis]) -> Diagnosis | None:
-    """At the same trouble of the same cell. One that only lists the cell was made on another, and tells of that."""
+    """The diagnosis of the same trouble, made on the same cell. One that only lists the cell tells of another."""
     return next((one for one in among if (one.cell, _trouble(one)) == (diagnosis.cell, _trouble(diagnosis))), None)
 
 
@@ -25,7 +25,7 @@ def _trouble(diagnosis: Diagnosis) -> str:
 
 
 def joined(old: Diagnosis | None, new: Diagnosis) -> Diagnosis:
-    """Changes neither of the two."""
+    """The best of two attempts, as a new diagnosis."""
     if not old:
         return new
     both = old.model_copy(deep=True)
@@ -48,7 +48,7 @@ def joined(old: Diagnosis | None, new: Diagnosis) -> Diagnosis:
 
 
 def same_trial(trial: Trial, among: Iterable[Trial]) -> Trial | None:
-    """The same thing, tried with the same outcome."""
+    """The trial among those that tried the same thing, with the same outcome."""
     keys = ("what", "shows", "status", "message", "python", "packages", "runtime_packages")
     return next((one for one in among if all(getattr(one, key) == getattr(trial, key) for key in keys)), None)
 
@@ -81,7 +81,7 @@ def _reach(step: str, diagnosis: Diagnosis) -> tuple[int, ...]:
 
 
 def _ways_out(old: Diagnosis, new: Diagnosis) -> Iterator[Statement]:
-    """Each release that was found stays. Of each search that found none, only its best attempt is told."""
+    """The statements on each release that was found, and on the best attempt of each search that found none."""
     bounded = {f"{name}=={version}" for name, version in (new.fixed_in.items() - old.fixed_in.items())}
     bounded |= {
         way.release for way in new.ways_out if way.going_back and way.package in new.broke_in.keys() - old.broke_in

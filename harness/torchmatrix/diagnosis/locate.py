@@ -51,7 +51,7 @@ def _from_the_traceback(case: Case, name: str, kind: str) -> None:
 
 
 def _any_model_shows_it(case: Case) -> bool:
-    """As when a runtime is too old for the file's format. Each layer alone would show that too."""
+    """Whether one linear layer fails too, as when a runtime is too old for the file's format."""
     failure = case.fault.example
     if failure.status not in ("fail", "crash") or failure.stage not in ("export", "convert", "run"):
         return False
@@ -59,7 +59,7 @@ def _any_model_shows_it(case: Case) -> bool:
 
 
 def _where_the_signal_is_lost(case: Case) -> None:
-    """Within the whole model, since a layer that is quantized alone gets scales of its own."""
+    """Compares layers within the whole model, since a layer that is quantized alone gets scales of its own."""
     diagnosis, layers, prefix = case.diagnosis, case.whole.result.clues.layers, ""
     said = "The model has no layers whose outputs could be compared."
     while layers:
@@ -107,7 +107,7 @@ def _by_reduction(case: Case) -> None:
 
 
 def _failing_layers(case: Case, hint: str | None) -> Iterator[tuple[Layer, Tried]]:
-    """In the order of the forward pass, but first those that run the suspected file."""
+    """The layers that fail alone, in the order of the forward pass, but first those that run the suspected file."""
     file, forms = (hint or "").rpartition(":")[0], set()
     for layer in sorted(case.smallest.result.clues.layers, key=lambda layer: file not in layer.files):
         # Wrong values may depend on the weights. An exception seldom does.
@@ -118,7 +118,7 @@ def _failing_layers(case: Case, hint: str | None) -> Iterator[tuple[Layer, Tried
 
 
 def _first_divergence(case: Case) -> tuple[str, str | None]:
-    """No layer is wrong alone, so compare their outputs inside the part. Also gives the line that calls the first."""
+    """Compares the layers inside the part, where none is wrong alone. Also returns the line that calls the first."""
     layers, prefix, called_at = case.smallest.result.clues.layers, "", None
     case.diagnosis.layer, said = None if layers else case.part or None, ""
     while layers:

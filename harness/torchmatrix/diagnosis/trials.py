@@ -41,7 +41,7 @@ class TrialRunner:
         return Variants(self.tools, "era")  # a later release needs the dependencies of its own day
 
     def keep_log(self, name: str | None) -> str | None:
-        """Its name in the report, where it replaces no other."""
+        """Copies a trial's log into the report, over no other, and returns its name there."""
         if not name or self.log_root == self.out:
             return name
         numbered = (f"{name.removesuffix('.log')}-{number}.log" for number in itertools.count(2))

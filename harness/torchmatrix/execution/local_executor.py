@@ -26,9 +26,8 @@ from torchmatrix.execution.pipeline.attempt import CellRun
 from torchmatrix.execution.pipeline.kept_artifacts import Kept
 from torchmatrix.execution.pipeline.requests import DecodedData
 from torchmatrix.execution.pipeline.slot import SharedBySlots, WorkerSlot, with_bugs_as_errors
-from torchmatrix.execution.schedule.building_ahead import building_ahead
 from torchmatrix.execution.schedule.costs import Costs
-from torchmatrix.execution.schedule.dispatcher import Dispatcher
+from torchmatrix.execution.schedule.dispatcher import Dispatcher, building_ahead
 from torchmatrix.execution.schedule.queue import CellQueue
 from torchmatrix.execution.timing.rounds import TimingRounds
 from torchmatrix.execution.timing.speed_check import SpeedChecker

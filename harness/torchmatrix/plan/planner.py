@@ -26,9 +26,8 @@ from torchmatrix.environments.pythons.existing import Existing, examine
 from torchmatrix.environments.pythons.interpreters import python_variables
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.plan.axes import Axes, Choices
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.choices import Choice, locked_choice
+from torchmatrix.plan.choices import Axes, Choice, Choices, locked_choice
 from torchmatrix.plan.recipe import Recipe
 from torchmatrix.plan.resolving import Resolver
 from torchmatrix.plan.spec import CellSpec

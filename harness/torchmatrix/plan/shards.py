@@ -24,7 +24,7 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def environment_numbers(cells: Sequence[Cell]) -> dict[str, int]:
-    """By cell id. Neighbouring numbers share a torch, and so its download."""
+    """The number of each cell's environment, by its id. Neighbouring numbers share a torch, and so its download."""
     leaders: dict[object, object] = {}
 
     def leader(tie: object) -> object:
@@ -41,12 +41,12 @@ def environment_numbers(cells: Sequence[Cell]) -> dict[str, int]:
 
 
 def _asked_for(cell: Cell) -> str:
-    """Runtimes aside, since their cells share one export."""
+    """What it asks of its export environment, which the cells of all its runtimes share."""
     return str([sorted(split_axes(cell.requested)[0].items()), sorted(set(cell.requirements)), cell.environment])
 
 
 def _ties(cell: Cell) -> Iterator[object]:
-    """Cells that have one of these in common go together. The first needs no index, so trouble there moves no cell."""
+    """What puts cells in one shard if they share it. The first needs no index, so trouble there moves no cell."""
     yield _asked_for(cell)
     if cell.lock:
         yield str([sorted(cell.lock.packages.items()), cell.requested.get("python"), cell.environment])

@@ -1,8 +1,8 @@
-"""The cells on both sides of an upgrade."""
+"""The cells on both sides of an upgrade, and what running them cannot show."""
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torchmatrix.config.matrix import Matrix
@@ -10,7 +10,7 @@ from torchmatrix.config.model_flags import check_extras_and_groups
 from torchmatrix.config.models import Model
 from torchmatrix.core.errors import HarnessError, Unavailable, UsageError
 from torchmatrix.core.files import shown
-from torchmatrix.core.packages import package_name, package_of, runtime_axis
+from torchmatrix.core.packages import comes_with_torch, package_name, package_of, runtime_axis
 from torchmatrix.core.versions import LOCKED, VersionSpec
 from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.environments.stack import AsOf, Lock
@@ -19,18 +19,10 @@ from torchmatrix.judge.wording import counted, versions_label
 from torchmatrix.modelfiles.locks.project_lock import ProjectLock
 from torchmatrix.plan.cells import Cell, relinked
 from torchmatrix.plan.choices import Choice, one_release
-from torchmatrix.plan.edits import Edits, find_edits
-from torchmatrix.plan.planner import (
-    Plan,
-    notes_on_new,
-    notes_on_stand_ins,
-    notes_on_unlocked,
-    with_locked_versions,
-)
-from torchmatrix.plan.required import check_required
+from torchmatrix.plan.planner import Plan, notes_on_new, notes_on_stand_ins, notes_on_unlocked, with_locked_versions
 from torchmatrix.plan.resolving import Resolver, in_parallel
-from torchmatrix.plan.upgrade_doubts import doubts_about
-from torchmatrix.plan.upgrade_sides import Side, Sides, keeps_own_lock, models_on
+from torchmatrix.plan.selected_plan import check_required
+from torchmatrix.plan.upgrade_sides import Edits, Side, Sides, find_edits, keeps_own_lock, models_on
 from torchmatrix.plan.variants import Variants, cannot_move, moved_too, plan_around
 
 Pair = tuple[Cell, Cell]  # before the upgrade, and after it
@@ -94,7 +86,7 @@ def _releases_of(side: Side, sides: Sides, matrix: Matrix, tools: Toolbox) -> di
 
 
 def _without_unknown_options(model: Model) -> Model:
-    """The upgrade may be what adds an extra or a group."""
+    """The model without the extras and groups that its lock lacks, since the upgrade may be what adds them."""
     extras = tuple(name for name in model.extras if model.lock and name in model.lock.extras)
     groups = tuple(name for name in model.groups if model.lock and name in model.lock.groups)
     return dataclasses.replace(model, extras=extras, groups=groups)
@@ -133,7 +125,7 @@ def _needs_the_same(one: Model, other: Model) -> bool:
 
 
 def _plan_of_start(side: Side, matrix: Matrix, start: Versions, tools: Toolbox) -> Plan:
-    """A lock file's versions come before those of the matrix file, and after those of flags."""
+    """The earlier side's plan. A lock file's versions come before those of the matrix file, and after flags."""
     if not (lock := side.lock):
         return plan_around(matrix, start, tools)
     settings, chosen = matrix.settings, {*start, *matrix.flagged}
@@ -203,7 +195,7 @@ def _choices_after(before: Cell, model: Model, goal: Versions, matrix: Matrix, t
 
 
 def _within(lock: ProjectLock, package: str, earlier: Choice, tools: Toolbox) -> Choice:
-    """For a file that gives only a range: the earlier version if that is in it, and otherwise its newest."""
+    """A version in the file's range: the earlier one if that is in it, and otherwise its newest."""
     python = lock.usual_python or lock.pythons[-1]
     if not earlier.version or lock.allows(package, earlier.version, python):
         return earlier
@@ -294,3 +286,38 @@ def _title(sides: Sides, pairs: Sequence[Pair], goal: Versions) -> str:
         return " or ".join(dict.fromkeys(filter(None, found))) or "absent"
 
     return ", ".join(f"{name} {earlier(name)} → {version}" for name, version in goal.items())
+
+
+def doubts_about(pairs: Sequence[tuple[Cell, Cell]]) -> list[str]:
+    added_back: dict[tuple[str, str], set[str]] = {}
+    for before, after in pairs:
+        if before.lock and after.lock and after.model.lock:
+            key, names = (after.model.name, after.model.lock.label), _dropped_but_installed(before, after)
+            added_back[key] = added_back.get(key, names) & names  # one cell without it would miss it
+    doubts = [
+        f"{label} no longer installs {', '.join(sorted(names))}, but every cell of {model} has that for its back end "
+        "or for torchvision. So nothing shows that the model does without."
+        for (model, label), names in added_back.items()
+        if names
+    ]
+    return list(dict.fromkeys([*doubts, *(doubt for pair in pairs for doubt in _one_folder_for_two_versions(*pair))]))
+
+
+def _dropped_but_installed(before: Cell, after: Cell) -> set[str]:
+    old, new = before.model.lock, after.model.lock
+    if not (old and new and new.file and before.lock and after.lock):
+        return set()
+    dropped = {*old.installed_on(before.lock.python)} - {*new.installed_on(after.lock.python)}
+    asked_for = {*map(package_name, after.model.requirements)}
+    return {name for name in dropped - asked_for if name in after.lock.packages and not comes_with_torch(name)}
+
+
+def _one_folder_for_two_versions(before: Cell, after: Cell) -> Iterator[str]:
+    for package, folder in after.model.local_packages:
+        for earlier, earlier_folder in before.model.local_packages:
+            is_the_same_code = (earlier.name, earlier_folder) == (package.name, folder)
+            if is_the_same_code and earlier.version != package.version and not package.is_a_member:
+                yield (
+                    f"{package.name} goes from {earlier.version} to {package.version}, but both sides import it from "
+                    f"{package.folder}, which holds only one of them."
+                )

@@ -1,14 +1,15 @@
-"""The two sides of an upgrade, as --from and --to give them."""
+"""The two sides of an upgrade, as --from and --to give them, and which models may differ between them."""
 
 import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.config.git_ref import Checkout, check_out, copy_work_tree
+from torchmatrix.config.git_ref import Checkout, changed_files, check_out, copy_work_tree, real_place
 from torchmatrix.config.lists import flag_words
 from torchmatrix.config.matrix import Matrix, parse_pin
 from torchmatrix.config.model_flags import select_models
@@ -28,6 +29,12 @@ from torchmatrix.plan.planner import lock_of
 
 GIT = "git:"
 _USUAL_FILES = (*LOCK_NAMES, "requirements.txt", "environment.yml", "environment.yaml", "pyproject.toml")
+_UNREAD_NAMES = (
+    *("*.md", "*.rst", "*.ipynb", "LICENSE*", ".git*", ".pre-commit-*"),
+    *(*LOCK_NAMES, "pyproject.toml", "requirements*.txt", "environment.y*ml"),  # compared by resolving them
+)
+_UNREAD_FOLDERS = {".github", "docs"}
+_TEST_FOLDERS, _TEST_NAMES = {"test", "tests"}, ("test_*.py", "conftest.py")
 
 
 @dataclass
@@ -51,7 +58,7 @@ class Sides:
 
     @property
     def is_whole(self) -> bool:
-        """--to gives a whole environment, and not only some pins to move."""
+        """Whether --to gives a whole environment, and not only some pins to move."""
         return bool(self.goal.label)
 
 
@@ -83,7 +90,7 @@ def parse_sides(start: Sequence[str], goal: Sequence[str], matrix: Matrix) -> Si
 
 
 def models_on(side: Side, sides: Sides, matrix: Matrix) -> list[Model]:
-    """With that side's code and lock file."""
+    """The models with that side's code and lock file."""
     models = select_models(matrix.settings, matrix.flags, side.checkout) if side.checkout else matrix.models
     if not side.checkout and not matrix.flags.ref and any(map(_exports_itself, models)):
         copies = select_models(matrix.settings, matrix.flags, copy_work_tree(matrix.root, side.flag))
@@ -95,12 +102,12 @@ def models_on(side: Side, sides: Sides, matrix: Matrix) -> list[Model]:
 
 
 def _exports_itself(model: Model) -> bool:
-    """Such an export may write anywhere in the project, where the user and the other side read."""
+    """Whether it has an export of its own, which may write where the user and the other side read."""
     return model.source.kind == "python" and read_python(Path(model.source.file)).may_define("export_for")
 
 
 def keeps_own_lock(model: Model, sides: Sides) -> bool:
-    """Its entry names another lock file than the upgrade does."""
+    """Whether its entry names another lock file than the upgrade does."""
     named = {side.lock_file.resolve() for side in (sides.start, sides.goal) if side.lock_file}
     return sides.is_whole and model.own_lock_file not in (None, *named)
 
@@ -149,7 +156,7 @@ def _add_pins(pins: dict[str, VersionSpec], text: str) -> None:
 
 
 def _add_file(side: Side, path: Path, checkout: Checkout | None) -> None:
-    """Of several files, the later one has the last word."""
+    """Adds a file's versions to the side. Of several files, the later one has the last word."""
     there = checkout.counterpart(path) if checkout else path
     if not (checkout.has(path) if checkout else path.exists()):
         name = checkout.label(there) if checkout else path
@@ -173,7 +180,7 @@ def _add_file(side: Side, path: Path, checkout: Checkout | None) -> None:
 
 
 def _find_lock_of_ref(side: Side, other: Side, matrix: Matrix) -> None:
-    """The other side's file, or those that the matrix names, or else a usual one in the project's root."""
+    """Gives a ref its lock: the other side's file, those that the matrix names, or a usual one in the root."""
     checkout = side.checkout
     if not checkout or side.lock:
         return
@@ -207,3 +214,49 @@ def _is_version(text: str) -> bool:
     except InvalidVersion:
         return False
     return True
+
+
+@dataclass(frozen=True)
+class Edits:
+    models: set[str] = field(default_factory=set)
+    without_a_past: set[str] = field(default_factory=set)  # those that the earlier side cannot run as they were
+    of_the_matrix: bool = False
+
+
+def find_edits(sides: Sides, matrix: Matrix) -> Edits:
+    checkouts = [side.checkout for side in (sides.start, sides.goal) if side.checkout]
+    if not checkouts:
+        return Edits()
+    changed = changed_files(checkouts[0], checkouts[1] if checkouts[1:] else None)
+    if matrix.file and real_place(matrix.file) in changed:
+        names = {model.name for model in matrix.models}
+        return Edits(names, names, of_the_matrix=True)
+    edits = Edits()
+    for model in matrix.models:
+        untracked = [name for name in model.files if not model.built_in and checkouts[0].lacks(Path(name))]
+        is_an_untracked_artifact = bool(set(untracked) & set(model.artifact_files))
+        reads_a_change = any(_may_read(model, path, checkouts[0].repository, bool(untracked)) for path in changed)
+        if is_an_untracked_artifact or reads_a_change:
+            edits.models.add(model.name)
+            edits.without_a_past.update([model.name] if untracked else [])
+    return edits
+
+
+def _may_read(model: Model, path: Path, root: Path, has_untracked_files: bool) -> bool:
+    """Whether the model may read that file of the repository. In doubt it may, since a path can lead anywhere.
+
+    A tracked file may also say which untracked one is there, as DVC's do.
+    """
+    named = [real_place(Path(name)) for name in model.files]
+    if path in named or any(fnmatchcase(str(path), f"{pattern}*") for pattern in model.depends_on):
+        return True
+    if model.dataset and path.is_relative_to(real_place(model.dataset.path)):
+        return True
+    if model.built_in or (model.is_artifact and not has_untracked_files):
+        return False
+    home, folders = Path(model.source.file).parent, path.relative_to(root).parts[:-1]
+    is_a_test = _TEST_FOLDERS.intersection(folders) and any(fnmatchcase(path.name, name) for name in _TEST_NAMES)
+    is_far_away = home == root or not path.is_relative_to(home)
+    if is_far_away and (is_a_test or _UNREAD_FOLDERS.intersection(folders[:1])):
+        return False
+    return not any(fnmatchcase(path.name, pattern) for pattern in _UNREAD_NAMES)

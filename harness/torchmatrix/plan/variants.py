@@ -30,7 +30,7 @@ Versions = Mapping[str, str]
 
 
 def moved_too(before: Cell, after: Cell, named: Collection[str]) -> Differences:
-    """What else has another version or file. Packages that came or went belong to whatever needs them."""
+    """The other packages that have another version or file. Those that came or went are left to what needs them."""
     files = [cell.lock.private_files if cell.lock else None for cell in (before, after)]
     found = with_other_files(differences(before.versions, after.versions), before.versions, *files)
     return {

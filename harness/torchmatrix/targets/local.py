@@ -1,4 +1,4 @@
-"""This machine's CPU and GPU. The worker that makes an artifact also runs it."""
+"""This machine's CPU, GPU and programs. Here, the worker that makes an artifact also runs it."""
 
 import contextlib
 import os
@@ -14,7 +14,6 @@ from torchmatrix.core.machine import describe_machine
 from torchmatrix.core.processes import run_tool
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
-from torchmatrix.targets.programs import missing
 from torchmatrix.worker.protocol.requests import Hardware
 
 _NO_GPU = "There is no NVIDIA GPU with a working driver. If one is fitted, on Ubuntu: sudo ubuntu-drivers install"
@@ -61,3 +60,20 @@ def local_gpu() -> dict[str, str]:
     if Path("/etc/nv_tegra_release").exists():  # an older Jetson has no nvidia-smi
         return {"gpu": "Jetson"}
     raise Unavailable(_NO_GPU)
+
+
+def cross_compiler_package(machine: str) -> str:
+    return f"g++-{machine.replace('_', '-')}-linux-gnu"
+
+
+def missing(what: str, *debian_packages: str) -> Unavailable:
+    system = "" if sys.platform == "darwin" else " on Debian or Ubuntu"
+    is_in_xcode = sys.platform == "darwin" and debian_packages == ("g++",)
+    command = "xcode-select --install" if is_in_xcode else f"sudo apt-get install {' '.join(debian_packages)}"
+    return Unavailable(f"{what}. To install it{system}: {command}")
+
+
+def find_program(name: str, *debian_packages: str) -> str:
+    if found := shutil.which(name):
+        return found
+    raise missing(f"{name} is not on PATH", *debian_packages)

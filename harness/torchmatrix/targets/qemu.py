@@ -20,7 +20,7 @@ from torchmatrix.core.processes import run_tool
 from torchmatrix.environments.platforms import Platform
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.connection import Connection
-from torchmatrix.targets.programs import cross_compiler_package, find_program, missing
+from torchmatrix.targets.local import cross_compiler_package, find_program, missing
 from torchmatrix.targets.remote import RemoteTransport
 from torchmatrix.targets.remote_target import RemoteTarget, matrix_folder
 
@@ -145,7 +145,7 @@ class QemuTransport(RemoteTransport[QemuTarget]):
         return Platform("Linux", target.qemu, f"2.{minor}")
 
     def _library_packages(self) -> list[str]:
-        """The cross compiler brings the C and C++ libraries."""
+        """The Debian packages for the C and C++ libraries, which the cross compiler brings."""
         needed = not self.target.sysroot and _sysroot(self.target) != Path("/")
         return [cross_compiler_package(self.target.qemu)] if needed else []
 
@@ -155,7 +155,7 @@ class QemuTransport(RemoteTransport[QemuTarget]):
         return self._tools.runtimes.python(self._platform, minor) / "bin" / "python3"
 
     def _root(self, folder: Path) -> Path:
-        """QEMU looks here first for each absolute path."""
+        """Makes the folder in which QEMU looks first for each absolute path."""
         sysroot = _sysroot(self.target)
         if sysroot == Path("/"):
             return sysroot

@@ -17,7 +17,7 @@ from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.connection import Connection
-from torchmatrix.targets.programs import cross_compiler_package, missing
+from torchmatrix.targets.local import cross_compiler_package, missing
 from torchmatrix.targets.remote_runtime import RemoteRuntime
 from torchmatrix.targets.remote_target import RemoteTarget
 from torchmatrix.worker.protocol import LINKERS

@@ -18,7 +18,7 @@ def matrix_folder(info: ValidationInfo) -> Path:
 
 
 def _path(value: Any, info: ValidationInfo) -> Path:
-    """It need not exist: other machines that share the file may never select this target."""
+    """A path that need not exist, since other machines that share the file may never select this target."""
     if not isinstance(value, str):
         raise ValueError("Expected a path.")
     return typed_path(value, matrix_folder(info))
@@ -54,7 +54,7 @@ class RemoteTarget(Target):
 
     @property
     def kind(self) -> Kind:
-        """To a back end, any other real machine is like one behind SSH."""
+        """What a back end takes it for. Any other real machine is like one behind SSH."""
         return "ssh-cuda" if self.device == "cuda" else "ssh"
 
     @property

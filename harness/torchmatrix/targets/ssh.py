@@ -27,7 +27,7 @@ from torchmatrix.environments.platforms import Platform, machine_name
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.connection import SLOWEST_BYTES_PER_SECOND, Connection
-from torchmatrix.targets.programs import find_program
+from torchmatrix.targets.local import find_program
 from torchmatrix.targets.remote import Answer, RemoteTransport
 from torchmatrix.targets.remote_target import COMPILER_KEYS, LocalPath, RemoteTarget
 from torchmatrix.worker.protocol import wire
@@ -58,7 +58,7 @@ logger = logging.getLogger(__name__)
 
 
 def shell_word(text: str) -> str:
-    """Text stays text on the other machine, but for a leading ~ and $NAME."""
+    """The text quoted for the other machine's shell, which expands only a leading ~ and $NAME."""
     parts = re.split(r"\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", re.sub(r"^~(?=/|$)", "${HOME}", text), flags=re.ASCII)
     words = (f'"${{{part}}}"' if index % 3 else shlex.quote(part) for index, part in enumerate(parts) if part)
     return "".join(words) or "''"
@@ -226,12 +226,12 @@ class SshTransport(RemoteTransport[SshTarget]):
         return self._interpreters().get(minor) or self._tools.runtimes.python(self.platform(), minor)
 
     def _pythons(self, own: str) -> Sequence[str]:
-        """Those that are there come first, since they need no copying."""
+        """The Pythons to try, first those that are there and so need no copying."""
         there = sorted(self._interpreters(), key=lambda minor: (minor == own, Version(minor)), reverse=True)
         return [*there, *super()._pythons(own)]
 
     def _linker(self) -> list[str]:
-        """Its own compiler suits its own C library."""
+        """No linker if the target has its own compiler, which suits its own C library."""
         return [] if self._facts("linker") and not self.target.compiler else super()._linker()
 
     def _refuse_if_down(self) -> None:

@@ -11,8 +11,7 @@ from torchmatrix.config.selection import Selection
 from torchmatrix.config.values import parse_axis
 from torchmatrix.core.errors import UsageError, for_flag
 from torchmatrix.core.versions import VersionSpec
-from torchmatrix.diagnosis.releases.bisection import Bisector, releases_between
-from torchmatrix.diagnosis.releases.slowdown_bisection import SlowdownBisector
+from torchmatrix.diagnosis.releases.bisection import Bisector, SlowdownBisector, releases_between
 from torchmatrix.execution.progress import Progress
 from torchmatrix.history.run_folder import clear_report
 from torchmatrix.plan.choices import one_release

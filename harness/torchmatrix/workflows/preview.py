@@ -27,8 +27,7 @@ from torchmatrix.plan.planner import Plan, make_plan
 from torchmatrix.plan.saved_plan import SavedPlan
 from torchmatrix.plan.selected_plan import plan_part
 from torchmatrix.targets.canary import canary_model
-from torchmatrix.targets.transport import Transport
-from torchmatrix.targets.transports import Transports, read_matrix
+from torchmatrix.targets.transports import Transport, Transports, read_matrix
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from torchmatrix.compare.delta import ran_in_eager_torch
 from torchmatrix.config.backends import built_in
 from torchmatrix.config.targets import CPU
 from torchmatrix.core.packages import package_name, split_axes
-from torchmatrix.diagnosis.blame.edits import with_files_of
+from torchmatrix.diagnosis.blame.swaps import with_files_of
 from torchmatrix.diagnosis.trials import Case, TrialRunner, as_evidence, experiment_on
 from torchmatrix.judge.fault import Fault
 from torchmatrix.judge.wording import listed, outcome_label
@@ -20,7 +20,7 @@ from torchmatrix.worker.protocol.requests import Probe
 def compare_eager_outputs(
     runner: TrialRunner, pairs: Sequence[tuple[Cell, Cell]]
 ) -> tuple[list[EagerComparison], list[Case]]:
-    """Once for back ends that share their versions. Also returns a case for each model whose outputs shifted."""
+    """Compares each model once for each stack. Also returns a case for each model whose outputs shifted."""
     chosen: dict[object, tuple[Cell, Cell]] = {}
     for before, after in sorted(pairs, key=lambda pair: pair[0].backend.name != "eager"):
         if all(ran_in_eager_torch(runner.executor.results[cell]) for cell in (before, after)):

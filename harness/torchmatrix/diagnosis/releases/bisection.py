@@ -1,11 +1,13 @@
-"""Finds the adjacent releases between which a cell's outcome flips."""
+"""Finds the adjacent releases between which a cell's outcome flips, or it gets slower."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from packaging.version import Version
 
 from torchmatrix.compare.measures import MeasureFault, figures_between, regressions
+from torchmatrix.compare.slowdowns import Suspect, comparable, nominate
 from torchmatrix.core.packages import package_of
 from torchmatrix.diagnosis.releases.boundary_search import Answers, boundary, from_both_ends, next_probe
 from torchmatrix.diagnosis.trials import TrialRunner, as_evidence
@@ -17,6 +19,7 @@ from torchmatrix.judge.wording import (
     figures_label,
     moved_label,
     outcome_label,
+    speed_label,
     versions_label,
 )
 from torchmatrix.plan.cells import Cell
@@ -24,13 +27,13 @@ from torchmatrix.plan.variants import Variants, moved_too
 from torchmatrix.plan.work import Repeat
 from torchmatrix.records.cell import CellResult, Trial
 from torchmatrix.records.diagnoses import Bisection
-from torchmatrix.records.outcome import NO_VERDICT
+from torchmatrix.records.outcome import NO_VERDICT, Measure
 
 MOST_UNMATCHED = 5
 
 
 def releases_between(axis: str, older: str, newer: str, tools: Toolbox) -> tuple[list[str], dict[str, str]]:
-    """Those to try, both ends included; and those that are not to be, with the reason."""
+    """The releases to try, both ends included; and those that are not to be, with the reason."""
     package, low, high = package_of(axis), Version(older), Version(newer)
     if package == "python":
         minors = [p for p in reversed(tools.interpreters.known) if low.minor < Version(p).minor < high.minor]
@@ -44,7 +47,7 @@ def releases_between(axis: str, older: str, newer: str, tools: Toolbox) -> tuple
 
 
 def _measure_fault(ends: Sequence[CellResult]) -> MeasureFault | None:
-    """Where both ends work. The first is taken for the worse one, and then the other."""
+    """The regression between two ends that both work. The first is taken for the worse one, and then the other."""
     for worse, better in (ends, ends[::-1]) if ends else ():
         for kind, figures in regressions(better, worse):
             return MeasureFault(worse, better, kind=kind, figures=figures)
@@ -81,7 +84,7 @@ class Bisector:
         return [cell for cell in self.cells.values() or [self.base] if cell not in self.runner.executor.results]
 
     def note_interruption(self) -> None:
-        """What it has narrowed down stays. That it found nothing yet says nothing."""
+        """Says that it was interrupted, unless it has narrowed something down."""
         if not self.bisection.after:
             self.bisection.summary = f"{self.bisection.subject}: the search was interrupted."
             self.bisection.evidence = self.bisection.evidence or self.evidence({})
@@ -119,14 +122,14 @@ class Bisector:
         self.runner.executor.run([self.cells[position] for position in positions])
 
     def _at(self, base: Cell, position: int, description: str) -> Cell:
-        """Until some release installs, there is nothing to hold still."""
+        """The base at that release. Until some release installs, there is nothing to hold still."""
         versions = {self.package: self.releases[position]}
         cell = self.variants.vary(base, versions) if base.lock else self.variants.as_planned(base, versions)
         self.base = self.base if self.base.lock else cell
         return cell.for_work(Repeat(description))
 
     def _hold_the_newest(self) -> bool:
-        """The flip may need the newest release's own dependencies. False if they are no others."""
+        """Starts again on the newest release's dependencies, which the flip may need. False if they are no others."""
         newest = self.variants.as_planned(self.base, {self.package: self.releases[-1]})
         held = self.cells[len(self.releases) - 1]
         if not newest.lock or (held.lock and newest.lock_keys == held.lock_keys):
@@ -251,3 +254,82 @@ class Bisector:
         ends = dict.fromkeys([*told[:1], *told[-1:]] if told[1:] else [*list(results)[:1], *list(results)[-1:]])
         seen = "".join(f" On {self.releases[at]} it {outcome_label(results[at])}." for at in ends)
         return f"{self.bisection.subject}: {opening}.{seen}"
+
+
+class SlowdownBisector:
+    """A search for a slowdown, from a bisection whose ends have run. It times each two releases in turns."""
+
+    def __init__(self, search: Bisector) -> None:
+        self.suspects: list[Suspect] = []
+        self._search = search
+        self._answers: dict[int, bool | None] = {}
+
+    def run(self, *, asked: bool) -> None:
+        """Searches. Unasked, it leaves the bisection as it is unless the ends do differ in speed."""
+        search, found, last = self._search, self._search.bisection, len(self._search.releases) - 1
+        results = search.results
+        if not comparable(results[0], results[last]):
+            if asked:
+                ends = " ".join(f"On {search.releases[at]} it {outcome_label(results[at])}." for at in (0, last))
+                found.summary = f"{found.subject}: both ends must pass, be timed and use the same route. {ends}"
+            return
+        nominated = nominate(results[0], results[last], search.package, search.runner.settings.slowdowns)
+        measures: list[Measure] = [one.check.measure for one in nominated if one.check.stored_ratio >= 1]
+        timed = self._time_pair(0, last, ["steady", "first_call"] if asked else measures)
+        if whole := next((one for one in timed if one.check.outcome == "slower"), None):
+            try:
+                self._narrow(whole, last)
+            finally:  # also on Ctrl-C
+                self._conclude(whole)
+        elif timed:
+            check = timed[0].check
+            said = "is not slower" if check.outcome == "same" else f"could not be timed: {check.reason}"
+            found.summary += f" Compared with {search.releases[0]}, {search.releases[last]} {said}."
+
+    def _time_pair(self, low: int, high: int, measures: list[Measure]) -> list[Suspect]:
+        search, results = self._search, self._search.results
+        before, after = results[low], results[high]
+        suspects = [Suspect.of(before, after, search.package, measure, 1) for measure in measures]
+        if comparable(before, after):
+            self.suspects += suspects
+            cells = {before.id: search.cells[low], after.id: search.cells[high]}
+            search.runner.executor.confirm_speed(suspects, cells, fresh=True)
+        return suspects
+
+    def _narrow(self, whole: Suspect, last: int) -> None:
+        self._answers = {0: False, last: True}
+        halfway = math.sqrt(whole.check.ratio or 1)
+        while (position := next_probe(self._answers, ())) is not None:
+            self._search.try_releases(position)
+            check = self._time_pair(0, position, [whole.check.measure])[0].check
+            self._answers[position] = None if check.outcome == "unconfirmed" else (check.ratio or 0) > halfway
+        ends = boundary(self._answers)
+        if ends and not self._between(*ends, whole):
+            self._time_pair(*ends, [whole.check.measure])
+
+    def _between(self, low: int, high: int, whole: Suspect) -> Suspect | None:
+        results = self._search.results
+        wanted = (results[low].id, results[high].id, whole.check.measure)
+        return next((s for s in self.suspects if (s.check.before, s.check.after, s.check.measure) == wanted), None)
+
+    def _conclude(self, whole: Suspect) -> None:
+        search, found, ends = self._search, self._search.bisection, boundary(self._answers)
+        assert ends
+        low, high = ends
+        step = self._between(low, high, whole)
+        found.before, found.after, found.kind = search.releases[low], search.releases[high], "slower"
+        found.hidden = search.hidden_between(low, high)
+        found.moved = moved_too(search.cells[low], search.cells[high], [search.package])
+        found.evidence = search.evidence(self._answers)
+        found.confirmed = bool(step and step.check.outcome == "slower")
+        opening = f"{found.subject} got slower in {search.package} {search.place}{moved_label(found.moved)}."
+        if step and found.confirmed:
+            found.message = speed_label(step.check)
+            found.summary = (
+                f"{opening} Compared with {found.before}, {found.message}. Confirmed by timing both in turns."
+            )
+            return
+        doubt = "they were not timed in turns" if not step else step.check.reason or "it may have come in small steps"
+        found.summary = (
+            f"{opening} Not confirmed against {found.before}: {doubt}. From end to end, {speed_label(whole.check)}."
+        )

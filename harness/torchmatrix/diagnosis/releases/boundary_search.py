@@ -13,7 +13,7 @@ def boundary(answers: Answers) -> tuple[int, int] | None:
 
 
 def next_probe(answers: Answers, scouts: Iterable[int]) -> int | None:
-    """`scouts` are tried in order until answers differ. None when there is nothing more to learn."""
+    """The position to try next, or None when there is nothing more to learn. `scouts` come until answers differ."""
     if not (ends := boundary(answers)):
         return next((position for position in scouts if position not in answers), None)
     # The middle of the longest gap, since releases that cannot tell come in runs.

@@ -26,7 +26,7 @@ Row = tuple[str, str]  # a model, and a back end with whatever else tells its ce
 
 
 class SupportSearch:
-    """Each release gets the environment that a plan would give it, as a user who installs it would."""
+    """A search in which each release gets the environment that a plan, or a user who installs it, would."""
 
     def __init__(self, runner: TrialRunner, matrix: Matrix, axis: str, releases: Sequence[str]) -> None:
         self._runner = runner

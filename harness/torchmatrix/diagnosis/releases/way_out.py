@@ -24,7 +24,7 @@ MOST_PACKAGES = 3
 
 
 def way_out_by_back_end(case: Case) -> None:
-    """Through its packages in turn, until one has a way out."""
+    """Searches the back end's packages in turn, until one has a way out."""
     if case.diagnosis.edited or (case.diagnosis.kind in REGRESSIONS and case.blamed):
         return
     if case.cell.existing:
@@ -44,7 +44,7 @@ def way_out_by_blamed_package(case: Case) -> None:
 
 
 def _back_ends_packages(case: Case) -> list[str]:
-    """Those that had a hand in the failure. An exporter's error is not for the runtime to fix."""
+    """The packages that had a hand in the failure. An exporter's error is not for the runtime to fix."""
     cell, result = case.cell, case.smallest.result
     named = list(map(package_name, cell.export_env.backend_requirements))
     if cell.runtime_env and result.stage in ("run", "compare"):
@@ -60,7 +60,7 @@ def _back_ends_packages(case: Case) -> list[str]:
 
 
 def _look_around(case: Case, package: str) -> bool:
-    """Whether a later release is free of it."""
+    """Searches the package's releases, and returns whether a later one is free of the failure."""
     case.searched.add(package)
     if case.other and package == case.blamed:
         # The other side's release is free of it, so the search that way ends there.
@@ -70,7 +70,7 @@ def _look_around(case: Case, package: str) -> bool:
 
 
 def _releases(case: Case, package: str, later: bool) -> list[Version]:
-    """The failing one, and those on one side of it, nearest first."""
+    """The failing release, and those on one side of it, nearest first."""
     current, moves_python = Version(case.cell.versions[package]), is_runtime_axis(package) or case.cell.runtime_only
     found = [
         release.version
@@ -98,7 +98,7 @@ class _Search:
             self._fault = Fault(example, other if other and got_as_far(other, example) else None)
 
     def run(self) -> bool:
-        """Whether a way out was found."""
+        """Searches, and returns whether a way out was found."""
         if not self.releases[1:] and not self.later:
             return False
         try:
@@ -109,7 +109,7 @@ class _Search:
         return boundary(self._answers) is not None
 
     def _step(self) -> bool:
-        """Whether it learned something."""
+        """Runs one trial, and returns whether it learned something."""
         position = next_probe(self._answers, self._scouts())
         if position and self._probe(position):
             return True
@@ -134,7 +134,7 @@ class _Search:
         return [*ends, last]
 
     def _probe(self, position: int) -> bool:
-        """False if it would take one torch too many."""
+        """Tries that release. False if it would take one torch too many."""
         case, version = self.case, str(self.releases[position])
         cell = case.runner.variants.vary(case.cell, {self.package: version}, any_python=case.cell.runtime_only)
         if not case.runner.affords(cell):

@@ -30,7 +30,7 @@ class CleanRoom:
         self._python = folder / "environment" / "bin" / "python"
 
     def run(self, what: str, script: str, data: Sequence[Path], like: Outcome, instead: Cell | None = None) -> Trial:
-        """Whether it fails like that outcome. `instead` has the environment to use in place of the header's."""
+        """Runs the script, to see if it fails like that outcome. `instead` has an environment to use for it."""
         place = Path(tempfile.mkdtemp(dir=self._folder))
         (place / "repro.py").write_text(with_known_addresses(script), encoding="utf-8")
         for file in data:

@@ -38,7 +38,7 @@ class Sources:
         return "\n".join([*self._written_out(), *wanted, *imports]).replace(MODEL_MODULE, "model_file")
 
     def _order_if_flat(self) -> list[str] | None:
-        """Files can follow one another if they only take names from each other, and no name means two things."""
+        """An order for the files, if they only take names from each other and no name means two things."""
         needs: dict[str, set[str]] = {}
         meanings: dict[str, str] = {}
         for name, code in self._files.items():
@@ -95,7 +95,7 @@ def _imported(code: PythonFile) -> Iterator[tuple[str, str]]:
 
 
 def _without_ours(text: str) -> str:
-    """A script may have one header, and none of our modules. Models take only exceptions from those."""
+    """The text without its header, and with stand-ins for the exceptions that it takes from our modules."""
     text = PEP_723_BLOCK.sub("", text)
     return re.sub(
         r"^from torchmatrix_worker\.plugin import (.+)",

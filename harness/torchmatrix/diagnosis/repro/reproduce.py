@@ -7,10 +7,9 @@ from pathlib import Path
 
 from torchmatrix.core.files import write_atomically
 from torchmatrix.core.own_files import is_own_file
-from torchmatrix.diagnosis.repro.bug_report import write_bug_report
 from torchmatrix.diagnosis.repro.clean_room import CleanRoom
 from torchmatrix.diagnosis.repro.model_sources import Sources
-from torchmatrix.diagnosis.repro.script import Draft, has_setup, write_script
+from torchmatrix.diagnosis.repro.script import Draft, has_setup, write_bug_report, write_script
 from torchmatrix.diagnosis.trials import Case
 from torchmatrix.environments.store.installing import located
 from torchmatrix.judge.fault import is_wrong_only_later, met_a_limit
@@ -63,7 +62,7 @@ def reproduce(case: Case) -> None:
 
 
 def write_report_for_upstream(case: Case) -> None:
-    """Last, so that it has all that was found."""
+    """Writes the bug report. It comes last, so that it has all that was found."""
     known, recurred = case.known, case.diagnosis.evidence and case.whole.shows
     script = _text_of_script(case, known)
     if not (recurred and script and is_own_file(known.bug_report)):
@@ -112,7 +111,7 @@ def _obstacle(case: Case) -> str | None:
 
 
 def _drafts(case: Case, sources: Sources, folder: Path) -> Iterator[tuple[Draft, list[Path]]]:
-    """From the one that gives away least."""
+    """The scripts to try, each with its files, from the one that gives away least."""
     clues, source = case.smallest.result.clues, case.cell.model.source
     hooked = has_setup(case.cell, sources) or any("options[" in step for step in clues.steps)
     plain = bool(clues.model_code and clues.model_code.constructor and not hooked)

@@ -1,4 +1,4 @@
-"""Writes the script."""
+"""Writes a repro script, and the bug report that goes with it."""
 
 import dataclasses
 import json
@@ -7,28 +7,40 @@ import shlex
 import textwrap
 from dataclasses import dataclass
 
+import jinja2
 import tomli_w
 from packaging.version import Version
 
 from torchmatrix.core.credentials import without_credentials, without_secrets
+from torchmatrix.core.escaping import as_block, escape_markdown
+from torchmatrix.core.machine import describe_machine
 from torchmatrix.core.packages import package_name
-from torchmatrix.diagnosis.repro import TEMPLATES
 from torchmatrix.diagnosis.repro.model_sources import Sources
 from torchmatrix.environments.pythons.interpreters import EXECUTABLE_STACK, minor_of
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.uv import FIND_LINKS, OVERRIDES, link_options, sources_table
+from torchmatrix.judge import wording
 from torchmatrix.judge.signatures import headline
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records.cell import CellResult
+from torchmatrix.records.diagnoses import Diagnosis
 
 WRONG = "differs from eager torch"
 SAMPLES = 4
 PINS_A_ROW = 4
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("torchmatrix.diagnosis.repro"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
 _LOADERS = {
     "torchscript": 'torch.jit._serialization.load(data, map_location="cpu").eval()',
     "exported": 'torch.export.load(open(data, "rb")).module()',
     "module": 'torch.load(open(data, "rb"), map_location="cpu", pickle_module=__import__("pickle"))',
 }
+LONGEST_TITLE = 120
 
 
 @dataclass(frozen=True)
@@ -50,7 +62,7 @@ def command_for(cell: Cell, script: str) -> str:
 
 
 def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft, lock: Lock) -> str:
-    """`cell` and `result` are those of the smallest part that shows the failure. `lock` is its lock, located."""
+    """The script for the smallest part that shows the failure, from its cell, its result and its located lock."""
     clues, steps = result.clues, "\n".join(result.clues.steps) or "run = model"
     building, names = _building(cell, result, sources, draft, takes_options="options[" in steps)
     imports = clues.model_code.imports if clues.model_code else []
@@ -77,7 +89,7 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft,
 
 
 def _uv_settings(lock: Lock) -> list[str]:
-    """Each package that is not a public one is tied to its index, so that no namesake can take its place."""
+    """The header's settings for uv. They tie each private package to its index, so that no namesake is taken."""
     is_public = {name for name, entry in lock.locked.items() if entry.is_public}
     homes = {
         name: dataclasses.replace(index, url=without_credentials(index.url))
@@ -94,7 +106,7 @@ def _uv_settings(lock: Lock) -> list[str]:
 
 
 def _tolerance(result: CellResult) -> dict[str, float]:
-    """Well above rounding noise, which other weights and inputs may have more of."""
+    """The script's tolerance, well above the rounding noise that other weights and inputs may have."""
     error = result.max_abs_error or 0
     # Those of outputs or parts on a larger scale, such as boxes beside wrong scores, would hide the error.
     limits = [
@@ -148,3 +160,25 @@ def _building(
 
 def has_setup(cell: Cell, sources: Sources) -> bool:
     return cell.model.source.factory == "build" and sources.defines("setup")
+
+
+def write_bug_report(cell: Cell, result: CellResult, diagnosis: Diagnosis, script: str) -> str:
+    named = [*map(package_name, cell.requirements), "numpy", diagnosis.blame]
+    templates = TEMPLATES.overlay()
+    templates.filters |= {"text": as_text, "block": as_block}
+    return templates.get_template("report.md.j2").render(
+        title=headline(diagnosis.message)[:LONGEST_TITLE],
+        diagnosis=diagnosis,
+        result=result,
+        script=script,
+        command=command_for(cell, (diagnosis.repro or "").rpartition("/")[2]),
+        machine=describe_machine(),
+        versions=wording.versions_label({name: result.packages[name] for name in named if name in result.packages}),
+        wording=wording,
+    )
+
+
+def as_text(text: str) -> str:
+    """The text on one line, with no markup but the names that we put between backticks."""
+    parts = re.split(r"(`[\w.]+`)", " ".join(text.split()))
+    return "".join(part if at % 2 else escape_markdown(part) for at, part in enumerate(parts))

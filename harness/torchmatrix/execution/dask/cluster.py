@@ -36,7 +36,7 @@ class Task:
 
 @contextlib.contextmanager
 def _quiet_dask() -> Iterator[None]:
-    """Its tracebacks become our messages."""
+    """Silences Dask's log, since its tracebacks become our messages."""
     dask_logger = logging.getLogger("distributed")
     level = dask_logger.level
     dask_logger.setLevel(logging.CRITICAL)
@@ -94,7 +94,7 @@ class Cluster:
             self._project = client.submit(pickle.loads, pickle.dumps(project), pure=False)
 
     def resource_for(self, cell: Cell) -> str | None:
-        """Where no worker has it, the cell runs like any other and says what it lacks."""
+        """The resource that the cell needs. Where no worker has it, the cell runs anyway and says what it lacks."""
         needs_gpu = cell.target.is_local_gpu or (cell.backend.needs_gpu and not cell.target.elsewhere)
         if needs_gpu:
             return GPU if GPU in self._offered else None
@@ -105,7 +105,7 @@ class Cluster:
         return self._platforms[resource]
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Reply | HarnessError]]:
-        """As they end. Each gives its reply, or why there is none."""
+        """Yields each task as it ends, with its reply or why there is none."""
         logger.info("Waiting for the cluster to do %d tasks", len(tasks))
         alive = self._workers()
         pinned = {task for task in tasks if task.worker in alive}

@@ -28,7 +28,7 @@ from torchmatrix.records.cell import CellResult
 
 
 class DaskExecutor:
-    """It runs whole cells only. The experiments of a diagnosis need one machine."""
+    """An Executor of whole cells only. The experiments of a diagnosis need one machine."""
 
     def __init__(self, setup: Setup) -> None:
         assert setup.scheduler is not None
@@ -70,7 +70,7 @@ class DaskExecutor:
     def confirm_speed(
         self, suspects: Sequence[Suspect], cells: Mapping[str, Cell], *, share: float = 1, fresh: bool = False
     ) -> None:
-        """The two sides mostly ran on different workers. Both are timed on the one that ran the newer."""
+        """Times both sides on the worker that ran the newer one."""
         groups: dict[object, list[Suspect]] = {}
         for suspect in suspects:
             newer = cells[suspect.after.id]
@@ -116,7 +116,7 @@ class DaskExecutor:
             yield from ((cell, reply) for cell in tasks[task])
 
     def _task(self, cells: Sequence[Cell], action: Action) -> Task:
-        """It goes to the worker that ran the first of these cells, if one did."""
+        """A task for the worker that ran the first of these cells, if one did."""
         matrix = self._setup.matrix
         plan = self._saved_plan or SavedPlan.of(Plan.of(matrix, list(cells), []), matrix)
         order = Order(plan=plan, cells=[cell.id for cell in cells], action=action)
@@ -134,7 +134,7 @@ class DaskExecutor:
             yield task, reply
 
     def _result_in(self, reply: Reply | HarnessError, planned: Cell, cell: Cell) -> CellResult:
-        """`cell` is the planned one, or its retry."""
+        """The reply's result for `cell`, which is the planned one or its retry."""
         if isinstance(reply, Reply) and planned.id not in reply.results:
             reply = HarnessError("The worker read the matrix differently, and did not find this cell in it.")
         if isinstance(reply, HarnessError):
@@ -157,7 +157,7 @@ def _take_checks(suspects: Sequence[Suspect], reply: Reply | HarnessError) -> No
 
 
 def _for_workers(selection: Selection) -> Selection:
-    """A worker's ~ is another folder, and it keeps no history."""
+    """The flags for a worker, whose ~ is another folder, and which keeps no history."""
     return dataclasses.replace(
         selection,
         model=list(map(os.path.expanduser, selection.model)),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchmatrix.core.files import shown
 from torchmatrix.execution.cache.dependencies import Read
-from torchmatrix.execution.dask.named_files import is_weights_or_data
+from torchmatrix.execution.dask.project_archive import is_weights_or_data
 from torchmatrix.judge import status
 from torchmatrix.records.cell import CellResult
 from torchmatrix.worker.protocol.messages import Reason, Stop
@@ -21,12 +21,12 @@ _NOT_IMPORTED = re.compile(r"No module named '([\w.]+)'|cannot import name '(\w+
 
 class LeftBehind:
     def __init__(self, sent: Collection[Path], kept: Collection[Path]) -> None:
-        """`kept` are the project's other files, but for hidden ones."""
+        """Takes the files that were sent, and the project's others but for hidden ones."""
         self._sent = {*sent, *(folder for path in sent for folder in path.parents)}
         self._kept = sorted(kept)
 
     def held_against_us(self, result: CellResult, reads: Sequence[Read]) -> CellResult:
-        """`reads` are the folders that it listed there, and the paths that it did not find."""
+        """The result, or an error if the cell missed such a file. `reads` are what it listed or did not find there."""
         paths = [(kind, Path(os.path.normpath(name))) for kind, name in reads]
         missed = [path for _, path in paths if self._stayed(path) and not {".git", "__pycache__"} & set(path.parts)]
         if result.failed or result.status == "error":
@@ -46,7 +46,7 @@ class LeftBehind:
         return Path(os.path.normpath(path)) not in self._sent and os.access(path, os.F_OK)
 
     def _named_by(self, message: str, *, is_ours: bool) -> Iterator[Path]:
-        """Native code looks for files unseen, and the import system lists whole folders."""
+        """The unsent files that a message names. Native code looks for files unseen, and imports list folders."""
         for module, name, package in _NOT_IMPORTED.findall(message):
             place = re.compile(rf"/{(module or f'{package}.{name}').replace('.', '/')}(/__init__)?\.(py|[^/]*so)$")
             yield from (path for path in self._kept if place.search(str(path)))

@@ -44,7 +44,7 @@ def describe_worker() -> tuple[str, str]:
 
 
 def run_order(project: Project, order: str) -> tuple[str, bytes]:
-    """This worker's address, and a Reply as JSON."""
+    """Carries out an order, and returns this worker's address and a Reply as JSON."""
     if project.code != code_here():
         raise HarnessError(f"A worker has torchmatrix {code_here()}, and not {project.code}.")
     with tempfile.TemporaryDirectory(prefix="torchmatrix-", dir=get_worker().local_directory) as name:
@@ -79,7 +79,7 @@ def _below(root: Path, selection: Selection) -> Selection:
 
 
 def _run_to_its_end(home: Path, folder: Path) -> None:
-    command = [sys.executable, "-P", "-m", "torchmatrix.execution.dask.order_process", str(home)]
+    command = [sys.executable, "-P", "-m", "torchmatrix.execution.dask.orders", str(home)]
     with (
         (home / "printed").open("wb") as printed,
         subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=printed) as run,
@@ -93,7 +93,7 @@ def _run_to_its_end(home: Path, folder: Path) -> None:
 
 
 def _still_wanted() -> bool:
-    """Dask cannot stop a running task; it only marks it."""
+    """Whether the task should go on. Dask cannot stop a running task; it only marks it."""
     worker = get_worker()
     task = worker.state.tasks.get(worker.get_current_task())
     return task is not None and task.state != "cancelled" and worker.status.name in ("running", "paused")

@@ -219,7 +219,7 @@ class Attempt:
             log.write(text)
 
     def _missing_from_environment(self, stop: Stop) -> Stop | None:
-        if self.cell.needs_cuda_build and STATUS_FOR[stop.reason] == "crash":
+        if self.cell.spec.needs_cuda_build and STATUS_FOR[stop.reason] == "crash":
             return missing_cuda_library(stop, self.log())
         return module_not_in(self.cell.environment, stop) if self.cell.environment else None
 

@@ -30,7 +30,7 @@ class _Kept(BaseModel):
 
 
 class Costs:
-    """They decide only what starts when, so one figure serves all versions of a model on a back end."""
+    """Estimates that decide only what starts when, so one figure serves all versions of a model on a back end."""
 
     def __init__(self, store_root: Path) -> None:
         self._disk = DiskCache(store_root)
@@ -55,7 +55,7 @@ class Costs:
         return fmean(cost.seconds for cost in alike) if alike else UNMEASURED_SECONDS
 
     def bytes_needed(self, cell: Cell) -> int:
-        """One that failed may have stopped short of its peak."""
+        """The memory to set aside for it. A run that failed may have stopped short of its peak."""
         alike = self._alike(cell)
         if peaks := [cost.peak_bytes for cost in alike if not cost.failed]:
             return int(MEMORY_MARGIN * max(peaks)) + WORKER_BYTES
@@ -67,7 +67,7 @@ class Costs:
         return bool(cost and cost.failed)
 
     def _alike(self, cell: Cell) -> list[Cost]:
-        """Its own, or else those of its model on other back ends."""
+        """Its own costs, or else those of its model on other back ends."""
         key, model = self._keys_of(cell)
         known = self._of_model[model]
         return [known[key]] if key in known else list(known.values())

@@ -1,10 +1,15 @@
-"""Gives each slot a thread, which runs cells from the queue and sleeps while the queue has none for it."""
+"""The threads of a run: one for each slot, which runs cells from the queue, and one that builds environments ahead."""
 
+import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 
+from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.processes import OutOfTime, announce_wait
 from torchmatrix.core.run_scope import current_scope, thread_pool
+from torchmatrix.core.timing_lock import timing_lock
+from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.pipeline.slot import WorkerSlot
 from torchmatrix.execution.schedule.queue import CellQueue
 from torchmatrix.plan.cells import Cell
@@ -45,7 +50,7 @@ class Dispatcher:
             raise
 
     def _finish(self, slot: WorkerSlot, cell: Cell) -> Cell | None:
-        """Returns its next cell. With its worker warm, this slot has the first choice."""
+        """Ends a cell, and returns the slot's next. With its worker warm, this slot has the first choice."""
         with self._changed:
             self._queue.done(cell)
             if later := self._brought_on(cell):
@@ -63,3 +68,27 @@ class Dispatcher:
                     slot.close()
                 self._changed.wait()
         return None
+
+
+@contextlib.contextmanager
+def building_ahead(cells: Sequence[Cell], tools: Toolbox) -> Iterator[Future[None]]:
+    """Builds environments while earlier cells run, as long as the store has room to keep each until its turn."""
+    ended = threading.Event()
+
+    def build_all() -> None:
+        with contextlib.suppress(HarnessError, OSError):  # the cell will meet it too, and report it
+            for cell in cells:
+                if cell.lock and not cell.existing and not tools.store.has(cell.lock):
+                    if ended.is_set() or not tools.store.has_room_for(cell.lock):
+                        return
+                    interpreter = tools.interpreters.obtain(cell.lock.python)
+                    with timing_lock(tools.store.root), tools.store.use(cell.lock, interpreter, trial=cell.is_trial):
+                        pass
+
+    with thread_pool(1) as pool:
+        building = pool.submit(build_all)
+        try:
+            yield building
+        finally:
+            ended.set()
+        building.result()

@@ -38,7 +38,7 @@ class _Group:
 
     @property
     def ships(self) -> bool:
-        """Another target's runtime is started only once, and a model is exported once for all its runtimes."""
+        """Whether its cells ship, and so should share one slot: a runtime starts once, and a model is exported once."""
         return self.waiting[0].cell.ships
 
 
@@ -75,11 +75,11 @@ class CellQueue:
         return key in self._groups and bool(self._groups[key].waiting)
 
     def first_of_each_worker(self) -> list[Cell]:
-        """In the order in which idle slots would turn to them."""
+        """A cell for each worker, in the order in which idle slots would turn to them."""
         return [group.waiting[0].cell for group in sorted(self._open_groups(), key=_oldest_torch_then_most_work)]
 
     def take(self, own: WorkerKey | None) -> Cell | None:
-        """`own` is the key of the slot's warm worker. None if it should wait until a cell ends."""
+        """The next cell for a slot whose warm worker has the key `own`. None if it should wait until a cell ends."""
         open_groups = self._open_groups()
         groups = [group for group in open_groups if group.key == own or _is_worth_a_worker(group)]
         seconds_a_slot = sum(group.seconds for group in open_groups) / self._slots
@@ -103,7 +103,7 @@ class CellQueue:
         self._bytes_in_use -= needed
 
     def _choose_from(self, group: _Group) -> _Waiting | None:
-        """Two cells of one model at once would both make the export that the second could have taken over."""
+        """A cell that fits, if possible of a model that no other slot is at, whose export it can then take over."""
         fitting = list(filter(self._fits, itertools.islice(group.waiting, 1 if group.ships else LOOK_AHEAD)))
         apart = (one for one in fitting if not (one.shares and self._shared_in_use[one.shares]))
         return next(itertools.chain(apart, fitting), None)
@@ -129,5 +129,6 @@ def _is_worth_a_worker(group: _Group) -> bool:
 
 
 def _oldest_torch_then_most_work(group: _Group) -> tuple[object, ...]:
-    """One torch after another, so that a small store need not fetch any twice. A group in use has its torch."""
+    """A sort key that takes one torch after another, so that a small store need not fetch any twice."""
+    # A group in use has its torch.
     return Version("0") if group.busy_slots else group.torch, -group.seconds / (group.busy_slots + 1)

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchmatrix.environments.toolbox import Toolbox
-from torchmatrix.execution.supervise.environment_worker import EnvironmentWorker
-from torchmatrix.execution.supervise.worker import Worker, import_options
+from torchmatrix.execution.supervise.worker import EnvironmentWorker, Worker, import_options
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.remote_runtime import RemoteRuntime
 from torchmatrix.targets.transports import Transports

@@ -1,4 +1,4 @@
-"""Starts a worker, and watches each of its cells for crashes, hangs and runaway memory."""
+"""Starts a worker in its environment, and watches each of its cells for crashes, hangs and runaway memory."""
 
 import contextlib
 import json
@@ -8,8 +8,10 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +30,9 @@ from torchmatrix.core.processes import (
     process_tree,
 )
 from torchmatrix.environments.pythons.interpreters import compute_variables, python_variables
+from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.cache.toolchain import KERNEL_CACHE_VARIABLES, NO_COMPILER_CACHES
 from torchmatrix.execution.conditions import Limits
-from torchmatrix.execution.supervise.step_clock import StepClock
 from torchmatrix.plan.spec import Environment
 from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
@@ -47,7 +49,7 @@ logger = logging.getLogger(__name__)
 
 
 class _WorkerGone(Exception):
-    """Its end of the pipe has closed."""
+    """The worker's end of the pipe has closed."""
 
 
 def import_options(env: Environment) -> dict[str, Any]:
@@ -124,7 +126,7 @@ class Worker:
         grant_turn: Callable[[TurnWanted], None],
         seen: Observation | None = None,
     ) -> Observation:
-        """`seen` is what the export showed, if this worker only runs its artifact."""
+        """Runs the cell in that folder. `seen` is what the export showed, if this worker only runs its artifact."""
         seen = seen or Observation()
         earlier_seconds = seen.seconds
         for name in (protocol.EVENTS, protocol.LOG):
@@ -185,7 +187,7 @@ class Worker:
         return Observation(ending=reply) if isinstance(reply, Stop) else None
 
     def _reply(self, seconds: float = INTERRUPT_CHECK_SECONDS) -> Message | None:
-        """None if the cell has rung, or the time is over."""
+        """The worker's next message, or None if the cell has rung or the time is over."""
         check_interrupted()
         assert self._process.stdout
         replies = self._process.stdout.fileno()
@@ -222,7 +224,7 @@ class Worker:
         return True
 
     def _end_tree(self) -> None:
-        """Until none is left, since a process may fork while its siblings are being ended."""
+        """Kills its descendants until none is left, since one may fork while its siblings are being ended."""
         while alive := [process for process in descendants(self._process.pid) if _is_alive(process)]:
             kill_all(alive)
             time.sleep(0.01)
@@ -236,7 +238,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def _memory(pids: list[int], limit: int) -> int:
-    """Resident sizes count shared pages once a fork, so a total past the limit is measured again, slowly."""
+    """The processes' memory. Resident sizes count shared pages once a fork, so a high total is measured again."""
 
     def total(measure: Callable[[psutil.Process], int]) -> int:
         size = 0
@@ -249,3 +251,71 @@ def _memory(pids: list[int], limit: int) -> int:
     if resident > limit and len(pids) > 1 and sys.platform == "linux":
         return total(lambda process: process.memory_full_info().pss)
     return resident
+
+
+class StepClock:
+    """The time that a cell has spent on its own work, and on each extra step. Waiting for a turn is in neither."""
+
+    def __init__(self) -> None:
+        self.silent_seconds = 0.0
+        self.is_stopped = False
+        self._seconds_in: defaultdict[str | None, float] = defaultdict(float)
+
+    @property
+    def total(self) -> float:
+        return sum(self._seconds_in.values())
+
+    @contextlib.contextmanager
+    def running(self, seen: Observation) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        if not self.is_stopped:
+            # Capped, so that a suspended run or a sleeping laptop times nothing out.
+            elapsed = min(time.monotonic() - began, 1)
+            self._seconds_in[_step_of(seen)] += elapsed
+            self.silent_seconds += elapsed
+
+    def is_late(self, seen: Observation, limits: Limits, extra_step_seconds: float) -> bool:
+        step = _step_of(seen)
+        if step == protocol.DATA_SET:
+            return self.silent_seconds > limits.seconds
+        allowed = {None: limits.seconds, "import": protocol.IMPORT_SECONDS}
+        return self._seconds_in[step] > allowed.get(step, extra_step_seconds)
+
+
+def _step_of(seen: Observation) -> str | None:
+    """The step that the time counts towards, or None for the cell's own work. Imports are a step of their own."""
+    return "import" if seen.stage == "import" else seen.extra_step
+
+
+class EnvironmentWorker:
+    """A worker that has done its imports, and the lease on its environment, which is built if need be."""
+
+    def __init__(
+        self, env: Environment, threads: int, tools: Toolbox, scratch: Path, on_stage: Callable[[str], None]
+    ) -> None:
+        assert env.lock
+        self.lock = env.lock
+        self._store = tools.store
+        with contextlib.ExitStack() as held:
+            on_stage("install")
+            if env.existing:
+                python = env.existing.path
+            else:
+                interpreter = tools.interpreters.obtain(env.lock.python)
+                python = held.enter_context(tools.store.use(env.lock, interpreter, trial=env.for_trial))
+            self._built_at = None if env.existing else tools.store.built_at(env.lock)
+            on_stage("import")
+            log = Path(tempfile.mkdtemp(dir=scratch), "imports.log")
+            self.worker = held.enter_context(contextlib.closing(Worker(python, env, threads, log)))
+            if self.worker.was_killed_importing():  # the system may have run out of memory
+                self.worker = held.enter_context(contextlib.closing(Worker(python, env, threads, log)))
+                if self.worker.was_killed_importing():
+                    raise HarnessError("The system killed the worker twice while it was importing. Lower --jobs.")
+            self._held = held.pop_all()
+
+    def close(self) -> None:
+        self._held.close()
+
+    def was_disturbed(self) -> bool:
+        return not self.lock.existing and self._store.was_disturbed(self.lock, self._built_at)

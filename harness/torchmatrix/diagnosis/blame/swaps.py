@@ -1,4 +1,4 @@
-"""Finds the package behind a change, by swapping packages between its two sides."""
+"""Finds the edit or the package behind a change, by swapping each between its two sides."""
 
 import dataclasses
 import functools
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from torchmatrix.compare.changes import edited_files
 from torchmatrix.core.packages import RELEASED_WITH_TORCH, package_name, package_of, runtime_axis
-from torchmatrix.diagnosis.blame.edits import blame_an_edit
 from torchmatrix.diagnosis.releases.boundary_search import boundary, next_probe
 from torchmatrix.diagnosis.trials import Case, Tried, experiment_on
 from torchmatrix.environments.pythons.interpreters import minor_of
@@ -97,7 +97,7 @@ class _Inquiry:
         case.say("Cause", f"{opening.format(self._versions(best.package))} {_both_ways(best, case.trouble)}{but}")
 
     def _repeat(self, swap: Swap) -> str:
-        """A failure that comes and goes would confirm any package, one time in four."""
+        """Runs a swap again, since a failure that comes and goes would confirm any package one time in four."""
         first = [swap.taken_out, swap.put_in]
         again = self._case.attempt_all(
             [experiment_on(t.cell, f"{t.cell.work.description}, again") for t in first], fresh=True, forced=True
@@ -109,7 +109,7 @@ class _Inquiry:
         return ""
 
     def _suspects(self) -> Iterator[str]:
-        """The likely ones, and then whichever of the rest halving points to."""
+        """The packages to swap: the likely ones, and then whichever of the rest halving points to."""
         cell, before = self._failing, self._other
         likely = [
             (self._case.diagnosis.source or "").partition("/")[0],
@@ -139,7 +139,7 @@ class _Inquiry:
             yield from rest
 
     def _doubts(self, swap: Swap) -> list[str]:
-        """Whatever came along in both directions, and has not been cleared by itself."""
+        """The packages that came along in both directions, and have not been cleared by themselves."""
         doubts, ops = [], self._case.smallest.result.clues.op_packages
         kept_source = all(tried.cell.lock and tried.cell.lock.borrowed for tried in (swap.put_in, swap.taken_out))
         for name in sorted(swap.moved_both_ways):
@@ -157,7 +157,7 @@ class _Inquiry:
         return clues.files is None or package in [*clues.built_by, *(file.partition("/")[0] for file in clues.files)]
 
     def _try_swap(self, package: str) -> Swap:
-        """Each direction takes the first move that gives an answer."""
+        """Swaps a package in both directions. Each takes the first move that gives an answer."""
         bases = {"taken out": self._failing, "put in": self._other}
         untried = {
             "taken out": self._moves(self._failing, self._other, package),
@@ -179,7 +179,7 @@ class _Inquiry:
         return Swap(package, best["taken out"], best["put in"], frozenset(moved[0].keys() & moved[1].keys()), said)
 
     def _moves(self, base: Cell, giver: Cell, package: str) -> Iterator[Move]:
-        """Each with the whole model, and then with its failing part: the rest may be what does not run there."""
+        """The moves to try, each with the whole model and then its failing part: the rest may not run there."""
         part = self._case.part
         for move in self._environments(base, giver, package):
             yield dataclasses.replace(move, cell=experiment_on(move.cell, move.action))
@@ -235,3 +235,40 @@ def _both_ways(swap: Swap, trouble: str) -> str:
         f"{swap.taken_out.cell.work.description} {taken_out[swap.taken_out.shows]}.",
     ]
     return " ".join([*(sentence[0].upper() + sentence[1:] for sentence in sentences), *swap.remarks])
+
+
+def blame_an_edit(case: Case, other: Cell) -> bool:
+    """Swaps the model's files. False if they are the same, or if the failure stays with the packages."""
+    failing = case.cell
+    if failing.model.source == other.model.source:
+        return False
+    edited_other = dataclasses.replace(with_files_of(failing, other), references=failing.references)
+    taken_out, put_in = case.attempt_all(
+        [
+            experiment_on(with_files_of(other, failing), "with the other side's files"),
+            experiment_on(edited_other, "the other side, with these files"),
+        ]
+    )
+    if taken_out.shows:
+        return False
+    edited = edited_files(taken_out.result, case.whole.result) or ["the project's files"]
+    if put_in.shows:
+        case.diagnosis.edited, case.diagnosis.confirmed = edited, True
+        said = f"Confirmed. Those files bring the {case.trouble} to the other side's packages too."
+        case.say("Cause", f"An edit to {', '.join(edited)}. {said}")
+        return True
+    if taken_out.shows is False:
+        case.say(
+            "Cause", f"It also takes an edit to {', '.join(edited)}: without that, these packages do not bring it."
+        )
+    # From here on only packages differ, so that each swap tries them on the files that can show the failure.
+    case.other = edited_other
+    return False
+
+
+def with_files_of(giver: Cell, cell: Cell) -> Cell:
+    files = {
+        name: getattr(giver.model, name)
+        for name in ("source", "samples", "spare_samples", "dataset", "depends_on", "artifact_files")
+    }
+    return cell.with_spec(model=dataclasses.replace(cell.model, **files))
