@@ -75,7 +75,7 @@ class _Inquiry:
         case, best = self._case, None
         for package in self._suspects():
             swap = self._swap(package)
-            if swap.flips > (best.flips if best else 0):
+            if swap.flips > (best.flips if best else 0):  # at once, since time may run out over the doubts
                 best, case.blamed, case.diagnosis.blame = swap, package, package_of(package)
             if swap.flips == 2 and not self._doubts(swap):
                 best, case.blamed, case.diagnosis.blame = swap, package, package_of(package)

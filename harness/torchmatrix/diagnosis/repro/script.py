@@ -77,7 +77,7 @@ def write_script(cell: Cell, result: CellResult, sources: Sources, draft: Draft,
         ],
         source="\n".join(imports) if draft.plain else sources.as_text(names, imports),
         needs_torchvision="torchvision" in (clues.op_packages or ()),
-        recipe=clues.model_code,
+        code=clues.model_code,
         data=draft.data and repr(draft.data),
         building=building,
         steps=steps,
@@ -122,17 +122,17 @@ def _building(
     cell: Cell, result: CellResult, sources: Sources, draft: Draft, takes_options: bool
 ) -> tuple[list[str], list[str]]:
     """The lines that make `module` and `samples`, and the names that they take from the model's file."""
-    source, recipe, part = cell.model.source, result.clues.model_code, cell.probe.part if cell.probe else ""
+    source, code, part = cell.model.source, result.clues.model_code, cell.probe.part if cell.probe else ""
     arguments = ", ".join(map(repr, source.arguments))
     lines, names = [], []
-    if draft.plain and recipe:
-        lines.append(f"module = {recipe.constructor}.eval()")
+    if draft.plain and code:
+        lines.append(f"module = {code.constructor}.eval()")
     elif source.kind == "python":
         names = [source.factory, *(["setup"] if has_setup(cell, sources) else [])]
         if "setup" in names:
             lines.append(f"setup({cell.backend.name!r})")
         called = f"{source.factory}({arguments})"
-        lines.append(f"module = {called}" + (".module()" if recipe and recipe.form == "exported" else ".eval()"))
+        lines.append(f"module = {called}" + (".module()" if code and code.form == "exported" else ".eval()"))
     else:
         entry = f"[{source.weights_key!r}]" if source.weights_key else ""
         lines.append(f"module = {_LOADERS[source.kind]}{entry}")
@@ -143,9 +143,9 @@ def _building(
     if takes_options:
         names.append("convert_options")
         lines.append(f"options = convert_options({cell.backend.name!r})")
-    if not recipe:
+    if not code:
         return lines, names
-    own_inputs = not (part or draft.plain or source.shapes or source.samples or recipe.samples[1:])
+    own_inputs = not (part or draft.plain or source.shapes or source.samples or code.samples[1:])
     if draft.data and (draft.plain or source.kind == "python"):
         lines += ["recorded = torch.load(data)", 'module.load_state_dict(recorded["weights"])']
         lines.append('samples = [tuple(sample) for sample in recorded["samples"]]')
@@ -153,7 +153,7 @@ def _building(
         names.append("inputs")
         lines.append(f"samples = [tuple(flatten(inputs({arguments}))) for _ in range({SAMPLES})]")
     else:
-        usual, *resized = (f"({', '.join(sample)},)" for sample in recipe.samples)
+        usual, *resized = (f"({', '.join(sample)},)" for sample in code.samples)
         lines += [f"samples = [{usual} for _ in range({SAMPLES})]", *(f"samples.append({one})" for one in resized)]
     return lines, names
 

@@ -13,9 +13,8 @@ from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.machine import describe_machine, describe_together
 from torchmatrix.execution.cell_results import result_of, save_log
 from torchmatrix.execution.dask.cluster import Task, connected
-from torchmatrix.execution.dask.left_behind import LeftBehind
 from torchmatrix.execution.dask.orders import Action, Order, Reply
-from torchmatrix.execution.dask.project_archive import choose_files, pack
+from torchmatrix.execution.dask.project_archive import LeftBehind, choose_files, pack
 from torchmatrix.execution.dask.task import Project, code_here
 from torchmatrix.execution.executor import AfterFailure, Setup
 from torchmatrix.judge import status
@@ -139,10 +138,10 @@ class DaskExecutor:
             reply = HarnessError("The worker read the matrix differently, and did not find this cell in it.")
         if isinstance(reply, HarnessError):
             matrix = dataclasses.replace(self._setup.matrix, machine=self.machine_for(planned))
-            return self._left_behind.held_against_us(result_of(cell, status.of_problem(reply, None), matrix), ())
+            return self._left_behind.checked(result_of(cell, status.of_problem(reply, None), matrix), ())
         result = reply.results[planned.id]
         result.log = save_log(reply.logs.get(planned.id, ""), self._setup.selection.out, cell)
-        return self._left_behind.held_against_us(result, reply.reads.get(planned.id, ()))
+        return self._left_behind.checked(result, reply.reads.get(planned.id, ()))
 
 
 def _take_checks(suspects: Sequence[Suspect], reply: Reply | HarnessError) -> None:
