@@ -56,6 +56,8 @@ def migrate_run(run: Json) -> None:
         for statement in diagnosis.get("statements", []):
             if statement["topic"] == "Way out" and not statement.get("search"):
                 _name_search(statement, diagnosis.get("ways_out", []))
+            if statement["topic"] == "Not done" and "steps" not in statement:
+                _name_steps(statement)
 
 
 def cells_in(run: Json) -> list[Json]:
@@ -181,3 +183,10 @@ def _name_search(statement: Json, ways_out: list[Json]) -> None:
         statement["search"] = f"{nothing[1] or 'later'} {package_of(nothing[2] or nothing[3])}"
         failing = re.search(r"(?:Fails the same way|Has it too): (.*?)\.(?: |$)", statement["text"])
         statement["ruled_out"] = len(failing[1].split(", ")) if failing else 0
+
+
+def _name_steps(statement: Json) -> None:
+    """Fills in the steps that were left, and why. It read `STEP, STEP: why`, unless the diagnosis could not begin."""
+    names, _, reason = statement["text"].partition(": ")
+    if set(steps := names.split(", ")) <= {"rerun", "locate", "blame", "repro", "way-out"}:
+        statement.update(steps=steps, reason=reason)

@@ -135,12 +135,23 @@ def test_a_full_attempt_completes_one_that_was_cut_short(command, world, of_an_e
     assert said(stored["diagnoses"][0], "Way out")[-1].startswith("No later onnxruntime was found")
     if of_an_earlier_release:
         for statement in stored["diagnoses"][0]["statements"]:
-            del statement["search"], statement["ruled_out"]
+            del statement["search"], statement["ruled_out"], statement["steps"], statement["reason"]
         (run.out / "results.json").write_text(json.dumps(stored))
     (completed,) = command(*EXPLAIN).results["diagnoses"]
     for diagnosis in (whole, completed):
         diagnosis["statements"].sort(key=str)
     assert completed | {"evidence": None} == whole | {"evidence": None}
+
+
+def test_a_step_that_an_earlier_release_left_undone_is_still_told(command, world):
+    world.outcome_of = stopping_at(is_later, OutOfTime)
+    run = command(*RUN, *NET, "--explain")
+    stored, world.outcome_of = run.results, fault
+    for statement in stored["diagnoses"][0]["statements"]:
+        del statement["steps"], statement["reason"]
+    (run.out / "results.json").write_text(json.dumps(stored))
+    (again,) = command(*EXPLAIN, "--skip", "way-out").results["diagnoses"]
+    assert said(again, "Not done") == said(stored["diagnoses"][0], "Not done") != []
 
 
 def test_a_search_that_tried_less_does_not_replace_one_that_tried_more(command, world):
