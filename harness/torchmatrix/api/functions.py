@@ -16,7 +16,7 @@ from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, UsageError
 from torchmatrix.core.escaping import printable
 from torchmatrix.core.run_scope import run_scope
-from torchmatrix.execution import local_executor
+from torchmatrix.execution import local_executor  # noqa: F401  # now, so that all of the host is one version
 from torchmatrix.execution.progress import Progress, Silent
 from torchmatrix.history.past_runs import history_frame
 from torchmatrix.history.run_folder import read_results
