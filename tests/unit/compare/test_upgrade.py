@@ -88,7 +88,9 @@ def test_failing_on_both_sides_is_not_always_failing_as_before():
         return verdict(("pass", "pass"), [cell(torch, *words, **fields) for torch in "12"])
 
     assert both("mismatch", "x", wrong_outputs=["aux"]) == both("crash", "killed by SIGSEGV") == "safe"
-    assert both("crash", "RuntimeError: DefaultCPUAllocator: can't allocate memory") == "unknown"
+    assert (
+        both("crash", "RuntimeError: DefaultCPUAllocator: can't allocate memory", reason="out-of-memory") == "unknown"
+    )
     assert both("unavailable", "no iOS99", reason="unknown-name") == "unknown"
     spreads = [cell(torch, "mismatch", wrong_outputs=wrong) for torch, wrong in (("1", ["aux"]), ("2", ["aux", "out"]))]
     assert verdict(("pass", "pass"), spreads) == "unknown"
