@@ -40,6 +40,12 @@ def test_each_link_leads_somewhere(page):
         assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (file, anchor)
 
 
+def test_each_file_that_the_architecture_names_is_there():
+    named = re.findall(r"`(\w+/[\w/.-]*)`", (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"))
+    roots = ROOT, ROOT / "harness" / "torchmatrix"
+    assert named and [name for name in named if not any((root / name).exists() for root in roots)] == []
+
+
 @pytest.mark.installs
 @pytest.mark.acceptance
 def test_the_tutorial_does_what_it_says(tmp_path):
