@@ -15,7 +15,7 @@ import psutil
 
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.files import take_lock, try_lock
-from torchmatrix.core.run_scope import cached_for_run, current_scope, deadline
+from torchmatrix.core.run_scope import cached_for_run, current_scope
 
 INTERRUPT_CHECK_SECONDS = 0.2  # a wait ends the moment that its event comes, and looks for Ctrl-C this often
 LONG_WAIT_SECONDS = 3
@@ -25,11 +25,6 @@ logger = logging.getLogger(__name__)
 
 class OutOfTime(BaseException):
     """The run's time limit has passed. Like KeyboardInterrupt, it must not be taken for any cell's outcome."""
-
-
-def time_limit(seconds: float) -> contextlib.AbstractContextManager[None]:
-    """A limit after which the next wait in any thread of this run raises OutOfTime."""
-    return deadline(time.monotonic() + seconds)
 
 
 def check_interrupted() -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -48,9 +49,10 @@ def until_run_ends(resource: contextlib.AbstractContextManager[None]) -> None:
 
 
 @contextlib.contextmanager
-def deadline(moment: float) -> Iterator[None]:
+def time_limit(seconds: float) -> Iterator[None]:
+    """A limit after which the next wait in any thread of this run raises OutOfTime."""
     deadlines = _current.get().deadlines  # outside a run it would have no effect, so that raises
-    deadlines.append(moment)
+    deadlines.append(time.monotonic() + seconds)
     try:
         yield
     finally:

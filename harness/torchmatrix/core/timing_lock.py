@@ -8,7 +8,6 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -147,12 +146,6 @@ class _Entry(BaseModel):
     cpus: frozenset[int]
 
 
-@dataclass(frozen=True)
-class _Held:
-    file: Path
-    entry: _Entry
-
-
 class CoreReservations:
     """Gives a timed cell physical cores of its own, by moving all our other processes to the rest. Linux only.
 
@@ -183,14 +176,14 @@ class CoreReservations:
     def _try_to_reserve(self, count: int, workers: Collection[int], held: contextlib.ExitStack) -> Path | None:
         """Reserves the cores, or else returns a reservation to wait for."""
         with self._table_locked():
-            others = [one for one in self._live("reservation") if one.entry.cpus & self._allowed]
-            taken = _cpus_of(others)
+            others = {file: one for file, one in self._live("reservation").items() if one.cpus & self._allowed}
+            taken = _cpus_of(others.values())
             free = [core for core in cores_for_timing() if not core & taken]
             chosen = frozenset().union(*_nearest_first(free, workers)[:count])
-            timed = {*workers, *(pid for one in others for pid in one.entry.pids)}
+            timed = {*workers, *(pid for one in others.values() for pid in one.pids)}
             leaves_none = not self._allowed - taken - chosen
             if others and (len(free) < count or (leaves_none and self._is_other_work_running(timed))):
-                return others[-1].file  # the newest, since an old one may hang until its timeout
+                return max(others)  # the newest, since an old one may hang until its timeout
             held.enter_context(self._publish("reservation", _Entry(pids=list(workers), cpus=chosen)))
             self._move_everyone()
         return None
@@ -200,8 +193,8 @@ class CoreReservations:
             self._move_everyone()
 
     def _move_everyone(self) -> None:
-        reservations = self._live("reservation")
-        reserved = {pid: one.entry.cpus for one in reservations for pid in one.entry.pids}
+        reservations = self._live("reservation").values()
+        reserved = {pid: one.cpus for one in reservations for pid in one.pids}
         taken = _cpus_of(reservations)
         for child, allowed in self._children_of_runs():
             _move(child, reserved.get(child) or allowed - taken or allowed)
@@ -212,11 +205,11 @@ class CoreReservations:
 
     def _children_of_runs(self) -> Iterator[tuple[int, frozenset[int]]]:
         """The workers and installers of all runs. They lead sessions, unlike a notebook's other children."""
-        for run in self._live("run"):
-            for child in children_of(run.entry.pids[0]):
+        for run in self._live("run").values():
+            for child in children_of(run.pids[0]):
                 with contextlib.suppress(OSError):
                     if os.getsid(child) == child:
-                        yield child, run.entry.cpus
+                        yield child, run.cpus
 
     def _table_locked(self) -> IO[bytes]:
         """Locks the table. That cannot be interrupted, since it takes milliseconds and is needed to clean up."""
@@ -229,16 +222,16 @@ class CoreReservations:
         file.flush()
         return file
 
-    def _live(self, kind: str) -> list[_Held]:
-        """The entries of that kind that still count, oldest first."""
-        found = []
+    def _live(self, kind: str) -> dict[Path, _Entry]:
+        """The entries of that kind that still count, by their files, whose names sort from oldest to newest."""
+        found = {}
         for file in sorted(self._folder.glob(f"{kind}-*")):
             if ended := try_lock(file, shared=True):
                 with ended:
                     file.unlink()
             else:
                 with contextlib.suppress(ValidationError):  # written to a full disk
-                    found.append(_Held(file, _Entry.model_validate_json(file.read_bytes())))
+                    found[file] = _Entry.model_validate_json(file.read_bytes())
         return found
 
 
@@ -248,8 +241,8 @@ def _pid_namespace() -> str:
     return digest(boot, Path("/proc/self/ns/pid").readlink())
 
 
-def _cpus_of(reservations: Collection[_Held]) -> frozenset[int]:
-    return frozenset().union(*(one.entry.cpus for one in reservations))
+def _cpus_of(reservations: Collection[_Entry]) -> frozenset[int]:
+    return frozenset().union(*(one.cpus for one in reservations))
 
 
 def _nearest_first(cores: list[Core], workers: Collection[int]) -> list[Core]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from torchmatrix.compare.measures import MeasureFault
 from torchmatrix.core.errors import HarnessError, UsageError
-from torchmatrix.core.processes import OutOfTime, check_interrupted, time_limit
+from torchmatrix.core.processes import OutOfTime, check_interrupted
+from torchmatrix.core.run_scope import time_limit
 from torchmatrix.diagnosis.blame.swaps import blame
 from torchmatrix.diagnosis.joining import RERUN
 from torchmatrix.diagnosis.known_failures import advice_for

@@ -11,7 +11,8 @@ from torchmatrix.core.credentials import with_known_addresses
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.files import write_atomically
 from torchmatrix.core.own_files import is_own_file
-from torchmatrix.core.processes import OutOfTime, check_interrupted, run_tool, time_limit
+from torchmatrix.core.processes import OutOfTime, check_interrupted, run_tool
+from torchmatrix.core.run_scope import time_limit
 from torchmatrix.core.timing_lock import timing_lock
 from torchmatrix.diagnosis.repro.model_sources import Sources
 from torchmatrix.diagnosis.repro.script import WRONG, Draft, has_setup, variables_for, write_bug_report, write_script

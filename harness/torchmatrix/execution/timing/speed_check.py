@@ -19,8 +19,8 @@ from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.files import digest
 from torchmatrix.core.machine import hardware_of
-from torchmatrix.core.processes import OutOfTime, check_interrupted, time_limit
-from torchmatrix.core.run_scope import thread_pool
+from torchmatrix.core.processes import OutOfTime, check_interrupted
+from torchmatrix.core.run_scope import thread_pool, time_limit
 from torchmatrix.execution.cache.results import stored_results
 from torchmatrix.execution.executor import Setup
 from torchmatrix.execution.supervise.slot_workers import worker_key
