@@ -32,6 +32,7 @@ _EXPORTS = {
     "tvm": r"tvm\..*\.from_(pytorch|exported_program|fx)",
 }
 _SCRIPT_PLACES = re.compile(r"export|convert|deploy|script|tool|example", re.I)
+_Defining = ast.ClassDef | ast.FunctionDef
 
 
 @dataclass(frozen=True)
@@ -43,28 +44,20 @@ class Definition:
 
 def find_definitions(files: Sequence[PythonFile]) -> list[Definition]:
     """The classes and functions that give a model, without the blocks that other modules are made of."""
-    nodes = [
-        (node, file, imports)
-        for file, imports in zip(files, map(_imports_of, files), strict=True)
-        for node in file.tree.body
-        if isinstance(node, ast.ClassDef | ast.FunctionDef)
-    ]
-    found: dict[ast.ClassDef | ast.FunctionDef, PythonFile] = {}
+    imports = {file.path: _imports_of(file) for file in files}
+    paths = {node: file.path for file in files for node in file.tree.body if isinstance(node, _Defining)}
+    found: set[_Defining] = set()
+    known: set[str] = set()
     # Again and again, since one may derive from or call another that is found later.
-    while True:
-        known = {node.name for node in found}
-        new = {
-            node: file for node, file, imports in nodes if node not in found and _gives_a_module(node, imports, known)
-        }
-        if not new:
-            break
+    while new := {node for node in paths.keys() - found if _gives_a_module(node, imports[paths[node]], known)}:
         found |= new
+        known |= {node.name for node in new}
     classes = [node for node in found if isinstance(node, ast.ClassDef)]
     parts = {_last_name(inner.func) for node in classes for inner in ast.walk(node) if isinstance(inner, ast.Call)}
     parts |= {_last_name(base) for node in classes for base in node.bases}
-    models = [node for node, _, _ in nodes if node in found and node.name not in parts]
+    models = [node for node in paths if node in found and node.name not in parts]
     return [
-        Definition(found[node].path, node.name, _required_arguments(node))
+        Definition(paths[node], node.name, _required_arguments(node))
         for node in models
         if not node.name.startswith("_") and not node.name.endswith("Loss")
     ]
@@ -90,7 +83,7 @@ def _last_name(node: ast.expr) -> str:
     return ast.unparse(node).rpartition(".")[2]
 
 
-def _gives_a_module(node: ast.ClassDef | ast.FunctionDef, imports: dict[str, str], known: set[str]) -> bool:
+def _gives_a_module(node: _Defining, imports: dict[str, str], known: set[str]) -> bool:
     def is_one_of(expression: ast.expr, pattern: re.Pattern[str]) -> bool:
         name = _full_name(expression, imports)
         return bool(pattern.fullmatch(name)) or name.rpartition(".")[2] in known
@@ -120,7 +113,7 @@ def _without_chained_calls(value: ast.expr) -> ast.expr:
     return value
 
 
-def _required_arguments(node: ast.ClassDef | ast.FunctionDef) -> tuple[str, ...]:
+def _required_arguments(node: _Defining) -> tuple[str, ...]:
     if isinstance(node, ast.ClassDef):
         starts = (one for one in node.body if isinstance(one, ast.FunctionDef) and one.name == "__init__")
         return next((_required_arguments(start)[1:] for start in starts), ())

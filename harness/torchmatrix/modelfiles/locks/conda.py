@@ -1,6 +1,5 @@
 """Reads conda's environment.yml."""
 
-import dataclasses
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -28,10 +27,9 @@ def read_conda_environment(path: Path, read_included: Callable[[Path], Iterable[
     requirements = [Requirement(line) for line in from_pip if re.match(r"\w[\w.\[\],-]*\s*($|[<>=!~;@])", line)]
     by_pip = list(map(from_requirement, requirements))
     entries = [*by_pip, *(entry for entry in from_conda if entry.name not in {"python", *(e.name for e in by_pip)})]
-    lock = ProjectLock(shown(path), tuple(entries), direct=tuple(map(str, requirements)))
-    python = next((entry.specifier for entry in from_conda if entry.name == "python"), "")
-    pythons = pythons_in(python)
-    return dataclasses.replace(lock, pythons=pythons, usual_python=pythons[0] if len(pythons) == 1 else None)
+    pythons = pythons_in(next((entry.specifier for entry in from_conda if entry.name == "python"), ""))
+    usual = pythons[0] if len(pythons) == 1 else None
+    return ProjectLock(shown(path), tuple(entries), pythons, usual, direct=tuple(map(str, requirements)))
 
 
 def _from_conda(line: str) -> Locked | None:

@@ -63,20 +63,17 @@ def read_poetry_lock(table: Table, folder: Path, subset: Subset) -> ProjectLock:
     else:
         markers, groups = _walk_poetry(packages, folder)
     constraint = parse_constraint(table["metadata"].get("python-versions", "*"))
-    local = [package for package in packages if package.get("source", {}).get("type") == "directory"]
+    entries, local = [], []
+    for package, marker in zip(packages, markers, strict=True):
+        if (source := package.get("source", {})).get("type") == "directory":
+            local.append(LocalPackage(canonicalize_name(package["name"]), source["url"], package["version"], marker))
+        else:
+            entries.append(_poetry_entry(package, marker, folder))
     return ProjectLock(
         "",
-        tuple(
-            _poetry_entry(one, marker, folder)
-            for one, marker in zip(packages, markers, strict=True)
-            if one not in local
-        ),
+        tuple(entries),
         pythons_where(lambda python: constraint.allows(Version.parse(python))),
-        local=tuple(
-            LocalPackage(canonicalize_name(one["name"]), one["source"]["url"], one["version"], marker)
-            for one, marker in zip(packages, markers, strict=True)
-            if one in local
-        ),
+        local=tuple(local),
         indexes=tuple(
             ProjectIndex(address(source["url"], folder), source["name"], _is_asked_late(source))
             for source in sources
