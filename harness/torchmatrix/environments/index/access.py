@@ -8,7 +8,6 @@ import os
 import re
 import ssl
 import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
@@ -86,7 +85,9 @@ def _from_uv(url: str, user: str) -> Login | None:
 
 def _from_keyring(url: str, user: str) -> Login | None:
     """A login from the `keyring` command, which has the user's plugins. Our own Python would not."""
-    for service in _service_names(url):
+    address = urlsplit(url)
+    with_scheme = [] if address.scheme == "https" else [f"{address.scheme}://{address.netloc}"]
+    for service in (url, address.netloc, *with_scheme):
         try:
             done = run_tool(["keyring", "get", service, *([user] if user else ["--mode", "creds"])], os.environ)
         except OSError:
@@ -95,13 +96,6 @@ def _from_keyring(url: str, user: str) -> Login | None:
         if not done.returncode and len(lines) > 1:
             return lines[0], lines[1]
     return None
-
-
-def _service_names(url: str) -> Iterator[str]:
-    address = urlsplit(url)
-    yield from (url, address.netloc)
-    if address.scheme != "https":
-        yield f"{address.scheme}://{address.netloc}"
 
 
 class Certificates:

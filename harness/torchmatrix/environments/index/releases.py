@@ -39,6 +39,9 @@ class Release:
     def is_final(self) -> bool:
         return bool(self.wheels) and not self.yanked and not self.version.is_prerelease
 
+    def was_out_by(self, day: date) -> bool:
+        return self.day is None or self.day <= day
+
     def supports(self, python: str) -> bool:
         return python in self.requires_python and not self.wheels.isdisjoint(tags_for(python))
 
@@ -96,6 +99,9 @@ class Index:
             self._projects[name] = self._fetch(name)
         return self._projects[name]
 
+    def release(self, name: str, version: str) -> Release | None:
+        return self.project(name).versions.get(Version(version))
+
     def _fetch(self, name: str) -> Project:
         project, settings, indexes = Project(), self.sources.settings, self.sources.to_list(name)
         for index in indexes:
@@ -133,10 +139,10 @@ def _same_build(name: str, chosen: Version, torch: Version, index: Index) -> str
     wanted = f"{chosen.public}+{torch.local}" if torch.local else chosen.public
     if Version(wanted) == chosen:
         return None
-    release = _release(name, wanted, index)
+    release = index.release(name, wanted)
     if release and release.wheels:
         return wanted
-    plain, of_torch = _release(name, chosen.public, index), _release("torch", str(torch), index)
+    plain, of_torch = index.release(name, chosen.public), index.release("torch", str(torch))
     if not torch.local or not of_torch:  # nothing better is known, as for a torch from a folder of wheels
         return None
     if release and plain and plain.indexes & of_torch.indexes:  # on Arm, PyTorch marks only torch as +cpu
@@ -153,10 +159,6 @@ def build_for_this_platform(name: str, version: str, index: Index) -> str:
     chosen = Version(version)
     if name not in RELEASED_WITH_TORCH or chosen.local not in (None, "cpu"):
         return version
-    builds = (_release(name, text, index) for text in (version, chosen.public, f"{chosen.public}+cpu"))
+    builds = (index.release(name, text) for text in (version, chosen.public, f"{chosen.public}+cpu"))
     usable = [release for release in builds if release and release.wheels]
     return str(max(usable, key=lambda release: release.preferred).version) if usable else version
-
-
-def _release(name: str, version: str, index: Index) -> Release | None:
-    return index.project(name).versions.get(Version(version))

@@ -2,7 +2,6 @@
 
 import configparser
 import dataclasses
-import functools
 import glob
 import os
 import re
@@ -359,7 +358,10 @@ def _settings_in(path: Path) -> Table | None:
 
 def _anchored(table: Table, folder: Path) -> Table:
     """The table with each relative path starting at that folder."""
-    anchor = functools.partial(_address, folder)
+
+    def anchor(text: str) -> str:
+        return text if "://" in text else str(folder / Path(text).expanduser())
+
     found = dict(table)
     if "index-url" in table:
         found["index-url"] = anchor(table["index-url"])
@@ -372,7 +374,3 @@ def _anchored(table: Table, folder: Path) -> Table:
     if "pip" in table:
         found["pip"] = _anchored(table["pip"], folder)
     return found
-
-
-def _address(folder: Path, text: str) -> str:
-    return text if "://" in text else str(folder / Path(text).expanduser())

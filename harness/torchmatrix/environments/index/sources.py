@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -74,7 +74,7 @@ class Sources:
         mirrors = [mirror for mirror in self._mirrors if self._pages.page(mirror, name).offers]
         if not mirrors:
             return None
-        taken = (one for one in mirrors if name in _taken_from(one, pins, [name], self._pages, self._is_usual))
+        taken = (one for one in mirrors if name in self._taken_from(one, pins, [name]))
         usual = (one for one in reversed(self._usual(name)) if self._pages.page(one, name).offers)
         return next(taken, None) or next(usual, None)
 
@@ -84,11 +84,8 @@ class Sources:
 
     def pages_of_builds(self, pins: Mapping[str, str], required: Collection[str]) -> list[str]:
         """The pages of PyTorch's and NVIDIA's indexes to show uv. As a whole, they would supply other packages."""
-        return [
-            address_of(vendor, name)
-            for vendor in self.settings.vendors
-            for name in _taken_from(vendor, pins, required, self._pages, self._is_usual)
-        ]
+        vendors = self.settings.vendors
+        return [address_of(vendor, name) for vendor in vendors for name in self._taken_from(vendor, pins, required)]
 
     def has_build(self, entry: Locked, python: str) -> bool:
         """Whether the lock's build of torch, such as +cpu, can be had for that Python."""
@@ -109,6 +106,16 @@ class Sources:
         if self.settings.merged:
             return usual
         return [next((index for index in usual if self._pages.page(index, name).offers), usual[-1])]
+
+    def _taken_from(self, vendor: IndexUrl, pins: Mapping[str, str], required: Collection[str]) -> list[str]:
+        """The packages to take from a vendor: those pinned to it, what they need, and what has no wheel elsewhere."""
+        own_pins = (name for name in pins if _supplies(vendor, name))
+        pinned = [name for name in own_pins if self._pages.page(vendor, name).has_wheel(pins[name])]
+        unpinned = {*required, *(RELEASED_WITH_TORCH if pinned else ())} - pins.keys()
+        # Any other is chosen by date, which only the usual indexes give.
+        only_there = [name for name in sorted(unpinned) if _supplies(vendor, name) and not self._is_usual(name)]
+        names = dict.fromkeys([*pinned, *_needed_with(pinned, pins, required), *only_there])
+        return [name for name in names if _supplies(vendor, name) and self._pages.page(vendor, name).has_wheel()]
 
     def _is_usual(self, name: str) -> bool:
         return any(self._pages.page(index, name).has_wheel() for index in self._usual(name))
@@ -238,19 +245,6 @@ def _supplies(vendor: IndexUrl, name: str) -> bool:
 def _mirrors_pytorch(index: IndexUrl, pages: Pages) -> bool:
     versions = pages.page(index, "torch").offers
     return any(Version(version).is_devrelease or is_cpu_or_cuda_build(version) for version in versions)
-
-
-def _taken_from(
-    vendor: IndexUrl, pins: Mapping[str, str], required: Collection[str], pages: Pages, is_usual: Callable[[str], bool]
-) -> list[str]:
-    """The packages to take from a vendor: those pinned to it, what they need, and what has no wheel elsewhere."""
-    own_pins = (name for name in pins if _supplies(vendor, name))
-    pinned = [name for name in own_pins if pages.page(vendor, name).has_wheel(pins[name])]
-    unpinned = {*required, *(RELEASED_WITH_TORCH if pinned else ())} - pins.keys()
-    # Any other is chosen by date, which only the usual indexes give.
-    only_there = [name for name in sorted(unpinned) if _supplies(vendor, name) and not is_usual(name)]
-    names = dict.fromkeys([*pinned, *_needed_with(pinned, pins, required), *only_there])
-    return [name for name in names if _supplies(vendor, name) and pages.page(vendor, name).has_wheel()]
 
 
 def _needed_with(pinned: Collection[str], pins: Mapping[str, str], required: Collection[str]) -> list[str]:

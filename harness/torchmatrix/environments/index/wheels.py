@@ -22,14 +22,12 @@ def tags_for(python: str) -> frozenset[str]:
     return frozenset(f"{tag.interpreter}-{tag.abi}" for tag in usable)
 
 
-@cache
-def _tags_in(file_name: str) -> frozenset[tags.Tag]:
-    return parse_wheel_filename(file_name)[3]
+_parsed_name = cache(parse_wheel_filename)
 
 
 def tags_of(wheel: LockedFile, platforms: Container[str]) -> set[str]:
     """A wheel's Python and ABI tags, or none if it is for another platform."""
-    return {f"{tag.interpreter}-{tag.abi}" for tag in _tags_in(wheel.name) if tag.platform in platforms}
+    return {f"{tag.interpreter}-{tag.abi}" for tag in _parsed_name(wheel.name)[3] if tag.platform in platforms}
 
 
 def fitting_wheels(entry: Locked, python: str, platforms: Container[str]) -> tuple[LockedFile, ...]:

@@ -5,7 +5,6 @@ from datetime import UTC, date, datetime
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from torchmatrix.core.versions import line
 from torchmatrix.environments.index.releases import Index, Release
@@ -20,8 +19,7 @@ def resolution_day(as_of: AsOf, pins: Mapping[str, str], index: Index) -> date |
 
 def _end_of_era(pins: Mapping[str, str], index: Index) -> date | None:
     """The day on which the youngest pin's release line was superseded."""
-    found = {name: index.project(name).versions.get(Version(version)) for name, version in pins.items()}
-    releases = {name: release for name, release in found.items() if release}
+    releases = {name: release for name, version in pins.items() if (release := index.release(name, version))}
     dated = [(release.day, name) for name, release in releases.items() if release.day]
     if not dated:
         return None
@@ -44,14 +42,10 @@ def late_wheels(
         name = canonicalize_name(requirement.name)
         if name in decided or requirement.url or not (project := index.project(name)).compiled:
             continue
-        by_then = [r for r in project.versions.values() if r.version in requirement.specifier and _is_by(r, day)]
+        by_then = [r for r in project.versions.values() if r.version in requirement.specifier and r.was_out_by(day)]
         # A wheel for any Python counts, or the newest Python would always win with a much later release.
         if by_then and not any(release.is_final for release in by_then):
             usable = (r for r in project.releases if r.version in requirement.specifier and r.supports(python))
             if oldest := next(usable, None):
                 found[name] = oldest
     return found
-
-
-def _is_by(release: Release, day: date) -> bool:
-    return release.day is None or release.day <= day

@@ -68,9 +68,8 @@ class Locker:
 
     def missing_wheel(self, pins: Mapping[str, str], python: str) -> str | None:
         for name, version in pins.items():
-            project = self._index.project(name)
-            release = project.versions.get(Version(version))
-            if project.compiled and release and not release.supports(python):
+            release = self._index.release(name, version)
+            if self._index.project(name).compiled and release and not release.supports(python):
                 return f"No wheel for Python {python}. {self.wheel_offer(name, version)}"
         return None
 
@@ -82,7 +81,7 @@ class Locker:
         return f"{name} {version} has wheels for Python {offered[0]} to {last}."
 
     def _pythons_of(self, name: str, version: str) -> list[str]:
-        release = self._index.project(name).versions.get(Version(version))
+        release = self._index.release(name, version)
         pythons = (f"3.{minor}" for minor in range(6, _BEYOND_ANY_MINOR + 1))
         return list(filter(release.supports, pythons)) if release else []
 
@@ -159,7 +158,7 @@ class Locker:
             if release.version in wanted.specifier
             and not any(rule.is_broken_by(pins | {backend: str(release.version)}) for rule in limits)
         ]
-        if not day or not releases or any(release.day is None or release.day <= day for release in releases):
+        if not day or not releases or any(release.was_out_by(day) for release in releases):
             return self._lock_at(stack, pins, python, day)
         refusals = []
         for release in reversed(releases):
@@ -174,7 +173,7 @@ class Locker:
                 refusals.append(refusal)
             else:
                 note = f"{backend} has no release from {day} or before, so its newest that installs is used."
-                return dataclasses.replace(lock, notes=[note, *lock.notes])
+                return lock.with_note(note)
         raise refusals[0]
 
     def _lock_at(self, stack: Stack, pins: dict[str, str], python: str, day: date | None) -> Lock:

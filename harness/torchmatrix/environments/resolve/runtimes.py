@@ -11,6 +11,7 @@ from packaging.version import Version
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.packages import comes_with_torch
 from torchmatrix.core.processes import wait_for_lock
+from torchmatrix.core.run_scope import OncePerKey
 from torchmatrix.environments.platforms import Platform
 from torchmatrix.environments.pythons.interpreters import create_with_micromamba
 from torchmatrix.environments.resolve.locking import refusal_of
@@ -26,7 +27,7 @@ class Runtimes:
         self._uv = uv
         self._resolutions = resolutions
         self._announce = announce
-        self._failures: dict[Path, HarnessError] = {}
+        self._installs = OncePerKey[None](HarnessError)  # so that one which failed is not tried again
         self._resolve = functools.cache(self._compile)
 
     def locks(self, exporter: Lock, names: Sequence[str], platform: Platform, pythons: Sequence[str]) -> Iterator[Lock]:
@@ -80,10 +81,7 @@ class Runtimes:
         ready = home / ".ready"  # a link to the prefix, made last
         with wait_for_lock(self._pythons / "install.lock", "another install of Python"):
             if not (ready / "bin" / "python3").exists():
-                if home not in self._failures:
-                    self._install(platform, minor, home)
-                if home in self._failures:
-                    raise self._failures[home]
+                self._installs.get(home, lambda: self._install(platform, minor, home))
                 ready.symlink_to(max(home.glob("*/bin/python3")).parents[1].name)
         return ready.resolve()
 
@@ -95,7 +93,7 @@ class Runtimes:
             if not (reason := source(platform, minor, home)):
                 return
             reasons.append(reason)
-        self._failures[home] = HarnessError(
+        raise HarnessError(
             f"Python {minor} for {platform} could not be obtained. Install micromamba, or name an interpreter "
             f"that has the runtime in the target's `python:`.\n{' '.join(reasons)}"
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.packages import package_name
 from torchmatrix.environments.index.releases import Index
 from torchmatrix.environments.index.wheels import fitting_wheels
@@ -60,7 +60,7 @@ class Installer:
         for name in to_build:
             try:
                 settings = _settings_to_build(name, lock, self._index)
-            except CannotBuild as refusal:
+            except Unavailable as refusal:
                 unbuilt[name] = str(refusal)
                 continue
             done = self._run(lock, [name], [*where, *_ANY_DATE, f"--no-binary={name}"], settings)
@@ -104,10 +104,6 @@ def _why_not_built(printed: str) -> str:
     return next((line for line in lines if "error" in line.lower() and ": " in line), _DID_NOT_BUILD)[:300]
 
 
-class CannotBuild(Exception):
-    """A build is not tried, for the reason given."""
-
-
 def _settings_to_build(name: str, lock: Lock, index: Index) -> Table:
     """The project's settings for building that package from source, in a form that `uv pip` understands."""
     assert lock.project_lock
@@ -137,7 +133,7 @@ def _build_requirement(need: str | Table, lock: Lock, index: Index) -> str:
             return with_marker(f"{with_extras} @ {url}", marker)
     if version and name not in lock.private:  # a pin has moved it, as it may PyTorch's own packages
         return with_marker(f"{with_extras}=={version}", marker)
-    raise CannotBuild(
+    raise Unavailable(
         f"Its build needs {name} from a source of its own, and {project.label} has no such file. "
         f"Add {name} to a dependency group, and lock again."
     )
