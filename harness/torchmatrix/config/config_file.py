@@ -15,7 +15,7 @@ from torchmatrix.config.document import QUOTE_COMMAS, Document, read_document
 from torchmatrix.config.references import zoo
 from torchmatrix.config.selectors import Budget, Expected, Selector, ToleranceOverride
 from torchmatrix.config.settings import Config, ExistingEntry, ModelEntry, Settings, Slowdowns, TorchEntry
-from torchmatrix.config.targets import Target, TargetTypes, built_in_targets, defined_in, find_target, target_keys
+from torchmatrix.config.targets import Target, TargetTypes, built_in_targets, find_target, target_keys
 from torchmatrix.core.errors import UsageError, suggest
 from torchmatrix.core.files import read_toml
 from torchmatrix.core.processes import log_command
@@ -65,7 +65,7 @@ def load_config(
 
 def known_targets(config: Config, target_types: TargetTypes) -> dict[str, Target]:
     listed = [target for part in (config, *config.profiles.values()) for target in part.targets]
-    return built_in_targets(target_types) | defined_in(listed)
+    return built_in_targets(target_types) | {target.name: target for target in listed if not target.is_reference}
 
 
 def with_profile(config: Config, profile: str | None, path: Path | None) -> Settings:

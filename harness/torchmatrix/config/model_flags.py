@@ -82,12 +82,9 @@ def check_extras_and_groups(models: Sequence[Model], others: Sequence[Model] = (
 
 def _texts(flags: Selection, named: Collection[str] = ()) -> list[str]:
     """The values of --model. A name with a comma in it is one model, if there is such a model."""
-    whole = {text for text in flags.model if text in named or _exists(text) or _exists(text.rpartition(":")[0])}
+    exists = os.path.exists  # pathlib raises on a long list of names
+    whole = {text for text in flags.model if text in named or exists(text) or exists(text.rpartition(":")[0])}
     return [part for text in flags.model for part in ([text] if text in whole else split_commas(text) or [""])]
-
-
-def _exists(text: str) -> bool:
-    return os.path.exists(text)  # noqa: PTH110  # pathlib raises on a long list of names
 
 
 def _entries_for(text: str, listed: list[ModelEntry]) -> list[ModelEntry]:

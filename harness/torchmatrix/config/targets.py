@@ -1,7 +1,7 @@
 """Where a cell's artifact runs. This machine is described here, and each other kind of target beside its transport."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -127,10 +127,6 @@ def parse_target(text: str, types: TargetTypes) -> Target:
         return _validate(text, {"target_types": types, "folder": Path.cwd()})
     except ValidationError as error:
         raise ValueError(error.errors()[-1]["msg"].removeprefix("Value error, ")) from None
-
-
-def defined_in(targets: Iterable[Target]) -> dict[str, Target]:
-    return {target.name: target for target in targets if not target.is_reference}
 
 
 def find_target(target: Target, known: dict[str, Target]) -> Target:
