@@ -14,7 +14,7 @@ from torchmatrix.config.backends import Backend, built_in, installed_plugins
 from torchmatrix.config.document import QUOTE_COMMAS, Document, read_document
 from torchmatrix.config.references import zoo
 from torchmatrix.config.selectors import Budget, Expected, Selector, ToleranceOverride
-from torchmatrix.config.settings import Config, ExistingEntry, ModelEntry, Settings, Slowdowns, TorchEntry
+from torchmatrix.config.settings import Config, ExistingEntry, ModelEntry, Regressions, Settings, Slowdowns, TorchEntry
 from torchmatrix.config.targets import Target, TargetTypes, built_in_targets, find_target, target_keys
 from torchmatrix.core.errors import UsageError, suggest
 from torchmatrix.core.files import read_toml
@@ -27,6 +27,7 @@ MOST_ERRORS = 10
 Location = tuple[str | int, ...]
 Mistake = tuple[Location, str]
 _SELECTOR_KEYS = ("exclude", "expected", "require", "tolerances", "budgets")
+_SECTION_TYPES: dict[str | int, type[BaseModel]] = {"slowdowns": Slowdowns, "regressions": Regressions}
 _ENTRY_TYPES: dict[str | int, type[BaseModel]] = {
     "torch": TorchEntry,
     "python": ExistingEntry,
@@ -101,8 +102,8 @@ def _invalid_values(error: ValidationError, target_types: TargetTypes) -> list[M
 def _keys_allowed_at(location: Location, target_types: TargetTypes) -> Collection[str]:
     if len(location) == 1:
         return Config.model_fields
-    if location[-2] == "slowdowns":
-        return Slowdowns.model_fields
+    if section := _SECTION_TYPES.get(location[-2]):
+        return section.model_fields
     if not isinstance(location[-2], int):
         return Settings.model_fields
     return target_keys(target_types) if location[-3] == "targets" else _ENTRY_TYPES[location[-3]].model_fields

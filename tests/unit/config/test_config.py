@@ -67,6 +67,7 @@ def test_the_file_as_people_save_and_type_it(select, saved):
             "line 3: `resnet81` matches no model. Did you mean resnet18",
         ),
         ("expected: [{mesage: x}]", "Did you mean message?"),
+        ("regressions: {size_percnt: 5}", "Did you mean size_percent?"),
         ("tolerances: [{model: resnet18}]", "Give `atol`, `rtol` or both"),
         ("profiles:\n  nightly:\n    as-of: today", "line 3: There is no key `as-of` here. Did you mean as_of?"),
         ("torch: &self [*self]", "alias that repeats or contains itself"),
