@@ -1,6 +1,5 @@
 """The changes in results.json: which cells are neighbours, what is notable about each pair, and what differs."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Protocol, TypeVar, cast, get_args
@@ -9,6 +8,7 @@ from packaging.version import Version
 
 from torchmatrix.compare.delta import delta_of
 from torchmatrix.compare.policy import POLICIES
+from torchmatrix.core.grouping import grouped
 from torchmatrix.core.packages import is_runtime_axis, runtime_axis
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import Change, ChangeKind, Differences
@@ -102,10 +102,7 @@ Item = TypeVar("Item", bound=Placed)
 
 def neighbours(cells: Sequence[Item]) -> Iterator[tuple[Item, Item, str]]:
     """Each two cells that are next to each other on a version axis, older first, and that axis's package."""
-    lines: defaultdict[tuple[str, ...], list[Item]] = defaultdict(list)
-    for cell in cells:
-        lines[cell.line].append(cell)
-    for line in lines.values():
+    for line in grouped((cell.line, cell) for cell in cells).values():
         for newer in line:
             for axis in (_TORCH_AXIS, *((name,) for name in newer.axes if name not in _TORCH_AXIS)):
                 place = _place(newer, axis)

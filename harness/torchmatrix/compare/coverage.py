@@ -1,12 +1,12 @@
 """Which of the baseline's cells a run has lost, as opposed to leaving them out on purpose."""
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from packaging.version import InvalidVersion, Version
 
+from torchmatrix.core.grouping import grouped
 from torchmatrix.core.packages import is_runtime_axis
 from torchmatrix.core.versions import VersionSpec
 from torchmatrix.records.cell import CellResult
@@ -20,10 +20,7 @@ class Coverage:
 
     def __init__(self, scopes: Sequence[Scope], versions: Iterable[Versions]) -> None:
         self._scopes = scopes
-        self._versions: defaultdict[str, set[str]] = defaultdict(set)
-        for one in versions:
-            for package, version in one.items():
-                self._versions[package].add(version)
+        self._versions = grouped(pin for one in versions for pin in one.items())
 
     def has_lost(self, old: CellResult) -> bool:
         """Whether this cell, which has no counterpart in the run, has left the matrix. Without scopes, none has."""
@@ -58,7 +55,7 @@ class Coverage:
         )
 
     def _lacks(self, old: CellResult, package: str) -> bool:
-        return self._versions[package].isdisjoint([old.requested[package], old.axes.get(package)])
+        return {old.requested[package], old.axes.get(package)}.isdisjoint(self._versions.get(package, ()))
 
 
 def _selects(selector: Mapping[str, Sequence[str]], cell: CellResult) -> bool:

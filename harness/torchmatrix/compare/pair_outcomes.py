@@ -3,8 +3,9 @@
 from torchmatrix.compare.delta import delta_of
 from torchmatrix.compare.policy import POLICIES, PairOutcome
 from torchmatrix.compare.slowdowns import WORRYING, comparable, is_worrying
+from torchmatrix.core.grouping import grouped
 from torchmatrix.records.cell import CellResult
-from torchmatrix.records.changes import ChangeKind, SpeedCheck
+from torchmatrix.records.changes import SpeedCheck
 from torchmatrix.records.results import Results
 
 # Between stored timings that were not checked. These are the defaults under `slowdowns:`.
@@ -16,19 +17,16 @@ class PairJudge:
     """Gives any pair the worst of its facts, and what is known of its speed."""
 
     def __init__(self, results: Results) -> None:
-        self._changes_of_speed: dict[tuple[str, str], set[ChangeKind]] = {}
-        for change in (change for change in results.changes if change.speed):
-            self._changes_of_speed.setdefault((change.before, change.after), set()).add(change.kind)
+        of_speed, by_id = [change for change in results.changes if change.speed], results.by_id
+        checks = [*results.speed_checks, *(change.speed for change in results.changes if change.speed)]
+        self._changes_of_speed = grouped(((change.before, change.after), change.kind) for change in of_speed)
+        self._lines_with_a_change_of_speed = {by_id[change.after].line for change in of_speed}
+        self._checks = grouped(((check.before, check.after), check) for check in checks)
         self._shifted = set(pairs_with_shifted_outputs(results))
-        self._checks: dict[tuple[str, str], list[SpeedCheck]] = {}
-        for check in (*results.speed_checks, *(change.speed for change in results.changes if change.speed)):
-            self._checks.setdefault((check.before, check.after), []).append(check)
-        by_id = results.by_id
-        self._lines_with_a_change_of_speed = {by_id[change.after].line for change in results.changes if change.speed}
 
     def outcome(self, before: CellResult, after: CellResult) -> PairOutcome:
         kinds = {fact.kind for fact in delta_of(before, after).facts}
-        kinds |= self._changes_of_speed.get((before.id, after.id), set())
+        kinds.update(self._changes_of_speed.get((before.id, after.id), ()))
         outcomes = (policy.on_the_page for kind, policy in POLICIES.items() if kind in kinds)
         worst: PairOutcome = next(outcomes, "same")
         if worst not in ("broke", "changed") and (before.id, after.id) in self._shifted:

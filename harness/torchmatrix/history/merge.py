@@ -1,6 +1,5 @@
 """Makes one run of several shards or machines."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from torchmatrix.compare.baseline import no_longer_failing
 from torchmatrix.compare.changes import find_changes, worst_first
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest
+from torchmatrix.core.grouping import grouped
 from torchmatrix.core.machine import describe_together
 from torchmatrix.history.run_folder import files_of, rename_files
 from torchmatrix.judge.latency import share_denominators
@@ -106,10 +106,7 @@ def _joint_baseline(baselines: Sequence[Baseline]) -> Baseline:
 
 
 def _missing(shards: Sequence[Shard]) -> Iterator[str]:
-    arrived: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
-    for shard in shards:
-        arrived[shard.plan, shard.count].add(shard.number)
-    for (_, count), numbers in arrived.items():
+    for (_, count), numbers in grouped(((shard.plan, shard.count), shard.number) for shard in shards).items():
         yield from (f"shard {number}/{count}" for number in range(1, count + 1) if number not in numbers)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchmatrix.compare.changes import differences
+from torchmatrix.core.grouping import grouped
 from torchmatrix.history.past_runs import History, all_stacks, history_frame
 from torchmatrix.judge.fault import LOWER_SCORE_BY, WRONGER_BY
 from torchmatrix.records.cell import CellResult
@@ -103,11 +104,10 @@ def _spans(shown: "DataFrame") -> dict[Any, list[Span]]:
         first=("started", "first"),
         last=("started", "last"),
     )
-    spans: dict[Any, list[Span]] = {}
-    for cell, status, runs, first, last in table.itertuples(index=False, name=None):
-        span = Span(status=status, runs=runs, first=first.to_pydatetime(), last=last.to_pydatetime())
-        spans.setdefault(cell, []).append(span)
-    return spans
+    return grouped(
+        (cell, Span(status=status, runs=runs, first=first.to_pydatetime(), last=last.to_pydatetime()))
+        for cell, status, runs, first, last in table.itertuples(index=False, name=None)
+    )
 
 
 def _medians(shown: "DataFrame") -> dict[Any, list[float]]:

@@ -1,11 +1,11 @@
 """Lists of boxes, scores and labels: finding them among the outputs, lining two up, and scoring them."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from torchmatrix.core.grouping import grouped
 from torchmatrix.judge.tolerance import Array, Tolerance, is_exact, widened
 
 Outputs = Mapping[str, Array]
@@ -41,10 +41,8 @@ def find_detection_lists(
     samples: Sequence[Outputs], thresholds: Sequence[float], caps: Sequence[float]
 ) -> list[DetectionList]:
     """Finds sibling outputs with N x 4 boxes and N scores, which are called so or fall as a detector's do."""
-    siblings: defaultdict[str, list[str]] = defaultdict(list)
-    for name in samples[0]:
-        if all(name in sample and sample[name].ndim for sample in samples):
-            siblings[name.rpartition("[")[0]].append(name)
+    with_rows = (name for name in samples[0] if all(name in sample and sample[name].ndim for sample in samples))
+    siblings = grouped((name.rpartition("[")[0], name) for name in with_rows)
     found = []
     for names in siblings.values():
         for scores in (name for name in names if _are_scores(name, samples)):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchmatrix.core.escaping import printable
+from torchmatrix.core.grouping import grouped
 from torchmatrix.judge.wording import backend_of, stack_label, versions_label
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import Change
@@ -45,9 +46,7 @@ def cells_frame(
 ) -> "DataFrame":
     import pandas as pd  # it takes a third of a second
 
-    kinds: dict[str, list[str]] = {}
-    for name, kind in dict.fromkeys((change.after, change.kind) for change in changes):
-        kinds.setdefault(name, []).append(kind)
+    kinds = grouped(dict.fromkeys((change.after, change.kind) for change in changes).keys())
     rows = [_row(cell) | {"changes": " ".join(kinds.get(cell.id, ()))} for cell in cells]
     types = dict.fromkeys(_NUMBERS, "float64") | dict.fromkeys(FLAGS, "bool")
     values = {name: [row.get(name, math.nan) for row in rows] for name in columns}

@@ -10,6 +10,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 from torchmatrix.compare.gate import decide
 from torchmatrix.compare.policy import weight_of
 from torchmatrix.core.escaping import printable
+from torchmatrix.core.grouping import grouped
 from torchmatrix.judge.signatures import headline
 from torchmatrix.judge.wording import backend_of, change_label, overrun_label, stack_label, versions_of
 from torchmatrix.records.cell import CellResult
@@ -22,16 +23,13 @@ Result = Error | Failure | Skipped
 
 
 def render_junit(results: Results) -> str:
-    alarms: defaultdict[str, list[Change]] = defaultdict(list)
-    for change in results.changes:
-        if weight_of(change, results) == "red":
-            alarms[change.after].append(change)
+    alarms = grouped((change.after, change) for change in results.changes if weight_of(change, results) == "red")
     decision = decide(results)
     red = set(decision.red_cells)
     suites: dict[str, list[TestCase]] = defaultdict(list)
     for cell in results.cells:
         if not cell.context:
-            suites[cell.model].append(_case(cell, _result(cell, cell.id in red, alarms[cell.id], decision)))
+            suites[cell.model].append(_case(cell, _result(cell, cell.id in red, alarms.get(cell.id, ()), decision)))
     suites["torchmatrix"].append(_whole_run(results, decision))
     report = JUnitXml("torchmatrix")
     for name, cases in suites.items():

@@ -16,12 +16,12 @@ from torchmatrix.compare.changes import packages_between
 from torchmatrix.compare.gate import decide
 from torchmatrix.compare.used_packages import split_by_use
 from torchmatrix.core.escaping import split_at_code
+from torchmatrix.core.grouping import grouped
 from torchmatrix.diagnosis.known_failures import advice_for
 from torchmatrix.environments.store.store import store_root
 from torchmatrix.judge import wording
 from torchmatrix.judge.signatures import headline
 from torchmatrix.records.cell import CellResult
-from torchmatrix.records.changes import Change
 from torchmatrix.records.outcome import Status
 from torchmatrix.records.results import Results
 from torchmatrix.report import news, pairs, reasons
@@ -63,9 +63,9 @@ def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
         "logs": logs,
         "text_of": text_of,
         "share_text": texts.add,
-        "changes_of": _changes_by_cell(results),
+        "changes_of": grouped((name, change) for change in results.changes for name in (change.before, change.after)),
         "other_sides": _other_sides(results),
-        "diagnoses_of": _diagnoses_by_cell(results),
+        "diagnoses_of": grouped((name, n) for n, one in enumerate(results.diagnoses, 1) for name in one.cells),
     }
     red_cells = set(decision.red_cells) if decision.colour == "red" else set()
     working, upgrade_rows = newest_working(results), pairs.upgrade_rows(results)
@@ -103,28 +103,10 @@ def _shares(results: Results, red: set[str]) -> list[tuple[Status, bool, int]]:
     return [(status, is_red, counts[status, is_red]) for status, is_red in kinds if counts[status, is_red]]
 
 
-def _changes_by_cell(results: Results) -> dict[str, list[Change]]:
-    """The changes that begin or end at each cell."""
-    changes: dict[str, list[Change]] = {}
-    for change in results.changes:
-        for name in (change.before, change.after):
-            changes.setdefault(name, []).append(change)
-    return changes
-
-
 def _other_sides(results: Results) -> dict[str, str]:
     """Each cell's partner across an upgrade, in both directions."""
     both = results.upgrade.pairs if results.upgrade else []
     return dict(both) | {after: before for before, after in both}
-
-
-def _diagnoses_by_cell(results: Results) -> dict[str, list[int]]:
-    """The numbers on the page of each cell's diagnoses."""
-    numbers: dict[str, list[int]] = {}
-    for number, diagnosis in enumerate(results.diagnoses, 1):
-        for name in diagnosis.cells:
-            numbers.setdefault(name, []).append(number)
-    return numbers
 
 
 def _prose(text: str) -> Markup:

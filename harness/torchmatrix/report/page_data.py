@@ -12,6 +12,7 @@ from packaging.version import Version
 from torchmatrix.compare.baseline import is_from_baseline
 from torchmatrix.compare.pair_outcomes import PairJudge
 from torchmatrix.compare.used_packages import used_packages
+from torchmatrix.core.grouping import grouped
 from torchmatrix.judge import wording
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import BASELINE
@@ -42,17 +43,13 @@ class SharedTexts:
 def page_data(results: Results, red_cells: Container[str], texts: SharedTexts) -> dict[str, Any]:
     sides, judge, caveats = Sides(results), PairJudge(results), _caveats_on_timings(results)
     fastest = _fastest(results.cells, caveats)
-    kinds: defaultdict[str, list[str]] = defaultdict(list)
-    for change in results.changes:
-        kinds[change.after].append(change.kind)
-    lines: defaultdict[object, list[CellResult]] = defaultdict(list)
-    for cell in sides.cells:
-        lines[sides.line_of(cell)].append(cell)
+    kinds = grouped((change.after, change.kind) for change in results.changes)
+    lines = grouped((sides.line_of(cell), cell) for cell in sides.cells)
     cells, with_dialogs = {}, results.by_id
     for number, line in enumerate(lines.values()):
         for place, cell in enumerate(line):
             cells[cell.id] = {
-                **_facts(cell, kinds[cell.id], texts),
+                **_facts(cell, kinds.get(cell.id, ()), texts),
                 **_against_its_line(cell, line, judge),
                 "line": number,
                 "place": place,
@@ -181,12 +178,10 @@ class Sides:
         )
         groups = {RUNS: [THE_BASELINE, THIS_RUN] if self._has_baseline else []}
         groups[ROWS] = list(dict.fromkeys(self.of(cell)[ROWS] for cell in ran))
-        pins: dict[str, set[str]] = {}
-        for cell in (cell for cell in ran if not is_from_baseline(cell.id)):
-            for name in cell.axes.keys() - stack_axes(cell).keys():
-                pins.setdefault(name, set()).add(cell.axes[name])
+        today = (cell for cell in ran if not is_from_baseline(cell.id))
+        pins = grouped((name, cell.axes[name]) for cell in today for name in cell.axes.keys() - stack_axes(cell).keys())
         for name, versions in sorted(pins.items()):
-            groups[name] = [f"{name} {version}" for version in sorted(versions, key=Version)]
+            groups[name] = [f"{name} {version}" for version in sorted(set(versions), key=Version)]
         return {name: sides for name, sides in groups.items() if len(sides) > 1}
 
 

@@ -9,6 +9,7 @@ from packaging.version import InvalidVersion, Version
 from torchmatrix.compare.changes import differences, edited_files, packages_between
 from torchmatrix.compare.pair_outcomes import pairs_with_shifted_outputs
 from torchmatrix.compare.used_packages import split_by_use
+from torchmatrix.core.grouping import grouped
 from torchmatrix.core.packages import comes_with_torch, is_runtime_axis, package_of
 from torchmatrix.judge.wording import MOST_NAMED, backend_of, shown_versions, stack_label
 from torchmatrix.records.cell import CellResult, Trial
@@ -53,14 +54,9 @@ class Working:
 
 
 def newest_working(results: Results) -> list[Working]:
-    lines: defaultdict[object, list[CellResult]] = defaultdict(list)
-    for cell in results.cells:
-        lines[cell.line].append(cell)
-    elsewhere: defaultdict[object, list[Seen]] = defaultdict(list)
-    wrong = _passing_but_wrong(results)
-    for cell, seen in (*_in_the_baseline(results, wrong), *_in_trials(results)):
-        elsewhere[cell.line].append(seen)
-    return [_best_of(cells, elsewhere[line], wrong) for line, cells in lines.items()]
+    lines, wrong = grouped((cell.line, cell) for cell in results.cells), _passing_but_wrong(results)
+    elsewhere = grouped((cell.line, seen) for cell, seen in (*_in_the_baseline(results, wrong), *_in_trials(results)))
+    return [_best_of(cells, elsewhere.get(line, ()), wrong) for line, cells in lines.items()]
 
 
 def _passing_but_wrong(results: Results) -> set[str]:

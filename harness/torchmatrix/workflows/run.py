@@ -6,6 +6,7 @@ from torchmatrix.compare.changes import find_changes
 from torchmatrix.config.matrix import Matrix
 from torchmatrix.config.selection import Archive, Effort, Selection
 from torchmatrix.core.errors import UsageError
+from torchmatrix.core.grouping import grouped
 from torchmatrix.execution.executor import Executor
 from torchmatrix.execution.progress import Progress
 from torchmatrix.history.baseline_file import find_baseline, note_on_others
@@ -74,11 +75,8 @@ def _check_flags(selection: Selection, explain: bool, effort: Effort | None, sch
 
 
 def _run_cells(plan: Plan, executor: Executor) -> None:
-    older_versions: dict[Cell, list[Cell]] = {}
     by_id = {cell.id: cell for cell in plan.cells}
-    for older in plan.cells:
-        for newer in by_id.keys() & older.context_for:
-            older_versions.setdefault(by_id[newer], []).append(older)
+    older_versions = grouped((by_id[new], old) for old in plan.cells for new in by_id.keys() & old.context_for)
     while cells := _still_to_run(plan, executor):
         executor.run(cells, after_failure=older_versions)
 
