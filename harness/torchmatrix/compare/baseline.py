@@ -6,10 +6,12 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from torchmatrix.compare.changes import change_of, changes_between, differences, find_changes, worst_first
 from torchmatrix.compare.coverage import Coverage
 from torchmatrix.compare.delta import Fact, delta_of
+from torchmatrix.core.grouping import grouped
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import BASELINE, Change, ChangeKind
 from torchmatrix.records.results import Baseline, Results
@@ -43,7 +45,8 @@ class Comparison:
     def __init__(self, baseline: Results, cells: Iterable[Asked]) -> None:
         self._baseline = baseline
         self._lines: defaultdict[object, tuple[list[Asked], list[CellResult]]] = defaultdict(lambda: ([], []))
-        for cell in cells:
+        self._asked = list(cells)
+        for cell in self._asked:
             self._lines[cell.row][0].append(cell)
         for old in baseline.cells:
             if not old.context:
@@ -63,7 +66,7 @@ class Comparison:
 
     def _unmatched_here(self, results: Results) -> list[CellResult]:
         """The unmatched cells of this run's machines; of all machines if it is their merge or shares no cell."""
-        machines = {cell.machine for cells, _ in self._lines.values() for cell in cells}
+        machines = {cell.machine for cell in self._asked}
         everywhere = results.merged or not self.counterparts
         return [old for old in self.unmatched if everywhere or old.machine in machines]
 
@@ -74,8 +77,7 @@ class Comparison:
         return [old for old in self._unmatched_here(results) if coverage.has_lost(old)]
 
     def _coverage(self, results: Results) -> Coverage:
-        asked = [cell for cells, _ in self._lines.values() for cell in cells]
-        return Coverage(results.scopes, (versions for one in asked for versions in (one.requested, one.axes)))
+        return Coverage(results.scopes, (versions for one in self._asked for versions in (one.requested, one.axes)))
 
     def not_selected(self, results: Results) -> list[CellResult]:
         """The baseline's cells that the run neither repeats nor shows to have left the matrix."""
@@ -107,7 +109,7 @@ class Comparison:
         if not old[0] or not old[1]:
             return False
         unchanged = (old[0].packages, old[1].packages) == (before.packages, after.packages)
-        return unchanged or self._slowdown(before, after) is not None
+        return unchanged or self._had("slower", before, after) is not None
 
     def apply(self, results: Results) -> None:
         """Marks the known failures, and sets the changes anew. Those of speed that still apply stay."""
@@ -122,7 +124,7 @@ class Comparison:
             pairs += [(old, cell, BASELINE)] if old else []
         by_id, of_speed = results.by_id, [change for change in results.changes if change.speed]
         for change in of_speed:
-            if change.axis != BASELINE and self._slowdown(by_id[change.before], by_id[change.after]):
+            if change.axis != BASELINE and self._had("slower", by_id[change.before], by_id[change.after]):
                 change.accepted = True
         between_versions = find_changes(results.cells)
         for change in between_versions:
@@ -144,12 +146,9 @@ class Comparison:
     def accepted_slowdowns(self, pairs: Iterable[tuple[CellResult, CellResult, str]]) -> Iterator[Change]:
         """The baseline's slowdowns between these pairs, as they were measured, so that the next one has them too."""
         for before, after, axis in pairs:
-            if (old := self._slowdown(before, after)) and old.speed:
+            if (old := self._had("slower", before, after)) and old.speed:
                 speed = old.speed.model_copy(update={"before": before.id, "after": after.id})
                 yield change_of("slower", before, after, axis).model_copy(update={"accepted": True, "speed": speed})
-
-    def _slowdown(self, before: CellResult, after: CellResult) -> Change | None:
-        return self._had("slower", before, after)
 
     def _had_too(self, change: Change, before: CellResult, after: CellResult) -> bool:
         """Whether the baseline had this change between two versions. A failure is accepted by being known instead."""
@@ -186,22 +185,14 @@ def _renamed(cell_id: str) -> str:
 
 def _paired(cells: Sequence[Asked], olds: Sequence[CellResult]) -> Iterator[tuple[str, CellResult]]:
     """Pairs cells by what was asked for; else by what that gave; else as the one that an edited pin has replaced."""
-    by_request = {frozenset(old.requested.items()): old for old in olds}
-    by_versions = {frozenset(old.axes.items()): old for old in olds}
-    new, taken = [], set()
-    for cell in cells:
-        if old := by_request.get(frozenset(cell.requested.items())):
-            taken.add(old.id)
-            yield cell.id, old
-        else:
-            new.append(cell)
-    rest = []
-    for cell in new:
-        if old := by_versions.get(frozenset(cell.axes.items())):
-            taken.add(old.id)
-            yield cell.id, old
-        else:
-            rest.append(cell)
+    rest, taken = list(cells), set()
+    for versions_of in (attrgetter("requested"), attrgetter("axes")):
+        by_versions = {frozenset(versions_of(old).items()): old for old in olds}
+        for cell in rest:
+            if old := by_versions.get(frozenset(versions_of(cell).items())):
+                taken |= {cell.id, old.id}
+                yield cell.id, old
+        rest = [cell for cell in rest if cell.id not in taken]
     left = [old for old in olds if old.id not in taken]
     for cell in rest:
         nearest = _nearest(cell.requested, [old.requested for old in left])
@@ -228,8 +219,5 @@ def _nearest(requested: Mapping[str, str], others: Sequence[Mapping[str, str]]) 
 
 def no_longer_failing(cells: Iterable[CellResult]) -> list[str]:
     """The entries under `expected:` whose cells all work, as far as they can exist."""
-    statuses: defaultdict[str, set[str]] = defaultdict(set)
-    for cell in cells:
-        for entry in cell.listed_under if cell.status != "unavailable" else ():
-            statuses[entry].add("flaky" if cell.flaky else cell.status)
-    return [entry for entry, seen in statuses.items() if seen <= {"pass", "converted"}]
+    listed = grouped((entry, cell) for cell in cells if cell.status != "unavailable" for entry in cell.listed_under)
+    return [entry for entry, own in listed.items() if all(cell.works and not cell.flaky for cell in own)]

@@ -50,10 +50,12 @@ def _stopped_early(decision: Decision, not_run: int) -> Decision:
     return decision.model_copy(update={**changes, "exit_code": INTERRUPTED})
 
 
-def _decision(question: str, colour: Colour, answer: str, reasons: Sequence[str] = ()) -> Decision:
-    return Decision(
-        question=question, colour=colour, answer=answer, reasons=list(reasons), exit_code=_EXIT_CODES[colour]
-    )
+def _decision(
+    question: str, colour: Colour, answer: str, reasons: Sequence[str] = (), red_cells: Sequence[str] = ()
+) -> Decision:
+    decision = Decision(question=question, colour=colour, answer=answer, exit_code=_EXIT_CODES[colour])
+    decision.reasons, decision.red_cells = list(reasons), list(dict.fromkeys(red_cells))
+    return decision
 
 
 def _of_upgrade(results: Results) -> Decision:
@@ -64,23 +66,12 @@ def _of_upgrade(results: Results) -> Decision:
     if upgrade.unchanged and not results.cells and not results.interrupted:
         said = "No selected cell gets another package or file, so none was run."
         return _decision(question, "green", "Safe: nothing that the models use changes.", [said])
-    verdict, reasons = judge_upgrade(
-        pairs,
-        results.changes,
-        upgrade.eager_outputs,
-        results.speed_checks,
-        interrupted=results.interrupted,
-        new_models=upgrade.new_models,
-        doubts=upgrade.doubts,
-    )
-    colour = next(colour for colour, word in VERDICTS.items() if word == verdict)
-    answer = f"{verdict.title()}."
+    colour, reasons = judge_upgrade(pairs, results)
+    answer = f"{VERDICTS[colour].title()}."
     if colour == "green" and (unchecked := _not_checked([after for _, after in pairs])):
         answer = f"Safe, but {unchecked}."
-    decision = _decision(question, colour, answer, reasons)
     worse = [after.id for before, after in pairs if facts_that_weigh(delta_of(before, after), "red")]
-    decision.red_cells = list(dict.fromkeys([*_made_red(results), *worse]))
-    return decision
+    return _decision(question, colour, answer, reasons, [*_made_red(results), *worse])
 
 
 def _of_bisections(bisections: Sequence[Bisection]) -> Decision:
@@ -99,41 +90,32 @@ def _of_bisections(bisections: Sequence[Bisection]) -> Decision:
 
 def _of_support(results: Results) -> Decision:
     reasons = [sentence for one in results.support for sentence in describe_support(one)]
-    errors = sum(cell.status == "error" for cell in results.cells)
-    trouble = f"Unknown: {counted(errors, 'cell')} ended in an error of torchmatrix or this machine."
-    colour: Colour
-    if results.support[0].declared:
-        question = "Are the declared bounds true?"
-        untrue = [f"{one.package}{one.declared}" for one in results.support if one.fails]
-        unproven = [f"{one.package}{one.declared}" for one in results.support if one.no_answer]
-        if untrue:
-            colour, answer = "red", f"No: {' and '.join(untrue)} allows a release that fails."
-        elif unproven or errors:
-            colour, answer = (
-                "unknown",
-                trouble if errors else f"Unknown: a bound of {' and '.join(unproven)} did not run.",
-            )
-        else:
-            colour, answer = "green", "Yes."
-    else:
-        (found,) = results.support
-        question = f"Which releases of {found.package} work?"
-        if errors:
-            colour, answer = "unknown", trouble
-        elif found.specifier:
-            colour, answer = "green", f"{found.package}{found.specifier}"
-        else:
-            colour, answer = (
-                ("red", "None of those tried.") if found.fails else ("unknown", "Unknown: none gave an answer.")
-            )
     reasons += [
         f"Only the runtime's {one.package} was varied, not the export's." for one in results.support if one.as_runtime
     ]
     if converted := sum(cell.status == "converted" for cell in results.cells):
         reasons.append(f"{counted(converted, 'cell')} only converted, since the runtime cannot run on this machine.")
-    decision = _decision(question, colour, answer, reasons)
-    decision.red_cells = [cell.id for cell in results.cells if cell.unexpected] if colour == "red" else []
-    return decision
+    first = results.support[0]
+    question = "Are the declared bounds true?" if first.declared else f"Which releases of {first.package} work?"
+    colour, answer = _answer_on_support(results)
+    red = [cell.id for cell in results.cells if cell.unexpected] if colour == "red" else []
+    return _decision(question, colour, answer, reasons, red)
+
+
+def _answer_on_support(results: Results) -> tuple[Colour, str]:
+    found = results.support[0]
+    bounds = results.support if found.declared else []
+    if untrue := [f"{one.package}{one.declared}" for one in bounds if one.fails]:
+        return "red", f"No: {' and '.join(untrue)} allows a release that fails."
+    if errors := sum(cell.status == "error" for cell in results.cells):
+        return "unknown", f"Unknown: {counted(errors, 'cell')} ended in an error of torchmatrix or this machine."
+    if unproven := [f"{one.package}{one.declared}" for one in bounds if one.no_answer]:
+        return "unknown", f"Unknown: a bound of {' and '.join(unproven)} did not run."
+    if bounds:
+        return "green", "Yes."
+    if found.specifier:
+        return "green", f"{found.package}{found.specifier}"
+    return ("red", "None of those tried.") if found.fails else ("unknown", "Unknown: none gave an answer.")
 
 
 def _of_run(results: Results) -> Decision:
@@ -145,9 +127,7 @@ def _of_run(results: Results) -> Decision:
     if red or results.dropped:
         answer = _new_since_baseline(results) if results.baseline else _what_is_wrong(results, pairs)
         also = f" Also, {lacking}." if results.missing else ""
-        decision = _decision(question, "red", f"{answer}.{also}", _dropped(results.dropped))
-        decision.red_cells = list(dict.fromkeys(red))
-        return decision
+        return _decision(question, "red", f"{answer}.{also}", _dropped(results.dropped), red)
     if gap := lacking if results.missing else _why_no_answer(results, cells):
         return _decision(question, "unknown", f"Unknown: {gap}.")
     colour, answer = _nothing_new(results, cells) if results.baseline else _nothing_wrong(results, cells, pairs)
@@ -179,7 +159,7 @@ def _why_no_answer(results: Results, cells: Sequence[CellResult]) -> str | None:
 
 
 def _what_is_wrong(results: Results, pairs: Sequence[tuple[CellResult, CellResult]]) -> str:
-    if worse := _worse_on_newer_versions(results, "red", "cell"):
+    if worse := _what_got_worse(results, "red", "cell"):
         return f"No: on newer versions, {worse}"
     unexpected = [cell for cell in results.cells if cell.unexpected]
     if all(cell.over_budget and not cell.fails_newly and not cell.misses_requirement for cell in unexpected):
@@ -206,7 +186,7 @@ def _counts(kinds: Counter[str]) -> list[tuple[int, str]]:
     return [(kinds[kind], differently if kind == "changed" else verb) for kind, verb in WORSE.items()]
 
 
-def _worse_on_newer_versions(results: Results, *weights: Weight) -> str:
+def _what_got_worse(results: Results, *weights: Weight) -> str:
     return _some(*_counts(_cells_by_kind(results, *weights)))
 
 
@@ -240,7 +220,7 @@ def _nothing_wrong(
     results: Results, cells: Sequence[CellResult], pairs: Sequence[tuple[CellResult, CellResult]]
 ) -> tuple[Colour, str]:
     unchecked, doubts = _not_checked(cells) or _budgets_not_checked(cells), _doubts(results)
-    if worse := _worse_on_newer_versions(results, "doubt", "cell"):
+    if worse := _what_got_worse(results, "doubt", "cell"):
         by_id = results.by_id
         why = ", which `expected:` allows" if any(by_id[change.after].expected for change in results.changes) else ""
         also = f". Also, {unchecked}" if unchecked else ""
@@ -256,8 +236,7 @@ def _nothing_wrong(
 
 def _nothing_new(results: Results, cells: Sequence[CellResult]) -> tuple[Colour, str]:
     failing = (sum(cell.failed for cell in cells), "failed as accepted or expected")
-    regressed = _some(*_counts(_cells_by_kind(results, "doubt")))
-    if regressed:
+    if regressed := _what_got_worse(results, "doubt"):
         return "unknown", f"Check first: {regressed}"
     unchecked = _not_checked(cells) or _budgets_not_checked(cells)
     caveats = " and ".join(filter(None, [_some(failing, *_doubts(results)), unchecked]))

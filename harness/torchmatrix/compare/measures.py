@@ -1,5 +1,6 @@
 """Whether a cell that works on both sides got less accurate, got larger or takes more memory."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -32,21 +33,16 @@ def regressions(
         ):
             continue
         figures = figures_between(kind, before, after)
-        if figures and _is_large_enough(figures, after):
-            budget = after.budget.get(BUDGET_KEYS[kind])
+        budget = after.budget.get(BUDGET_KEYS[kind])
+        if figures and _is_large_enough(figures, after, math.inf if budget is None else budget):
             figures.over_budget = budget is not None and (figures.unit == "dB" or _amount(figures) > budget)
             yield kind, figures
 
 
 def unmeasured_budgets(cell: CellResult) -> list[str]:
     """A passing cell's budgets that have no figure, but for the size and memory of one with no artifact."""
-    figures = cell.budgeted | {
-        key: figure
-        for key, figure in zip(
-            BUDGET_KEYS.values(), (cell.accuracy, cell.artifact_bytes, cell.peak_memory_mb), strict=True
-        )
-        if key in cell.budget
-    }
+    changing = zip(BUDGET_KEYS.values(), (cell.accuracy, cell.artifact_bytes, cell.peak_memory_mb), strict=True)
+    figures = cell.budgeted | {key: figure for key, figure in changing if key in cell.budget}
     lacking = [name for name, figure in figures.items() if figure is None and cell.status == "pass"]
     has_no_artifact = cell.backend in ("eager", "inductor")
     return [name for name in lacking if not (has_no_artifact and name.startswith(("size", "memory")))]
@@ -75,24 +71,20 @@ def _amount(figures: Figures) -> float:
         return points_lost(figures.before, figures.after)
     if figures.unit == "dB":
         return figures.before - figures.after
-    return 100 * (figures.after - figures.before) / figures.before if figures.before else float("inf")
+    return 100 * (figures.after - figures.before) / figures.before if figures.before else math.inf
 
 
-def _is_large_enough(figures: Figures, cell: CellResult) -> bool:
+def _is_large_enough(figures: Figures, cell: CellResult, budget: float) -> bool:
     """Whether it reaches the least effect. A budget below that lowers its percentage or its points."""
     least, amount, growth = cell.least_effects, _amount(figures), figures.after - figures.before
     if figures.unit == "score":
         is_luck = cell.accuracy and round(amount / 100 * cell.accuracy.samples, 3) <= LUCKY_SAMPLES
-        return not is_luck and amount > min(
-            least.accuracy_points, cell.budget.get("accuracy_drop", least.accuracy_points)
-        )
+        return not is_luck and amount > min(least.accuracy_points, budget)
     if figures.unit == "dB":
         return amount > least.snr_db
     if figures.unit == "bytes":
-        percent = min(least.size_percent, cell.budget.get("size_growth_percent", least.size_percent))
-        return amount > percent and growth >= least.size_mb * MB
-    percent = min(least.memory_percent, cell.budget.get("memory_growth_percent", least.memory_percent))
-    return amount > percent and growth >= least.memory_mb
+        return amount > min(least.size_percent, budget) and growth >= least.size_mb * MB
+    return amount > min(least.memory_percent, budget) and growth >= least.memory_mb
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,9 +9,8 @@ from torchmatrix.compare.policy import POLICIES, Weight
 from torchmatrix.compare.slowdowns import is_worrying
 from torchmatrix.judge.wording import WORSE, counted, listed, outcome_label, overrun_label, subject, versions_of
 from torchmatrix.records.cell import CellResult
-from torchmatrix.records.changes import Change, FactKind, SpeedCheck
-from torchmatrix.records.diagnoses import EagerComparison
-from torchmatrix.records.results import UpgradeVerdict
+from torchmatrix.records.changes import FactKind
+from torchmatrix.records.results import Colour, Results
 
 MOST_REASONS = 5
 # To follow a cell's name. Any other fact is only counted.
@@ -32,36 +31,28 @@ _SENTENCES: dict[FactKind, str] = {
 Pair = tuple[CellResult, CellResult]
 
 
-def judge_upgrade(
-    pairs: Sequence[Pair],
-    changes: Sequence[Change],
-    eager: Sequence[EagerComparison],
-    speed: Sequence[SpeedCheck] = (),
-    *,
-    interrupted: bool = False,
-    new_models: Sequence[str] = (),
-    doubts: Sequence[str] = (),
-) -> tuple[UpgradeVerdict, list[str]]:
-    """The verdict, and what it rests on."""
+def judge_upgrade(pairs: Sequence[Pair], results: Results) -> tuple[Colour, list[str]]:
+    """The colour of the verdict, and what it rests on."""
+    assert results.upgrade
+    upgrade, eager = results.upgrade, results.upgrade.eager_outputs
     deltas = [delta_of(*pair) for pair in pairs]
     harmful = [(delta, fact) for delta in deltas for fact in facts_that_weigh(delta, "red")]
     kinds = Counter(POLICIES[fact.kind].on_the_page for _, fact in harmful if fact.kind not in _SENTENCES)
-    kinds["slower"] = sum(change.kind == "slower" for change in changes)
+    kinds["slower"] = sum(change.kind == "slower" for change in results.changes)
     harm = [f"{counted(kinds[kind], 'cell')} {verb}." for kind, verb in WORSE.items() if kinds[kind]]
     harm += [f"The eager outputs of {one.model} changed: {one.message}" for one in eager if one.outcome == "shifted"]
     harm += [_sentence_for(delta, fact) for delta, fact in harmful if fact.kind in _SENTENCES][:MOST_REASONS]
-    gaps = ["The run was interrupted before all its checks were done."] if interrupted else []
-    gaps += doubts
+    gaps = ["The run was interrupted before all its checks were done."] if results.interrupted else []
+    gaps += upgrade.doubts
     gaps += dict.fromkeys(filter(None, map(_gap, deltas)))
     gaps += [
         f"{_name(after)} {outcome_label(after)}, and the earlier ref cannot show that it did so before."
         for before, after in pairs
-        if after.model in new_models and before.failed and after.failed and not after.expected
+        if after.model in upgrade.new_models and before.failed and after.failed and not after.expected
     ]
     names = {after.id: subject(after) for _, after in pairs}
-    gaps += dict.fromkeys(
-        f"{names[c.after]} seems slower, which is not confirmed: {c.reason}." for c in speed if is_worrying(c)
-    )
+    worrying = filter(is_worrying, results.speed_checks)
+    gaps += dict.fromkeys(f"{names[c.after]} seems slower, which is not confirmed: {c.reason}." for c in worrying)
     gaps += [f"The eager outputs of {e.model} were not compared. {e.message}" for e in eager if e.outcome == "unknown"]
     compared = {one.model for one in eager}
     # A model that did not run at all before has no outputs to keep.
@@ -71,7 +62,7 @@ def judge_upgrade(
     if len(gaps) > MOST_REASONS:
         gaps[MOST_REASONS:] = [f"And {len(gaps) - MOST_REASONS} more like these."]
     if harm or gaps:
-        return "unsafe" if harm else "unknown", harm + gaps
+        return "red" if harm else "unknown", harm + gaps
     if not any(after.works for _, after in pairs):
         return "unknown", ["No cell works on either side, so nothing was shown to be safe."]
     facts = (
@@ -84,7 +75,7 @@ def judge_upgrade(
     reasons = [f"{counted(count, 'cell')} {words}." for count, words in facts if count]
     if compared:
         reasons.append(f"The eager outputs of {listed(sorted(compared), 'model')} are the same before and after.")
-    return "safe", reasons
+    return "green", reasons
 
 
 def facts_that_weigh(delta: Delta, weight: Weight) -> list[Fact]:

@@ -3,12 +3,21 @@ from typing import get_args
 
 import pytest
 
-from support.records import cell
+from support.records import cell, results
 from torchmatrix.compare.changes import changes_between
+from torchmatrix.compare.gate import VERDICTS
 from torchmatrix.compare.slowdowns import Suspect, speed_changes
 from torchmatrix.compare.upgrade import judge_upgrade
 from torchmatrix.records.diagnoses import EagerComparison
 from torchmatrix.records.outcome import Status
+from torchmatrix.records.results import Upgrade
+
+
+def verdict_on(pairs, changes, eager, speed=(), not_run=0):
+    run = results(not_run=["x"] * not_run)
+    run.changes, run.speed_checks = changes, list(speed)
+    run.upgrade = Upgrade(title="torch", pairs=[(old.id, new.id) for old, new in pairs], eager_outputs=eager)
+    return VERDICTS[judge_upgrade(pairs, run)[0]]
 
 
 def verdict(*pairs, eager="same", not_run=0):
@@ -17,9 +26,7 @@ def verdict(*pairs, eager="same", not_run=0):
         for pair in pairs
     ]
     compared = [EagerComparison(model="net", outcome=eager, message="")] if eager else []
-    return judge_upgrade(
-        cells, changes_between((*pair, "torch") for pair in cells), compared, interrupted=bool(not_run)
-    )[0]
+    return verdict_on(cells, changes_between((*pair, "torch") for pair in cells), compared, not_run=not_run)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +80,7 @@ def test_only_a_confirmed_slowdown_is_unsafe(outcome, ratio, expected):
     suspect = Suspect.of(*pair, "torch", "steady", ratio)
     suspect.check.outcome = outcome
     eager = [EagerComparison(model="net", outcome="same", message="")]
-    assert judge_upgrade([pair], speed_changes([suspect]), eager, [suspect.check])[0] == expected
+    assert verdict_on([pair], speed_changes([suspect]), eager, [suspect.check]) == expected
 
 
 def test_a_program_that_is_no_longer_evaluated_was_not_checked_again():
