@@ -66,7 +66,6 @@ class Evidence:
     steps: Steps | None = None
     data: DataSet | None = None
     are_steps: bool = False  # `eager` and `outputs` are themselves those of a generation
-    has_loose_tolerance: bool = False  # the user has set one, or the model itself is quantized
     is_only_timed: bool = False  # its data set was left out
 
     @property

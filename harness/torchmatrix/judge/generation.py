@@ -31,21 +31,17 @@ def judge_steps(evidence: Evidence, overrides: Overrides, allowed: Allowed | Non
     )
     verdict = _by_signal(as_calls, allowed) if allowed else judge(as_calls, overrides)
     count = len(steps.eager)
+    left_at = verdict.first_wrong_call + 1 if verdict.status == "mismatch" else steps.other_token_at
+    generation = Generation(steps=count, left_at=left_at, own_cache=steps.own_cache)
     if verdict.status != "mismatch":
-        left_at = steps.other_token_at
-        return Verdict(
-            "pass",
-            _remarks(steps, count),
-            generation=Generation(steps=count, left_at=left_at, own_cache=steps.own_cache),
-        )
-    left_at = verdict.first_wrong_call + 1
+        return Verdict("pass", _remarks(steps, count), generation=generation)
     return replace(
         verdict,
         wrong=Reason.WRONG_GENERATION,
         message=f"It leaves eager torch at token {left_at} of {count}. {verdict.message}",
         fault=f"generation, {verdict.fault}",
         wrong_inputs=[STEP + number for number in verdict.wrong_inputs],
-        generation=Generation(steps=count, left_at=left_at, own_cache=steps.own_cache),
+        generation=generation,
     )
 
 

@@ -1,6 +1,6 @@
 """The verdict on a quantized artifact, and on what any artifact does on a data set."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,8 +27,8 @@ from torchmatrix.judge.accuracy.signal_to_noise import (
 from torchmatrix.judge.detections import DetectionList, Outputs, are_rows_of_detections
 from torchmatrix.judge.evidence import DataCall, DataSet, Evidence, named
 from torchmatrix.judge.floats.values import layout_differences
-from torchmatrix.judge.floats.verdict import Reference, Verdict
-from torchmatrix.judge.tolerance import PRECISIONS, coarsest
+from torchmatrix.judge.floats.verdict import Reference, Verdict, measure_reference
+from torchmatrix.judge.tolerance import PRECISIONS, Tolerance, coarsest
 from torchmatrix.records.outcome import Accuracy
 from torchmatrix.worker.protocol.messages import Reason
 
@@ -64,9 +64,12 @@ def judge_lossy(evidence: Evidence, reference: Reference, allowed: Allowed, metr
     return replace(verdict, accuracy=accuracy)
 
 
-def judge_score(evidence: Evidence, reference: Reference, allowed: Allowed, metric: Name | None) -> Verdict:
-    """The verdict on the data set, for an artifact whose checked inputs are judged value by value."""
+def judge_score(
+    evidence: Evidence, tolerances: Mapping[str, Tolerance], allowed: Allowed, metric: Name | None
+) -> Verdict:
+    """The verdict on the data set, for an artifact whose checked inputs were judged within these `tolerances`."""
     assert evidence.data
+    reference = measure_reference(evidence)
     eager, lists = reference.eager, reference.lists
     signals = signals_for(eager, reference.tolerances, _unordered(eager, lists))
     scores = score_data(evidence.data, metric, eager, lists, signals)
@@ -77,12 +80,8 @@ def judge_score(evidence: Evidence, reference: Reference, allowed: Allowed, metr
         said = f"It is wrong on the data set. {verdict.message}"
         return replace(verdict, wrong=Reason.WRONG_ON_DATA_SET, message=said, accuracy=accuracy)
     is_float32 = coarsest([*evidence.dtypes, evidence.precision]) == PRECISIONS["float32"]
-    if (
-        is_float32
-        and not evidence.has_loose_tolerance
-        and accuracy.snr_db is not None
-        and accuracy.snr_db < POOR_FLOAT32_DB
-    ):
+    is_loose = any(one.step or one.is_overridden for one in tolerances.values())  # it is quantized, or the user set one
+    if is_float32 and not is_loose and accuracy.snr_db is not None and accuracy.snr_db < POOR_FLOAT32_DB:
         said = (
             f"On the data set, the signal-to-noise ratio is only {accuracy.snr_db:.1f} dB, which rounding does not "
             "explain. Give some of it as samples, to have those checked value by value."

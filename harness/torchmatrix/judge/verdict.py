@@ -25,21 +25,20 @@ def judge_calls(evidence: Evidence, overrides: Overrides, allowed: Allowed, metr
     if not evidence.steps or not verdict.has_reference:
         return verdict
     steps = judge_steps(evidence, overrides, allowed if is_lossy else None)
-    if verdict.status == "mismatch":
-        return replace(verdict, generation=steps.generation)
     return replace(_worse(verdict, steps), generation=steps.generation)
 
 
 def with_score(verdict: Verdict, evidence: Evidence, allowed: Allowed, metric: Name | None) -> Verdict:
     if not evidence.data or evidence.precision in LOSSY or not evidence.eager[0] or not verdict.has_reference:
         return verdict
-    is_loose = any(one.step or one.is_overridden for one in verdict.tolerances.values())
-    scored = judge_score(replace(evidence, has_loose_tolerance=is_loose), measure_reference(evidence), allowed, metric)
-    return replace(verdict if verdict.status == "mismatch" else _worse(verdict, scored), accuracy=scored.accuracy)
+    scored = judge_score(evidence, verdict.tolerances, allowed, metric)
+    return replace(_worse(verdict, scored), accuracy=scored.accuracy)
 
 
 def _worse(first: Verdict, other: Verdict) -> Verdict:
     """The worse of two verdicts, with the figures of the first."""
+    if first.status == "mismatch":
+        return first
     if _WORST_FIRST.index(other.status) >= _WORST_FIRST.index(first.status):
         return replace(first, message="\n".join(filter(None, [first.message, other.message])) or None)
     errors = [error for error in (first.max_abs_error, other.max_abs_error) if error is not None]

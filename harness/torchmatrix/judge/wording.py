@@ -157,7 +157,7 @@ def hardware_label(ran_on: dict[str, str]) -> str:
 
 
 def subject(cell: CellResult) -> str:
-    return f"{cell.model} on {backend_label(cell.backend_title, cell.options, cell.place)}"
+    return f"{cell.model} on {backend_of(cell)}"
 
 
 def milliseconds(value: float) -> str:

@@ -33,11 +33,10 @@ def describe_mismatch(
         said += what_happened(shown, tolerance)
         finite = tolerance and math.isfinite(max(needed))
         said.append(f"{_limits(tolerance, shown)}." if tolerance and finite else "No tolerance would pass.")
-    if evidence.are_steps:
-        return " ".join(said), f"{first.kind} of {first.output}"
-    if 0 < first_call < evidence.usual_inputs and evidence.stateful:
+    only_later = not evidence.are_steps and 0 < first_call < evidence.usual_inputs
+    if only_later and evidence.stateful:
         said.append("The first call matches and the model keeps state, so export may have frozen that state.")
-    elif 0 < first_call < evidence.usual_inputs and not offer:
+    elif only_later and not offer:
         said.append("The export example matches, so export may have frozen a value or a branch.")
     return " ".join(said), f"{first.kind} of {first.output}"
 

@@ -109,9 +109,13 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
             first_wrong_call=int(wrong[0][0]),
         )
     verdict = replace(verdict, edges=check_edge_inputs(evidence, tolerances, lists))
-    doubt, remarks = _weigh_agreement(evidence, comparisons[: len(eager)], float64, tolerances, lists, list(overrides))
-    if doubt:
+    usual = evidence.usual_inputs
+    still = still_outputs(eager[:usual], float64[:usual], named(evidence.eager_on_nan, eager[0]), tolerances, lists)
+    doubt = doubt_about(eager, evidence.inputs_vary, tolerances, still, list(overrides))
+    if doubt := doubt or _doubt_about_ties(comparisons[: len(eager)], eager[0]):
         return replace(verdict, status="unverified", message=doubt)
+    remarks = _remarks_on_ties(comparisons[: len(eager)])
+    remarks += [f"{one.name} matches, but does not change with the input." for one in still]
     remarks += [
         f"The model is quantized, so {name} may differ by its step of {tolerance.step:.2g}."
         for output, whole in verdict.tolerances.items()
@@ -121,36 +125,20 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
     return replace(verdict, message="\n".join(remarks) or None)
 
 
-def _weigh_agreement(
-    evidence: Evidence,
-    comparisons: Sequence[Comparison],
-    float64: Sequence[Outputs | None],
-    tolerances: Mapping[str, Tolerance],
-    lists: Sequence[DetectionList],
-    overridden: Sequence[str],
-) -> tuple[str | None, list[str]]:
-    """Why the agreement proves nothing, if so; and what a reader of the pass should know."""
-    eager, usual = evidence.eager, evidence.usual_inputs
-    still = still_outputs(eager[:usual], float64[:usual], named(evidence.eager_on_nan, eager[0]), tolerances, lists)
-    if doubt := doubt_about(eager, evidence.inputs_vary, tolerances, still, overridden):
-        return doubt, []
-    detections = [comparison.forgiven_detections for comparison in comparisons if comparison.forgiven_detections]
-    if len(detections) > 1:
-        return (
-            f"The detections differ at a cut-off on {len(detections)} inputs, which is too often to trust as ties.",
-            [],
-        )
-    for name in eager[0]:
-        if all(
-            comparison.unchecked_share.get(name, 0) > MOST_UNCHECKED for comparison in comparisons[1:] or comparisons
-        ):
-            return f"Nearly all of {name} is decided by ties in eager torch, so any answer would do for it.", []
-    values: Counter[str] = Counter()
-    for comparison in comparisons:
-        values.update(comparison.forgiven_values)
-    remarks = [f"Forgave {count} detection(s) tied at a cut-off." for count in detections]
-    remarks += [
-        f"Forgave {count} value(s) of {name}, where eager torch's own values tie." for name, count in values.items()
+def _doubt_about_ties(comparisons: Sequence[Comparison], example: Outputs) -> str | None:
+    """Why so much was forgiven that the agreement proves nothing, if so."""
+    if (count := sum(bool(one.forgiven_detections) for one in comparisons)) > 1:
+        return f"The detections differ at a cut-off on {count} inputs, which is too often to trust as ties."
+    for name in example:
+        if all(one.unchecked_share.get(name, 0) > MOST_UNCHECKED for one in comparisons[1:] or comparisons):
+            return f"Nearly all of {name} is decided by ties in eager torch, so any answer would do for it."
+    return None
+
+
+def _remarks_on_ties(comparisons: Sequence[Comparison]) -> list[str]:
+    detections = filter(None, (one.forgiven_detections for one in comparisons))
+    values = sum((Counter(one.forgiven_values) for one in comparisons), Counter[str]())
+    return [
+        *(f"Forgave {count} detection(s) tied at a cut-off." for count in detections),
+        *(f"Forgave {count} value(s) of {name}, where eager torch's own values tie." for name, count in values.items()),
     ]
-    remarks += [f"{one.name} matches, but does not change with the input." for one in still]
-    return None, remarks
