@@ -54,14 +54,9 @@ def accept(run: Results, history: Path) -> NewBaseline:
     _hold(history)
     cells = [cell for cell in run.cells if not cell.context]
     changes = [change for change in run.changes if (change.speed or change.figures) and change.axis != BASELINE]
-    cleared: dict[str, object] = {
-        "decision": None,
-        "baseline": None,
-        "history": {},
-        "diagnoses": [],
-        "speed_checks": [],
-    }
-    baseline = run.model_copy(update={"cells": cells, "changes": changes, **cleared})
+    baseline = run.model_copy(update={"cells": cells, "changes": changes})
+    baseline.decision = baseline.baseline = None
+    baseline.history, baseline.diagnoses, baseline.speed_checks = {}, [], []
     try:
         earlier = find_baseline(None, history)
     except UsageError:  # it is about to be replaced

@@ -44,10 +44,11 @@ def add_trends(results: Results, earlier: Sequence[PastRun]) -> None:
     runs = [*earlier, PastRun.of(results)]
     series = _series(history_frame(runs), cells)
     shown = series.groupby("cell").tail(RUNS_SHOWN)
-    spans, medians, flaky = _spans(shown), _medians(shown), _flaky_cells(series)
+    spans, flaky = _spans(shown), _flaky_cells(series)
     first_alike, last_unlike = _start_of_current_outcome(series, _was_less_wrong(series, cells, results))
     stacks = all_stacks(runs)
     accuracies, sizes = _figures(shown, "accuracy"), _figures(shown, "artifact_bytes")
+    medians = _figures(shown[(shown["median_ms"] > 0) & _as_now(shown, "hardware", "route")], "median_ms")
     memories = _figures(shown[_as_now(shown, "hardware")], "peak_memory_mb")
     for number in spans:
         cell = cells[number]
@@ -108,11 +109,6 @@ def _spans(shown: "DataFrame") -> dict[Any, list[Span]]:
         (cell, Span(status=status, runs=runs, first=first.to_pydatetime(), last=last.to_pydatetime()))
         for cell, status, runs, first, last in table.itertuples(index=False, name=None)
     )
-
-
-def _medians(shown: "DataFrame") -> dict[Any, list[float]]:
-    comparable = shown[(shown["median_ms"] > 0) & _as_now(shown, "hardware", "route")]
-    return comparable.groupby("cell")["median_ms"].agg(list).to_dict()
 
 
 def _figures(shown: "DataFrame", column: str) -> dict[Any, list[float]]:

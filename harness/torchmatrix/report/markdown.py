@@ -1,7 +1,7 @@
 """Markdown: a summary for a CI job's page or a pull request, and the table of a supported range."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from packaging.version import Version
 
@@ -43,7 +43,7 @@ def render_markdown(results: Results, commands: Commands) -> str:
     steps = "".join(map(_step, next_steps(results, decision, commands)))
     text = "\n".join(lines)[: MOST_CHARACTERS - len(steps)] + steps
     rows = upgrade_rows(results)
-    whole = "\n".join([text, "", *(_before_and_after(rows) if rows else _table(results))])
+    whole = "\n".join([text, "", *(_before_and_after(rows) if rows else _every_cell(results))])
     return (whole if len(whole) <= MOST_CHARACTERS else f"{text}\n\nThe table is too large to show here.") + "\n"
 
 
@@ -57,33 +57,33 @@ def _step(step: Step) -> str:
     return f"\n\n**{step.title}.** {_prose(step.text)}{command}"
 
 
-def _before_and_after(rows: Sequence[PairRow]) -> Iterator[str]:
-    headings = ["Model", "Back end", "Versions", "Outcome", "Before", "After", *MEASURES]
-    yield from ("<details><summary>Before and after</summary>", "", _row(headings), _row(["---"] * len(headings)))
+def _before_and_after(rows: Sequence[PairRow]) -> list[str]:
+    table = [["Model", "Back end", "Versions", "Outcome", "Before", "After", *MEASURES]]
     for row in rows:
         *figures, latency = row.figures
         latency += f" ({row.timing_note})" if row.timing_note else ""
         statuses = map(wording.status_label, (row.before, row.after))
         texts = [row.after.model, row.backend, row.versions, OUTCOMES[row.outcome], *statuses, *figures, latency]
-        yield _row(list(map(_plain, texts)))
-    yield from ("", "</details>")
+        table.append(list(map(_plain, texts)))
+    return _folded("Before and after", table)
 
 
-def _table(results: Results) -> Iterator[str]:
+def _every_cell(results: Results) -> list[str]:
     grid = lay_out(results.cells, across="backend")
     changed = {change.after: change.kind for change in reversed(results.changes) if not change.accepted}
-    if grid.rows:
-        yield from ("<details><summary>Every cell</summary>", "")
-        yield _row(["Model", "Version", *map(_plain, grid.columns)])
-        yield _row(["---"] * (2 + len(grid.columns)))
-        for row in grid.rows:
-            cells = (_cell(cell, changed.get(cell.id)) if cell else "" for cell in row.cells)
-            yield _row([_plain(row.model), _plain(row.label), *cells])
-        yield from ("", "</details>")
+    table = [["Model", "Version", *map(_plain, grid.columns)]]
+    for row in grid.rows:
+        cells = (_cell(cell, changed.get(cell.id)) if cell else "" for cell in row.cells)
+        table.append([_plain(row.model), _plain(row.label), *cells])
+    return _folded("Every cell", table) if grid.rows else []
 
 
-def _row(cells: list[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+def _folded(title: str, table: Sequence[list[str]]) -> list[str]:
+    return [f"<details><summary>{title}</summary>", "", *_table(*table), "", "</details>"]
+
+
+def _table(headings: list[str], *rows: list[str]) -> list[str]:
+    return [f"| {' | '.join(cells)} |" for cells in (headings, ["---"] * len(headings), *rows)]
 
 
 def _cell(cell: CellResult, change: str | None) -> str:
@@ -116,10 +116,9 @@ def support_table(support: Support) -> list[str]:
     releases = sorted({release for row in support.rows for release in row.statuses}, key=Version)
     ranges = [] if support.declared else [f"Works with {support.package}"]
     rows = [["Model", "Back end", *ranges, *(f"{support.package} {r}" if support.declared else r for r in releases)]]
-    rows.append(["---"] * len(rows[0]))
     for row in support.rows:
         names = (escape_markdown(" ".join(printable(name).split())) for name in (row.model, row.backend))
         specifier = [f"`{row.specifier}`" if row.specifier else "none"] if ranges else []
         statuses = (row.statuses.get(release) for release in releases)
         rows.append([*names, *specifier, *(f"{wording.STATUSES[one][0]} {one}" if one else "" for one in statuses)])
-    return [f"| {' | '.join(cells)} |" for cells in rows]
+    return _table(*rows)

@@ -23,19 +23,9 @@ from torchmatrix.records.cell import CellResult, Trial
 from torchmatrix.records.changes import BASELINE, Change, Differences
 from torchmatrix.records.outcome import NO_VERDICT
 from torchmatrix.records.results import Decision, Results, Trend
+from torchmatrix.report.pairs import OUTCOMES
 
-LABELS = {
-    "broke": "Broke",
-    "changed": "Fails differently",
-    "edge-input": "Wrong on an edge input",
-    "lost": "No longer checked",
-    "less-accurate": "Less accurate",
-    "larger": "Larger",
-    "more-memory": "More memory",
-    "slower": "Slower",
-    "fixed": "Fixed",
-    "faster": "Faster",
-}
+LABELS = {kind: words.capitalize() for kind, words in OUTCOMES.items()}
 _GOOD = ("fixed", "faster")
 MOST_MODELS = 12
 

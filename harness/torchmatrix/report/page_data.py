@@ -54,7 +54,7 @@ def page_data(results: Results, red_cells: Container[str], texts: SharedTexts) -
                 "line": number,
                 "place": place,
                 "sides": sides.of(cell),
-                "counterpart": sides.counterpart_of(cell),
+                "counterpart": sides.counterparts.get(cell.id),
                 "red": cell.id in red_cells,
                 "isFastest": cell.id in fastest,
                 "caveat": caveats.get(cell.id),
@@ -148,16 +148,12 @@ class Sides:
         baseline = results.baseline.all_cells if results.baseline else []
         self.cells = [*results.cells, *baseline]
         self._has_baseline = bool(baseline)
-        self._counterparts = results.counterparts
+        self.counterparts = {name: old.id for name, old in results.counterparts.items()}
         # A merge may have renamed the machine since.
-        self._lines = {self._counterparts[c.id].id: c.line for c in results.cells if c.id in self._counterparts}
+        self._lines = {self.counterparts[c.id]: c.line for c in results.cells if c.id in self.counterparts}
 
     def line_of(self, cell: CellResult) -> tuple[str, ...]:
         return self._lines.get(cell.id, cell.line)
-
-    def counterpart_of(self, cell: CellResult) -> str | None:
-        old = self._counterparts.get(cell.id)
-        return old.id if old else None
 
     def of(self, cell: CellResult) -> dict[str, str]:
         """The side that it is on in each group."""

@@ -38,10 +38,8 @@ class Seen:
 
     @property
     def files(self) -> dict[str, str]:
-        run = self.run
-        if isinstance(run, Trial):
-            return requirement_files(run.python, run.packages, run.runtime_packages, forced=run.forced)
-        return requirement_files(run.python_version, run.packages, run.runtime_packages)
+        python = self.run.python if isinstance(self.run, Trial) else self.run.python_version
+        return requirement_files(python, self.run.packages, self.run.runtime_packages, forced=_is_forced(self))
 
 
 @dataclass(frozen=True)

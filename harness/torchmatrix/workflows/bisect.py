@@ -17,7 +17,6 @@ from torchmatrix.history.run_folder import clear_report
 from torchmatrix.plan.choices import one_release
 from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.variants import Variants, plan_around
-from torchmatrix.records.results import Results
 from torchmatrix.targets.transports import read_matrix
 from torchmatrix.workflows.context import Context, Ending, open_context
 
@@ -34,7 +33,14 @@ def bisect_releases(
         plan, searches = _plan_searches(context, matrix, package, ends, match)
         clear_report(context.out)
         suspects = _run_searches(context, searches, slower)
-    return context.finish(_results(context, plan, package, searches, suspects))
+    cells = [result for search in searches for result in search.results.values()]
+    not_run = [cell.id for search in searches for cell in search.not_run] if context.interrupted else []
+    results = context.results(plan, cells, find_changes(cells) + speed_changes(suspects), not_run)
+    results.speed_checks = [suspect.check for suspect in suspects]
+    results.bisections = [search.bisection for search in searches]
+    about_our_own_pin = {note for note in plan.notes if package in note}
+    results.notes = [note for note in results.notes if note not in about_our_own_pin]
+    return context.finish(results)
 
 
 def _parse_arguments(
@@ -92,16 +98,3 @@ def _run_searches(context: Context, searches: Sequence[Bisector], slower: bool) 
     for search in unfinished:
         search.note_interruption()
     return [suspect for slowdown_search in slowdown_searches for suspect in slowdown_search.suspects]
-
-
-def _results(
-    context: Context, plan: Plan, package: str, searches: Sequence[Bisector], suspects: Sequence[Suspect]
-) -> Results:
-    cells = [result for search in searches for result in search.results.values()]
-    not_run = [cell.id for search in searches for cell in search.not_run] if context.interrupted else []
-    results = context.results(plan, cells, find_changes(cells) + speed_changes(suspects), not_run)
-    results.speed_checks = [suspect.check for suspect in suspects]
-    results.bisections = [search.bisection for search in searches]
-    about_our_own_pin = {note for note in plan.notes if package in note}
-    results.notes = [note for note in results.notes if note not in about_our_own_pin]
-    return results

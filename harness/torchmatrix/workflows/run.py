@@ -18,7 +18,7 @@ from torchmatrix.plan.planner import Plan
 from torchmatrix.plan.selected_plan import plan_part
 from torchmatrix.records.results import Results
 from torchmatrix.targets.transports import read_matrix
-from torchmatrix.workflows.context import Context, Ending, open_context
+from torchmatrix.workflows.context import Ending, open_context
 from torchmatrix.workflows.explain import diagnose_cases, open_cases
 from torchmatrix.workflows.regressions import Regressions
 
@@ -44,7 +44,9 @@ def run_matrix(
             _run_cells(plan, context.executor)
             regressions.retry_new_failures()
             regressions.confirm_measures()
-        results = _results_so_far(plan, context)
+        cells, _ = context.split_by_finished(plan.cells)
+        not_run = [cell.id for cell in _still_to_run(plan, context.executor)]
+        results = context.results(plan, cells, find_changes(cells), not_run)
         results.notes += notes
         results.accept_flags = _accept_flags(selection) if history else None
         with context.until_interrupted():
@@ -86,12 +88,6 @@ def _still_to_run(plan: Plan, executor: Executor) -> list[Cell]:
     failed = {cell.id for cell, result in executor.results.items() if result.failed}
     wanted = (cell for cell in plan.cells if not cell.context or failed.intersection(cell.context_for))
     return [cell for cell in wanted if cell not in executor.results]
-
-
-def _results_so_far(plan: Plan, context: Context) -> Results:
-    cells, _ = context.split_by_finished(plan.cells)
-    not_run = [cell.id for cell in _still_to_run(plan, context.executor)]
-    return context.results(plan, cells, find_changes(cells), not_run)
 
 
 def _open_history(matrix: Matrix, selection: Selection) -> tuple[Results | None, History | None, list[str]]:
