@@ -8,9 +8,12 @@ from torchmatrix.judge.status import STATUS_FOR
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.outcome import FAILURES, Latency
 from torchmatrix.records.results import Results
+from torchmatrix.worker.protocol.messages import Reason
 
 
 def usual_reason(status):
+    if status == "error":  # a bad model file has that status too, and another exit code
+        return Reason.OWN_TROUBLE
     return next((reason for reason, given in STATUS_FOR.items() if given == status), None)
 
 
