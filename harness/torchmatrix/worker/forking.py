@@ -10,7 +10,7 @@ import sys
 import tempfile
 import traceback
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, NoReturn
 
 from . import protocol
 from .backends.hooks import Backend
@@ -31,13 +31,10 @@ def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
 
 
 def import_backend(file: Path) -> Backend:
-    module: Any
     if file.absolute().parent == Path(__file__).absolute().with_name("backends"):
-        module = importlib.import_module(f"{__package__}.backends.{file.stem}")
-    else:
-        sys.path.append(str(file.parent))
-        module = import_file(file, "torchmatrix_plugin")
-    return Backend(module)
+        return Backend(importlib.import_module(f"{__package__}.backends.{file.stem}"))
+    sys.path.append(str(file.parent))
+    return Backend(import_file(file, "torchmatrix_plugin"))
 
 
 def import_runtime(file: Path) -> Backend:

@@ -3,44 +3,27 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable
+from types import ModuleType
+from typing import Any
 
 from .interface import Opened, Runner, Task
 
-if TYPE_CHECKING:
-    from typing import Protocol
-else:
-    Protocol = object  # Python 3.7 has none
-
-
-class BackendModule(Protocol):
-    """What every back end must have. `Backend` lists what else it may have."""
-
-    BACKEND: dict[str, Any]
-
-    def export(self, model: Any, example: tuple[Any, ...], task: Task) -> Any: ...
-
-    def load(self, artifact: Any, task: Task) -> Runner: ...
-
 
 class Backend:
-    """A back end's module, with a default for each function that it leaves out."""
+    """A back end's module, with a default for each function that it leaves out. It must have `export` and `load`."""
 
-    def __init__(self, module: BackendModule) -> None:
+    def __init__(self, module: ModuleType) -> None:
         self._module = module
         self.runs_on_torch = bool(module.BACKEND.get("runs_on_torch"))
         self.needs_gpu = bool(module.BACKEND.get("needs_gpu"))
         self.links = bool(module.BACKEND.get("links"))
         self.loads: list[str] = module.BACKEND.get("loads", [])
         self.declared_precisions: list[str] = module.BACKEND.get("declared_precisions", [])
-        self.converts = self._optional("convert") is not None
-        self.evaluates = self._optional("evaluate") is not None
-
-    def _optional(self, name: str) -> Callable[..., Any] | None:
-        return getattr(self._module, name, None)
+        self.converts = getattr(module, "convert", None) is not None
+        self.evaluates = getattr(module, "evaluate", None) is not None
 
     def _call(self, name: str, *arguments: Any, default: Any = None) -> Any:
-        function = self._optional(name)
+        function = getattr(self._module, name, None)
         return function(*arguments) if function else default
 
     def imports(self, options: dict[str, Any]) -> list[str]:
@@ -92,7 +75,8 @@ class Backend:
 
     def load(self, artifact: Any, task: Task) -> Runner:
         """Loads the artifact where it runs. On another target, only the back end's `runtime` and NumPy are there."""
-        return self._module.load(artifact, task)
+        runner: Runner = self._module.load(artifact, task)
+        return runner
 
     def open_artifact(self, artifact: Path, task: Task) -> Opened:
         """Opens a file of a format under `loads` that `export` did not make, in place of `load` and `evaluate`.
