@@ -71,12 +71,13 @@ def answer(module: FlatModel, sample: list[torch.Tensor]) -> Arrays:
 
 
 def answer_if_any(module: FlatModel, sample: list[torch.Tensor]) -> Arrays:
-    """The outputs for an input of our own making. Empty if the model refuses it."""
-    try:
-        return answer(module, sample)
-    except Exception as error:
-        print(f"[torchmatrix] eager torch refuses an input that we derived: {describe(error)}")
-        return []
+    """The outputs for an input of our own making, which the model does not remember. Empty if the model refuses it."""
+    with state_kept(module):  # or an observer would take up the extreme values
+        try:
+            return answer(module, sample)
+        except Exception as error:
+            print(f"[torchmatrix] eager torch refuses an input that we derived: {describe(error)}")
+            return []
 
 
 def are_same(one: Arrays, other: Arrays) -> bool:

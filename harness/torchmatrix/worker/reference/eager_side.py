@@ -124,8 +124,7 @@ class EagerSide:
 
     def _add_odd_sizes(self, model: LoadedModel, task: Task) -> None:
         def takes(sample: list[torch.Tensor]) -> bool:
-            with state_kept(model.module):
-                return bool(answer_if_any(model.module, laid_out_like(sample, model.samples[0])))
+            return bool(answer_if_any(model.module, laid_out_like(sample, model.samples[0])))
 
         smaller_too = self.backend.takes_smaller_sizes(task)
         for sample in odd_samples(model.samples[0], model.resized_samples[0], model.dynamic, smaller_too, takes):
@@ -169,11 +168,7 @@ class EagerSide:
         path = self.folder / f"edges-{digest_of(list(itertools.chain(*inputs.values())))}.npz"
 
         def answer_all() -> None:
-            answers = []
-            for sample in samples.values():
-                with state_kept(model.module):  # or an observer would take up the extreme values
-                    answers.append(answer_if_any(model.module, sample))
-            save_samples(path, answers)
+            save_samples(path, [answer_if_any(model.module, sample) for sample in samples.values()])
 
         task.shared.file(path, answer_all)
         answered = {name: outputs for name, outputs in zip(inputs, load_samples(path)) if outputs}

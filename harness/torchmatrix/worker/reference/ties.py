@@ -87,7 +87,7 @@ class _Search:
 
     def other_answers(self) -> list[tuple[str, Arrays]]:
         """The answers with ties decided otherwise, each with the way in which it came about."""
-        seen = self._values_at_ops(lambda: self._answer(self._sample))
+        seen = self._values_at_ops(lambda: answer_if_any(self._model, self._sample))
         found = [("requantized", self._requantized()) for _ in range(QUANTIZATION_RUNS if self._quantized else 0)]
         if not seen:
             return found
@@ -113,11 +113,7 @@ class _Search:
             for tensor in self._sample
         ]
         precise = in_float64(self._model, [self._sample])
-        return [("nudged", self._answer(nudged)), *(("float64", arrays) for arrays in precise)]
-
-    def _answer(self, sample: list[torch.Tensor]) -> Arrays:
-        with state_kept(self._model):
-            return answer_if_any(self._model, sample)
+        return [("nudged", answer_if_any(self._model, nudged)), *(("float64", arrays) for arrays in precise)]
 
     def _values_at_ops(self, run: Callable[[], object]) -> list[tuple[str, torch.Tensor]]:
         seen = []
@@ -173,14 +169,14 @@ class _Search:
             return _selected(name, op, args, keywords, noise, lengths, turn) if lengths else op(*args, **keywords)
 
         with _intercepting(TYING_OPS, decide):
-            return self._answer(self._sample)
+            return answer_if_any(self._model, self._sample)
 
     def _requantized(self) -> Arrays:
         """The answer with inputs moved by half a step, so that every layer rounds afresh as other kernels would."""
         if any(tensor.is_floating_point() for tensor in self._sample):
-            return self._answer([_dithered(t) if t.is_floating_point() else t for t in self._sample])
+            return answer_if_any(self._model, [_dithered(t) if t.is_floating_point() else t for t in self._sample])
         with _dithered_weights(self._model):  # such as the embeddings, which stand in for the inputs
-            return self._answer(self._sample)
+            return answer_if_any(self._model, self._sample)
 
 
 def _dithered(tensor: torch.Tensor) -> torch.Tensor:
