@@ -24,7 +24,7 @@ def interface():
 
     program = Program(saved_as_built(build, {"b": Builder.placeholder((1,)), "a": Builder.placeholder((1,))}))
     results = program.run({"a": np.array([2]), "b": np.array([5.0])})
-    names = [program.input_names, program.output_names, sorted(program.image_inputs)]
+    names = [program.input_names, program.output_names]
     return [*names, program.precision, results, [str(result.dtype) for result in results]]
 
 
@@ -68,7 +68,7 @@ def flexible_shapes():
 def image_input():
     program = Program(_relu((1, 3, 1, 1), inputs=[coremltools.ImageType("x", (1, 3, 1, 1), 0.5, [1, 2, 3])]))
     (result,) = program.run({"x": np.array([0, 100, 255], np.uint8).reshape(1, 3, 1, 1)})
-    return [sorted(program.image_inputs), result.ravel()]
+    return result.ravel()
 
 
 class _Encoder(torch.nn.Module):

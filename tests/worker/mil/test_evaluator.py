@@ -16,13 +16,13 @@ pytestmark = pytest.mark.installs
 NEWEST_IOS = {OLD: 16, NEW: 26}
 STACKS = pytest.mark.parametrize("stack", [OLD, NEW], ids=["old", "new"])
 RETURNED = {
-    "interface": [["b", "a"], ["z", "y"], [], "float32", [[3], [10]], ["float32", "float32"]],
+    "interface": [["b", "a"], ["z", "y"], "float32", [[3], [10]], ["float32", "float32"]],
     # Above 2048, float16 has only the even numbers, and a tie goes to the multiple of four.
     "halves_between_ops": ["float16", [0, 4, 4, math.inf]],
     "halves_within_an_op": ["float16", [[11]]],
     "halves_overflow": ["float16", [65024, math.inf]],
     "flexible_shapes": [[[0, 1], [2, 3]], [[0, 1], [2, 3], [4, 5], [6, 7]]],
-    "image_input": [["x"], [1, 52, 130.5]],
+    "image_input": [1, 52, 130.5],
 }
 DECLINED = {
     "unknown_ops_and_inputs": "the op `random_normal`, the op `random_uniform` and the input `alpha` of `add` are not",

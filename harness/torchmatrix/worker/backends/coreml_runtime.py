@@ -75,7 +75,9 @@ def _computes_in_float16(spec: Any) -> bool:
 def _runner(artifact: Path, predict: Predict, task: Task) -> Runner:
     described = load_spec(str(artifact)).description.input
     names = [item.name for item in described]
-    _check_inputs(names, any(item.type.HasField("imageType") for item in described), task)
+    has_images = any(item.type.HasField("imageType") for item in described)
+    if len(names) != len(task.inputs) or (has_images and "levels" not in task.kept):
+        raise Unavailable("convert_options() gives it inputs that the model's tensors cannot be fed to.")
 
     def run(inputs: Arrays) -> Arrays:
         outputs = list(predict({name: _fed(inputs, index, task) for index, name in enumerate(names)}).values())
@@ -120,11 +122,6 @@ def _evaluator(artifact: Path, task: Task) -> Predict:
             raise Unavailable(f"{gap}.") from gap.__cause__
 
     return predict
-
-
-def _check_inputs(names: list[str], has_images: bool, task: Task) -> None:
-    if len(names) != len(task.inputs) or (has_images and "levels" not in task.kept):
-        raise Unavailable("convert_options() gives it inputs that the model's tensors cannot be fed to.")
 
 
 def _fed(inputs: Arrays, index: int, task: Task) -> np.ndarray:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tvm
 
 from ..findings.collecting import listed_after
@@ -81,35 +80,32 @@ def _from_export(program: Any, task: Task) -> tuple[Any, list[int]]:
 def load(artifact: Path, task: Task) -> Runner:
     from tvm import relax
 
-    device, library, used_inputs = device_of(task), load_library(artifact, task), task.kept["used_inputs"]
-    tensor = getattr(tvm.runtime, "tensor", None) or tvm.nd.array  # its name before 0.22
+    library, used_inputs = load_library(artifact, task), task.kept["used_inputs"]
     task.note(
         'main = tvm.relax.VirtualMachine(executable, tvm.cpu())["main"]\ndef run(*tensors):\n'
         f"    result = main(*[tvm.runtime.tensor(tensors[index].numpy()) for index in {used_inputs}])\n"
         '    return [item.numpy() for item in ([result] if hasattr(result, "numpy") else result)]'
     )
-    main = relax.VirtualMachine(library, device)["main"]
-
-    def run(inputs: Arrays) -> Arrays:
-        result = main(*[tensor(inputs[index], device) for index in used_inputs])
-        device.sync()
-        return flatten(result)
-
-    return run
+    run = _runner(relax.VirtualMachine(library, device_of(task)), task)
+    return lambda inputs: run([inputs[index] for index in used_inputs])
 
 
 def open_artifact(artifact: Path, task: Task) -> Opened:
     from tvm import relax
 
-    device = device_of(task)
-    tensor = getattr(tvm.runtime, "tensor", None) or tvm.nd.array
-    machine = relax.VirtualMachine(tvm.runtime.load_module(str(artifact)), device)
+    machine = relax.VirtualMachine(tvm.runtime.load_module(str(artifact)), device_of(task))
     names = [machine["get_function_param_name"]("main", at) for at in range(machine["get_function_arity"]("main"))]
-    main = machine["main"]
+    run = _runner(machine, task)
+    return Opened([Port(str(name)) for name in names], lambda arrays: numbered(run(arrays)))
 
-    def run(arrays: Arrays) -> dict[str, np.ndarray]:
+
+def _runner(machine: Any, task: Task) -> Runner:
+    main, device = machine["main"], device_of(task)
+    tensor = getattr(tvm.runtime, "tensor", None) or tvm.nd.array  # its name before 0.22
+
+    def run(arrays: Arrays) -> Arrays:
         result = main(*[tensor(array, device) for array in arrays])
         device.sync()
-        return numbered(flatten(result))
+        return flatten(result)
 
-    return Opened([Port(str(name)) for name in names], run)
+    return run

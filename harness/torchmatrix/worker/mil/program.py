@@ -43,9 +43,6 @@ class Program:
                 self._add(operation, package)
         self.input_names: list[str] = [item.name for item in package.description.input]
         self.output_names: list[str] = [item.name for item in package.description.output]
-        self.image_inputs: set[str] = {
-            item.name for item in package.description.input if item.type.HasField("imageType")
-        }
         if sorted(self.input_names) != sorted(item.name for item in self._inputs):
             raise NotCovered("the model describes other inputs than its program has")
         if set(self.output_names) != set(package.block.outputs):
