@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import random
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Callable
 
 import numpy as np
@@ -113,12 +112,6 @@ def _from_hook(sample: Any) -> Arguments:
         )
     sample = map_tensors(lambda tensor: tensor.detach().clone(), sample)
     return Arguments((), sample) if isinstance(sample, dict) else Arguments(tuple(sample), {})
-
-
-def filled_from_samples(
-    source: ModelSource, folder: Path, drawn: list[Arguments], model: Any, program: Any
-) -> list[Arguments]:
-    return filled_from_files(fitting.read_samples(source.samples, folder), source, drawn, model, program)
 
 
 def filled_from_files(

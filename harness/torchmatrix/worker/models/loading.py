@@ -16,12 +16,13 @@ from typing import Any, Callable, Iterator
 import torch
 
 from ..dependencies.reads import is_local
+from ..fitting import read_samples
 from ..protocol.requests import ModelSource, ModelToLoad
 from ..protocol.stages import BadModelFile
 from ..sources import import_file
 from . import saved
 from .derived_inputs import dynamic_axes, resized
-from .inputs import accepts, draw_inputs, draw_one, filled_from_samples, laid_out_like, seed_all
+from .inputs import accepts, draw_inputs, draw_one, filled_from_files, laid_out_like, seed_all
 from .nesting import Arguments, FlatModel, tensors_in
 from .saved import load_weights
 
@@ -126,7 +127,7 @@ def _load(wanted: ModelToLoad, folder: Path) -> LoadedModel:
     inputs = _hook(hooks, "inputs", source.arguments, source)
     drawn = draw_inputs(source, inputs, model, program)
     if source.samples:
-        drawn = filled_from_samples(source, folder, drawn, model, program)
+        drawn = filled_from_files(read_samples(source.samples, folder), source, drawn, model, program)
     convert_options = _hook(hooks, "convert_options", [wanted.backend], source)
     options = convert_options() if convert_options else None
     if not isinstance(options or {}, dict):

@@ -41,7 +41,7 @@ class Snapshot:
         return [(tensor, copy) for tensor, copy in self._tensors if not is_same(tensor, copy)]
 
     def _changed_containers(self) -> list[tuple[Any, list[Any]]]:
-        return [(one, items) for one, items in self._containers if _identities(one) != list(map(id, items))]
+        return [(one, items) for one, items in self._containers if list(map(id, _items(one))) != list(map(id, items))]
 
     def _keep(self, value: Any, depth: int) -> None:
         if id(value) in self._seen or depth < 0 or callable(value) or isinstance(value, types.ModuleType):
@@ -84,7 +84,3 @@ def is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 def _items(container: Any) -> list[Any]:
     return [part for pair in container.items() for part in pair] if isinstance(container, dict) else list(container)
-
-
-def _identities(container: Any) -> list[int]:
-    return [id(item) for item in _items(container)]

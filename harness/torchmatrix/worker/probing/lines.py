@@ -6,7 +6,7 @@ import collections
 import re
 import traceback
 from types import FrameType
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterable
 
 from ..dependencies.reads import is_local
 from ..findings.collecting import bare_op, short_path, source_in
@@ -67,7 +67,7 @@ def failing_line(error: BaseException, files: set[str], graph: Graph | None) -> 
     if graph:
         opening = "\n".join(message.strip().splitlines()[:3])
         values = [graph.values.get(name.rstrip("0123456789")) for name in _VALUE.findall(opening)]
-        ops = [graph.ops.get(_op_key(name)) for name in _named_ops(opening)]
+        ops = [graph.ops.get(_op_key(name)) for names in _OP.findall(opening) for name in names if name]
         kinds = (getattr(frame.f_locals.get("node"), "kind", None) for frame, _ in frames)
         at_hand = next((kind for kind in kinds if isinstance(kind, str)), "")  # the op that a converter was on
         source = _only(values) or _only(ops) or _only([graph.ops.get(_op_key(at_hand))])
@@ -96,10 +96,6 @@ def _recorded_stack(node: Any) -> str:
     """The stack trace of the node that a converter was working on, if torch.export made it."""
     meta = getattr(node, "meta", None)
     return str(meta.get("stack_trace") or "") if isinstance(meta, dict) else ""
-
-
-def _named_ops(text: str) -> Iterator[str]:
-    return (name for names in _OP.findall(text) for name in names if name)
 
 
 def _op_key(name: str) -> str:

@@ -20,6 +20,7 @@ from ..protocol.events import Events
 from ..protocol.messages import Clues, Reason, ReferenceFacts, decode, encode
 from ..protocol.requests import Probe
 from ..protocol.stages import Stopped, stage
+from ..protocol.store import transfer_files
 from .lines import failing_line, packages_in, raising_layer, read_graph
 from .model_code import describe_for_script
 from .submodules import as_control, files_run, isolate_submodule, module_of, survey, with_taps
@@ -66,9 +67,15 @@ class Probing:
         return with_taps(model, probe.taps) if probe.taps else model
 
     def reference(self, facts: ReferenceFacts) -> ReferenceFacts:
-        if self._probe.record:
-            _keep_reference(self._folder, facts, Path(self._probe.record))
-        return _take_reference(Path(self._probe.replay), self._folder) if self._probe.replay else facts
+        """Keeps eager torch's answers for another environment, or replaces them with that one's."""
+        record, replay = self._probe.record, self._probe.replay
+        if record:
+            transfer_files(_ARRAYS, self._folder, Path(record), shutil.copyfile)
+            Path(record, _FACTS).write_text(encode(facts), encoding="utf-8")
+        if replay:
+            transfer_files(_ARRAYS, Path(replay), self._folder, shutil.copyfile)
+            facts = decode(Path(replay, _FACTS).read_bytes())
+        return facts
 
     @contextlib.contextmanager
     def reading_the_failure(self) -> Iterator[None]:
@@ -115,16 +122,3 @@ def _restore_weights_and_inputs(model: LoadedModel, kept: Path) -> None:
             tensor.data = tensor.data.contiguous()
     module.load_state_dict(recorded["weights"])
     model.samples = recorded["samples"]
-
-
-def _keep_reference(folder: Path, facts: ReferenceFacts, kept: Path) -> None:
-    for name in _ARRAYS:
-        shutil.copyfile(folder / name, kept / name)
-    (kept / _FACTS).write_text(encode(facts), encoding="utf-8")
-
-
-def _take_reference(kept: Path, folder: Path) -> ReferenceFacts:
-    for name in _ARRAYS:
-        shutil.copyfile(kept / name, folder / name)
-    facts: ReferenceFacts = decode((kept / _FACTS).read_text(encoding="utf-8"))
-    return facts
