@@ -171,16 +171,21 @@ def open_artifact(artifact: Path, task: Task) -> Opened:
     # save_model rounds the weights to float16 unless it is told not to.
     if artifact.suffix == ".xml" and task.precision == "float32" and b'element_type="f16"' in artifact.read_bytes():
         task.precision = "float16"
-    request = compiled.create_infer_request()
+    run = _runner(compiled)
     inputs = [_port(port, f"input_{index}", task) for index, port in enumerate(compiled.inputs)]
     outputs = [_name(port, f"output_{index}", task.output_aliases) for index, port in enumerate(compiled.outputs)]
+    return Opened(inputs, lambda arrays: dict(zip(outputs, run(arrays))))
 
-    def run(arrays: Arrays) -> dict[str, Any]:
+
+def _runner(compiled: Any) -> Runner:
+    request = compiled.create_infer_request()
+
+    def run(arrays: Arrays) -> Arrays:
         with _cause_first():
             request.infer(list(arrays))
-        return {name: tensor.data for name, tensor in zip(outputs, request.output_tensors)}
+        return [tensor.data for tensor in request.output_tensors]
 
-    return Opened(inputs, run)
+    return run
 
 
 def _port(port: Any, default: str, task: Task) -> Port:
@@ -198,13 +203,7 @@ def _name(port: Any, default: str, wanted: list[list[str]]) -> str:
 
 def load(artifact: Path, task: Task) -> Runner:
     compiled = _compiled(artifact, task, task.precision)
-    request = compiled.create_infer_request()
+    run = _runner(compiled)
     used = _used_inputs(compiled, task)
     task.note(f"def run(*tensors):\n    return compiled([tensors[index].numpy() for index in {used}]).to_tuple()")
-
-    def run(inputs: Arrays) -> Arrays:
-        with _cause_first():
-            request.infer([complex_as_pairs(inputs[index]) for index in used])
-        return [tensor.data for tensor in request.output_tensors]
-
-    return run
+    return lambda inputs: run([complex_as_pairs(inputs[index]) for index in used])
