@@ -24,7 +24,7 @@ from .generation import Steps
 
 _TASK_FIELDS = (
     *("options", "threads", "form", "route", "input_names", "input_orders", "dynamic", "precision"),
-    *("boundary_dtypes", "kept", "input_aliases", "output_aliases"),
+    *("boundary_dtypes", "kept", "input_aliases", "output_aliases", "step_sizes"),
 )
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
@@ -94,6 +94,8 @@ def unpack(folder: Path, events: Events) -> tuple[Manifest, Calls, Task]:
     fields = {name: from_json(value) for name, value in manifest.task.items()}
     task = Task(folder, findings=Findings(events, manifest.findings), target=manifest.target, outputs=outputs, **fields)
     task.inputs, task.larger_inputs = samples[0], samples[calls.usual if manifest.sizes else 0]
+    if task.step_sizes and calls.steps:
+        task.larger_inputs = calls.steps.inputs[-1]
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(task.threads)
         task.input_dtypes = [getattr(sys.modules["torch"], name) for name in manifest.input_dtypes]
