@@ -19,7 +19,9 @@ from torchmatrix.config.document import combinations  # noqa: E402
 nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
-IN_PARALLEL = ("--numprocesses=2", "--dist=worksteal")
+TEST_BY_TEST = ("--numprocesses=2", "--dist=worksteal")
+# A file's tests share their runs. The third process fills the waits for downloads and timeouts.
+FILE_BY_FILE = ("--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder")
 
 
 def install(session: nox.Session, *packages: str) -> None:
@@ -29,6 +31,13 @@ def install(session: nox.Session, *packages: str) -> None:
     if not stamp.exists() or stamp.read_bytes() != project:
         session.install(*packages)
         stamp.write_bytes(project)
+
+
+def run_pytest(session: nox.Session, group: str, *arguments: str) -> None:
+    install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, group))
+    # Many tests start torchmatrix, which would be compiled again each time.
+    keep_bytecode = {"PYTHONDONTWRITEBYTECODE": None}
+    session.run("pytest", *arguments, *session.posargs, env=keep_bytecode)
 
 
 def run_matrix(session: nox.Session, *arguments: str) -> None:
@@ -62,22 +71,19 @@ def stack(session: nox.Session, name: str, flags: list[str]) -> None:
 @nox.session(default=False)
 def unit(session: nox.Session) -> None:
     """Run the tests that need no torch and start no process."""
-    install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "unit"))
-    session.run("pytest", *IN_PARALLEL, "tests/unit", *session.posargs)
+    run_pytest(session, "unit", *TEST_BY_TEST, "tests/unit")
 
 
 @nox.session(default=False)
 def tests(session: nox.Session) -> None:
     """Run the unit tests, and those on real installs."""
-    install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "tests"))
-    session.run("pytest", *IN_PARALLEL, "-m", "not acceptance", *session.posargs)
+    run_pytest(session, "tests", *FILE_BY_FILE, "-m", "not acceptance")
 
 
 @nox.session(default=False)
 def acceptance(session: nox.Session) -> None:
     """Run the wide sweeps, which install many more versions."""
-    install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "tests"))
-    session.run("pytest", *IN_PARALLEL, "-m", "acceptance", *session.posargs)
+    run_pytest(session, "tests", *TEST_BY_TEST, "-m", "acceptance")
 
 
 @nox.session(default=False)

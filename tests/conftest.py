@@ -1,4 +1,6 @@
+import gc
 import os
+import uuid
 
 import pytest
 from hypothesis import settings
@@ -6,6 +8,9 @@ from hypothesis import settings
 from support.index_server import IndexServer, publish_history
 from support.kit import Project
 from support.locks import Shop
+from support.memos import remember_slow_answers
+from support.runs import ROOT
+from torchmatrix.cli.app import COLLECT_AFTER_OBJECTS
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.run_scope import run_scope
 from torchmatrix.environments.toolbox import Toolbox
@@ -14,6 +19,22 @@ from torchmatrix.targets.transports import read_matrix
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(COLLECT_AFTER_OBJECTS)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Puts the slow files first and the unit tests last, so that no core is idle at the end."""
+    installing = {item.path for item in items if item.get_closest_marker("installs")}
+    items.sort(key=lambda item: (item.path not in installing, item.path.is_relative_to(ROOT / "tests" / "unit")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def once_for_all_tests():
+    with pytest.MonkeyPatch.context() as patch:
+        remember_slow_answers(patch)
+        gc.freeze()  # all that collecting the tests has imported
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +57,7 @@ def own_timing_lock(request, monkeypatch, worker_id):
 
 
 @pytest.fixture
-def no_settings(monkeypatch, tmp_path):
+def no_settings(monkeypatch, tmp_path, tmp_path_factory):
     """An empty folder, an empty store, and none of this machine's index settings."""
     for name in list(os.environ):
         if name.startswith(("PIP_", "UV_", "TORCHMATRIX_")) or name.lower().endswith("_proxy"):
@@ -45,6 +66,7 @@ def no_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("UV_NO_CONFIG", "1")
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     monkeypatch.setenv("TORCHMATRIX_CACHE", str(tmp_path / "store"))
+    monkeypatch.setattr("torchmatrix.report.page.store_root", tmp_path_factory.getbasetemp)  # compile templates once
     monkeypatch.chdir(tmp_path)
 
 
@@ -103,5 +125,6 @@ def project(tmp_path):
 
 @pytest.fixture(autouse=True)
 def own_costs(monkeypatch, tmp_path_factory):
-    """Or the order of a test's cells would depend on what the store has seen before."""
-    monkeypatch.setattr("torchmatrix.execution.schedule.costs.FILE", tmp_path_factory.mktemp("costs") / "costs.json")
+    """Keeps the order of a test's cells independent of what the store has seen before."""
+    file = tmp_path_factory.getbasetemp() / "costs" / f"{uuid.uuid4()}.json"
+    monkeypatch.setattr("torchmatrix.execution.schedule.costs.FILE", file)

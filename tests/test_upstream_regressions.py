@@ -10,11 +10,19 @@ from support.runs import ROOT, model_flags, torchmatrix
 pytestmark = pytest.mark.installs
 
 
-@pytest.mark.acceptance
+def run_faster_rcnn(folder, *flags):
+    """The README's run, narrowed to the cell that it shows."""
+    shutil.copy(ROOT / "matrix.yaml", folder)
+    cell = ("--torch", "1.12", "--backend", "coreml", "--model", "fasterrcnn_mobilenet_v3_large_fpn")
+    return torchmatrix(folder, "run", *cell, "--no-cache", *flags)
+
+
+def first_screen_of(run):
+    return (run.out / "index.html").read_text(encoding="utf-8").partition('class="grid"')[0]
+
+
 def test_one_version_is_enough_to_see_stride_width(tmp_path):
-    shutil.copy(ROOT / "matrix.yaml", tmp_path)
-    flags = ("--torch", "1.12", "--backend", "coreml", "--model", "fasterrcnn_mobilenet_v3_large_fpn")
-    run = torchmatrix(tmp_path, "run", *flags, "--no-cache", "--explain", "--skip", "way-out", "--skip", "repro")
+    run = run_faster_rcnn(tmp_path)
     before, after = run.cell(torch="1.11.0"), run.cell(torch="1.12.1")
     assert (before["context"], before["stage"], after["context"], after["stage"]) == (True, "convert", False, "convert")
     assert "roi_align" in before["message"]
@@ -25,13 +33,18 @@ def test_one_version_is_enough_to_see_stride_width(tmp_path):
     assert change["packages"] == {"torch": ["1.11.0", "1.12.1"], "torchvision": ["0.12.0", "0.13.1"]}
     # Expected, so the run is green; and still the first thing on the page.
     assert run.exit_code == 0
-    first_screen = (run.out / "index.html").read_text(encoding="utf-8").partition('class="grid"')[0]
+    first_screen = first_screen_of(run)
     assert first_screen.index("roi_align") < first_screen.index("stride_width.1")
+
+
+@pytest.mark.acceptance
+def test_stride_width_is_traced_to_its_line_in_torchvision(tmp_path):
+    run = run_faster_rcnn(tmp_path, "--explain", "--skip", "way-out", "--skip", "repro")
     (diagnosis,) = run.results["diagnoses"]
-    assert (diagnosis["blame"], diagnosis["confirmed"]) == ("torchvision", True)
+    assert (run.exit_code, diagnosis["blame"], diagnosis["confirmed"]) == (0, "torchvision", True)
     assert diagnosis["module"] == "rpn.anchor_generator"
     assert diagnosis["source"] == "torchvision/models/detection/anchor_utils.py:122"
-    as_written = html.unescape(first_screen.replace("<code>", "`").replace("</code>", "`"))
+    as_written = html.unescape(first_screen_of(run).replace("<code>", "`").replace("</code>", "`"))
     assert all(trial["what"] in as_written for trial in diagnosis["evidence"])
 
 

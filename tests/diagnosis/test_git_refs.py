@@ -273,7 +273,7 @@ def locked(project):
     project.release("1.0", "1.1")
     project.model("net", "assert kit < '1.1'")
     config = f"{{python: '{OLD[3]}', backends: eager, models: net.py, indexes: ['{project.index.url}'],"
-    files = {"matrix.yaml": config + "latency_seconds: 0.05, slowdowns: {budget: 0}}"}
+    files = {"matrix.yaml": config + "latency_seconds: 0.05, slowdowns: {budget: 0}, measure_memory: false, jobs: 1}"}
     files |= {"net.py": (project.folder / "net.py").read_text(), "requirements.txt": f"torch==1.12.1\n{KIT}==1.0"}
     commit(project.folder, files)
     return project

@@ -45,7 +45,7 @@ READERS = {
     "variable_of_a_library": ("import shutil; shutil.get_terminal_size()", None),
     "source": ("", "../project/source.py"),
 }
-CONFIG = f"torch: {OLD_TORCH}\nbackends: eager\nlatency_seconds: 0.01\n"
+CONFIG = f"torch: {OLD_TORCH}\nbackends: eager\nlatency_seconds: 0.01\nmeasure_memory: false\njobs: 1\n"
 
 
 def cached(run):

@@ -109,5 +109,7 @@ def test_so_is_a_worker_that_it_kills_while_importing(tmp_path):
         "def export(model, example, task): return model\n"
         "def load(model, task): return lambda arrays: task.outputs\n"
     )
-    run = torchmatrix(tmp_path, "run", "--torch", OLD_TORCH, "--backend", "unlucky.py", *model_flags("healthy"))
+    run = torchmatrix(
+        tmp_path, "run", "--torch", OLD_TORCH, "--backend", "unlucky.py", *model_flags("healthy"), config=QUICK
+    )
     assert (run.cell()["status"], run.cell()["stage"]) == ("mismatch", "compare")

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from support.runs import OLD, QUICK, model_flags, torchmatrix
+from support.runs import IN_PARALLEL, OLD, QUICK, in_acceptance, model_flags, torchmatrix
 from torchmatrix.core.files import allow_open_files
 from torchmatrix.core.machine import cores_for_timing
 
@@ -46,7 +46,7 @@ def watched(tmp_path, tmp_path_factory):
 @pytest.mark.skipif(sys.platform != "linux" or len(cores_for_timing()) < 2, reason="needs two Linux cores")
 def test_eager_torch_is_timed_once_for_a_row_and_on_one_core(tmp_path, watched):
     flags = (*OLD, "--model", "watched.py", "--backend", "eager,torchscript,onnxruntime", "--no-cache")
-    run = torchmatrix(tmp_path, "run", *flags, config=QUICK)
+    run = torchmatrix(tmp_path, "run", *flags, *IN_PARALLEL, config=QUICK)
     cells, eager = run.results["cells"], run.cell(backend="eager")["latency_ms"]
     assert [cell["latency_ms"]["eager_median"] for cell in cells] == [eager["median"]] * 3
     assert sum("eager-times" in run.log(cell) for cell in cells) == 2
@@ -80,9 +80,10 @@ def test_an_optimization_of_ours_cannot_fail_a_model(tmp_path):
     assert run.cell()["message"].startswith("This is the plain build. The optimized one failed: ")
 
 
-def test_tvm_compiles_for_this_cpu_unless_it_is_told_not_to(tmp_path):
+@pytest.mark.parametrize("model", ["digits_cnn", in_acceptance("unet_small")])
+def test_tvm_compiles_for_this_cpu_unless_it_is_told_not_to(tmp_path, model):
     config = QUICK + "backends: [tvm, {name: tvm, build: plain}]"
-    run = torchmatrix(tmp_path, "run", *OLD, "--model", "unet_small", "--no-cache", config=config)
+    run = torchmatrix(tmp_path, "run", *OLD, "--model", model, "--no-cache", config=config)
     seen = [(cell["status"], cell["message"], "'mcpu'" in run.log(cell)) for cell in run.results["cells"]]
     assert seen == [("pass", None, True), ("pass", None, False)]
     assert "Failed to JIT" not in run.log(run.results["cells"][0])

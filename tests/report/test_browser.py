@@ -1,13 +1,15 @@
 """The page in real Chromium, on results that are made to hit its corners. test_real_runs.py has the usual ones."""
 
 import itertools
+import re
 
 import pytest
 from playwright.sync_api import expect
 
+from support.fakes import World, fails, passes, version_of
 from support.pages import PHONE, compare, copied, found, shown, unfold
 from support.records import cell, results, timed
-from support.runs import write_files
+from support.runs import torchmatrix, write_files
 from torchmatrix.compare.changes import changes_between
 from torchmatrix.compare.slowdowns import Suspect, speed_changes
 from torchmatrix.records.changes import SpeedCheck
@@ -32,6 +34,19 @@ def show(open_page, tmp_path):
         return open_page(tmp_path, suffix, **settings)
 
     return write_and_open
+
+
+@pytest.fixture
+def page_of(no_settings, open_page, monkeypatch, tmp_path):
+    """Runs a command on made-up releases, in which the model fails from ONNX Runtime 1.19, and opens its page."""
+    world = World()
+    world.install(monkeypatch)
+    world.outcome_of = lambda cell: (
+        fails("no") if version_of(cell, "onnxruntime").minor >= 19 else passes(artifact_bytes=2000)
+    )
+    write_files(tmp_path, {"net.py": "def build(): ...\ndef inputs(): ..."})
+    config = "{torch: 2.1, backends: onnxruntime, models: net.py}"
+    return lambda *words: open_page(torchmatrix(tmp_path, *words, config=config).out)
 
 
 def test_filters_and_search_are_kept_in_the_address(show):
@@ -244,3 +259,20 @@ def test_without_scripts_the_answer_and_the_grid_remain(show):
 
 def test_a_report_without_cells_works(show):
     expect(show(results(), "#gone").get_by_role("dialog")).to_contain_text("no such cell")
+
+
+def test_an_upgrade_has_before_and_after_in_one_row(page_of):
+    sides = ("--from", "onnxruntime==1.16", "--from", "torch==2.1", "--to", "onnxruntime==1.17", "--to", "torch==2.2")
+    page = page_of("upgrade", *sides)
+    expect(page.locator("#grid thead th")).to_contain_text(["Before", "After", "Accuracy", "Size", "Memory", "Latency"])
+    row = page.locator("#grid tbody tr")
+    expect(row).to_have_text(re.compile("onnxruntime 1.16.0 → 1.17.0.*pass.*pass.*KB.*ms", re.S))
+    row.locator("[data-label=After] a").click()
+    expect(page.get_by_role("dialog").get_by_role("link", name="onnxruntime 1.16.0")).to_be_visible()
+
+
+def test_the_supported_range_is_a_strip_of_versions(page_of):
+    page = page_of("support", "onnxruntime", "--from", "1.17", "--to", "1.20")
+    expect(page.locator(".releases b")).to_have_text(["1.17.0", "1.18.0", "1.19.0", "1.20.0"])
+    expect(page.locator(".releases .status")).to_have_text(["✓ works", "✓ works", "✗ fails", "✗ fails"])
+    assert copied(page.get_by_role("button", name="Copy the specifier")).startswith("onnxruntime>=1.17")

@@ -31,7 +31,9 @@ def nights(browser, index_server, tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("nights"), index_server)
     project.night("1.0")
     torchmatrix(project.folder, "accept", "reports")
-    runs = [project.night(kit).results for kit in ("1.0", "1.3", "1.3")]
+    runs = [project.night(kit).results for kit in ("1.0", "1.3")]
+    project.confirm_slowdowns()
+    runs.append(project.night("1.3").results)
     pages, save = (
         SimpleNamespace(project=project, runs=runs, red=project.page_alone("red"), unfinished=None),
         Context.save,
@@ -245,6 +247,7 @@ def test_a_report_that_is_still_being_written_says_so(open_page, nights):
     expect(open_page(nights.explained).locator("#in-progress")).to_have_count(0)
 
 
+@pytest.mark.acceptance
 def test_an_upgrade_of_several_pins_has_before_and_after_in_one_row(open_page, index_server, tmp_path):
     project = Project.create(tmp_path, index_server)
     sides = ("--from", f"{KIT}==1.1", "--from", f"{CORE}==1.0", "--to", f"{KIT}==1.4", "--to", f"{CORE}==2.0")
@@ -257,6 +260,7 @@ def test_an_upgrade_of_several_pins_has_before_and_after_in_one_row(open_page, i
     expect(page.get_by_role("dialog").get_by_role("link", name=f"{KIT} 1.1")).to_be_visible()
 
 
+@pytest.mark.acceptance
 def test_the_supported_range_is_a_strip_of_versions(open_page, index_server, tmp_path):
     project = Project.create(tmp_path, index_server)
     flags = ("--from", "1.0", "--to", "1.3", "--model", "gate_a.py", "--backend", "eager")

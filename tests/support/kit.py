@@ -41,7 +41,7 @@ class Project:
         models = models or sorted(path.name for path in self.folder.glob("*.py"))
         lines = [f"torch: {OLD[1]}", f"python: {OLD[3]}", "backends: eager", f"models: {models}"]
         lines += [f"indexes: [{self.index.url}]", f"pins: {{{KIT}: {kit}}}", f"slowdowns: {slowdowns}"]
-        write_files(self.folder, {"matrix.yaml": "\n".join([*lines, "latency_seconds: 0.1", more])})
+        write_files(self.folder, {"matrix.yaml": "\n".join([*lines, "latency_seconds: 0.1", "jobs: 1", more])})
 
     def __call__(self, *words):
         return torchmatrix(self.folder, *words)

@@ -44,8 +44,9 @@ backends: [eager, torchscript]
 exclude: [{{model: [{gates}], backend: torchscript}}]
 indexes: [{index}]
 latency_seconds: 0.1
-slowdowns: {{percent: 100, ms: 1, first_call_ms: 5000}}
+slowdowns: {{percent: 100, ms: 1, first_call_ms: 5000, budget: 0}}
 measure_memory: false
+jobs: 1
 """
 
 
@@ -75,6 +76,11 @@ class Project:
 
     def night(self, kit, *flags):
         return torchmatrix(self.folder, "run", *OLD, "--pin", f"{KIT}=={kit}", *flags)
+
+    def confirm_slowdowns(self):
+        """From now on. Each round of timing imports torch twice, so a test asks for them only where it needs them."""
+        matrix = self.folder / "matrix.yaml"
+        matrix.write_text(matrix.read_text().replace(", budget: 0", ""))
 
     def page_alone(self, name):
         """As when it is sent to a colleague."""

@@ -29,7 +29,9 @@ OLD_TORCH, NEW_TORCH = "1.12", "2.16"
 OLD, NEW = ("--torch", OLD_TORCH, "--python", "3.10"), ("--torch", NEW_TORCH, "--python", "3.13")
 OLDEST_PYTHON = ("--torch", OLD_TORCH, "--python", "3.7")
 MIDDLE = ("--torch", "2.9.1", "--python", "3.13")  # it has both torch.jit and torch.export
-QUICK = "latency_seconds: 0.05\nslowdowns: {budget: 0}\nmeasure_memory: false\n"
+# A second job would import torch a second time, and pytest keeps the cores busy anyway.
+QUICK = "latency_seconds: 0.05\nslowdowns: {budget: 0}\nmeasure_memory: false\njobs: 1\n"
+IN_PARALLEL = ("--jobs", "2")  # for what a second slot could spoil, such as work that is to be done once
 
 
 @dataclass

@@ -23,9 +23,8 @@ def no_processes(monkeypatch):
 
 
 @pytest.fixture
-def world(no_settings, monkeypatch, tmp_path, tmp_path_factory):
+def world(no_settings, monkeypatch, tmp_path):
     """A project with two models in the current folder, a made-up index and a fake executor."""
-    monkeypatch.setattr("torchmatrix.report.page.store_root", tmp_path_factory.getbasetemp)  # compile templates once
     write_files(tmp_path / "project", {"net.py": MODEL, "other.py": MODEL, "matrix.yaml": MATRIX})
     monkeypatch.chdir(tmp_path / "project")
     world = World()
@@ -40,3 +39,10 @@ def command(world, tmp_path):
         return torchmatrix(tmp_path / "project", *words, config=config)
 
     return run
+
+
+@pytest.fixture
+def without_pages(monkeypatch):
+    """Leaves the page and the summary empty, for tests that make many runs and read neither."""
+    for name in ("render_page", "render_markdown"):
+        monkeypatch.setattr(f"torchmatrix.report.writing.{name}", lambda *_: "")

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support.runs import NEW, OLD, QUICK, in_acceptance, model_flags, torchmatrix
+from support.runs import IN_PARALLEL, NEW, OLD, QUICK, in_acceptance, model_flags, torchmatrix
 from torchmatrix.config.references import zoo
 
 pytestmark = pytest.mark.installs
@@ -34,9 +34,9 @@ ROUTES = {
 @pytest.mark.parametrize(("stack", "api"), [(OLD, "public"), (NEW, "private")], ids=["old", "new"])
 @pytest.mark.parametrize("more", [(), in_acceptance(("--model", "digits_cnn"))], ids=["nested", "zoo"])
 def test_each_back_end_takes_its_route(tmp_path, stack, api, more):
-    models = (*more, *model_flags("nested"))
+    flags = (*more, *model_flags("nested"), *IN_PARALLEL)
     backends = ", ".join(ROUTES[stack]).replace("torchscript", f"{{name: torchscript, api: {api}}}")
-    run = torchmatrix(tmp_path, "run", *stack, *models, "--no-cache", config=f"{QUICK}backends: [{backends}]")
+    run = torchmatrix(tmp_path, "run", *stack, *flags, "--no-cache", config=f"{QUICK}backends: [{backends}]")
     assert run.exit_code == 0
     assert len(run.results["cells"]) == (2 if more else 1) * len(ROUTES[stack])
     for cell in run.results["cells"]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support.runs import MODEL_FILES, NEW, OLD, QUICK, in_acceptance, torchmatrix, write_files
+from support.runs import IN_PARALLEL, MODEL_FILES, NEW, OLD, QUICK, in_acceptance, torchmatrix, write_files
 
 pytestmark = pytest.mark.installs
 
@@ -54,7 +54,7 @@ def test_eager_torch_scores_the_data_once_for_all_back_ends(tmp_path):
     counted = SCORED + "\n    open('passes', 'a').write('x')"
     write_files(tmp_path, {"net.py": counted})
     backends = "backends: [eager, onnxruntime, {name: onnxruntime, quantization: dynamic}]\n"
-    run = torchmatrix(tmp_path, "run", *OLD, config=f"{QUICK}{backends}models: net.py")
+    run = torchmatrix(tmp_path, "run", *OLD, *IN_PARALLEL, config=f"{QUICK}{backends}models: net.py")
     eager, plain, dynamic = cells = run.results["cells"]
     assert [(cell["status"], cell["lossy"]) for cell in cells] == [("pass", False), ("pass", False), ("pass", True)]
     assert eager["accuracy"]["value"] == plain["accuracy"]["value"] == dynamic["accuracy"]["eager"]

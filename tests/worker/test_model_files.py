@@ -50,7 +50,7 @@ def test_a_file_that_breaks_the_interface_is_a_usage_error_not_a_failure(tmp_pat
         (tmp_path / f"{name}.py").write_text(
             f"import torch\ndef build(): return {module}\ndef inputs(): return {inputs}"
         )
-    run = torchmatrix(tmp_path, "run", *STACK, "--model", ",".join(f"{name}.py" for name in files))
+    run = torchmatrix(tmp_path, "run", *STACK, "--model", ",".join(f"{name}.py" for name in files), config=QUICK)
     assert run.exit_code == 2
     for name, (*_, fix) in files.items():
         assert run.cell(name)["status"] == "error"
@@ -75,7 +75,7 @@ def test_a_users_weights_are_never_altered(tmp_path):
 
 def test_a_back_end_that_cannot_be_imported_fails_each_of_its_cells_there(tmp_path):
     flags = (*OLDEST_PYTHON, "--backend", "coreml", "--pin", "coremltools==5.2.0", "--pin", "protobuf==4.21")
-    run = torchmatrix(tmp_path, "run", *flags, *model_flags("healthy", "gelu"))
+    run = torchmatrix(tmp_path, "run", *flags, *model_flags("healthy", "gelu"), config=QUICK)
     assert [(cell["status"], cell["stage"]) for cell in run.results["cells"]] == [("fail", "import")] * 2
     assert "Descriptors cannot" in run.cell("gelu")["message"]
 

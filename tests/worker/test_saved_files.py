@@ -203,7 +203,7 @@ def test_weights_in_every_form_reach_the_factorys_model_and_run_no_code(files):
 def test_whole_files_run_on_a_cpu_and_their_rerun_command_works(files):
     names = "traced.pth,gpu_traced.pt,module.pt,gpu_module.pt,yolo_style.pt"
     flags = ("--backend", "onnxruntime", "--model", names, "--input-shapes", "(2, 4)", "--trust-pickle")
-    run = torchmatrix(files, "run", *OLD, *flags)
+    run = torchmatrix(files, "run", *OLD, *flags, "--jobs", "1")
     assert [cell["status"] for cell in run.results["cells"]] == ["pass"] * 5
     assert torchmatrix(files, *shlex.split(run.cell("module")["rerun"])[1:]).exit_code == 0
 

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from support.runs import MODEL_FILES, NEW, OLD, QUICK, in_acceptance, model_flags, torchmatrix, write_files
+from support.runs import IN_PARALLEL, MODEL_FILES, NEW, OLD, QUICK, in_acceptance, model_flags, torchmatrix, write_files
 
 pytestmark = pytest.mark.installs
 
@@ -46,7 +46,7 @@ def test_their_export_is_what_is_checked(tmp_path):
 
 def test_one_export_runs_on_each_runtime_and_then_without_torch(tmp_path):
     flags = ("--backend", "onnxruntime", *model_flags("healthy", "frozen_scale"), *RUNTIMES, "--keep-artifacts")
-    run = torchmatrix(tmp_path, "run", *OLD, *flags, config=QUICK)
+    run = torchmatrix(tmp_path, "run", *OLD, *flags, *IN_PARALLEL, config=QUICK)
     old, new, *wrong = cells = run.results["cells"]
     assert [cell["status"] for cell in cells] == ["pass", "pass", "mismatch", "mismatch"]
     assert [cell["runtime_packages"]["onnxruntime"] for cell in wrong] == ["1.16.3", "1.20.1"]

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from support.runs import OLD, QUICK, in_acceptance, model_flags, torchmatrix
+from support.runs import IN_PARALLEL, OLD, QUICK, in_acceptance, model_flags, torchmatrix
 
 pytestmark = pytest.mark.installs
 needs_qemu = pytest.mark.skipif(
@@ -21,7 +21,7 @@ needs_qemu = pytest.mark.skipif(
 def test_exported_here_and_run_on_arm(tmp_path, backend):
     flags = (*OLD, "--backend", f"{backend},eager", "--target", "qemu-aarch64")
     flags += tuple(model_flags("nested", "frozen_scale"))
-    run = torchmatrix(tmp_path, "run", *flags, "--no-cache", config=QUICK)
+    run = torchmatrix(tmp_path, "run", *flags, *IN_PARALLEL, "--no-cache", config=QUICK)
     right, wrong = run.cell("nested", backend), run.cell("frozen_scale", backend)
     assert (right["status"], right["execution"], right["latency_ms"]) == ("pass", "emulated", None)
     assert (wrong["status"], wrong["execution"]) == ("mismatch", "emulated")

@@ -10,7 +10,18 @@ import time
 import numpy as np
 import pytest
 
-from support.runs import COMMAND, MODEL_FILES, OLD, QUICK, Run, in_acceptance, model_flags, python_of, torchmatrix
+from support.runs import (
+    COMMAND,
+    IN_PARALLEL,
+    MODEL_FILES,
+    OLD,
+    QUICK,
+    Run,
+    in_acceptance,
+    model_flags,
+    python_of,
+    torchmatrix,
+)
 from support.sshd import PROGRAM, Sshd
 from torchmatrix.targets.ssh import shell_word
 
@@ -71,7 +82,7 @@ def finished(process, folder):
 @pytest.mark.parametrize("backends", [["onnxruntime"], in_acceptance(["onnxruntime", "tvm"])], ids="+".join)
 def test_a_runtime_is_brought_along_and_started_once(tmp_path, sshd, backends):
     flags = (*OLD, "--backend", ",".join([*backends, "coreml"]), *model_flags("nested", "frozen_scale"))
-    run = torchmatrix(tmp_path, "run", *flags, config=config(sshd.target()))
+    run = torchmatrix(tmp_path, "run", *flags, *IN_PARALLEL, config=config(sshd.target()))
     for backend in backends:
         cell = run.cell("nested", backend)
         assert (cell["status"], cell["execution"], cell["target"]) == ("pass", "native", "board")

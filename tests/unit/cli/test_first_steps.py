@@ -52,7 +52,7 @@ def test_init_finds_classes_and_factories_and_says_what_they_need(no_settings, t
 
 
 @pytest.mark.parametrize("name", ["-net", "a, b", "it's $HOME", "~net", "[1]", "a:b", "résumé *", "--out=x"])
-def test_a_rerun_command_works_for_any_file_name(command, world, tmp_path, name):
+def test_a_rerun_command_works_for_any_file_name(command, world, without_pages, tmp_path, name):
     project = tmp_path / "project"
     plugin = "BACKEND = {}\ndef export(): ...\ndef load(): ...\n"
     write_files(project, {f"{name}.py": f"{MODEL}def other(): ...", f"{name}_backend.py": plugin})

@@ -11,6 +11,8 @@ import pytest
 from support.fakes import fails, passes
 from support.runs import torchmatrix, write_files
 
+pytestmark = pytest.mark.usefixtures("without_pages")
+
 BASELINE = Path(".torchmatrix", "baseline.json")
 TWO_TORCHES = "{torch: [2.0, 2.1], backends: onnxruntime, models: [net.py, other.py]}"
 

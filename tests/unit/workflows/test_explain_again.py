@@ -14,6 +14,8 @@ from torchmatrix.records.cell import Trial
 from torchmatrix.records.outcome import Outcome
 from torchmatrix.worker.protocol.messages import Clues, Layer
 
+pytestmark = pytest.mark.usefixtures("without_pages")
+
 RUN = ("run", "--pin", "onnxruntime==1.16,1.19", "--no-history")
 NET = ("--model", "net.py")
 EXPLAIN = ("explain", "reports")
