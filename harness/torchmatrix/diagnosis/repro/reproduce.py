@@ -18,6 +18,7 @@ from torchmatrix.diagnosis.repro.model_sources import Sources
 from torchmatrix.diagnosis.repro.script import WRONG, Draft, has_setup, variables_for, write_bug_report, write_script
 from torchmatrix.diagnosis.trials import Case
 from torchmatrix.environments.store.installing import located
+from torchmatrix.environments.store.store import ENVIRONMENTS, share_bytecode
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.environments.uv import complaint, link_options
 from torchmatrix.judge.fault import is_wrong_only_later, met_a_limit
@@ -200,6 +201,8 @@ class CleanRoom:
         )
         if (done := self._tools.uv.run(*arguments, VIRTUAL_ENV=str(self._python.parents[1]))).returncode:
             raise HarnessError(f"Its pins do not install: {complaint(done)}")
+        if lock := self._cell.lock:
+            share_bytecode(self._tools.store.root / ENVIRONMENTS / lock.key, self._python.parents[1])
 
     def _judge(self, what: str, python: Path, place: Path, like: Outcome) -> Trial:
         # Of our usual variables, it gets only those that its own command names.
