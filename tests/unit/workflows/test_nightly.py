@@ -7,6 +7,8 @@ import pytest
 from support.fakes import fails, passes, version_of
 from torchmatrix.plan.work import Repeat, TimingRound
 
+pytestmark = pytest.mark.usefixtures("without_pages")
+
 
 def net_gives(outcome):
     return lambda cell: outcome.model_copy() if cell.model.name == "net" else passes()

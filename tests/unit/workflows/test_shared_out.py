@@ -9,6 +9,8 @@ from support.fakes import fails, passes
 from torchmatrix.core.run_scope import run_scope
 from torchmatrix.history.run_folder import hold_out
 
+pytestmark = pytest.mark.usefixtures("without_pages")
+
 NET = ("--model", "net.py")
 
 
