@@ -43,6 +43,6 @@ def command(world, tmp_path):
 
 @pytest.fixture
 def without_pages(monkeypatch):
-    """Leaves the page and the summary empty, for tests that make many runs and read neither."""
-    for name in ("render_page", "render_markdown"):
-        monkeypatch.setattr(f"torchmatrix.report.writing.{name}", lambda *_: "")
+    """For tests that make many runs and read no page or summary. Those keep only what marks them as ours."""
+    monkeypatch.setattr("torchmatrix.report.writing.render_page", lambda *_: "<!doctype html><title>torchmatrix: ")
+    monkeypatch.setattr("torchmatrix.report.writing.render_markdown", lambda *_: "## ✅ Does it work?")
