@@ -16,7 +16,6 @@ from unittest import mock
 from support.runs import MODEL_FILES, OLD, ROOT, torchmatrix
 from torchmatrix.execution.local_executor import LocalExecutor
 from torchmatrix.execution.supervise.worker import Worker
-from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
 from torchmatrix.worker.protocol.messages import Read, TurnWanted, decode, encode
 
@@ -72,18 +71,15 @@ class ReplayingWorker:
     def __init__(self, jobs):
         self.worker, self.jobs, self.asked = self, list(jobs), []
 
-    def run(self, folder, limits, extra_step_seconds, on_stage, grant_turn, seen=None):
+    def run(self, folder, conditions, on_stage, grant_turn, seen):
         self.asked.append(decode((folder / protocol.REQUEST).read_bytes()))
-        job, seen = self.jobs.pop(0), seen or Observation()
+        job = self.jobs.pop(0)
         assert type(self.asked[-1]).__name__ == job.request
         events = "".join(f"{encode(message)}\n" for message in job.messages).encode()
         for name, content in {**job.files, protocol.EVENTS: events, protocol.LOG: b""}.items():
             (folder / name).write_bytes(content)
         seen.read(io.BytesIO(events))
         return seen
-
-    def import_failure(self):
-        return None
 
     def was_disturbed(self):
         return False

@@ -17,14 +17,9 @@ TAPPED_SAMPLES = 40  # of a data set, when the outputs of layers are kept too
 
 
 @dataclass(frozen=True)
-class Limits:
-    seconds: float
-    memory_bytes: int
-
-
-@dataclass(frozen=True)
 class Conditions:
-    limits: Limits
+    timeout: float
+    memory_bytes: int
     threads: int
     latency_seconds: float
     tolerances: tuple[Override, ...] = ()
@@ -39,7 +34,8 @@ class Conditions:
 def conditions_for(cell: Cell, settings: Settings) -> Conditions:
     memory = int(settings.memory_gb * GB) if settings.memory_gb else default_memory_limit()
     return Conditions(
-        Limits(settings.timeout, memory),
+        settings.timeout,
+        memory,
         settings.threads,
         _latency_seconds(cell, settings),
         _tolerances(cell, settings),

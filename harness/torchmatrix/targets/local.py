@@ -47,9 +47,6 @@ class LocalTransport:
     def hardware(self, backend: Backend) -> Hardware:
         return Hardware(self._target.device)
 
-    def runtime_for(self, cell: Cell, threads: int) -> None:
-        return None
-
 
 def local_gpu() -> dict[str, str]:
     with contextlib.suppress(OSError):

@@ -8,14 +8,6 @@ from torchmatrix.core.errors import HarnessError
 from torchmatrix.worker.protocol import FOREIGN_ROUTES, messages
 
 
-@dataclass(frozen=True)
-class RemoteRun:
-    """The other target that ran the artifact."""
-
-    ran_on: dict[str, str]
-    packages: dict[str, str]
-
-
 @dataclass
 class Observation:
     """The messages of a cell's processes, as the host has read them so far."""
@@ -41,7 +33,8 @@ class Observation:
     packed: list[str] = field(default_factory=list)  # the files with which another process can load the artifact
     clues: messages.Clues = field(default_factory=messages.Clues)
     gpu: dict[str, str] = field(default_factory=dict)
-    remote: RemoteRun | None = None
+    remote_machine: dict[str, str] = field(default_factory=dict)  # the other target that ran the artifact, if one did
+    remote_packages: dict[str, str] = field(default_factory=dict)  # its runtime's
     optimized: bool = False
     seconds: float = 0
     peak_bytes: int = 0  # of all its processes on this machine

@@ -18,7 +18,6 @@ from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.connection import Connection
 from torchmatrix.targets.local import cross_compiler_package, missing
-from torchmatrix.targets.remote_runtime import RemoteRuntime
 from torchmatrix.targets.remote_target import RemoteTarget
 from torchmatrix.worker.protocol import LINKERS
 from torchmatrix.worker.protocol.requests import Hardware
@@ -64,9 +63,6 @@ class RemoteTransport(abc.ABC, Generic[TargetType]):
             return f"has all that it needs, if {self.target.python} has its runtime"
         next(self._runtime_locks(cell))
         return "has all that it needs"
-
-    def runtime_for(self, cell: Cell, threads: int) -> RemoteRuntime:
-        return RemoteRuntime(self, self.target, cell, threads, self._scratch)
 
     def hardware(self, backend: Backend) -> Hardware:
         target, platform = self.target, self.platform()

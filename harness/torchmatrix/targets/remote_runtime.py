@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -15,28 +15,13 @@ from torchmatrix.core.packages import RELEASED_WITH_TORCH
 from torchmatrix.core.timing_lock import SetHold
 from torchmatrix.plan.cells import Cell
 from torchmatrix.targets.connection import SLOWEST_BYTES_PER_SECOND, Connection
-from torchmatrix.targets.observation import Observation, RemoteRun
+from torchmatrix.targets.observation import Observation
+from torchmatrix.targets.remote import RemoteTransport
 from torchmatrix.targets.remote_target import RemoteTarget
 from torchmatrix.worker import protocol
 from torchmatrix.worker.protocol.messages import Message, Reason, RemoteExited, RemoteReady, Stop
 from torchmatrix.worker.protocol.stages import stop_for_exit
 from torchmatrix.worker.protocol.store import names_in
-
-Answer = TypeVar("Answer")
-
-
-class Launcher(Protocol):
-    """The part of RemoteTransport that a runtime uses."""
-
-    def describe(self) -> dict[str, str]: ...
-
-    def start(self, cell: Cell, threads: int, folder: Path, held: contextlib.ExitStack) -> Connection: ...
-
-    def with_retries(self, attempt: Callable[[], Answer]) -> Answer: ...
-
-    def reserve(self, set_hold: SetHold) -> contextlib.AbstractContextManager[object]: ...
-
-    def own_failure(self, log: str) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -46,9 +31,9 @@ class _Server:
 
 
 class RemoteRuntime:
-    def __init__(self, launcher: Launcher, target: RemoteTarget, cell: Cell, threads: int, scratch: Path) -> None:
-        self._launcher = launcher
-        self._target = target
+    def __init__(self, transport: RemoteTransport[Any], cell: Cell, threads: int, scratch: Path) -> None:
+        self._transport = transport
+        self._target: RemoteTarget = transport.target
         self._first_cell = cell
         self._threads = threads
         self._scratch = scratch
@@ -72,18 +57,18 @@ class RemoteRuntime:
     ) -> None:
         """Carries over the folder's request and artifact, and adds what happened there to what was seen here."""
         on_stage(f"starting the runtime on {self._target.name}")
-        self._check_pins(cell, self._launcher.with_retries(self._running_server).greeting)
+        self._check_pins(cell, self._transport.with_retries(self._running_server).greeting)
         on_stage("waiting")
         files = names_in(folder)
-        with self._launcher.reserve(set_hold):
+        with self._transport.reserve(set_hold):
             on_stage(f"on {self._target.name}")
             began, starts = time.monotonic(), self._starts
-            exited = self._launcher.with_retries(lambda: self._request(folder, files, most_calls * timeout))
+            exited = self._transport.with_retries(lambda: self._request(folder, files, most_calls * timeout))
             seen.seconds += time.monotonic() - began
         greeting = self._running_server().greeting
         log = self._read_files(folder, seen, greeting, restarts=self._starts - starts)
-        ran_on = self._launcher.describe() | {"python": greeting.python}
-        seen.remote = RemoteRun(ran_on, self._runtime_packages(greeting))
+        seen.remote_machine = self._transport.describe() | {"python": greeting.python}
+        seen.remote_packages = self._runtime_packages(greeting)
         if not seen.ending:
             seen.ending = self._explain_exit(exited, seen.stage, log, timeout)
         if not seen.ran and exited.free_bytes < protocol.NEARLY_FULL_BYTES:
@@ -115,7 +100,7 @@ class RemoteRuntime:
 
     def _start_server(self) -> _Server:
         folder = Path(self._held.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
-        connection = self._launcher.start(self._first_cell, self._threads, folder, self._held)
+        connection = self._transport.start(self._first_cell, self._threads, folder, self._held)
         self._held.callback(connection.close)
         try:
             greeting = connection.talk(lambda: connection.reply(folder), protocol.IMPORT_SECONDS)
@@ -181,7 +166,7 @@ class RemoteRuntime:
             return Stop(Reason.OWN_TROUBLE, stage, said)
         if timed_out:
             return Stop(Reason.OUT_OF_TIME, stage, f"No result within {seconds:g} s. The log shows where it was.")
-        if failure := self._launcher.own_failure(log):
+        if failure := self._transport.own_failure(log):
             return Stop(Reason.OWN_TROUBLE, stage, failure)
         stop = stop_for_exit(exited.returncode, stage, exited.signal)
         return Stop(Reason.OWN_TROUBLE, stage, stop.message) if stage == "import" else stop

@@ -10,7 +10,6 @@ from torchmatrix.config.selection import Selection
 from torchmatrix.config.targets import Target, TargetTypes
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
-from torchmatrix.targets.remote_runtime import RemoteRuntime
 from torchmatrix.worker.protocol.requests import Hardware
 
 TRANSPORTS = [
@@ -40,9 +39,6 @@ class Transport(Protocol):
 
     def hardware(self, backend: Backend) -> Hardware:
         """What the back end must compile for. Called before each cell starts."""
-
-    def runtime_for(self, cell: Cell, threads: int) -> RemoteRuntime | None:
-        """Where the artifacts of a worker go, or None if it runs them itself. Called once for each worker."""
 
 
 def _transport_types() -> dict[type[Target], type[Transport]]:

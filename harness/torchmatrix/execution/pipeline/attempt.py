@@ -150,12 +150,7 @@ class Attempt:
         assert self.worker
         (folder / protocol.REQUEST).write_text(encode(request), encoding="utf-8")
         write_samples(self.cell.model.samples + spare_samples(self.cell), folder)
-        return self.worker.import_failure() or self._run_in(self.worker, folder)
-
-    def _run_in(self, worker: Worker, folder: Path, so_far: Observation | None = None) -> Observation:
-        limits = self.conditions.limits
-        extra_step_seconds = limits.seconds + 2 * self.conditions.latency_seconds
-        return worker.run(folder, limits, extra_step_seconds, self.on_stage, self.grant_turn, so_far)
+        return self.worker.run(folder, self.conditions, self.on_stage, self.grant_turn, Observation())
 
     def _run_packed(self) -> None:
         """Has another process run the artifact, and takes its log and outputs for the cell's own."""
@@ -204,7 +199,7 @@ class Attempt:
         else:
             worker = self.workers.runtime_alone(self.cell, self.conditions.threads)
             heading, logs = b"[torchmatrix] in the runtime's own environment\n", [worker.log, *logs]
-            seen.ending = (worker.import_failure() or self._run_in(worker, there, seen)).ending
+            worker.run(there, self.conditions, self.on_stage, self.grant_turn, seen)
         return heading + b"".join(path.read_bytes() for path in logs if path.exists())
 
     def _most_calls(self) -> int:

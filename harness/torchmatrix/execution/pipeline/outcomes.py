@@ -88,7 +88,7 @@ def _whatever_the_ending(seen: Observation) -> dict[str, Any]:
     return {
         **seen.facts,
         "ran_on": _ran_on(seen),
-        "runtime_packages": seen.remote.packages if seen.remote else {},
+        "runtime_packages": seen.remote_packages,
         "findings": [Finding(**vars(finding)) for finding in seen.findings],
         "seconds": seen.seconds,
         "clues": seen.clues,
@@ -154,10 +154,8 @@ def _on_uncompared_outputs(seen: Observation) -> Iterator[str]:
 
 
 def _ran_on(seen: Observation) -> dict[str, str]:
-    if seen.remote:
-        return seen.remote.ran_on | seen.gpu
     here = {name: describe_machine()[name] for name in ("cpu", "os")} if "execution" in seen.facts else {}
-    return here | seen.gpu
+    return (seen.remote_machine or here) | seen.gpu
 
 
 def with_remarks(outcome: Outcome, seen: Observation, cell: Cell, compared_with: Cell | None = None) -> Outcome:

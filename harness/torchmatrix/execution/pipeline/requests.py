@@ -64,7 +64,7 @@ def check_request(
     data = decoded.of(dataset, conditions.dataset_samples) if dataset and protocol.DATA_SET not in skipped else None
     options, threads = dict(cell.options), conditions.threads
     run = RunArtifact(
-        conditions.limits.seconds, conditions.latency_seconds, in_turns, learns_names=keeps_artifact, may_evaluate=True
+        conditions.timeout, conditions.latency_seconds, in_turns, learns_names=keeps_artifact, may_evaluate=True
     )
     if cell.model.is_artifact:
         packs = protocol.PACKING not in skipped

@@ -105,8 +105,7 @@ class WorkerSlot:
 
     def _ask_the_canary(self, cell: Cell, conditions: Conditions, on_stage: OnStage) -> tuple[Stop | None, str]:
         def run_canary(canary: Cell) -> tuple[Outcome, str]:
-            limits = dataclasses.replace(conditions.limits, seconds=CANARY_SECONDS)
-            lenient = Conditions(limits, conditions.threads, latency_seconds=0)
+            lenient = Conditions(CANARY_SECONDS, conditions.memory_bytes, conditions.threads, latency_seconds=0)
             run = self._run(canary, lenient, lambda stage: on_stage(f"canary, {stage}"))
             return run.outcome, run.log
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.supervise.worker import EnvironmentWorker, Worker, import_options
 from torchmatrix.plan.cells import Cell
+from torchmatrix.targets.remote import RemoteTransport
 from torchmatrix.targets.remote_runtime import RemoteRuntime
 from torchmatrix.targets.transports import Transports
 
@@ -20,25 +21,24 @@ def worker_key(cell: Cell) -> tuple[str, str]:
 class SlotWorkers:
     def __init__(self, tools: Toolbox, scratch: Path, transports: Transports) -> None:
         self.key: tuple[str, str] | None = None
-        self.local_runtime: EnvironmentWorker | None = None
         self.remote_runtime: RemoteRuntime | None = None
         self._tools = tools
         self._scratch = scratch
         self._transports = transports
         self._exporter: EnvironmentWorker | None = None
         self._runtime_locks: object = None
-        self._bare_runtime: EnvironmentWorker | None = None
+        self._local_runtime: EnvironmentWorker | None = None
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:  # so that one failure leaves no other running
             closing.callback(self._close_runtime)
-            for worker in filter(None, (self._exporter, self._bare_runtime)):
-                closing.callback(worker.close)
-            self.key = self._exporter = self._bare_runtime = None
+            if self._exporter:
+                closing.callback(self._exporter.close)
+            self.key = self._exporter = None
 
     @property
     def pids(self) -> list[int]:
-        return [one.worker.pid for one in (self._exporter, self.local_runtime, self._bare_runtime) if one]
+        return [one.worker.pid for one in (self._exporter, self._local_runtime) if one]
 
     def start(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> Worker:
         """Starts those that the last cell's cannot stand in for, and returns the one that the cell begins in."""
@@ -59,31 +59,31 @@ class SlotWorkers:
             self.runtime_alone(cell, threads)
 
     def _start_runtime(self, cell: Cell, threads: int, on_stage: Callable[[str], None]) -> None:
-        if self._runtime_locks != cell.lock_keys or (self.local_runtime and not self.local_runtime.worker.usable):
+        if self._runtime_locks != cell.lock_keys:
             self._close_runtime()
-            if cell.target.elsewhere:
-                self.remote_runtime = self._transports[cell.target].runtime_for(cell, threads)
-            elif cell.runtime_env:
-                self.local_runtime = EnvironmentWorker(cell.runtime_env, threads, self._tools, self._scratch, on_stage)
+            if isinstance(transport := self._transports[cell.target], RemoteTransport):
+                self.remote_runtime = RemoteRuntime(transport, cell, threads, self._scratch)
             self._runtime_locks = cell.lock_keys
+        if cell.runtime_env and not cell.target.elsewhere:
+            self.runtime_alone(cell, threads, on_stage)
 
-    def runtime_alone(self, cell: Cell, threads: int) -> Worker:
+    def runtime_alone(self, cell: Cell, threads: int, on_stage: Callable[[str], None] = lambda _: None) -> Worker:
         """A worker on this machine that has imported the cell's runtime, and neither a model nor a converter."""
-        if existing := self.local_runtime or (self._exporter if cell.runtime_only else None):
-            return existing.worker
-        if self._bare_runtime and not self._bare_runtime.worker.usable:
-            self._bare_runtime.close()
-            self._bare_runtime = None
-        if not self._bare_runtime:
-            alone = dataclasses.replace(cell.export_env, role="runtime")
-            self._bare_runtime = EnvironmentWorker(alone, threads, self._tools, self._scratch, lambda _: None)
-        return self._bare_runtime.worker
+        if self._exporter and cell.runtime_only and not cell.runtime_env:
+            return self._exporter.worker
+        if self._local_runtime and not self._local_runtime.worker.usable:
+            self._local_runtime.close()
+            self._local_runtime = None
+        if not self._local_runtime:
+            env = cell.runtime_env or dataclasses.replace(cell.export_env, role="runtime")
+            self._local_runtime = EnvironmentWorker(env, threads, self._tools, self._scratch, on_stage)
+        return self._local_runtime.worker
 
     def were_disturbed(self) -> bool:
-        return any(one.was_disturbed() for one in (self._exporter, self.local_runtime) if one)
+        return any(one.was_disturbed() for one in (self._exporter, self._local_runtime) if one)
 
     def _close_runtime(self) -> None:
-        runtime = self.local_runtime or self.remote_runtime
-        self.local_runtime = self.remote_runtime = self._runtime_locks = None
+        runtime = self._local_runtime or self.remote_runtime
+        self._local_runtime = self.remote_runtime = self._runtime_locks = None
         if runtime:
             runtime.close()

@@ -32,7 +32,7 @@ from torchmatrix.core.processes import (
 from torchmatrix.environments.pythons.interpreters import compute_variables, python_variables
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.cache.toolchain import KERNEL_CACHE_VARIABLES, NO_COMPILER_CACHES
-from torchmatrix.execution.conditions import Limits
+from torchmatrix.execution.conditions import Conditions
 from torchmatrix.plan.spec import Environment
 from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
@@ -91,8 +91,7 @@ class Worker:
                 start_new_session=True,
                 pass_fds=[their_bell.fileno()],
             )
-        self._import_failure: Observation | None = None
-        self._imported = False
+        self._import_failure: Stop | None = None
 
     @property
     def pid(self) -> int:
@@ -107,27 +106,33 @@ class Worker:
             self._end_tree()
             self._process.kill()
 
-    def import_failure(self) -> Observation | None:
-        """Waits for torch and the back end to be imported. If they cannot be, every cell shares that."""
-        if not self._imported:
-            self._import_failure = self._await_imports()
-            self._imported = True
-        return self._import_failure
-
-    def was_killed_importing(self) -> bool:
-        return self.import_failure() is not None and self._process.poll() == -signal.SIGKILL
+    def await_imports(self) -> bool:
+        """Waits for torch and the back end to be imported. False if the system killed the worker meanwhile."""
+        logger.info("Waiting for worker %d to import torch and its back end", self._process.pid)
+        deadline = time.monotonic() + protocol.IMPORT_SECONDS
+        try:
+            with ending_with_us(self._process.pid):  # until it is ready, it does not watch for our end itself
+                while (reply := self._reply()) is None and time.monotonic() < deadline:
+                    pass
+        except _WorkerGone:
+            reply = stop_for_exit(self._process.wait(), "import")
+        if reply is None:
+            reply = Stop(Reason.OUT_OF_TIME, "import", f"Still importing after {protocol.IMPORT_SECONDS} s.")
+        self._import_failure = reply if isinstance(reply, Stop) else None
+        return not (self._import_failure and self._process.poll() == -signal.SIGKILL)
 
     def run(
         self,
         folder: Path,
-        limits: Limits,
-        extra_step_seconds: float,
+        conditions: Conditions,
         on_stage: Callable[[str], None],
         grant_turn: Callable[[TurnWanted], None],
-        seen: Observation | None = None,
+        seen: Observation,
     ) -> Observation:
-        """Runs the cell in that folder. `seen` is what the export showed, if this worker only runs its artifact."""
-        seen = seen or Observation()
+        """Runs the request in that folder, and adds what happens to `seen`."""
+        if self._import_failure:  # every cell shares it
+            seen.ending = self._import_failure
+            return seen
         earlier_seconds = seen.seconds
         for name in (protocol.EVENTS, protocol.LOG):
             (folder / name).touch()
@@ -161,8 +166,7 @@ class Worker:
                         on_stage("waiting for another cell of this model" if clock.is_stopped else seen.stage)
                     elif pid and time.monotonic() - checked >= LIMIT_CHECK_SECONDS:
                         checked = time.monotonic()
-                        late = clock.is_late(seen, limits, extra_step_seconds)
-                        if self._stop_if_over(pid, late, limits, folder, seen):
+                        if self._stop_if_over(pid, clock.is_late(seen, conditions), conditions, folder, seen):
                             return seen
         except _WorkerGone:
             how = stop_for_exit(self._process.wait(), None).message
@@ -172,19 +176,6 @@ class Worker:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(pid, signal.SIGKILL)
             self._end_tree()
-
-    def _await_imports(self) -> Observation | None:
-        logger.info("Waiting for worker %d to import torch and its back end", self._process.pid)
-        deadline = time.monotonic() + protocol.IMPORT_SECONDS
-        try:
-            with ending_with_us(self._process.pid):  # until it is ready, it does not watch for our end itself
-                while (reply := self._reply()) is None and time.monotonic() < deadline:
-                    pass
-        except _WorkerGone:
-            reply = stop_for_exit(self._process.wait(), "import")
-        if reply is None:
-            reply = Stop(Reason.OUT_OF_TIME, "import", f"Still importing after {protocol.IMPORT_SECONDS} s.")
-        return Observation(ending=reply) if isinstance(reply, Stop) else None
 
     def _reply(self, seconds: float = INTERRUPT_CHECK_SECONDS) -> Message | None:
         """The worker's next message, or None if the cell has rung or the time is over."""
@@ -200,13 +191,13 @@ class Worker:
         message: Message = decode(line)
         return message
 
-    def _stop_if_over(self, pid: int, late: bool, limits: Limits, folder: Path, seen: Observation) -> bool:
+    def _stop_if_over(self, pid: int, late: bool, limits: Conditions, folder: Path, seen: Observation) -> bool:
         if seen.ending:  # it is about to exit
             return False
         memory = _memory(process_tree(self._process.pid)[1:], limits.memory_bytes)
         seen.peak_bytes = max(seen.peak_bytes, memory)
         if late:
-            seen.stop(Reason.OUT_OF_TIME, f"No result within {limits.seconds:g} s. The log shows where it was.")
+            seen.stop(Reason.OUT_OF_TIME, f"No result within {limits.timeout:g} s. The log shows where it was.")
         elif memory > limits.memory_bytes:
             seen.stop(Reason.OUT_OF_MEMORY, f"Used more than the memory limit of {limits.memory_bytes / GB:.1f} GB.")
         elif (folder / protocol.LOG).stat().st_size > protocol.MAX_LOG_BYTES:
@@ -275,12 +266,12 @@ class StepClock:
             self._seconds_in[_step_of(seen)] += elapsed
             self.silent_seconds += elapsed
 
-    def is_late(self, seen: Observation, limits: Limits, extra_step_seconds: float) -> bool:
+    def is_late(self, seen: Observation, conditions: Conditions) -> bool:
         step = _step_of(seen)
         if step == protocol.DATA_SET:
-            return self.silent_seconds > limits.seconds
-        allowed = {None: limits.seconds, "import": protocol.IMPORT_SECONDS}
-        return self._seconds_in[step] > allowed.get(step, extra_step_seconds)
+            return self.silent_seconds > conditions.timeout
+        allowed = {None: conditions.timeout, "import": protocol.IMPORT_SECONDS}
+        return self._seconds_in[step] > allowed.get(step, conditions.timeout + 2 * conditions.latency_seconds)
 
 
 def _step_of(seen: Observation) -> str | None:
@@ -307,11 +298,12 @@ class EnvironmentWorker:
             self._built_at = None if env.existing else tools.store.built_at(env.lock)
             on_stage("import")
             log = Path(tempfile.mkdtemp(dir=scratch), "imports.log")
-            self.worker = held.enter_context(contextlib.closing(Worker(python, env, threads, log)))
-            if self.worker.was_killed_importing():  # the system may have run out of memory
+            for _ in range(2):  # the system may have run out of memory
                 self.worker = held.enter_context(contextlib.closing(Worker(python, env, threads, log)))
-                if self.worker.was_killed_importing():
-                    raise HarnessError("The system killed the worker twice while it was importing. Lower --jobs.")
+                if self.worker.await_imports():
+                    break
+            else:
+                raise HarnessError("The system killed the worker twice while it was importing. Lower --jobs.")
             self._held = held.pop_all()
 
     def close(self) -> None:
