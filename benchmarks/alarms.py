@@ -18,7 +18,7 @@ from torchmatrix.config.selection import Selection
 from torchmatrix.core.machine import cores, describe_machine
 from torchmatrix.core.run_scope import run_scope
 from torchmatrix.diagnosis.trials import TrialRunner
-from torchmatrix.execution.progress import Silent
+from torchmatrix.execution.progress import Progress
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.planner import make_plan
 from torchmatrix.plan.work import Repeat
@@ -134,7 +134,7 @@ def main() -> None:
         selection = Selection(config=folder / "matrix.yaml", model=models, out=folder / "out")
         matrix, began = read_matrix(selection), time.monotonic()
         rivals = cores() if options.load else 0
-        with run_scope(), open_context(matrix, selection, Silent()) as context, competing(rivals):
+        with run_scope(), open_context(matrix, selection, Progress()) as context, competing(rivals):
             runner = context.trials
             cells = {cell.model.name: cell for cell in make_plan(matrix, context.tools, obtain_pythons=True).cells}
             slowed = measure(runner, cells, options.slowed, identical=False)

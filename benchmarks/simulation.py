@@ -20,7 +20,7 @@ from torchmatrix.execution.executor import Setup
 from torchmatrix.execution.local_executor import LocalExecutor
 from torchmatrix.execution.pipeline.attempt import CellRun, OnStage
 from torchmatrix.execution.pipeline.slot import SharedBySlots, WorkerSlot
-from torchmatrix.execution.progress import Silent
+from torchmatrix.execution.progress import Progress
 from torchmatrix.execution.scratch import scratch_folder
 from torchmatrix.execution.supervise.slot_workers import worker_key
 from torchmatrix.history.run_folder import read_results
@@ -67,8 +67,8 @@ class ReplayingSlot(WorkerSlot):
         models = self._recording[cell.backend.name]
         steps = models[int(cell.model.name.removeprefix("net_")) % len(models)]
         with timing_lock(self._tools.store.root, reserve_cores=self._shared.cores_for(conditions, self)) as set_hold:
-            if self._workers.key != worker_key(cell):
-                self._workers.key = worker_key(cell)
+            if self.workers.key != worker_key(cell):
+                self.workers.key = worker_key(cell)
                 self._let_pass(WORKER_START_SECONDS)
             for step in steps:
                 set_hold(Hold.TIMING if step.name == "timing" else Hold.SHARED)
@@ -104,7 +104,7 @@ def replay(recording: Recording, cores: int, let_pass: Callable[[float], None]) 
                 scratch_folder(tools.store.root) as scratch,
             ):
                 selection = Selection(no_cache=True)
-                setup, began = Setup(read_matrix(selection), selection, tools, Silent(), scratch), time.monotonic()
+                setup, began = Setup(read_matrix(selection), selection, tools, Progress(), scratch), time.monotonic()
                 with contextlib.closing(ReplayingExecutor(setup)) as executor:
                     assert [result.status for result in executor.run(plan.cells)] == ["pass"] * CELLS
                 return time.monotonic() - began

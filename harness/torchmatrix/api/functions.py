@@ -17,7 +17,7 @@ from torchmatrix.core.errors import HarnessError, UsageError
 from torchmatrix.core.escaping import printable
 from torchmatrix.core.run_scope import run_scope
 from torchmatrix.execution import local_executor  # noqa: F401  # now, so that all of the host is one version
-from torchmatrix.execution.progress import Progress, Silent
+from torchmatrix.execution.progress import Progress
 from torchmatrix.history.past_runs import history_frame
 from torchmatrix.history.run_folder import read_results
 from torchmatrix.judge.wording import tally
@@ -140,7 +140,7 @@ def _results_of(workflow: Callable[[Progress], Ending], verbose: bool) -> Result
         ending = workflow(ProgressDisplay(console))
         print_ending(console, ending)
     else:
-        ending = workflow(Silent())
+        ending = workflow(Progress())
     if ending.write_error:
         raise ending.write_error
     if ending.exit_code == INTERRUPTED:

@@ -4,13 +4,15 @@ import threading
 from collections.abc import Sequence
 
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as LiveProgress
+from rich.progress import SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
 
 from torchmatrix.cli.console import STYLES, make_table
 from torchmatrix.compare.gate import decide
 from torchmatrix.core.escaping import printable
+from torchmatrix.execution.progress import Progress
 from torchmatrix.judge.signatures import headline
 from torchmatrix.judge.wording import (
     STATUSES,
@@ -37,12 +39,12 @@ from torchmatrix.report.reasons import FindingGroup, group_findings
 from torchmatrix.workflows.context import Ending
 
 
-class ProgressDisplay:
+class ProgressDisplay(Progress):
     """Live progress in a terminal; one plain line a cell anywhere else."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._live = Progress(
+        self._live = LiveProgress(
             SpinnerColumn(),
             TimeElapsedColumn(),
             TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),

@@ -21,9 +21,8 @@ from torchmatrix.execution.cache.toolchain import broken_compiler
 from torchmatrix.execution.cell_results import result_of, save_log
 from torchmatrix.execution.conditions import conditions_for
 from torchmatrix.execution.executor import AfterFailure, Setup
-from torchmatrix.execution.pipeline import kept_artifacts
 from torchmatrix.execution.pipeline.attempt import CellRun
-from torchmatrix.execution.pipeline.kept_artifacts import Kept
+from torchmatrix.execution.pipeline.kept_artifacts import FOLDER, RECORDING
 from torchmatrix.execution.pipeline.requests import DecodedData
 from torchmatrix.execution.pipeline.slot import SharedBySlots, WorkerSlot, with_bugs_as_errors
 from torchmatrix.execution.schedule.costs import Costs
@@ -52,7 +51,7 @@ class LocalExecutor:
         self._settings = settings = setup.matrix.settings
         self._cache = ResultCache(setup.tools.store.root, setup.matrix)
         transports = Transports(setup.tools, setup.scratch)
-        artifacts = setup.selection.out / kept_artifacts.FOLDER if setup.selection.keep_artifacts else None
+        artifacts = setup.selection.out / FOLDER if setup.selection.keep_artifacts else None
         reservations = CoreReservations(setup.tools.store.root) if sys.platform == "linux" else None
         store, data = ArtifactStore(setup.scratch), DecodedData(setup.scratch)
         self._shared = SharedBySlots(setup.tools, setup.scratch, transports, store, data, reservations, artifacts)
@@ -175,11 +174,12 @@ class LocalExecutor:
         return dataclasses.replace(run, outcome=outcome)
 
     def _record(
-        self, cell: Cell, outcome: Outcome, log: str = "", cached: bool = False, kept: Kept | None = None
+        self, cell: Cell, outcome: Outcome, log: str = "", cached: bool = False, kept: Path | None = None
     ) -> None:
         log_file = save_log(log, self._setup.selection.out, cell)
         self.results[cell] = result = result_of(cell, outcome, self._setup.matrix, log_file, cached)
         if kept:
-            result.artifact = str(kept.artifact.relative_to(self._setup.selection.out))
-            result.recording = str(Path(result.artifact).with_name(kept.recording.name)) if kept.recording else None
+            artifact = kept.relative_to(self._setup.selection.out)
+            result.artifact = str(artifact)
+            result.recording = str(artifact.with_name(RECORDING)) if kept.with_name(RECORDING).exists() else None
         self._setup.progress.finished(cell, self.results[cell])

@@ -1,29 +1,14 @@
 """How a run says what it is doing."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 from torchmatrix.plan.cells import Cell
 from torchmatrix.records.cell import CellResult
 
 
-class Progress(Protocol):
-    """Receives a run's progress. Between `start` and `stop`, it is called from several threads."""
+class Progress:
+    """Receives a run's progress, and shows none. Between `start` and `stop`, it is called from several threads."""
 
-    def start(self) -> None: ...
-
-    def stop(self) -> None: ...
-
-    def announce(self, text: str) -> None: ...
-
-    def add(self, cells: Sequence[Cell]) -> None: ...
-
-    def at_stage(self, cell: Cell, stage: str) -> None: ...
-
-    def finished(self, cell: Cell, result: CellResult) -> None: ...
-
-
-class Silent:
     def start(self) -> None:
         pass
 

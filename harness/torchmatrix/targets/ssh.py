@@ -8,7 +8,6 @@ import shlex
 import shutil
 import tarfile
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +21,7 @@ from torchmatrix.config.targets import matching
 from torchmatrix.core.errors import ConnectionLost, HarnessError, Unavailable
 from torchmatrix.core.files import digest
 from torchmatrix.core.processes import pause, wait_for_lock
+from torchmatrix.core.run_scope import OncePerKey
 from torchmatrix.core.timing_lock import Hold, SetHold
 from torchmatrix.environments.platforms import Platform, machine_name
 from torchmatrix.environments.toolbox import Toolbox
@@ -100,8 +100,7 @@ class SshTransport(RemoteTransport[SshTarget]):
 
     def __init__(self, target: SshTarget, tools: Toolbox, scratch: Path) -> None:
         super().__init__(target, tools, scratch)
-        self._probed: dict[str, list[str]] = {}
-        self._probing = threading.Lock()
+        self._probed = OncePerKey[dict[str, list[str]]]()
         self._trouble: tuple[float, HarnessError] | None = None
 
     def with_retries(self, attempt: Callable[[], Answer]) -> Answer:
@@ -201,9 +200,7 @@ class SshTransport(RemoteTransport[SshTarget]):
         return next(iter(self._facts(name)), "")
 
     def _facts(self, name: str) -> list[str]:
-        with self._probing:
-            self._probed = self._probed or self.with_retries(self._probe)
-        return self._probed.get(name, [])
+        return self._probed.get(self.target.name, lambda: self.with_retries(self._probe)).get(name, [])
 
     def _probe(self) -> dict[str, list[str]]:
         def ask() -> dict[str, list[str]]:

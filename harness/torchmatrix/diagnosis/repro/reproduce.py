@@ -190,16 +190,9 @@ class CleanRoom:
         interpreter = self._tools.interpreters.obtain(self._cell.versions["python"])
         options = ["--exclude-newer", "false", *link_options(self._cell.lock.uv_options if self._cell.lock else [])]
         # As `uv run` does it. `uv pip` would not read which index a package is from.
-        arguments: tuple[str | Path, ...] = (
-            "sync",
-            "--script",
-            script,
-            "--active",
-            "--python",
-            interpreter.path,
-            *options,
-        )
-        if (done := self._tools.uv.run(*arguments, VIRTUAL_ENV=str(self._python.parents[1]))).returncode:
+        options = ["--active", "--python", str(interpreter.path), *options]
+        done = self._tools.uv.run("sync", "--script", script, *options, VIRTUAL_ENV=str(self._python.parents[1]))
+        if done.returncode:
             raise HarnessError(f"Its pins do not install: {complaint(done)}")
         if lock := self._cell.lock:
             share_bytecode(self._tools.store.root / ENVIRONMENTS / lock.key, self._python.parents[1])

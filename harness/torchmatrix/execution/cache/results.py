@@ -1,5 +1,7 @@
 """Finished cells, kept for as long as nothing that could change them has changed."""
 
+import contextlib
+import functools
 import itertools
 import os
 import re
@@ -67,11 +69,11 @@ class ResultCache:
         # So that editing the matrix file, or one model's file, does not rerun the other models.
         ignored = [matrix.file, *(model.source.file for model in matrix.models if not model.built_in)]
         self._ignored = tuple(sorted({os.path.realpath(name) for name in ignored if name}))
-        self._projects: dict[tuple[str, tuple[str, ...]], str] = {}
+        self._project_mark = functools.cache(_project_mark)
 
     def forget_projects(self) -> None:
         """Forgets the projects' fingerprints. One is walked once for all the cells that are looked up together."""
-        self._projects = {}
+        self._project_mark.cache_clear()
 
     def key(self, cell: Cell) -> str:
         assert cell.lock
@@ -102,19 +104,17 @@ class ResultCache:
         sealed = self._disk.get(_Sealed, f"{self.key(cell)}.json") if cell.lock else None
         if not sealed or sealed.checksum != digest(sealed.entry.model_dump_json()):
             return None
-        unbuilt = sealed.entry.outcome.unbuilt
+        entry, unbuilt = sealed.entry, sealed.entry.outcome.unbuilt
         if unbuilt and cell.lock and unbuilt_in(self._root, cell.lock).keys() != unbuilt.keys():
             return None  # the next build may succeed, or one has
-        try:
-            unchanged = all(fingerprint((kind, name)) == mark for kind, name, mark in sealed.entry.reads)
-            projects, ignored = sealed.entry.projects, sealed.entry.ignored
-            unchanged = unchanged and all(self._project(name, ignored) == mark for name, mark in projects.items())
-            unchanged = (
-                unchanged and toolchain.programs_of(cell, sealed.entry.programs).mark == sealed.entry.programs_mark
-            )
-        except OSError:
-            return None
-        return sealed.entry if unchanged else None
+        with contextlib.suppress(OSError):
+            if (
+                all(fingerprint((kind, name)) == mark for kind, name, mark in entry.reads)
+                and all(self._project_mark(name, entry.ignored) == mark for name, mark in entry.projects.items())
+                and toolchain.programs_of(cell, entry.programs).mark == entry.programs_mark
+            ):
+                return entry
+        return None
 
     def put(self, key: str, cell: Cell, outcome: Outcome, log: str, reads: Collection[Read], began_ns: int) -> None:
         """Keeps an outcome, if it may be kept. `key` is from before the cell ran, and so is `began_ns`."""
@@ -156,13 +156,12 @@ class ResultCache:
         if not changed_since(used, itertools.chain(started.files, *projects.values()), began_ns):
             self._disk.put(f"{key}.json", _Sealed(entry=entry, checksum=digest(entry.model_dump_json())))
 
-    def _project(self, folder: str, ignored: tuple[str, ...]) -> str:
-        if (folder, ignored) not in self._projects:
-            self._projects[folder, ignored] = project_fingerprint(project_files(Path(folder), set(ignored)))
-        return self._projects[folder, ignored]
-
     def forget(self, cell: Cell) -> None:
         self._disk.drop(f"{self.key(cell)}.json")
+
+
+def _project_mark(folder: str, ignored: tuple[str, ...]) -> str:
+    return project_fingerprint(project_files(Path(folder), set(ignored)))
 
 
 def _is_all_ours(cell: Cell) -> bool:

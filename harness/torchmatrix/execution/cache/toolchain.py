@@ -26,6 +26,7 @@ NO_COMPILER_CACHES = {"CCACHE_DISABLE": "1", "SCCACHE_RECACHE": "1"}
 KERNEL_CACHE_VARIABLES = ("TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR")
 BUILD_SECONDS = 120
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS")
+_TELL_ALL = ("-v", "-H", "-Wl,-t")  # print the programs, the headers and the libraries that are used
 _SOURCE = """#include <math.h>
 #if __has_include(<omp.h>)
 #include <omp.h>
@@ -149,17 +150,7 @@ def _build_now(compiler: str, variables: Mapping[str, str]) -> _Build:
     with tempfile.TemporaryDirectory(prefix="torchmatrix-") as name:
         folder = Path(name).resolve()
         (folder / "small.cpp").write_text(_SOURCE, encoding="utf-8")
-        command = [
-            compiler,
-            "-v",
-            "-H",
-            "-Wl,-t",
-            "-shared",
-            "-fPIC",
-            f"{folder}/small.cpp",
-            "-o",
-            f"{folder}/small.so",
-        ]
+        command = [compiler, *_TELL_ALL, "-shared", "-fPIC", f"{folder}/small.cpp", "-o", f"{folder}/small.so"]
         log_command(command)
         try:
             done = subprocess.run(

@@ -34,26 +34,11 @@ class Task:
     worker: str | None = None  # the address of the one to use, if it is still there
 
 
-@contextlib.contextmanager
-def _quiet_dask() -> Iterator[None]:
-    """Silences Dask's log, since its tracebacks become our messages."""
+def connect(address: str, project: Project, held: contextlib.ExitStack) -> "Cluster":
+    """The cluster at that address, until `held` is closed."""
     dask_logger = logging.getLogger("distributed")
-    level = dask_logger.level
-    dask_logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        dask_logger.setLevel(level)
-
-
-@contextlib.contextmanager
-def connected(address: str, project: Project) -> Iterator["Cluster"]:
-    with _quiet_dask(), _client_for(address) as client:
-        yield Cluster(client, project)
-
-
-@contextlib.contextmanager
-def _client_for(address: str) -> Iterator[Client]:
+    held.callback(dask_logger.setLevel, dask_logger.level)
+    dask_logger.setLevel(logging.CRITICAL)  # its tracebacks become our messages
     logger.info("Waiting for the Dask scheduler at %s", without_credentials(address))
     try:
         client = Client(address.strip() or "?://", timeout=CONNECT_SECONDS, set_as_default=False)
@@ -63,11 +48,13 @@ def _client_for(address: str) -> Iterator[Client]:
         raise HarnessError(
             f"No Dask scheduler answers at {without_credentials(address)}. Start one: dask scheduler"
         ) from None
-    try:
-        yield client
-    finally:
+
+    @held.callback
+    def disconnect() -> None:
         with contextlib.suppress(OSError):
             client.close(timeout=CONNECT_SECONDS)
+
+    return Cluster(client, project)
 
 
 class Cluster:
@@ -81,14 +68,14 @@ class Cluster:
         if others := {code for _, code in facts.values()} - {code_here()}:
             raise HarnessError(f"A worker has torchmatrix {min(others)}, and this is {code_here()}. Install the same.")
         self._offered = {name for worker in workers.values() for name in worker["resources"]}
-        self._platforms: dict[str | None, str] = {None: _default_platform([platform for platform, _ in facts.values()])}
-        for address, (platform, _) in facts.items():
+        platforms = {address: platform for address, (platform, _) in facts.items()}
+        default = _default_platform(list(platforms.values()))
+        self._platforms: dict[str | None, str] = {None: default}
+        for address, platform in platforms.items():
             self._platforms |= dict.fromkeys(workers[address]["resources"], platform)
         # A cell must meet the same platform each night. By host, since a restarted worker has a new address.
-        hosts = {
-            workers[address]["host"] for address, (platform, _) in facts.items() if platform == self._platforms[None]
-        }
-        self._default_hosts = sorted(hosts) if len({platform for platform, _ in facts.values()}) > 1 else None
+        hosts = {workers[address]["host"] for address, platform in platforms.items() if platform == default}
+        self._default_hosts = sorted(hosts) if len(set(platforms.values())) > 1 else None
         # As a task and not as scattered data, so that it outlives any worker.
         with muted_warnings():  # about the size, which is that of the user's models
             self._project = client.submit(pickle.loads, pickle.dumps(project), pure=False)
@@ -110,26 +97,24 @@ class Cluster:
         alive = self._workers()
         pinned = {task for task in tasks if task.worker in alive}
         waiting = {self._submit(task, pin=task in pinned): task for task in tasks}
-        last_had_a_worker = dict.fromkeys(waiting, time.monotonic())
+        last_had_a_worker = dict.fromkeys(tasks, time.monotonic())
         while waiting:
             pause(POLL_SECONDS)
             workers = self._workers()
             for future, task in list(waiting.items()):
                 if any(self._suits(worker, task) for worker in workers.values()):
-                    last_had_a_worker[future] = time.monotonic()
+                    last_had_a_worker[task] = time.monotonic()
                 if task in pinned and task.worker not in workers and not future.done():
                     future.cancel()  # it would wait for ever for the worker that died
                     del waiting[future]
-                    again = self._submit(task, pin=False)
-                    waiting[again], last_had_a_worker[again] = task, time.monotonic()
+                    waiting[self._submit(task, pin=False)] = task
+                    last_had_a_worker[task] = time.monotonic()
                     pinned.discard(task)
                 elif future.done():
                     yield waiting.pop(future), _result(future)
-                elif time.monotonic() - last_had_a_worker[future] > PATIENCE_SECONDS:
-                    yield (
-                        waiting.pop(future),
-                        HarnessError(f"For {PATIENCE_SECONDS} s, the cluster had no worker for it."),
-                    )
+                elif time.monotonic() - last_had_a_worker[task] > PATIENCE_SECONDS:
+                    del waiting[future]
+                    yield task, HarnessError(f"For {PATIENCE_SECONDS} s, the cluster had no worker for it.")
 
     def _submit(self, task: Task, *, pin: bool) -> "Future[tuple[str, bytes]]":
         where: dict[str, Any] = {"resources": {task.resource: 1}} if task.resource else {"workers": self._default_hosts}
@@ -144,9 +129,8 @@ class Cluster:
 
     def _workers(self) -> dict[str, dict[str, Any]]:
         with contextlib.suppress(Exception):  # a scheduler that is gone has none
-            return (
-                dict(self._client.scheduler_info(n_workers=-1)["workers"]) if self._client.status == "running" else {}
-            )
+            if self._client.status == "running":
+                return dict(self._client.scheduler_info(n_workers=-1)["workers"])
         return {}
 
     def _await_workers(self) -> dict[str, dict[str, Any]]:

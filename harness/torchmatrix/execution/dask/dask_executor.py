@@ -12,7 +12,7 @@ from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.machine import describe_machine, describe_together
 from torchmatrix.execution.cell_results import result_of, save_log
-from torchmatrix.execution.dask.cluster import Task, connected
+from torchmatrix.execution.dask.cluster import Task, connect
 from torchmatrix.execution.dask.orders import Action, Order, Reply
 from torchmatrix.execution.dask.project_archive import LeftBehind, choose_files, pack
 from torchmatrix.execution.dask.task import Project, code_here
@@ -40,8 +40,9 @@ class DaskExecutor:
         sent, kept = choose_files(setup.matrix, setup.selection)
         self._left_behind = LeftBehind(sent, kept)
         project = Project(code_here(), pack(sent), str(Path.cwd()), _for_workers(setup.selection))
-        self._held = contextlib.ExitStack()
-        self._cluster = self._held.enter_context(connected(setup.scheduler, project))
+        with contextlib.ExitStack() as held:
+            self._cluster = connect(setup.scheduler, project, held)
+            self._held = held.pop_all()
 
     def close(self) -> None:
         self._held.close()

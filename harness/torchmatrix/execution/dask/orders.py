@@ -18,7 +18,7 @@ from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.execution.cache.dependencies import Read
 from torchmatrix.execution.executor import Setup
 from torchmatrix.execution.local_executor import LocalExecutor
-from torchmatrix.execution.progress import Silent
+from torchmatrix.execution.progress import Progress
 from torchmatrix.execution.scratch import scratch_folder
 from torchmatrix.plan.saved_plan import SavedPlan
 from torchmatrix.plan.shards import narrowed
@@ -59,7 +59,7 @@ class Reply(BaseModel):
 
 
 def carry_out(order: Order, selection: Selection, root: Path) -> Reply:
-    matrix, progress = read_matrix(selection), Silent()
+    matrix, progress = read_matrix(selection), Progress()
     tools = Toolbox(progress.announce, matrix.settings.indexes)
     plan = narrowed(order.plan.unlocked(matrix, selection), order.cells)
     plan = order.plan.locked(plan, tools, obtain_pythons=True)

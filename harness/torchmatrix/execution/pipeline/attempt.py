@@ -13,11 +13,10 @@ from pathlib import Path
 
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable
-from torchmatrix.core.timing_lock import Hold, SetHold
+from torchmatrix.core.timing_lock import Alternation, Hold, SetHold
 from torchmatrix.execution.cache.dependencies import Read
 from torchmatrix.execution.conditions import Conditions
 from torchmatrix.execution.pipeline.evidence_files import read_other_answers
-from torchmatrix.execution.pipeline.kept_artifacts import Kept
 from torchmatrix.execution.pipeline.outcomes import Judging, outcome_of, outcome_of_round
 from torchmatrix.execution.pipeline.own_trouble import missing_cuda_library, module_not_in
 from torchmatrix.execution.pipeline.requests import CheckRequest, metric_for, spare_samples
@@ -68,7 +67,7 @@ class CellRun:
     outcome: Outcome
     log: str = ""
     seen: Observation = field(default_factory=Observation)
-    kept: Kept | None = None
+    kept: Path | None = None  # the copy of its artifact, beside which is its recording if it has one
     exported_ns: int | None = None  # when its export began, which may have been for another cell
     stored_as: str | None = None  # the key of its artifact, which is held for the rounds of a speed check
 
@@ -90,7 +89,7 @@ class Attempt:
     workers: SlotWorkers
     on_stage: OnStage
     set_hold: SetHold
-    grant_turn: Callable[[TurnWanted], None]
+    alternation: Alternation | None  # with the cell that it is timed against
     seen: Observation = field(default_factory=Observation)
     exported_ns: int = field(default_factory=time.time_ns)
 
@@ -150,7 +149,21 @@ class Attempt:
         assert self.worker
         (folder / protocol.REQUEST).write_text(encode(request), encoding="utf-8")
         write_samples(self.cell.model.samples + spare_samples(self.cell), folder)
-        return self.worker.run(folder, self.conditions, self.on_stage, self.grant_turn, Observation())
+        return self.worker.run(folder, self.conditions, self.on_stage, self._grant_turn, Observation())
+
+    def _grant_turn(self, turn: TurnWanted) -> None:
+        match turn.purpose:
+            case protocol.TO_TIME_AFTER_PARTNER if self.alternation:
+                self.set_hold(Hold.RELEASED)
+                self.alternation.wait_for_turn()
+            case protocol.TO_TIME:
+                self.set_hold(Hold.TIMING)
+            case protocol.TO_MAKE_FIRST_CALL if self.conditions.is_timed_exclusively:  # it may compile for minutes
+                self.set_hold(Hold.EXCLUSIVE)
+            case protocol.TO_WAIT:
+                self.set_hold(Hold.RELEASED)
+            case _:
+                self.set_hold(Hold.SHARED)
 
     def _run_packed(self) -> None:
         """Has another process run the artifact, and takes its log and outputs for the cell's own."""
@@ -199,7 +212,7 @@ class Attempt:
         else:
             worker = self.workers.runtime_alone(self.cell, self.conditions.threads)
             heading, logs = b"[torchmatrix] in the runtime's own environment\n", [worker.log, *logs]
-            worker.run(there, self.conditions, self.on_stage, self.grant_turn, seen)
+            worker.run(there, self.conditions, self.on_stage, self._grant_turn, seen)
         return heading + b"".join(path.read_bytes() for path in logs if path.exists())
 
     def _most_calls(self) -> int:

@@ -1,7 +1,6 @@
 """Saves a cell's artifact, with its inputs and outputs in the form that --reference reads."""
 
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.core.errors import HarnessError
@@ -18,13 +17,7 @@ FOLDER = "artifacts"
 RECORDING = "recorded.npz"
 
 
-@dataclass(frozen=True)
-class Kept:
-    artifact: Path
-    recording: Path | None
-
-
-def keep_artifact(seen: Observation, outcome: Outcome, folder: Path, place: Path) -> Kept | None:
+def keep_artifact(seen: Observation, outcome: Outcome, folder: Path, place: Path) -> Path | None:
     """Copies a cell's artifact and recording to `place`, which is replaced if an earlier run wrote it."""
     if not seen.artifact:
         return None
@@ -34,13 +27,12 @@ def keep_artifact(seen: Observation, outcome: Outcome, folder: Path, place: Path
     place.mkdir(parents=True)
     (place / ARTIFACTS_MARK).touch()
     artifact = copy_artifact(folder / seen.artifact, Path(seen.artifact).suffix, place)
-    if not (columns := _columns(seen, outcome, folder)):
-        return Kept(artifact, None)
-    notes = Notes(seen.ending.precision if isinstance(seen.ending, Ran) else "float32")
-    if facts := seen.reference:
-        notes = Notes(notes.precision, facts.stateful, facts.score_thresholds, facts.detection_caps)
-    write_recording(place / RECORDING, columns, notes)
-    return Kept(artifact, place / RECORDING)
+    if columns := _columns(seen, outcome, folder):
+        notes = Notes(seen.ending.precision if isinstance(seen.ending, Ran) else "float32")
+        if facts := seen.reference:
+            notes = Notes(notes.precision, facts.stateful, facts.score_thresholds, facts.detection_caps)
+        write_recording(place / RECORDING, columns, notes)
+    return artifact
 
 
 def _columns(seen: Observation, outcome: Outcome, folder: Path) -> Columns:

@@ -1,7 +1,6 @@
 """What a worker is asked to do for a cell."""
 
 import tempfile
-import threading
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from torchmatrix.core.files import digest, shown
 from torchmatrix.core.packages import split_axes
 from torchmatrix.core.processes import check_interrupted
+from torchmatrix.core.run_scope import OncePerKey
 from torchmatrix.environments.store.store import store_root
 from torchmatrix.execution.conditions import Conditions
 from torchmatrix.modelfiles.data_sets import DataFiles
@@ -36,14 +36,10 @@ class DecodedData:
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._decoded: dict[tuple[str, int], GivenData] = {}
-        self._lock = threading.Lock()
+        self._decoded = OncePerKey[GivenData]()
 
     def of(self, data: DataFiles, most: int) -> GivenData:
-        with self._lock:
-            if (data.stamp, most) not in self._decoded:
-                self._decoded[data.stamp, most] = self._decode(data, most)
-            return self._decoded[data.stamp, most]
+        return self._decoded.get((data.stamp, most), lambda: self._decode(data, most))
 
     def _decode(self, data: DataFiles, most: int) -> GivenData:
         path, limit = Path(tempfile.mkdtemp(dir=self._scratch), protocol.DATA_INPUTS), None

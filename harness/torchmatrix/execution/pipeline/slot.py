@@ -32,8 +32,7 @@ from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.canary import Canaries
 from torchmatrix.targets.observation import Observation
 from torchmatrix.targets.transports import Transports
-from torchmatrix.worker import protocol
-from torchmatrix.worker.protocol.messages import Reason, Stop, TurnWanted
+from torchmatrix.worker.protocol.messages import Reason, Stop
 from torchmatrix.worker.protocol.requests import CheckModel
 from torchmatrix.worker.protocol.store import Entry
 
@@ -58,7 +57,7 @@ class SharedBySlots:
         """A function that reserves cores for these slots, where the system can keep a process to some."""
         if not (reservations := self.reservations):
             return None
-        return lambda: reservations.reserve(conditions.threads, [pid for slot in slots for pid in slot.pids])
+        return lambda: reservations.reserve(conditions.threads, [pid for slot in slots for pid in slot.workers.pids])
 
 
 class WorkerSlot:
@@ -69,19 +68,15 @@ class WorkerSlot:
         self._tools = shared.tools
         self._alternation: Alternation | None = None
         self._held_export: str | None = None
-        self._workers = SlotWorkers(shared.tools, shared.scratch, shared.transports)
+        self.workers = SlotWorkers(shared.tools, shared.scratch, shared.transports)
 
     @property
     def key(self) -> tuple[str, str] | None:
-        return self._workers.key
-
-    @property
-    def pids(self) -> list[int]:
-        return self._workers.pids
+        return self.workers.key
 
     def close(self) -> None:
         self._hold_export(None)
-        self._workers.close()
+        self.workers.close()
 
     def run_in_turns(
         self, alternation: Alternation, cell: Cell, conditions: Conditions, stored_as: str | None
@@ -138,7 +133,7 @@ class WorkerSlot:
                 untimed = dataclasses.replace(conditions, latency_seconds=0, dataset_samples=0, memory_runs=0)
                 kept = Path(name, "kept")
                 run = self._run(alone, untimed, lambda stage: on_stage(f"reference, {stage}"), keep_in=kept)
-                entry.put(kept, [RECORDING] if run.kept and run.kept.recording else [], run.outcome.status)
+                entry.put(kept, [RECORDING] if run.kept and (kept / RECORDING).exists() else [], run.outcome.status)
         return entry
 
     def _run(
@@ -162,13 +157,13 @@ class WorkerSlot:
         try:
             with self._timing_lock(conditions):
                 if stored_as:
-                    self._workers.start_runtime_only(cell, conditions.threads)
-                worker = None if stored_as else self._workers.start(cell, conditions.threads, on_stage)
+                    self.workers.start_runtime_only(cell, conditions.threads)
+                worker = None if stored_as else self.workers.start(cell, conditions.threads, on_stage)
         except (HarnessError, OSError) as error:
             return CellRun(failed_builds.setdefault(cell.lock_keys, status.of_problem(error, "install")))
         attempt = functools.partial(self._attempt, cell, conditions, on_stage, worker, stored_as, keep_in)
         run = run_with_retries(attempt, request, edge_inputs_decide=conditions.edge_inputs == "mismatch")
-        if run.outcome.failed and self._workers.were_disturbed():
+        if run.outcome.failed and self.workers.were_disturbed():
             self.close()
             trouble = HarnessError("Files of the stored environment changed while the cell ran. Run it again.")
             return CellRun(status.of_problem(trouble, None), run.log)
@@ -207,9 +202,17 @@ class WorkerSlot:
             if alone:
                 set_hold(Hold.EXCLUSIVE)
                 set_hold = _keep_hold
-            grant_turn = functools.partial(self._grant_turn, set_hold, conditions)
             attempt = Attempt(
-                cell, request, conditions, Path(name), worker, export, self._workers, on_stage, set_hold, grant_turn
+                cell,
+                request,
+                conditions,
+                Path(name),
+                worker,
+                export,
+                self.workers,
+                on_stage,
+                set_hold,
+                self._alternation,
             )
             kept = for_rounds = None
             try:
@@ -254,20 +257,6 @@ class WorkerSlot:
             return self._alternation.timing_lock()
         cores = None if conditions.is_timed_exclusively else self._shared.cores_for(conditions, self)
         return timing_lock(self._tools.store.root, reserve_cores=cores)
-
-    def _grant_turn(self, set_hold: SetHold, conditions: Conditions, turn: TurnWanted) -> None:
-        match turn.purpose:
-            case protocol.TO_TIME_AFTER_PARTNER if self._alternation:
-                set_hold(Hold.RELEASED)
-                self._alternation.wait_for_turn()
-            case protocol.TO_TIME:
-                set_hold(Hold.TIMING)
-            case protocol.TO_MAKE_FIRST_CALL if conditions.is_timed_exclusively:  # it may compile for minutes
-                set_hold(Hold.EXCLUSIVE)
-            case protocol.TO_WAIT:
-                set_hold(Hold.RELEASED)
-            case _:
-                set_hold(Hold.SHARED)
 
 
 def with_bugs_as_errors(slot: WorkerSlot, run: Callable[[], CellRun]) -> CellRun:

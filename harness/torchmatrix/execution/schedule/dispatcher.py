@@ -39,7 +39,7 @@ class Dispatcher:
             cell = first or self._next_for(slot)
             while cell:
                 self._run(slot, cell)
-                cell = self._finish(slot, cell) or self._next_for(slot)
+                cell = self._finish(slot, cell)
         except BaseException as error:
             if not isinstance(error, OutOfTime):
                 current_scope().cancelled.set()  # the other slots stop too
@@ -56,7 +56,7 @@ class Dispatcher:
             if later := self._brought_on(cell):
                 self._queue.add(later)
             self._changed.notify_all()
-            return None if self._is_stopping else self._queue.take(slot.key)
+            return self._next_for(slot)
 
     def _next_for(self, slot: WorkerSlot) -> Cell | None:
         with self._changed:

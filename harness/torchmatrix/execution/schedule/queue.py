@@ -1,7 +1,6 @@
 """Decides which cell a free slot runs next."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -49,9 +48,7 @@ class CellQueue:
         self._memory_bytes = memory_bytes
         self._after_failure = after_failure
         self._groups: dict[WorkerKey, _Group] = {}
-        self._running: dict[Cell, tuple[_Group, _Waiting, int]] = {}
-        self._shared_in_use: Counter[str | None] = Counter()
-        self._bytes_in_use = 0
+        self._running: dict[Cell, tuple[_Group, str | None, int]] = {}  # with what it shares, and its bytes
 
     def add(self, cells: Iterable[Cell]) -> None:
         for cell in cells:
@@ -97,28 +94,25 @@ class CellQueue:
         return None
 
     def done(self, cell: Cell) -> None:
-        group, one, needed = self._running.pop(cell)
+        group, _, _ = self._running.pop(cell)
         group.busy_slots -= 1
-        self._shared_in_use[one.shares] -= 1
-        self._bytes_in_use -= needed
 
     def _choose_from(self, group: _Group) -> _Waiting | None:
         """A cell that fits, if possible of a model that no other slot is at, whose export it can then take over."""
         fitting = list(filter(self._fits, itertools.islice(group.waiting, 1 if group.ships else LOOK_AHEAD)))
-        apart = (one for one in fitting if not (one.shares and self._shared_in_use[one.shares]))
+        in_use = {shares for _, shares, _ in self._running.values() if shares}
+        apart = (one for one in fitting if one.shares not in in_use)
         return next(itertools.chain(apart, fitting), None)
 
     def _fits(self, one: _Waiting) -> bool:
-        return not self._running or self._bytes_in_use + self._costs.bytes_needed(one.cell) <= self._memory_bytes
+        in_use = sum(needed for _, _, needed in self._running.values())
+        return not self._running or in_use + self._costs.bytes_needed(one.cell) <= self._memory_bytes
 
     def _start(self, group: _Group, one: _Waiting) -> None:
         group.waiting.remove(one)
         group.seconds -= one.seconds
         group.busy_slots += 1
-        needed = self._costs.bytes_needed(one.cell)
-        self._running[one.cell] = group, one, needed
-        self._shared_in_use[one.shares] += 1
-        self._bytes_in_use += needed
+        self._running[one.cell] = group, one.shares, self._costs.bytes_needed(one.cell)
 
     def _open_groups(self) -> list[_Group]:
         return [group for group in self._groups.values() if group.waiting]
