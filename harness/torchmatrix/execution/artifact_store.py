@@ -80,9 +80,8 @@ def model_key(cell: Cell) -> str | None:
     if cell.runtime_only:
         return None
     model, versions = cell.model, split_axes(cell.versions)[0]
-    if (
-        model.requirements or model.project_requirements or model.installs_a_lock
-    ):  # we do not know what those use in turn
+    if model.requirements or model.project_requirements or model.installs_a_lock:
+        # We do not know what those use in turn.
         own = cell.backend.package_for(cell.torch, cell.options)
         used = versions.keys() - ({package_name(own)} if own else set()) | set(map(package_name, model.requirements))
     else:

@@ -74,11 +74,6 @@ def one_release(package: str, spec: VersionSpec, as_of: AsOf, tools: Toolbox, lo
     return choice.version
 
 
-def locked_choice(package: str, lock: ProjectLock, python: str | None, tools: Toolbox) -> Choice:
-    """The lock file's version for that Python."""
-    return choices_for(package, [VersionSpec(LOCKED)], "today", tools, lock, python)[0]
-
-
 def _locked_release(package: str, lock: ProjectLock | None, named_python: str | None, tools: Toolbox) -> Version:
     """The lock file's version for the newest Python that it has a wheel for."""
     if not lock:

@@ -19,15 +19,16 @@ from torchmatrix.config.models import Model
 from torchmatrix.config.settings import Settings
 from torchmatrix.config.values import OWN_AXES
 from torchmatrix.core.errors import UsageError, suggest
+from torchmatrix.core.grouping import grouped
 from torchmatrix.core.packages import is_runtime_axis, package_of
-from torchmatrix.core.versions import LOCKED
+from torchmatrix.core.versions import LOCKED, VersionSpec
 from torchmatrix.environments.platforms import this_platform
 from torchmatrix.environments.pythons.existing import Existing, examine
 from torchmatrix.environments.pythons.interpreters import python_variables
 from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
-from torchmatrix.plan.choices import Axes, Choice, Choices, locked_choice
+from torchmatrix.plan.choices import Axes, Choice, Choices, choices_for
 from torchmatrix.plan.recipe import Recipe
 from torchmatrix.plan.resolving import Resolver
 from torchmatrix.plan.spec import CellSpec
@@ -110,7 +111,7 @@ def with_locked_versions(choices: Mapping[str, Choice], model: Model, tools: Too
     found = dict(choices)
     for name, choice in choices.items():
         if model.lock and choice.asked == LOCKED:
-            locked = locked_choice(name, model.lock, python, tools)
+            (locked,) = choices_for(name, [VersionSpec(LOCKED)], "today", tools, model.lock, python)
             found[name] = dataclasses.replace(locked, selected=choice.selected)
     return found
 
@@ -118,11 +119,8 @@ def with_locked_versions(choices: Mapping[str, Choice], model: Model, tools: Too
 def with_references(cells: Sequence[Cell]) -> list[Cell]:
     """Links each artifact without a reference to its older runtimes. The oldest that runs it is its reference."""
     linked: dict[Cell, Cell] = {}
-    lines: defaultdict[object, list[Cell]] = defaultdict(list)
-    for cell in cells:
-        if cell.model.lacks_reference and not cell.context and all(choice.version for choice in cell.choices.values()):
-            lines[cell.line].append(cell)
-    for line in lines.values():
+    unreferenced = (cell for cell in cells if cell.model.lacks_reference and not cell.context and _is_resolved(cell))
+    for line in grouped((cell.line, cell) for cell in unreferenced).values():
         built = [cell for cell in line if not cell.existing]
         built.sort(key=lambda cell: [Version(choice.version or "0") for choice in cell.choices.values()])
         in_order = [*built, *(cell for cell in line if cell.existing)]
@@ -219,9 +217,7 @@ def _distinct(cells: list[Cell]) -> list[Cell]:
 def _with_axes(cells: list[Cell]) -> list[Cell]:
     """The cells with their axes. A pin is an axis only where it takes several values on one torch."""
     axes = {}
-    columns: defaultdict[object, list[Cell]] = defaultdict(list)
-    for cell in cells:
-        columns[cell.line, cell.environment, _position(cell).get("torch")].append(cell)
+    columns = grouped(((cell.line, cell.environment, _position(cell).get("torch")), cell) for cell in cells)
     for column in columns.values():
         pinned = sorted({name for cell in column for name in cell.choices} - set(OWN_AXES))
         # Where one entry pins a package and another does not, the lock says what the other got.
@@ -235,10 +231,12 @@ def _with_axes(cells: list[Cell]) -> list[Cell]:
     return [dataclasses.replace(cell, axes=axes[cell]) for cell in cells]
 
 
+def _is_resolved(cell: Cell) -> bool:
+    return all(choice.version for choice in cell.choices.values())
+
+
 def _with_useful_context(cells: list[Cell]) -> list[Cell]:
-    resolved = [cell for cell in cells if all(choice.version for choice in cell.choices.values())]
-    serves: defaultdict[Cell, tuple[str, ...]] = defaultdict(tuple)
-    for older, newer, _ in neighbours(resolved):
-        if older.context and not newer.context:
-            serves[older] += (newer.id,)
-    return [dataclasses.replace(cell, context_for=serves[cell]) for cell in cells if not cell.context or serves[cell]]
+    pairs = neighbours(list(filter(_is_resolved, cells)))
+    serves = grouped((older, newer.id) for older, newer, _ in pairs if older.context and not newer.context)
+    useful = (cell for cell in cells if not cell.context or cell in serves)
+    return [dataclasses.replace(cell, context_for=tuple(serves.get(cell, ()))) for cell in useful]

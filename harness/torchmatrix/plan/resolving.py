@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from torchmatrix.core.errors import HarnessError, Unavailable
+from torchmatrix.core.grouping import grouped
 from torchmatrix.core.packages import package_name
 from torchmatrix.core.run_scope import thread_pool
 from torchmatrix.environments.incompatibilities import rules
@@ -78,8 +79,7 @@ class Resolver:
             lock = self._lock(stack, python)
         except (Unavailable, BuildFailed) as refusal:
             return str(refusal)
-        broken = [rule for rule in rules() if rule.needs.name == "python"]
-        reasons = [f"{rule.reason}." for rule in broken if rule.is_broken_by({**lock.packages, "python": python})]
+        reasons = _reasons_against(python, lock)
         if python not in SpecifierSet(stack.pythons):
             reasons.append(f"The back end needs Python {stack.pythons} there.")
         return " ".join(reasons) or f"Python {python} could not be obtained."
@@ -140,9 +140,8 @@ class Resolver:
             others = [env for env in envs if stacks[env] not in troubles]
             of_others, more = self._spans_of(others) if others else ([], {})
             return of_others, troubles | more
-        spans = {python: Span[Stack]([], set(), python) for python in pythons.values()}
-        for stack, python in pythons.items():
-            spans[python].items.append(stack)
+        sharing = grouped((python, stack) for stack, python in pythons.items())
+        spans = {python: Span(items, set(), python) for python, items in sharing.items()}
         for env, stack in stacks.items():
             if stack in pythons and _is_selected(env) and (torch := env.version_of("torch")):
                 spans[pythons[stack]].torches.add(torch)
@@ -192,11 +191,10 @@ class Resolver:
         final = functools.cache(lambda stack: self._final_lock(stack, pythons.get(stack) or self._nearest_miss(stack)))
 
         def locked(env: Environment) -> Environment:
-            stack = env.stack(self._as_of)
+            if (stack := env.stack(self._as_of)) in troubles:
+                return env.refused(troubles[stack])
             try:
-                return (
-                    env.refused(troubles[stack]) if stack in troubles else dataclasses.replace(env, lock=final(stack))
-                )
+                return dataclasses.replace(env, lock=final(stack))
             except Unavailable as problem:
                 return env.refused(Unavailable(f"{problem} {env.spec.recipe.backend.install_hint}".strip()))
             except HarnessError as problem:
@@ -218,10 +216,9 @@ class Resolver:
         return self._tools.locker.lock(stack, installed.version if installed else python, like)
 
     def _final_lock(self, stack: Stack, python: str) -> Lock:
-        lock = self._lock(stack, python)  # first, so that no Python is fetched in vain
-        if not self._obtain_pythons:
-            return lock
-        self._tools.interpreters.obtain(python)
+        if self._obtain_pythons:
+            self._lock(stack, python)  # first, so that no Python is fetched in vain
+            self._tools.interpreters.obtain(python)
         return self._lock(stack, python)
 
     def _has_wheels(self, stacks: Sequence[Stack], python: str) -> bool:
@@ -237,8 +234,7 @@ class Resolver:
             locks = in_parallel(lambda stack: self._lock(stack, python), stacks)  # each mostly waits for the index
         except (Unavailable, BuildFailed):  # another Python may have a wheel of it
             return False
-        on_python = [rule for rule in rules() if rule.needs.name == "python"]
-        return not any(rule.is_broken_by({**lock.packages, "python": python}) for lock in locks for rule in on_python)
+        return not any(_reasons_against(python, lock) for lock in locks)
 
     def _can_use(self, stacks: Sequence[Stack], python: str) -> bool:
         if not all(self._may_suit(stack, python) for stack in stacks):
@@ -262,6 +258,12 @@ class Resolver:
             raise Unavailable(f"No Python{allowed} has wheels for all of these. {' '.join(offers)}")
         candidates.sort(key=lambda python: python not in SpecifierSet(stack.pythons))
         return next((python for python in candidates if self._suits([stack], python)), candidates[0])
+
+
+def _reasons_against(python: str, lock: Lock) -> list[str]:
+    """The known incompatibilities of the lock's packages with that Python."""
+    on_python = (rule for rule in rules() if rule.needs.name == "python")
+    return [f"{rule.reason}." for rule in on_python if rule.is_broken_by({**lock.packages, "python": python})]
 
 
 def _is_allowed(python: str, stack: Stack) -> bool:

@@ -13,7 +13,7 @@ from torchmatrix.core.files import shown
 from torchmatrix.core.packages import comes_with_torch, package_name, package_of, runtime_axis
 from torchmatrix.core.versions import LOCKED, VersionSpec
 from torchmatrix.environments.pythons.interpreters import minor_of
-from torchmatrix.environments.stack import AsOf, Lock
+from torchmatrix.environments.stack import Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.judge.wording import counted, versions_label
 from torchmatrix.modelfiles.locks.project_lock import ProjectLock
@@ -162,7 +162,7 @@ def _on_both(before: Cell, model: Model, goal: Versions, matrix: Matrix, tools: 
     def like(cell: Cell, other: Lock | None) -> Cell:
         lock = cell.lock
         if lock and other and any(other.packages.get(n, lock.packages[n]) != lock.packages[n] for n in lock.unlocked):
-            stack = cell.export_env.stack(_later_day(lock, other))
+            stack = cell.export_env.stack(max(lock.day, other.day) if lock.day and other.day else "today")
             stack = dataclasses.replace(stack, held=tuple(other.packages.items()), undated=other.undated)
             with contextlib.suppress(Unavailable):
                 return dataclasses.replace(cell, lock=resolver.lock_on_first(stack, [lock.python]))
@@ -175,15 +175,10 @@ def _on_both(before: Cell, model: Model, goal: Versions, matrix: Matrix, tools: 
     return before, dataclasses.replace(after, axes=axes, references=(before,) if model.lacks_reference else ())
 
 
-def _later_day(one: Lock, other: Lock) -> AsOf:
-    return max(one.day, other.day) if one.day and other.day else "today"
-
-
 def _choices_after(before: Cell, model: Model, goal: Versions, matrix: Matrix, tools: Toolbox) -> dict[str, Choice]:
     lock, main = model.lock, before.main_package
     firm = {before.axis_for(name) for name in (*matrix.flagged, *map(runtime_axis, matrix.settings.runtimes))}
-    follows = lock and not lock.is_a_list
-    in_lock = {*lock.names, *(["python"] if lock.usual_python else [])} if lock and follows else set()
+    in_lock = {*lock.names, *(["python"] if lock.usual_python else [])} if lock and not lock.is_a_list else set()
     choices = {name: choice for name, choice in before.choices.items() if name in firm or name not in in_lock}
     if main not in choices:
         assert lock

@@ -193,9 +193,8 @@ def _find_lock_of_ref(side: Side, other: Side, matrix: Matrix) -> None:
             for path in found:
                 _add_file(side, path, checkout)
             return
-    if (
-        other.lock and not other.checkout
-    ):  # or this side would get versions of our choice, and the answer would be about those
+    # Without a lock, this side would get versions of our choice, and the answer would be about those.
+    if other.lock and not other.checkout:
         raise ValueError(f"git:{checkout.ref} has no lock file. Name one, like git:{checkout.ref}:PATH.")
 
 

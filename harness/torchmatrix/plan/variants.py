@@ -14,7 +14,7 @@ from torchmatrix.core.packages import comes_with_torch, package_of, runtime_axis
 from torchmatrix.core.versions import VersionSpec
 from torchmatrix.environments.pythons.interpreters import minor_of
 from torchmatrix.environments.resolve.as_of import resolution_day
-from torchmatrix.environments.stack import AsOf, Lock, Stack
+from torchmatrix.environments.stack import AsOf, Lock
 from torchmatrix.environments.toolbox import Toolbox
 from torchmatrix.plan.cells import Cell
 from torchmatrix.plan.choices import Choice, exact_text
@@ -120,7 +120,8 @@ class Variants:
         as_locked = dataclasses.replace(as_locked, undated=tuple(packages) if env.project_lock or result.side else ())
         held = dataclasses.replace(as_locked, keeps_locked_versions=False)
         # Dates and our own rules only help to choose versions, and these were chosen long ago.
-        exact = dataclasses.replace(held, pins=held.held, requirements=_with_all(held, packages))
+        every = (*held.requirements, *(name for name in packages if not comes_with_torch(name)))
+        exact = dataclasses.replace(held, pins=held.held, requirements=every)
         for stack in dict.fromkeys([as_locked, held]):
             with contextlib.suppress(Unavailable, UsageError):
                 lock = self._resolver.lock_on_first(stack, pythons)
@@ -245,10 +246,6 @@ class Variants:
         moves = f"Python moves from {minor_of(base.python)} to {minor_of(lock.python)}."
         note = f"{moves} {self._resolver.why_not(stack, base.python)}"
         return dataclasses.replace(lock.with_note(note), python_move=note)
-
-
-def _with_all(stack: Stack, packages: Versions) -> tuple[str, ...]:
-    return (*stack.requirements, *(name for name in packages if not comes_with_torch(name)))
 
 
 def _with(cell: Cell, versions: Versions) -> Cell:

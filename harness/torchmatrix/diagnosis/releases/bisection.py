@@ -196,49 +196,48 @@ class Bisector:
             found.summary = self._without_a_flip(answers)
             return
         low, high = ends
-        found.before, found.after = self.releases[low], self.releases[high]
-        found.hidden, found.confirmed = self.hidden_between(low, high), not self._doubt
+        place, found.confirmed = self.place_between(low, high), not self._doubt
         if isinstance(fault, MeasureFault):
-            said = self._conclude_on_measure(fault, low, high, is_worse=bool(answers[high]))
+            said = self._conclude_on_measure(fault, low, high, place, is_worse=bool(answers[high]))
         else:
             changed = results[low].failed and results[high].failed and not self.match
             found.kind = "changed" if changed else "broke" if answers[high] else "fixed"
             found.message = fault.example.message
             verb = {"changed": "fails differently since", "broke": "broke in", "fixed": "was fixed in"}[found.kind]
             said = (
-                f"{verb} {self.package} {self.place}. On {found.before} it {outcome_label(results[low])}. "
+                f"{verb} {place}. On {found.before} it {outcome_label(results[low])}. "
                 f"On {found.after}{moved_label(found.moved)} it {outcome_label(results[high])}."
             )
         proof = "Confirmed by running both again." if found.confirmed else f"Not confirmed: {self._doubt}."
         found.summary = f"{found.subject} {said} {proof}"
 
-    def _conclude_on_measure(self, fault: MeasureFault, low: int, high: int, is_worse: bool) -> str:
+    def _conclude_on_measure(self, fault: MeasureFault, low: int, high: int, place: str, is_worse: bool) -> str:
         found, results = self.bisection, self.results
         better, worse = (low, high) if is_worse else (high, low)
         found.kind = fault.kind if is_worse else "fixed"
         found.message = figures_label(figures_between(fault.kind, results[better], results[worse]) or fault.figures)
         verb, trouble = REGRESSED[fault.kind]
         return (
-            f"{verb if is_worse else f'was rid of a {trouble}'} in {self.package} {self.place}"
+            f"{verb if is_worse else f'was rid of a {trouble}'} in {place}"
             f"{moved_label(found.moved)}. From {self.releases[better]} to {self.releases[worse]}, {found.message}."
         )
 
     def evidence(self, answers: Answers) -> list[Trial]:
         return [as_evidence(self.cells[at].work.description, one, answers.get(at)) for at, one in self.results.items()]
 
-    @property
-    def place(self) -> str | None:
-        found = self.bisection
-        return f"one of {', '.join(found.hidden)} or {found.after}" if found.hidden else found.after
-
-    def hidden_between(self, low: int, high: int) -> dict[str, str]:
-        results, older, newer = self.results, Version(self.releases[low]), Version(self.releases[high])
+    def place_between(self, low: int, high: int) -> str:
+        """Notes that the change lies between these releases, and returns the words for where it came."""
+        found, results = self.bisection, self.results
+        found.before, found.after = self.releases[low], self.releases[high]
+        older, newer = Version(found.before), Version(found.after)
         inside = {version: why for version, why in self.unusable.items() if older < Version(version) < newer}
         inside |= {
             self.releases[at]: outcome_label(results[at]) if at in results else "not tried"
             for at in range(low + 1, high)
         }
-        return dict(sorted(inside.items(), key=lambda pair: Version(pair[0])))
+        found.hidden = dict(sorted(inside.items(), key=lambda pair: Version(pair[0])))
+        others = f"one of {', '.join(found.hidden)} or " if found.hidden else ""
+        return f"{self.package} {others}{found.after}"
 
     def _without_a_flip(self, answers: Answers) -> str:
         results, told = self.results, [position for position, answer in answers.items() if answer is not None]
@@ -317,12 +316,11 @@ class SlowdownBisector:
         assert ends
         low, high = ends
         step = self._between(low, high, whole)
-        found.before, found.after, found.kind = search.releases[low], search.releases[high], "slower"
-        found.hidden = search.hidden_between(low, high)
+        place, found.kind = search.place_between(low, high), "slower"
         found.moved = moved_too(search.cells[low], search.cells[high], [search.package])
         found.evidence = search.evidence(self._answers)
         found.confirmed = bool(step and step.check.outcome == "slower")
-        opening = f"{found.subject} got slower in {search.package} {search.place}{moved_label(found.moved)}."
+        opening = f"{found.subject} got slower in {place}{moved_label(found.moved)}."
         if step and found.confirmed:
             found.message = speed_label(step.check)
             found.summary = (

@@ -10,6 +10,7 @@ from torchmatrix.compare.slowdowns import Suspect
 from torchmatrix.config.selection import Selection
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError
+from torchmatrix.core.grouping import grouped
 from torchmatrix.core.machine import describe_machine, describe_together
 from torchmatrix.execution.cell_results import result_of, save_log
 from torchmatrix.execution.dask.cluster import Task, connect
@@ -108,9 +109,7 @@ class DaskExecutor:
         """One task for each environment and kind of worker. Yields each cell as its task ends."""
         saved = self._saved_plan
         numbers = {cell.id: cell.environment for cell in saved.cells} if saved else environment_numbers(cells)
-        groups: dict[object, list[Cell]] = {}
-        for cell in cells:
-            groups.setdefault((numbers[cell.id], self._cluster.resource_for(cell)), []).append(cell)
+        groups = grouped(((numbers[cell.id], self._cluster.resource_for(cell)), cell) for cell in cells)
         tasks = {self._task(group, action): group for group in groups.values()}
         for task, reply in self._replies(list(tasks)):
             yield from ((cell, reply) for cell in tasks[task])

@@ -57,9 +57,7 @@ def outcome_of(seen: Observation, folder: Path, judging: Judging) -> Outcome:
         return status.stopped(dataclasses.replace(ending, message=clean_message(ending.message)), **measured)
     assert isinstance(ending, Ran)
     try:
-        verdict = (
-            _verdict(seen, ending, folder, judging) if seen.reference else _without_reference(seen, folder, judging)
-        )
+        verdict = _verdict(seen, ending, folder, judging)
     except (UnfitData, NoSuchOutput) as mistake:
         reason = Reason.BAD_MODEL_FILE if isinstance(mistake, UnfitData) else Reason.UNKNOWN_NAME
         return status.stopped(Stop(reason, "compare", str(mistake)), **measured)
@@ -106,7 +104,8 @@ def _without_reference(seen: Observation, folder: Path, judging: Judging) -> Ver
 
 def _verdict(seen: Observation, ran: Ran, folder: Path, judging: Judging) -> Verdict:
     """The verdict on the outputs. Ties are searched for only where those differ."""
-    assert seen.reference
+    if not seen.reference:
+        return _without_reference(seen, folder, judging)
     evidence = read_evidence(seen, ran.precision, folder)
     limits = by_output(judging.overrides, list(evidence.eager[0]))
 

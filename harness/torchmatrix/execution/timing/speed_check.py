@@ -18,6 +18,7 @@ from torchmatrix.compare.slowdowns import (
 from torchmatrix.core.credentials import without_secrets
 from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.core.files import digest
+from torchmatrix.core.grouping import grouped
 from torchmatrix.core.machine import hardware_of
 from torchmatrix.core.processes import OutOfTime, check_interrupted
 from torchmatrix.core.run_scope import thread_pool, time_limit
@@ -204,9 +205,7 @@ def _batches(pairs: Sequence[_Pair], at_once: int) -> list[Sequence[_Pair]]:
 
 def _by_pair(suspects: Sequence[Suspect]) -> list[list[Suspect]]:
     """Groups suspects by their two cells. The most slowdown for the least time comes first."""
-    groups: dict[object, list[Suspect]] = {}
-    for suspect in suspects:
-        groups.setdefault((suspect.before.id, suspect.after.id), []).append(suspect)
+    groups = grouped(((suspect.before.id, suspect.after.id), suspect) for suspect in suspects)
 
     def slowdown_per_second(group: list[Suspect]) -> float:
         return max(math.log(suspect.check.stored_ratio) for suspect in group) / (1 + group[0].after.seconds)
