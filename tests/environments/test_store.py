@@ -90,6 +90,17 @@ def test_a_damaged_environment_is_built_again(shop, damage):
     assert Shop().build("5.0") == "5.0"
 
 
+def test_a_damaged_file_does_not_come_back_from_another_environment(shop, empty_index):
+    empty_index.publish("extra", "5.0", "2020-01-01")
+    wider = shop.tools.locker.lock(
+        Stack((("torch", "5.0"),), ("torch", "extra"), None, "today"), shop.interpreter.version
+    )
+    shop.build("5.0")
+    with shop.store.use(wider, shop.interpreter) as python:
+        next(python.parents[1].glob("lib/*/*/torch/__init__.py")).write_text("raise SystemExit(1)")
+    assert Shop().build("5.0") == "5.0"
+
+
 def test_the_least_recently_used_makes_way_under_the_cap(shop):
     for version in ("5.0", "6.0", "5.0"):
         shop.build(version)

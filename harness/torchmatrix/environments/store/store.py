@@ -100,14 +100,10 @@ class Store:
     def size(self) -> int:
         """The bytes of environments and downloads, counting each hard-linked file once."""
         blocks: dict[int, int] = {}
-        folders = [str(self._folder), str(self.root / "downloads")]
-        while folders:
-            with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
-                for entry in entries:
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
-                    elif entry.inode() not in blocks:
-                        blocks[entry.inode()] = entry.stat(follow_symlinks=False).st_blocks
+        for entry in _files_in(self._folder, self.root / "downloads"):
+            if entry.inode() not in blocks:
+                with contextlib.suppress(OSError):
+                    blocks[entry.inode()] = entry.stat(follow_symlinks=False).st_blocks
         return 512 * sum(blocks.values())
 
     @contextlib.contextmanager
@@ -167,10 +163,14 @@ class Store:
         """Sets a damaged environment's downloads aside, since its files are links to them."""
         if _is_whole(folder) and (name := damaged_file(folder)) and name != CONTENTS:
             self._announce(f"A stored environment is damaged ({name}), and is built again")
-            if self._uv.owns_cache:
-                self._uv.run("cache", "clean", *lock.packages)
-            else:
+            if not self._uv.owns_cache:
                 return dataclasses.replace(lock, has_damaged_downloads=True)
+            # From 0.14, uv also keeps each file by its hash, for as long as any environment links to it.
+            damaged = {(folder / one).stat().st_ino for one in damaged_files(folder) if (folder / one).exists()}
+            for entry in _files_in(self.root / "downloads"):
+                if entry.inode() in damaged:
+                    Path(entry).unlink()
+            self._uv.run("cache", "clean", *lock.packages)
         return lock
 
     def retire_trials(self) -> None:
@@ -300,6 +300,17 @@ def _is_whole(folder: Path) -> bool:
     return (folder / MANIFEST).exists() and ((folder / "bin" / "python").exists() or (folder / RUNTIME).exists())
 
 
+def _files_in(*roots: Path) -> Iterator[os.DirEntry[str]]:
+    folders = list(map(str, roots))
+    while folders:
+        with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                else:
+                    yield entry
+
+
 def site_packages(environment: Path) -> Path:
     return next(environment.glob("lib/*/site-packages"))
 
@@ -342,20 +353,24 @@ def list_contents(environment: Path) -> None:
 
 
 def damaged_file(environment: Path) -> str | None:
-    """A file that is gone or has another size, as after a cleaner, a power cut or a cache restored in part."""
+    return next(damaged_files(environment), None)
+
+
+def damaged_files(environment: Path) -> Iterator[str]:
+    """The files that are gone or have another size, as after a cleaner, a power cut or a cache restored in part."""
     try:
         sizes = json.loads((environment / CONTENTS).read_bytes())
     except (OSError, ValueError):
-        return CONTENTS
+        yield CONTENTS
+        return
     for name, size in sizes.items():
         with contextlib.suppress(OSError):
             if os.lstat(f"{environment}/{name}").st_size == size:
                 continue
-        return str(name)
-    return None
+        yield name
 
 
 def unshared_bytes(environment: Path) -> int:
-    """The size of the files that only this environment and uv's cache link to."""
+    """About the size of the files that only this environment and uv's cache link to. The cache has up to two links."""
     files = (os.lstat(f"{folder}/{name}") for folder, _, names in os.walk(environment) for name in names)
-    return 512 * sum(file.st_blocks for file in files if file.st_nlink <= 2)
+    return 512 * sum(file.st_blocks for file in files if file.st_nlink <= 3)
