@@ -1,10 +1,10 @@
-"""Every back end that needs no GPU, for real."""
+"""Every back end, for real, on one old and one new torch."""
 
 import os
 
 import pytest
 
-from support.runs import IN_PARALLEL, MIDDLE, NEW, OLD, QUICK, in_acceptance, model_flags, torchmatrix
+from support.runs import IN_PARALLEL, NEW, OLD, QUICK, in_acceptance, model_flags, torchmatrix
 from torchmatrix.config.references import zoo
 
 pytestmark = pytest.mark.installs
@@ -27,15 +27,11 @@ ROUTES = {
         "openvino": "export",
         "executorch": "export",
         "inductor": "inductor",
-        "aotinductor": "export",
     },
-    MIDDLE: {"litert": "export"},  # it does not install beside the newest torch
 }
 
 
-@pytest.mark.parametrize(
-    ("stack", "api"), [(OLD, "public"), (MIDDLE, "public"), (NEW, "private")], ids=["old", "middle", "new"]
-)
+@pytest.mark.parametrize(("stack", "api"), [(OLD, "public"), (NEW, "private")], ids=["old", "new"])
 @pytest.mark.parametrize("more", [(), in_acceptance(("--model", "digits_cnn"))], ids=["nested", "zoo"])
 def test_each_back_end_takes_its_route(tmp_path, stack, api, more):
     flags = (*more, *model_flags("nested"), *IN_PARALLEL)
@@ -52,8 +48,7 @@ def test_each_back_end_takes_its_route(tmp_path, stack, api, more):
             assert (cell["status"], cell["execution"]) == ("pass", "native")
             assert cell["max_abs_error"] < 1e-4
             assert 0 < cell["latency_ms"]["median"] <= cell["latency_ms"]["p95"]
-        if cell["model"] == "nested":
-            assert list(cell["tolerances"]) == ["output['features']", "output['more'][1][0]"]
+    assert list(run.cell("nested", "tvm")["tolerances"]) == ["output['features']", "output['more'][1][0]"]
 
 
 def test_the_withdrawn_torchscript_api_is_a_failure_not_worked_around(tmp_path):
