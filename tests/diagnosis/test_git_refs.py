@@ -298,6 +298,7 @@ def test_an_edit_is_told_from_a_package_that_moved_with_it(locked):
 
 
 @pytest.mark.installs
+@pytest.mark.acceptance
 def test_the_pull_request_check_answers_in_the_job_summary(locked, tmp_path):
     steps = yaml.safe_load(pull_request_check_for("matrix.yaml"))["jobs"]["upgrade"]["steps"]
     (script,) = [step["run"] for step in steps if step.get("name") == "Compare"]

@@ -68,6 +68,7 @@ def command(history, tmp_path):
     return run
 
 
+@pytest.mark.acceptance
 def test_a_bisection_steps_around_what_cannot_tell_and_reports_the_range(command):
     body = "assert kit.__version__ != '1.3', 'something else'\nassert kit.__version__ < '1.4', 'the <b>gate</b>'"
     run = command(body, "bisect", KIT, "--from", "1.7", "--to", "1.0", "--match", "gate")

@@ -48,6 +48,7 @@ def test_an_sdk_on_pythonpath_runs_unchanged_and_uncached(tmp_path):
 
 
 @pytest.mark.installs
+@pytest.mark.acceptance
 def test_two_interpreters_are_neighbours(tmp_path):
     flags = ("--python", python_of(OLD), "--python", python_of(NEW), "--backend", "torchscript")
     run = torchmatrix(tmp_path, "run", *flags, *model_flags("healthy"), config=QUICK)

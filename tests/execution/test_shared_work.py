@@ -36,6 +36,7 @@ def test_a_reference_and_an_export_are_made_once_where_they_would_be_the_same(tm
     assert [cell["cached"] for cell in again.results["cells"]] == [True] * 9
 
 
+@pytest.mark.acceptance
 def test_an_export_is_shared_across_numpy_releases_only_if_the_model_has_no_use_for_numpy(tmp_path):
     source = "import torch\ndef build(): return torch.nn.Linear(4, 4)\ndef inputs(): return (torch.randn(2, 4),)\n"
     (tmp_path / "without.py").write_text(source)

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from support.runs import IN_PARALLEL, OLD, QUICK, in_acceptance, model_flags, torchmatrix
+from support.runs import IN_PARALLEL, OLD, QUICK, model_flags, torchmatrix
 from torchmatrix.core.files import allow_open_files
 from torchmatrix.core.machine import cores_for_timing
 
@@ -80,7 +80,8 @@ def test_an_optimization_of_ours_cannot_fail_a_model(tmp_path):
     assert run.cell()["message"].startswith("This is the plain build. The optimized one failed: ")
 
 
-@pytest.mark.parametrize("model", ["digits_cnn", in_acceptance("unet_small")])
+@pytest.mark.parametrize("model", ["digits_cnn", "unet_small"])
+@pytest.mark.acceptance
 def test_tvm_compiles_for_this_cpu_unless_it_is_told_not_to(tmp_path, model):
     config = QUICK + "backends: [tvm, {name: tvm, build: plain}]"
     run = torchmatrix(tmp_path, "run", *OLD, "--model", model, "--no-cache", config=config)

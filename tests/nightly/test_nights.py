@@ -108,6 +108,7 @@ def test_a_slowdown_is_timed_again_stays_red_and_can_be_bisected(project):
     assert (found["kind"], found["before"], found["after"], found["confirmed"]) == ("slower", "1.1", "1.2", True)
 
 
+@pytest.mark.acceptance
 def test_a_stored_timing_alone_raises_no_alarm(project, tmp_path):
     busy = tmp_path / "busy"
     project.release("1.0", "1.1")

@@ -111,6 +111,7 @@ def test_data_comes_in_any_of_its_forms_and_is_never_calibrated_on(tmp_path):
     assert (cells["folder"]["accuracy"]["value"], cells["samples"]["calibration"]) == (1, "12 inputs from the samples")
 
 
+@pytest.mark.acceptance
 def test_a_collapse_says_so_and_is_traced_to_its_layer(tmp_path):
     flags = ("--model", "packed_detector", "--explain", "--skip", "way-out")
     run = torchmatrix(tmp_path, "run", *NEW, *flags, config=QUICK + INT8)
