@@ -103,9 +103,9 @@ def alarms(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def mutants(session: nox.Session) -> None:
-    """Plant faults in real artifacts, and count those that are caught."""
+    """Plant faults in real artifacts, and count those that are caught. `-- exports` runs one part."""
     install(session, "-e", ".")
-    session.run("python", "benchmarks/mutants.py")
+    session.run("python", "benchmarks/mutants.py", *session.posargs)
 
 
 @nox.session(default=False)

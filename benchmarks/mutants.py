@@ -1,6 +1,11 @@
-"""Plants faults in real ONNX files, and counts those that torchmatrix calls a mismatch. Exits with 1 if one escapes."""
+"""Plants faults in real ONNX files, and counts those that torchmatrix calls a mismatch. Exits with 1 if one escapes.
+
+The arguments name the parts to run: `nodes` edits one node of a graph, and `exports` goes wrong in export_for().
+"""
 
 import json
+import math
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -22,8 +27,20 @@ KINDS = (
     *("epsilon", "resize-mode", "frozen-branch", "activation", "pooling", "softmax-axis"),
 )
 SITES = ("last", "middle", "first")
-MUST_BE_CAUGHT_FROM = {"float32": 0.01, "float16": 0.1}  # of the largest value in a part of an output
+# Of the largest value in a part of an output. For int8, of its root mean square: 10 dB allow 0.32.
+MUST_BE_CAUGHT_FROM = {"float32": 0.01, "float16": 0.1, "int8": 0.4}
 FEWEST_FAULTS, FEWEST_KINDS = 200, 8
+EXPORT_FAULTS = (
+    *("gain", "offset", "empty-row", "halved-logits", "lost-softmax", "huge-for-zero", "other-weights"),
+    *("swapped-names", "dropped-input", "ignored-mask", "float-for-integer", "lowest-in-a-tie"),
+    *("squeezed-batch", "wrong-for-one", "wrong-at-the-top", "frozen-length"),
+)
+EXPORT_FILE = """import reader
+def build(): return reader.Reader()
+def inputs(): return reader.inputs()
+def export_for(backend, model, example, folder): return reader.export(model, example, folder, {fault!r}, {precision!r})
+"""
+WITH_DATA = "def dataset(): return reader.labelled_inputs()\n"
 
 
 @dataclass(frozen=True)
@@ -36,26 +53,26 @@ class Mutant:
         return self.movement >= MUST_BE_CAUGHT_FROM[self.cell.options["precision"]]
 
 
-def run(name: str, models: list[str], options: list[dict[str, str]], exclude: list[object]) -> list[CellResult]:
-    matrix = {
-        "torch": TORCH,
-        "models": models,
-        "backends": [{"name": str(HERE / "faulty_onnx.py"), **one} for one in options],
-        "exclude": exclude,
-        "edge_inputs": "off",
-        "latency_seconds": 0.001,
-        "slowdowns": {"budget": 0},
-    }
+def run(name: str, **settings: object) -> list[CellResult]:
+    matrix = {"torch": TORCH, "latency_seconds": 0.001, "slowdowns": {"budget": 0}, "measure_memory": False, **settings}
     OUT.mkdir(parents=True, exist_ok=True)
     (OUT / f"{name}.yaml").write_text(json.dumps(matrix), encoding="utf-8")
     subprocess.run([*TORCHMATRIX, "run", "--config", OUT / f"{name}.yaml", "--no-history", "--out", OUT / name])
     return read_results(OUT / name).cells
 
 
+def run_with_edited_nodes(name: str, options: list[dict[str, str]], exclude: list[object]) -> list[CellResult]:
+    backends = [{"name": str(HERE / "faulty_onnx.py"), **one} for one in options]
+    exclude = [*exclude, {"model": LARGE_MODELS, "options": {"precision": "int8"}}]
+    return run(name, models=MODELS, backends=backends, exclude=exclude, edge_inputs="off")
+
+
 def movement_of(cell: CellResult) -> float:
     """The largest share of its own scale by which any part moved, from what the plugin logged."""
     lines = (OUT / "faulty" / str(cell.log)).read_text(encoding="utf-8").splitlines()
     calls = [json.loads(line.removeprefix("moved ")) for line in lines if line.startswith("moved ")]
+    if cell.options["precision"] == "int8":
+        return max(math.sqrt(sum(n for n, _ in part) / sum(p for _, p in part)) for part in zip(*calls, strict=True))
     shares = [max(move for move, _ in part) / max(scale for _, scale in part) for part in zip(*calls, strict=True)]
     return float(max(shares))
 
@@ -78,21 +95,57 @@ def report(mutants: list[Mutant]) -> bool:
     return not escaped and len(counting) >= FEWEST_FAULTS and len(kinds) >= FEWEST_KINDS
 
 
-def main() -> int:
-    sound = run("sound", MODELS, [{"precision": precision} for precision in MUST_BE_CAUGHT_FROM], [])
+def edit_nodes() -> bool:
+    sound = run_with_edited_nodes("sound", [{"precision": precision} for precision in MUST_BE_CAUGHT_FROM], [])
     apart = [cell for cell in sound if cell.status != "pass"]
     options = [{"precision": p, "fault": k, "site": s} for p in MUST_BE_CAUGHT_FROM for k in KINDS for s in SITES]
     exclude: list[object] = [{"model": cell.model, "options": cell.options} for cell in apart]
     exclude += [{"model": LARGE_MODELS, "options": {"site": site}} for site in SITES[1:]]
-    faulty = run("faulty", MODELS, options, exclude)
+    faulty = run_with_edited_nodes("faulty", options, exclude)
     ran = [cell for cell in faulty if cell.status in ("pass", "unverified", "mismatch")]
     all_caught = report([Mutant(cell, movement_of(cell)) for cell in ran])
     print(f"{sum(cell.status == 'fail' for cell in faulty)} more faults made the runtime refuse the file.")
     print(f"Without a fault, {len(sound) - len(apart)} of {len(sound)} artifacts pass.")
     for cell in apart:
         print(f"Not counted: {cell.model} in {cell.options['precision']} is {cell.status}: {cell.message}")
-    accused = any(cell.status in ("mismatch", "error") for cell in apart)
-    return 0 if all_caught and not accused and not any(cell.status == "error" for cell in faulty) else 1
+    # int8 really does ruin some models.
+    accused = any(cell.status == "mismatch" and not cell.lossy for cell in apart)
+    return all_caught and not accused and not any(cell.status == "error" for cell in (*sound, *faulty))
+
+
+def export_file(fault: str, precision: str, with_data: bool) -> str:
+    path = OUT / "exports" / f"{fault}-{precision}{'-scored' if with_data else ''}.py".replace("-", "_")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(EXPORT_FILE.format(fault=fault, precision=precision) + with_data * WITH_DATA, encoding="utf-8")
+    return str(path)
+
+
+def export_wrongly() -> bool:
+    print("\nOwn exports")
+    all_right = True
+    (OUT / "exports").mkdir(parents=True, exist_ok=True)
+    shutil.copy(HERE / "reader.py", OUT / "exports")
+    for precision, with_data in (("float32", False), ("float16", False), ("int8", False), ("int8", True)):
+        name = f"{precision}{' with a data set' if with_data else ''}"
+        sound, *faulty = run(
+            f"exports in {name}".replace(" ", "-"),
+            models=[export_file(fault, precision, with_data) for fault in ("sound", *EXPORT_FAULTS)],
+            backends=[
+                {"name": "onnxruntime", "precision": precision, "dynamic": {"batch": "1..16", "sequence": "2..48"}}
+            ],
+        )
+        escaped = [cell for cell in faulty if cell.status != "mismatch"]
+        print(f"{name}: {len(faulty) - len(escaped)} of {len(faulty)} faults caught. The sound file: {sound.status}.")
+        for cell in escaped:
+            print(f"Escaped: {cell.model} is {cell.status}: {cell.message}")
+        all_right &= not escaped and sound.status == "pass"
+    return all_right
+
+
+def main() -> int:
+    parts = {"nodes": edit_nodes, "exports": export_wrongly}
+    results = [parts[name]() for name in sys.argv[1:] or parts]
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

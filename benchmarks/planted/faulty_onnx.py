@@ -9,6 +9,7 @@ from typing import Any, Callable
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from torchmatrix_worker.plugin import Task, Unavailable, export_onnx
 
@@ -18,9 +19,9 @@ BACKEND = {
     "title": "Faulty ONNX",
     "package": "onnxruntime",
     "requirements": ["onnx"],
-    "options": {"fault": "text", "site": ["last", "middle", "first"], "precision": ["float32", "float16"]},
+    "options": {"fault": "text", "site": ["last", "middle", "first"], "precision": ["float32", "float16", "int8"]},
 }
-CHECKED_INPUTS = 4
+CHECKED_INPUTS, CALIBRATION_INPUTS = 4, 16
 BOX_ROWS = 4  # of the packed detector's output
 
 
@@ -42,10 +43,27 @@ def convert(exported: Path, task: Task) -> list[Any]:
         if not nodes or task.options["site"] not in places:
             raise Unavailable("The graph has no node for this fault.")
         plant(graph, nodes[places[task.options["site"]]])
+    if task.is_lossy:  # its movement is measured without the noise of quantization
+        return [*models, _in_int8(models[-1], task)]
     task.precision = task.options["precision"]
     if task.precision == "float16":
         return [convert_float_to_float16(model, keep_io_types=True) for model in models]
     return models
+
+
+class _Calibration(quantization.CalibrationDataReader):
+    def __init__(self, task: Task) -> None:
+        self._feeds = (dict(zip(task.input_names, sample)) for sample in task.calibration()[:CALIBRATION_INPUTS])
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self._feeds, None)
+
+
+def _in_int8(model: Any, task: Task) -> Any:
+    path = task.folder / "planted.onnx"
+    onnx.save(model, str(path))
+    quantization.quantize_static(path, path, _Calibration(task), op_types_to_quantize=["Conv", "Gemm", "MatMul"])
+    return onnx.load(str(path))
 
 
 def load(models: list[Any], task: Task) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
@@ -56,8 +74,9 @@ def load(models: list[Any], task: Task) -> Callable[[list[np.ndarray]], list[np.
         nonlocal calls
         calls += 1
         outputs = runs[-1](inputs)
-        if runs[1:] and calls <= CHECKED_INPUTS:
-            print("moved", json.dumps(list(map(_movement, _parts(runs[0](inputs)), _parts(outputs)))))
+        if "fault" in task.options and calls <= CHECKED_INPUTS:
+            measure = _powers if task.is_lossy else _movement
+            print("moved", json.dumps(list(map(measure, _parts(runs[0](inputs)), _parts(runs[1](inputs))))))
         return outputs
 
     return run
@@ -91,3 +110,8 @@ def _movement(sound: np.ndarray, faulty: np.ndarray) -> tuple[float, float]:
     if sound.shape != faulty.shape or not np.isfinite(faulty).all():
         return scale, scale
     return float(np.abs(faulty.astype(float) - sound).max(initial=0)), scale
+
+
+def _powers(sound: np.ndarray, faulty: np.ndarray) -> tuple[float, float]:
+    """The sum of the squared changes, and that of the squared sound values."""
+    return float(np.square(faulty.astype(float) - sound).sum()), float(np.square(sound.astype(float)).sum())

@@ -179,12 +179,19 @@ def f1_score(truth: Boxes, found: Boxes, least: float) -> float:
 
 
 def _matches(one: Boxes, other: Boxes) -> int:
+    return len(overlapping_pairs(one, other)[0])
+
+
+def overlapping_pairs(one: Boxes, other: Boxes) -> tuple[Array, Array]:
+    """The rows on each side of as many pairs as can be, with one class and enough overlap. The closest are taken."""
     from scipy.optimize import linear_sum_assignment  # slow to import
 
-    fits = _overlaps(one.corners, other.corners) >= LEAST_OVERLAP
+    overlaps = np.nan_to_num(_overlaps(one.corners, other.corners))
+    fits = overlaps >= LEAST_OVERLAP
     if one.classes is not None and other.classes is not None:
         fits &= one.classes[:, None] == other.classes[None]
-    return int(fits[linear_sum_assignment(fits, maximize=True)].sum())
+    rows, columns = linear_sum_assignment(fits * (len(one.scores) + overlaps), maximize=True)
+    return rows[fits[rows, columns]], columns[fits[rows, columns]]
 
 
 def _overlaps(one: Array, other: Array) -> Array:

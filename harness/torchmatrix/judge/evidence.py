@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from torchmatrix.judge.detections import Outputs
 from torchmatrix.judge.ties import Others
 from torchmatrix.judge.tolerance import Array
 from torchmatrix.worker.protocol.arrays import complex_as_pairs
+from torchmatrix.worker.protocol.messages import Padding
 
+STEP = "step "  # before its number, the name under which the ties of a generation's step are searched for
 Answer = Sequence[Array]  # the outputs of one call
-# What eager torch could as well have answered, by how that came about. worker/reference/ties.py names the ways.
+# What eager torch could as well have answered, by how that came about. judge/ties.py names the ways.
 OtherAnswers = Mapping[str, Sequence[Answer]]
 
 
@@ -18,6 +22,7 @@ class EdgeCall:
     eager: Answer
     outputs: Answer | None  # None if the back end raised
     error: str | None = None
+    paddings: Sequence[Padding] = ()  # of its masks
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,7 @@ class Evidence:
     edge_calls: Mapping[str, EdgeCall] = field(default_factory=dict)
     other_answers: Mapping[str, OtherAnswers] = field(default_factory=dict)  # by an input's number or an edge's name
     calibrated_on: Sequence[int] = ()  # the inputs that a quantizer has seen
+    is_calibrated: bool = False  # on inputs that torchmatrix gave the quantizer
     steps: Steps | None = None
     data: DataSet | None = None
     are_steps: bool = False  # `eager` and `outputs` are themselves those of a generation
@@ -81,3 +87,25 @@ def named(answer: Answer, like: Outputs) -> Outputs | None:
 def others_by_output(others: OtherAnswers, like: Outputs) -> dict[str, Others]:
     whole = {way: list(filter(None, (named(one, like) for one in answers))) for way, answers in others.items()}
     return {name: {way: [one[name] for one in answers] for way, answers in whole.items() if answers} for name in like}
+
+
+def disputed_indices(evidence: Evidence, call: str) -> list[Array]:
+    """The outputs of a call that may be indices: each as eager torch gave it, and then as the back end did."""
+    if call in evidence.edge_calls:
+        eager, answers = evidence.edge_calls[call].eager, [evidence.edge_calls[call].outputs or []]
+    elif evidence.steps and call.startswith(STEP):
+        step = int(call.removeprefix(STEP))
+        eager, answers = list(evidence.steps.eager[step].values()), [evidence.steps.outputs[step]]
+    else:
+        eager, answers = list(evidence.eager[int(call)].values()), [evidence.outputs[int(call)]]
+        answers += evidence.outputs[len(evidence.eager) :] if call == "0" else []  # after warm-up
+    for answer in answers:
+        pairs = [pair for pair in zip(eager, answer, strict=False) if pair[0].shape == pair[1].shape]
+        pairs = [pair for pair in pairs if all(map(_are_whole_numbers, pair))]
+        if any(not np.array_equal(*pair) for pair in pairs):
+            break
+    return [array for pair in pairs for array in pair]
+
+
+def _are_whole_numbers(array: Array) -> bool:
+    return array.dtype.kind in "iuf" and bool(np.isfinite(array).all() and np.all(array % 1 == 0))

@@ -1,16 +1,17 @@
 """Finds the token at which a generation leaves eager torch."""
 
+import copy
 from dataclasses import replace
 
-from torchmatrix.judge.accuracy.signal_to_noise import Allowed, signals_for
-from torchmatrix.judge.evidence import Evidence, Steps
+from torchmatrix.judge.accuracy.alignment import Layout
+from torchmatrix.judge.accuracy.signal_to_noise import Allowed
+from torchmatrix.judge.accuracy.signals import Signals
+from torchmatrix.judge.evidence import STEP, Evidence, Steps
 from torchmatrix.judge.floats.values import layout_differences
 from torchmatrix.judge.floats.verdict import Verdict, judge, measure_reference
 from torchmatrix.judge.tolerance import Overrides
 from torchmatrix.records.outcome import Generation
 from torchmatrix.worker.protocol.messages import Reason
-
-STEP = "step "  # before its number, the name under which its ties are searched for
 
 
 def judge_steps(evidence: Evidence, overrides: Overrides, allowed: Allowed | None) -> Verdict:
@@ -33,6 +34,8 @@ def judge_steps(evidence: Evidence, overrides: Overrides, allowed: Allowed | Non
     count = len(steps.eager)
     left_at = verdict.first_wrong_call + 1 if verdict.status == "mismatch" else steps.other_token_at
     generation = Generation(steps=count, left_at=left_at, own_cache=steps.own_cache)
+    if verdict.is_undecided:
+        return Verdict("unverified", f"In the generation: {verdict.message}", generation=generation)
     if verdict.status != "mismatch":
         return Verdict("pass", _remarks(steps, count), generation=generation)
     return replace(
@@ -47,12 +50,12 @@ def judge_steps(evidence: Evidence, overrides: Overrides, allowed: Allowed | Non
 
 def _by_signal(evidence: Evidence, allowed: Allowed) -> Verdict:
     reference = measure_reference(evidence)
-    empty = [signal for signal in signals_for(reference.eager, reference.tolerances, set()) if not signal.exact]
+    empty = [one for one in Signals(reference.eager, reference.tolerances, Layout()).by_place if not one.exact]
     for call, (sample, answer) in enumerate(zip(reference.eager, evidence.outputs, strict=True)):
-        for wrong in layout_differences(sample, answer, []):
+        for wrong in layout_differences(sample, answer, {}):
             return _wrong(call, wrong.output, f"{wrong.output} has {wrong.detail}.")
         own = dict(zip(sample, answer, strict=True))
-        for signal in map(replace, empty):
+        for signal in copy.deepcopy(empty):
             signal.add(sample[signal.output], own[signal.output])
             if signal.not_finite:
                 return _wrong(call, signal.output, f"{signal.name} has become NaN or infinite.")

@@ -1,44 +1,84 @@
 """Which wrong-looking values eager torch could as well have given, had a tie gone the other way."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from torchmatrix.judge.tolerance import Array, Tolerance, is_exact, widened
 
 QUANTIZATION_STEPS = 1.5
+LOOSE_FROM = 4  # different answers at one place
 Others = Mapping[str, Sequence[Array]]  # of one output, by how they came about
 
 
-def explained_by_ties(expected: Array, actual: Array, others: Others, allowance: Array | float) -> tuple[Array, Array]:
-    """Where `actual` is one of the other answers; and where so many values tie that any of them may come."""
+@dataclass(frozen=True)
+class Ties:
+    """Three sets of places in one output."""
+
+    explained: Array  # eager torch could have given that very value
+    undecided: Array  # a tie decides it, in more ways than could be tried
+    loose: Array  # so many values tie that agreeing says little
+
+
+def find_ties(expected: Array, actual: Array, others: Others, allowance: Array | float) -> Ties:
+    """Looks for each of the `actual` values among the other answers, which came about in these ways:
+
+    reordered: with the back end's own indices, where the model returns them and they tie. All other ties take turns.
+    jittered: the same, but those are decided at random. Such an answer shows whether the turns missed any.
+    shuffled: with all ties decided at random.
+    rounded, requantized: with roundings that go the other way.
+    """
     ours, theirs = widened(expected), widened(actual)
 
-    def alike(*ways: str) -> list[Array]:
-        return [widened(array) for way in ways for array in others.get(way, ()) if array.shape == expected.shape]
+    def alike(way: str) -> list[Array]:
+        return [widened(array) for array in others.get(way, ()) if array.shape == expected.shape]
 
     def is_among(values: Array, answers: Sequence[Array]) -> Array:
         found = np.zeros(expected.shape, bool)
         for answer in answers:
-            found |= np.abs(values - answer) <= allowance
+            found |= (values == answer) | (np.abs(values - answer) <= allowance)
         return found
 
     # Across an upgrade, `expected` is another torch's answer, and need not be among this one's.
-    reordered = alike("reordered")
-    explained = (is_among(theirs, reordered) & is_among(ours, reordered)) | is_among(theirs, alike("requantized"))
+    reordered, jittered = alike("reordered"), alike("jittered")
+    explained = is_among(theirs, reordered) & is_among(ours, reordered)
+    undecided = explained & (is_exact(expected) and _repeated(theirs, [*reordered, *jittered]))
+    if not all((is_among(one, reordered) | np.isnan(one)).all() for one in jittered):
+        undecided |= ~explained & _within_reach(theirs, [ours, *reordered, *jittered], allowance)
+    explained = (explained & ~undecided) | is_among(theirs, alike("requantized"))
     if rounded := alike("rounded"):
         low, high = np.minimum.reduce([ours, *rounded]), np.maximum.reduce([ours, *rounded])
         # After further layers, steps that go different ways can add up to more than those that all go one way.
         slack = allowance if is_exact(expected) else allowance + (high - low)
         moves = np.ptp(rounded, axis=0) > 0
         explained |= moves & (low - slack <= theirs) & (theirs <= high + slack)
-    anything = np.zeros_like(explained)
-    if shuffled := alike("shuffled"):
-        anything = (np.ptp(shuffled, axis=0) > allowance) & np.isfinite(theirs)
-        if is_exact(expected):  # any index of the tied ones, but not -1 or what lay in memory
-            anything &= (np.min(shuffled, initial=0) <= theirs) & (theirs <= 2 * np.max(shuffled, initial=0) + 1)
-    return np.asarray(explained | anything), np.asarray(anything)
+    gaps = np.diff(np.sort([ours, *alike("shuffled")], axis=0), axis=0)
+    loose = np.count_nonzero(gaps > allowance, axis=0) + 1 >= LOOSE_FROM
+    return Ties(np.asarray(explained), np.asarray(undecided & ~explained), np.asarray(loose))
+
+
+def _within_reach(values: Array, answers: Sequence[Array], allowance: Array | float) -> Array:
+    """Where the answers vary, and a value is about as large as they are."""
+    low, high = np.minimum.reduce(answers), np.maximum.reduce(answers)
+    spread = np.where(np.isfinite(high - low), high - low, 0)
+    reach = spread.max(initial=0)
+    return np.asarray((spread > allowance) & (low - reach <= values) & (values <= high + reach))
+
+
+def _repeated(indices: Array, answers: Sequence[Array]) -> Array:
+    """The rows, along any axis, that hold an index twice, where no answer does. Top-k names each place once."""
+
+    def has_repeats(array: Array, axis: int) -> Array:
+        return np.asarray((np.diff(np.sort(array, axis), axis=axis) == 0).any(axis, keepdims=True))
+
+    found = np.zeros(indices.shape, bool)
+    for axis in range(indices.ndim):
+        rows = has_repeats(indices, axis)
+        for answer in answers:
+            rows = rows & ~has_repeats(answer, axis) if rows.any() else rows
+        found |= rows
+    return found
 
 
 def with_quantization_steps(tolerance: Tolerance, calls: Sequence[tuple[Array, Others]]) -> Tolerance:

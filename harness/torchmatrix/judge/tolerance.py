@@ -20,13 +20,14 @@ class Precision:
     noise_factor: int  # how many times eager's own error a back end may make
     ceiling: float  # no derived atol exceeds this share of the largest value
     smallest: float = 0  # errors below this are underflow
+    smallest_in_part: float = 0  # what a weight that underflows does to a normalised channel
 
 
 # float32 kernels differ in the order of long sums and in how they approximate exp and erf. The
 # half precisions accumulate in float32, so their error is mostly the rounding of each layer.
 PRECISIONS = {
     "float32": Precision(2**-23, 256, 32, 0.008),
-    "float16": Precision(2**-10, 8, 2, 0.08, smallest=2**-22),
+    "float16": Precision(2**-10, 8, 2, 0.08, smallest=2**-22, smallest_in_part=2**-17),
     "bfloat16": Precision(2**-7, 4, 2, 0.25),
 }
 UNMEASURED_NOISE_EPSILONS = 128  # assumed where the model does not run in float64
@@ -41,6 +42,7 @@ class Part:
     axis: int
     indexes: tuple[int, ...]
     tolerance: "Tolerance"
+    is_dead: bool = False  # training has switched it off, so it need not follow the input
 
     def of(self, array: Array) -> Array:
         return np.take(array, self.indexes, self.axis)

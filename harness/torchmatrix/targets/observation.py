@@ -25,6 +25,7 @@ class Observation:
     artifact: str | None = None  # within the cell's folder, if it is to be kept
     matched: messages.Matched | None = None
     edge_inputs: list[str] = field(default_factory=list)
+    paddings: dict[str, list[messages.Padding]] = field(default_factory=dict)
     last_edge_call: str = ""
     edge_answers: messages.EdgeAnswers | None = None
     data: messages.DataFacts | None = None
@@ -93,7 +94,7 @@ class Observation:
             case messages.Matched():
                 self.matched = message
             case messages.EdgeInputs():
-                self.edge_inputs = message.names
+                self.edge_inputs, self.paddings = message.names, message.paddings
             case messages.EdgeCallBegan():
                 self.last_edge_call = message.name
             case messages.EdgeAnswers():

@@ -5,9 +5,10 @@ import pytest
 
 from torchmatrix.judge.accuracy.metrics import UnfitData
 from torchmatrix.judge.accuracy.signal_to_noise import Allowed
-from torchmatrix.judge.evidence import DataCall, DataSet, Evidence
+from torchmatrix.judge.evidence import DataCall, DataSet, EdgeCall, Evidence
 from torchmatrix.judge.paired_drop import paired_drop
 from torchmatrix.judge.verdict import judge_calls, with_score
+from torchmatrix.worker.protocol.messages import Padding
 
 
 def draw(count, *shape, seed=0):
@@ -124,6 +125,8 @@ def test_the_output_that_the_labels_are_for_need_not_be_the_first():
         (32.5, 32.4, 0.01, "pass"),
         (92, 88, 0.01, "mismatch"),
         (0, 0.23, 0.01, "unverified"),
+        (0, 0, 0.01, "unverified"),
+        (1, 1, 0.01, "pass"),
         (-1e-4, -2e-3, 0.6, "mismatch"),
     ],
 )
@@ -224,3 +227,87 @@ def test_detections_are_matched_in_any_order_and_without_the_faint_ones(rows, of
         calls.append(DataCall([boxes, labels, scores], [boxes[rows] + offset, labels[rows], scores[rows]], label))
     found = verdict(list(map(detections, range(4))), np.copy, DataSet(calls, "boxes" if labelled else "none"))
     assert (found.status, found.accuracy.metric) == (status, "detections")
+
+
+@pytest.mark.parametrize(
+    ("boxes_gain", "scores_gain", "status"), [(1, 1, "pass"), (1.1, 1, "mismatch"), (1, 0.7, "mismatch")]
+)
+def test_detections_that_overlap_may_still_be_scaled(boxes_gain, scores_gain, status):
+    def large(seed):
+        found = detections(seed)
+        found["o['boxes']"][:, 2:] += 900
+        return found
+
+    calls = [
+        DataCall([boxes, labels, scores], [noisy(boxes * boxes_gain, 1), labels, noisy(scores * scores_gain)])
+        for boxes, labels, scores in (large(seed).values() for seed in range(60))
+    ]
+    found = verdict(list(map(large, range(4))), np.copy, DataSet(calls))
+    assert (found.status, "is scaled by" in found.message) == (status, status == "mismatch")
+
+
+def test_faint_scores_beside_boxes_are_no_dead_channel():
+    faint = [
+        packed(one) * np.where(np.arange(12) < 4, 1, 1e-3)[:, None].astype(np.float32) for one in draw(4, 1, 12, 64)
+    ]
+    assert "[:, 4:12] has collapsed" in verdict(faint, lambda a: (a / 2.5).round() * 2.5).message
+
+
+def test_a_few_confident_mistakes_are_left_to_the_score():
+    def one_hot(number):
+        return np.eye(2, dtype=np.float32)[None, number % 2]
+
+    calls = [
+        DataCall([one_hot(n)], [one_hot(n + (n % 100 < 8))], [np.array([(n + (n % 100 < 4)) % 2])]) for n in range(400)
+    ]
+    found = verdict([one_hot(n) for n in range(4)], np.copy, DataSet(calls, "numbers"))
+    assert (found.status, found.accuracy.snr_db < 10) == ("pass", True)
+
+
+def selected(values, threshold=0.0):
+    return [np.argwhere(values > threshold), values[values > threshold]]
+
+
+@pytest.mark.parametrize("with_data", [False, True])
+@pytest.mark.parametrize(
+    ("artifact", "status"),
+    [
+        (lambda values: selected(noisy(values, 0.05)), "pass"),
+        (lambda values: selected(values, 0.7), "mismatch"),
+        (lambda values: selected(-values), "mismatch"),
+        (lambda values: [rows[::-1] for rows in selected(values)], "mismatch"),
+        (lambda values: [selected(values)[0], selected(values)[1][::-1]], "mismatch"),
+        (lambda values: [selected(values)[0][:, :1], selected(values)[1]], "mismatch"),
+    ],
+)
+def test_an_output_whose_length_follows_the_values_may_gain_or_lose_a_few_rows(artifact, status, with_data):
+    inputs = draw(24, 10, 11)
+    eager = [dict(zip(("places", "values"), selected(one), strict=True)) for one in inputs[:4]]
+    data = DataSet([DataCall(selected(one), artifact(one)) for one in inputs[4:]]) if with_data else None
+    outputs = [artifact(one) for one in (*inputs[:4], inputs[0])]
+    evidence = Evidence(eager, selected(inputs[0]), [], outputs, precision="int8", data=data)
+    assert judge_calls(evidence, {}, Allowed(), None).status == status
+
+
+@pytest.mark.parametrize(("spoil", "status"), [(noisy, "pass"), (np.negative, "mismatch")])
+def test_a_batch_of_one_is_not_lost_among_larger_ones(spoil, status):
+    answers = [*draw(4, 32, 10), *draw(1, 64, 10), *draw(1, 1, 10)]
+    outputs = [[noisy(one)] for one in answers[:-1]] + [[spoil(answers[-1])], [noisy(answers[0])]]
+    evidence = Evidence([{"output": one} for one in answers], answers[:1], [], outputs, (), "int8", sizes=["64", "1"])
+    assert judge_calls(evidence, {}, Allowed(), None).status == status
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_calibrated", "status", "findings"),
+    [("sound", False, "pass", 0), ("unmasked", False, "mismatch", 0), ("unmasked", True, "pass", 1)],
+)
+def test_a_lossy_artifact_must_follow_a_padded_mask(answer, is_calibrated, status, findings):
+    states = draw(4, 1, 8, 16)
+    padded = states[0] + 0.15 * draw(1, 1, 8, 16, seed=5)[0]
+    own = noisy(padded if answer == "sound" else states[0])
+    own[0, 6:] = np.nan
+    calls = {"padding": EdgeCall([padded], [own], paddings=[Padding(1, 8, 6, 8)])}
+    eager, outputs = [{"output": one} for one in states], [[noisy(one)] for one in (*states, states[0])]
+    evidence = Evidence(eager, states[:1], [], outputs, (), "int8", edge_calls=calls, is_calibrated=is_calibrated)
+    found = judge_calls(evidence, {}, Allowed(), None)
+    assert (found.status, len(found.edges.differences)) == (status, findings)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from torchmatrix.judge.evidence import EdgeCall, Evidence
 from torchmatrix.judge.floats.verdict import judge
+from torchmatrix.worker.protocol.messages import Padding
 
 
 def logits(seed):
@@ -331,7 +332,12 @@ def test_long_ties_let_neither_a_frozen_nor_a_garbage_answer_pass(answer, status
     def order(seed):
         return np.random.default_rng(seed).permutation(100)
 
-    others = {str(seed): {"shuffled": [[np.roll(order(seed), turn)] for turn in range(7)]} for seed in range(4)}
+    def turned(seed, turns):
+        return [[np.roll(order(seed), turn)] for turn in turns]
+
+    others = {
+        str(seed): {"reordered": turned(seed, range(100)), "shuffled": turned(seed, range(7))} for seed in range(4)
+    }
     outputs = [[order(0)], *[[answer(order(0))]] * 3, [order(0)]]
     assert verdict(reference=order, noise=None, outputs=outputs, other_answers=others).status == status
 
@@ -362,3 +368,93 @@ def test_a_dead_channel_may_be_flushed_to_zero():
         return logits(seed) * np.where(np.arange(50) < 2, 1e-33, 1).astype(np.float32)
 
     assert verdict(lambda array: [array * (abs(array) > 1e-30)], reference, noise=None).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("turns", "answer", "status"),
+    [
+        (8, [5, 2, 7], "pass"),
+        (8, [5, 2, 9], "mismatch"),  # it does not tie
+        (8, [5, 5, 7], "unverified"),  # each does, but top-k names a place once
+        (2, [5, 2, 7], "unverified"),  # the turns did not get that far
+        (2, [5, 2, -40], "mismatch"),
+    ],
+)
+def test_an_index_is_forgiven_only_if_it_is_seen_to_tie(turns, answer, status):
+    def picks(seed):
+        return np.arange(3) + 10 * seed
+
+    others = {
+        "reordered": [[(picks(0) + turn) % 8] for turn in range(turns)],
+        "jittered": [[np.random.default_rng(seed).permutation(8)[:3]] for seed in range(6)],
+    }
+    outputs = [[np.array(answer)], *([picks(seed)] for seed in (1, 2, 3, 0))]
+    assert verdict(reference=picks, noise=None, outputs=outputs, other_answers={"0": others}).status == status
+
+
+def test_one_wrong_value_among_many_is_not_a_reordering():
+    def many(seed):
+        return np.random.default_rng(seed).normal(size=(2, 50_000)).astype(np.float32)
+
+    assert "is off by up to" in verdict(off_by(0.5), many).message
+    assert "another order" in verdict(lambda array: [array[:, [1, 0, *range(2, 50_000)]]], many).message
+
+
+@pytest.mark.parametrize(("weight", "bias"), [(-1.5e-9, -8.7e-8), (1e-9, 3e-5), (2e-8, 0)])
+def test_a_dead_channel_may_underflow_in_float16(weight, bias):
+    def states(seed, weight=weight):
+        normalised = np.random.default_rng(seed).normal(size=(4, 16, 32))
+        normalised[..., 7] = weight * (normalised[..., 7] + 12) + bias
+        return normalised
+
+    eager = [states(seed).astype(np.float32) for seed in range(4)]
+    clamped = [[states(seed, np.sign(weight) * 1e-7).astype(np.float16).astype(np.float32)] for seed in (0, 1, 2, 3, 0)]
+    found = verdict(
+        reference=eager.__getitem__, eager_float64=[[states(n)] for n in range(4)], outputs=clamped, precision="float16"
+    )
+    assert found.status == "pass"
+
+
+def hidden_states(seed):
+    return np.random.default_rng(seed).normal(size=(2, 8, 5)).astype(np.float32)
+
+
+def under_padding(wrong_at, by=1.0, eager_at_padding=None, reference=hidden_states, is_searched=True):
+    eager = reference(9)
+    outputs = eager.copy()
+    outputs[wrong_at] += by
+    if eager_at_padding is not None:
+        eager[0, 6:] = eager_at_padding
+    calls = {"padding": EdgeCall([eager], [outputs], paddings=[Padding(rows=2, length=8, start=6, stop=8)])}
+    others = {"padding": {"nudged": [[eager]]}} if is_searched else {}
+    return verdict(reference=reference, edge_calls=calls, other_answers=others)
+
+
+@pytest.mark.parametrize(
+    ("wrong_at", "by", "status"),
+    [
+        (np.s_[0, 6:], 1, "pass"),
+        (np.s_[0, 6:], np.nan, "pass"),
+        (np.s_[0, 5:], 1, "mismatch"),
+        (np.s_[0, :6], 0.005, "mismatch"),
+        (np.s_[1, 6:], 1, "mismatch"),  # that row is not padded
+    ],
+)
+def test_under_a_padded_mask_only_the_padding_may_be_wrong(wrong_at, by, status):
+    found = under_padding(wrong_at, by)
+    assert (found.status, "padding" in found.edges.differences) == (status, status == "pass")
+
+
+def test_a_pooled_output_has_no_padding_to_hide_in():
+    found = under_padding(np.s_[0, 6:8], reference=logits)
+    assert (found.status, found.fault) == ("mismatch", "values of output, with padding")
+
+
+def test_eager_torch_need_not_have_an_answer_in_the_padding():
+    sound, wrong = (under_padding(np.s_[0, 0], by, eager_at_padding=np.nan) for by in (0, 1))
+    assert (sound.status, sound.edges.compared, sound.edges.differences) == ("pass", ["padding"], {})
+    assert wrong.status == "mismatch"
+
+
+def test_a_wrong_answer_under_padding_is_no_pass_even_if_it_cannot_be_confirmed():
+    assert under_padding(np.s_[0, 0], is_searched=False).status == "unverified"

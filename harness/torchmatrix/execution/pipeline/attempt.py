@@ -23,7 +23,7 @@ from torchmatrix.execution.pipeline.requests import CheckRequest, metric_for, sp
 from torchmatrix.execution.supervise.slot_workers import SlotWorkers
 from torchmatrix.execution.supervise.worker import Worker
 from torchmatrix.judge.accuracy.metrics import UnfitData
-from torchmatrix.judge.evidence import Evidence, OtherAnswers
+from torchmatrix.judge.evidence import Evidence, OtherAnswers, disputed_indices
 from torchmatrix.judge.status import STATUS_FOR, stop_for
 from torchmatrix.modelfiles.sample_files import write_samples
 from torchmatrix.plan.cells import Cell
@@ -31,6 +31,7 @@ from torchmatrix.plan.work import TimingRound
 from torchmatrix.records.outcome import Outcome
 from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
+from torchmatrix.worker.protocol.arrays import save_samples
 from torchmatrix.worker.protocol.messages import (
     Facts,
     MemoryUsed,
@@ -252,6 +253,7 @@ class Attempt:
         first_answer = self.seen.reference.first_answer
         request = SearchTies(model, inputs, edge_inputs, evidence.precision, evidence.stateful, first_answer)
         own = Path(tempfile.mkdtemp(dir=self.folder, prefix=FOLLOW_UP))
+        save_samples(own / protocol.DISPUTED, [disputed_indices(evidence, name) for name in inputs])
         ending = self._ask_model_worker(request, own).ending
         return read_other_answers(ending, own, self.seen) if isinstance(ending, Searched) else None
 

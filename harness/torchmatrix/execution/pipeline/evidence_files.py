@@ -34,6 +34,7 @@ def read_evidence(seen: Observation, precision: str, folder: Path) -> Evidence:
         eager_on_nan=next(iter(read_answers(folder / protocol.EAGER_ON_NAN, seen)), ()),
         edge_calls=_edge_calls(seen, folder),
         calibrated_on=seen.left_out.samples,
+        is_calibrated=bool(seen.facts.get("calibration")),
         steps=_steps(seen, folder),
     )
 
@@ -86,7 +87,7 @@ def _edge_calls(seen: Observation, folder: Path) -> dict[str, EdgeCall]:
     # Where our own evaluator stops, that says nothing of the artifact.
     errors = {} if seen.facts["execution"] == "evaluated" else seen.edge_answers.errors
     return {
-        name: EdgeCall(answer, outputs.get(name), errors.get(name))
+        name: EdgeCall(answer, outputs.get(name), errors.get(name), seen.paddings.get(name, ()))
         for name, answer in eager.items()
         if name in outputs or name in errors
     }

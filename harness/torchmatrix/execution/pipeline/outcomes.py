@@ -10,6 +10,7 @@ from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.machine import describe_machine
 from torchmatrix.execution.pipeline.evidence_files import read_data, read_evidence
 from torchmatrix.judge import status
+from torchmatrix.judge.accuracy.alignment import Layout
 from torchmatrix.judge.accuracy.metrics import UnfitData
 from torchmatrix.judge.accuracy.scoring import score_data
 from torchmatrix.judge.accuracy.signal_to_noise import Allowed
@@ -98,7 +99,7 @@ def _without_reference(seen: Observation, folder: Path, judging: Judging) -> Ver
     if not seen.matched or not (data := read_data(seen, folder, judging.score_outputs)):
         return _WITHOUT_REFERENCE
     own = [dict(zip(seen.matched.outputs, arrays, strict=True)) for arrays in load_samples(folder / OUTPUTS)]
-    accuracy = accuracy_of(score_data(data, judging.metric, own, [], []), [], 0)
+    accuracy = accuracy_of(score_data(data, judging.metric, own, Layout()), [], 0)
     return dataclasses.replace(_WITHOUT_REFERENCE, accuracy=accuracy)
 
 

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from torchmatrix.judge import detections
+from torchmatrix.judge.accuracy.alignment import Layout
 from torchmatrix.judge.detections import DetectionList, Outputs
 from torchmatrix.judge.tolerance import Array, is_exact, widened
 from torchmatrix.records.outcome import MetricName
@@ -31,7 +32,7 @@ class Metric:
 
     @property
     def speaks_for(self) -> tuple[str, ...]:
-        """The outputs that need no other check. With metric() there are none, since what it reads is not known."""
+        """The outputs whose wrong samples it counts. With metric() there are none, since what it reads is not known."""
         return () if self.name == "custom" or self.is_a_guess else self.outputs
 
     def score(self, eager: Outputs, own: Outputs, label: Sequence[Array]) -> tuple[Array, Array]:
@@ -71,16 +72,19 @@ class Metric:
 def choose_metric(
     named: Name | None,
     eager: Sequence[Outputs],
-    lists: Sequence[DetectionList],
+    layout: Layout,
     labels: str,
     first_calls: Sequence[Labelled],
 ) -> Metric:
     """The named metric, or the one that suits the outputs, the kind of `labels` and the data set's first calls."""
+    lists = layout.lists
     classified = _classified_output(first_calls) if labels == "numbers" else None
     first = classified if classified and named in (None, "top1", "top5") else next(iter(eager[0]))
     arrays, label = [sample[first] for sample in eager], first_calls[0][1]
     if bool(lists) or detections.are_rows_of_detections(arrays):
         usual: Name = "detections"
+    elif first in layout.free_axes and not classified:
+        usual = "snr"
     else:
         usual = "top1" if classified else _without_labels(arrays) if labels != "numbers" else "snr"
     name = named or usual
@@ -89,6 +93,8 @@ def choose_metric(
             "`metric: detections` needs boxes and scores as outputs, or rows of x1, y1, x2, y2, score and class. "
             "For another layout, add metric(outputs, labels) to the model file."
         )
+    if name in ("agreement", "cosine") and first in layout.free_axes:
+        raise UnfitData(f"`metric: {name}` compares row by row, and the length of {first} varies. Use `metric: snr`.")
     if name in ("top1", "top5") and not classified:
         given = f"labels of the shape {label[0].shape}" if labels == "numbers" else "no class numbers as labels"
         raise UnfitData(

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from torchmatrix.judge.accuracy.alignment import Layout
 from torchmatrix.judge.accuracy.metrics import Metric, Name, UnfitData, choose_metric
-from torchmatrix.judge.accuracy.signal_to_noise import Allowed, Flaw, Signal
-from torchmatrix.judge.detections import DetectionList, Outputs
+from torchmatrix.judge.accuracy.signal_to_noise import Allowed, Flaw
+from torchmatrix.judge.accuracy.signals import Signals
+from torchmatrix.judge.detections import Outputs
 from torchmatrix.judge.evidence import DataCall, DataSet, named
 from torchmatrix.judge.floats.values import Difference, layout_differences
 from torchmatrix.judge.paired_drop import Z_95, Drop, full_score, paired_drop
@@ -51,8 +53,8 @@ def score_data(
     data: DataSet,
     named_metric: Name | None,
     eager: Sequence[Outputs],
-    lists: Sequence[DetectionList],
-    signals: Sequence[Signal],
+    layout: Layout,
+    signals: Signals | None = None,
 ) -> Scores:
     """Scores the data set in one pass, which also feeds the signals. `eager` is from the checked inputs."""
     calls = iter(data.calls)
@@ -64,11 +66,11 @@ def score_data(
     labelled = [(answer, label) for answer, label in answers if answer]
     if not labelled:
         raise UnfitData(_OTHER_OUTPUTS)
-    scores = Scores(choose_metric(name or (None if data.has_eager else "top1"), eager, lists, data.labels, labelled))
-    for ours, theirs, label in _named_calls(itertools.chain(first, calls), eager[0], lists, scores):
+    scores = Scores(choose_metric(name or (None if data.has_eager else "top1"), eager, layout, data.labels, labelled))
+    for ours, theirs, label in _named_calls(itertools.chain(first, calls), eager[0], layout, scores):
         scores.calls += 1
-        for signal in signals if data.has_eager else ():
-            signal.add(ours[signal.output], theirs[signal.output])
+        if signals and data.has_eager:
+            signals.add(ours, theirs)
         if scores.metric.name not in ("snr", "custom"):
             of_eager, own = scores.metric.score(ours, theirs, label)
             scores.eager += of_eager.tolist() if data.has_eager else []
@@ -90,14 +92,14 @@ def _first_calls(calls: Iterator[DataCall]) -> list[DataCall]:
 
 
 def _named_calls(
-    calls: Iterable[DataCall], like: Outputs, lists: Sequence[DetectionList], scores: Scores
+    calls: Iterable[DataCall], like: Outputs, layout: Layout, scores: Scores
 ) -> Iterator[tuple[Outputs, Outputs, Sequence[Array]]]:
     """Each call's outputs by name, up to the first whose shapes are wrong."""
     for call in calls:
         ours = named(call.outputs if call.eager is None else call.eager, like)
         if ours is None:
             raise UnfitData(_OTHER_OUTPUTS)
-        if wrong := layout_differences(ours, call.outputs, lists):
+        if wrong := layout_differences(ours, call.outputs, layout.free_axes):
             scores.wrong_layout = wrong[0]
             return
         theirs = named(call.outputs, like)
@@ -154,6 +156,8 @@ def doubt_about_model(scores: Scores, allowed: Allowed) -> str | None:
             f"{_scores(scores)}, and one constant answer would get {score_label(stuck)}, so the score proves nothing. "
             "Check the weights, the labels and the preprocessing."
         )
+    if scores.metric.name == "custom" and min(scores.eager) >= 0 and eager * 100 <= allowed.drop:
+        return f"{_scores(scores)}, which leaves it no room to fall. Check metric(), the labels and the preprocessing."
     if scores.metric.name == "detections" and eager * 100 < GROSS_DROP:
         return f"{_scores(scores)}, which is too low to show a drop. Check the labels and the preprocessing."
     return None

@@ -9,8 +9,6 @@ from torchmatrix.judge.detections import DetectionList, Outputs
 from torchmatrix.judge.floats.values import compare
 from torchmatrix.judge.tolerance import Array, Tolerance, is_exact
 
-NEGLIGIBLE = 1e-5  # a part this far below its output, such as a dead channel, need not move
-
 
 @dataclass(frozen=True)
 class StillOutput:
@@ -53,8 +51,7 @@ def _still_parts(
         return
     for part in tolerance.parts if all(map(tolerance.fits, (*values, *precise))) else ():
         own = [part.of(array) for array in values]
-        counts = part.tolerance.scale >= NEGLIGIBLE * tolerance.scale
-        if counts and not _moves([{name: array} for array in own], {name: part.tolerance}):
+        if not part.is_dead and not _moves([{name: array} for array in own], {name: part.tolerance}):
             follows = _differ(own) or _differ([part.of(array) for array in precise])
             yield StillOutput(part.name_in(name), follows, is_zero=False, is_whole=False)
 
@@ -117,7 +114,7 @@ def doubt_about(
             return f"{one.name} is zero or lost in rounding noise, so agreeing proves nothing about it."
     constants = {one.name for one in still if one.follows_input is False}
     for name, tolerance in tolerances.items():
-        parts = [part.tolerance for part in tolerance.parts if part.tolerance.scale >= NEGLIGIBLE * tolerance.scale]
+        parts = [part.tolerance for part in tolerance.parts if not part.is_dead]
         if name not in constants and any(one.too_noisy for one in parts or [tolerance]):
             return f"{name} is lost in rounding noise: eager torch itself answers otherwise in float64."
     return None

@@ -6,15 +6,26 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from torchmatrix.judge.detections import DetectionList, Outputs
-from torchmatrix.judge.evidence import EdgeCall, Evidence, OtherAnswers, named, others_by_output
+from torchmatrix.judge.evidence import Answer, EdgeCall, Evidence, OtherAnswers, named, others_by_output
 from torchmatrix.judge.floats.mismatches import what_happened
-from torchmatrix.judge.floats.values import Comparison, compare
+from torchmatrix.judge.floats.padding import padded_places
+from torchmatrix.judge.floats.values import Comparison, Difference, compare
 from torchmatrix.judge.signatures import clean_message, headline
 from torchmatrix.judge.ties import with_quantization_steps
 from torchmatrix.judge.tolerance import Array, Tolerance, is_exact, mask_floor, without_masks
+from torchmatrix.worker.protocol.arrays import complex_as_pairs
 
 # Rounding errors grow at the edges, so only a difference near the ceiling counts, and eager's own must be far less.
 STABLE = 0.05
+# A padded mask is an ordinary input, with about the usual rounding errors.
+PADDED_TOLERANCES, STABLE_IF_PADDED = 4, 0.25
+
+
+@dataclass(frozen=True)
+class WrongWhenPadded:
+    edge: str
+    difference: Difference
+    message: str
 
 
 @dataclass
@@ -22,6 +33,8 @@ class EdgeResults:
     compared: list[str] = field(default_factory=list)
     suspects: list[str] = field(default_factory=list)  # they differ, and it is not known yet whether eager is stable
     differences: dict[str, str] = field(default_factory=dict)
+    wrong_when_padded: list[WrongWhenPadded] = field(default_factory=list)  # outside the padding
+    doubts: list[str] = field(default_factory=list)  # about such a difference, where eager torch may be unstable
 
 
 def check_edge_inputs(
@@ -30,58 +43,94 @@ def check_edge_inputs(
     results = EdgeResults()
     for name, call in evidence.edge_calls.items():
         expected, others = named(call.eager, evidence.eager[0]), evidence.other_answers.get(name)
-        if not expected or not _is_an_answer(expected, evidence.eager[0]):
+        if not expected or not _is_an_answer(expected, evidence.eager[0], call):
             continue
         by_output = others_by_output(others or {}, expected)
         tolerances = {
-            output: with_quantization_steps(_at_the_edge(usual[output], array), [(array, by_output[output])])
+            output: with_quantization_steps(_at_the_edge(usual[output], array, call), [(array, by_output[output])])
             for output, array in expected.items()
         }
-        comparison = Comparison()
+        anywhere = outside = Comparison()
         if call.outputs is not None:
-            comparison = compare(expected, call.outputs, tolerances, lists, None, by_output)
-        if not call.error and not comparison.differences:
-            results.compared.append(name)
-        elif others is None:
+            anywhere = compare(
+                expected, _mended(call.outputs, call, all_padding=False), tolerances, lists, None, by_output
+            )
+        if call.outputs is not None and call.paddings:
+            outside = compare(
+                expected, _mended(call.outputs, call, all_padding=True), tolerances, lists, None, by_output
+            )
+        if not call.error and not anywhere.differences:
+            results.compared += [] if anywhere.undecided_values else [name]
+            continue
+        said = f"With {name}, {_difference(call, outside if outside.differences else anywhere, tolerances)}"
+        if others is None:
             results.suspects.append(name)
-        elif _is_stable(expected, others, tolerances, lists):
-            results.compared.append(name)
-            results.differences[name] = f"With {name}, {_difference(call, comparison, tolerances)}"
+        if others is None or not _is_stable(expected, call, others, tolerances, lists, bool(outside.differences)):
+            doubt = f"{said} Eager torch could not be shown to answer this input stably."
+            results.doubts += [doubt] if outside.differences else []
+            continue
+        results.compared.append(name)
+        if outside.differences:
+            results.wrong_when_padded.append(WrongWhenPadded(name, outside.differences[0], said))
+        else:
+            is_padding = call.paddings and not call.error
+            results.differences[name] = f"{said} Only padded positions are wrong." if is_padding else said
     return results
 
 
-def _is_an_answer(outputs: Outputs, example: Outputs) -> bool:
+def _is_an_answer(outputs: Outputs, example: Outputs, call: EdgeCall) -> bool:
     """Whether eager torch accepted the input. It refuses with NaN or infinity that the example did not have."""
     return all(
-        np.count_nonzero(~np.isfinite(outputs[name])) <= np.count_nonzero(~np.isfinite(example[name]))
-        for name in example
+        np.count_nonzero(~np.isfinite(array) & ~padded_places(array.shape, call.paddings))
+        <= np.count_nonzero(~np.isfinite(example[name]))
+        for name, array in outputs.items()
     )
 
 
-def _at_the_edge(usual: Tolerance, expected: Array) -> Tolerance:
-    """The ceiling at this input's scale, and no less than the usual tolerance."""
+def _mended(answer: Answer, call: EdgeCall, all_padding: bool) -> Answer:
+    """An answer with eager torch's values in all of the padding, or only where eager torch has no number there."""
+    if not call.paddings or len(answer) != len(call.eager):
+        return answer
+    mended = []
+    for ours, theirs in zip(map(complex_as_pairs, call.eager), map(complex_as_pairs, answer), strict=True):
+        ignored = padded_places(ours.shape, call.paddings) & (all_padding or ~np.isfinite(ours))
+        mended.append(np.where(ignored, ours, theirs).astype(theirs.dtype) if ours.shape == theirs.shape else theirs)
+    return mended
+
+
+def _at_the_edge(usual: Tolerance, expected: Array, call: EdgeCall) -> Tolerance:
+    """The ceiling at this input's scale, or less for a padded mask, and no less than the usual tolerance."""
     if is_exact(expected):
         return usual
     (values,) = without_masks([expected], mask_floor([expected]))
 
     def grown(tolerance: Tolerance, own: Array) -> Tolerance:
         growth = float(np.abs(own).max(initial=0)) / tolerance.scale if tolerance.scale else 1
-        return replace(tolerance, atol=max(tolerance.atol, growth * max(tolerance.atol, tolerance.ceiling)))
+        limit = min(tolerance.ceiling, PADDED_TOLERANCES * tolerance.atol) if call.paddings else tolerance.ceiling
+        return replace(
+            tolerance, atol=max(tolerance.atol, max(growth, bool(call.paddings)) * max(tolerance.atol, limit))
+        )
 
     parts = [replace(p, tolerance=grown(p.tolerance, p.of(values))) for p in usual.parts if usual.fits(values)]
     return replace(grown(usual, values), parts=tuple(parts))
 
 
 def _is_stable(
-    expected: Outputs, others: OtherAnswers, tolerances: Mapping[str, Tolerance], lists: Sequence[DetectionList]
+    expected: Outputs,
+    call: EdgeCall,
+    others: OtherAnswers,
+    tolerances: Mapping[str, Tolerance],
+    lists: Sequence[DetectionList],
+    outside_padding: bool,
 ) -> bool:
     """Whether eager torch keeps its answer in float64, and when the input moves by a rounding error."""
     by_output = others_by_output(others, expected)
-    strict = {name: _shrunk(tolerance) for name, tolerance in tolerances.items()}
+    share = STABLE_IF_PADDED if call.paddings else STABLE
+    strict = {name: _shrunk(tolerance, share) for name, tolerance in tolerances.items()}
     # Detections are matched up in any order, so no single value of theirs can be forgiven as a tie.
     ways = others if lists else ("nudged", "float64")
     for answer in (answer for way in ways if way != "requantized" for answer in others.get(way, ())):
-        other = named(answer, expected)
+        other = named(_mended(answer, call, outside_padding), expected)
         if not other:
             return False
         alike = [array.astype(expected[name].dtype) for name, array in other.items()]
@@ -90,9 +139,9 @@ def _is_stable(
     return not any(len(np.unique(expected[one.scores])) < len(expected[one.scores]) for one in lists)
 
 
-def _shrunk(tolerance: Tolerance) -> Tolerance:
-    parts = tuple(replace(part, tolerance=_shrunk(part.tolerance)) for part in tolerance.parts)
-    return replace(tolerance, atol=STABLE * tolerance.atol, parts=parts)
+def _shrunk(tolerance: Tolerance, share: float) -> Tolerance:
+    parts = tuple(replace(part, tolerance=_shrunk(part.tolerance, share)) for part in tolerance.parts)
+    return replace(tolerance, atol=share * tolerance.atol, parts=parts)
 
 
 def _difference(call: EdgeCall, comparison: Comparison, tolerances: Mapping[str, Tolerance]) -> str:

@@ -83,14 +83,14 @@ def what_happened(difference: Difference, tolerance: Tolerance | None) -> list[s
         return []
     for part in tolerance.parts if tolerance.fits(values.expected) else ():
         if values.worst[part.axis] in part.indexes:
-            name = part.name_in(name)
+            name, tolerance = part.name_in(name), part.tolerance
             values = WrongValues(part.of(values.expected), part.of(values.actual), part.of(values.wrong), ())
             break
-    pattern = _pattern(values)
+    pattern = _pattern(values, tolerance)
     return [f"{name} {pattern}."] if pattern else []
 
 
-def _pattern(values: WrongValues) -> str | None:
+def _pattern(values: WrongValues, tolerance: Tolerance) -> str | None:
     ours, theirs = widened(values.expected).ravel(), widened(values.actual).ravel()
     if lost := np.count_nonzero(np.isfinite(ours) & ~np.isfinite(theirs)):
         return f"has become NaN or infinite in {lost} of {ours.size} values"
@@ -104,7 +104,9 @@ def _pattern(values: WrongValues) -> str | None:
     if _has_become_zero(values):
         return "has become 0 wherever it is wrong"
     error, largest = float(np.abs(theirs - ours).max()), float(np.abs(ours).max())
-    if np.abs(np.sort(theirs) - np.sort(ours)).max() <= CLOSE * error:
+    rounding = tolerance.atol + tolerance.rtol * largest
+    # Among many values, one that is wrong has a neighbour wherever it lands. So only the wrong ones are sorted.
+    if np.abs(np.sort(theirs[wrong]) - np.sort(ours[wrong])).max() <= min(CLOSE * error, rounding):
         return "has the right values in another order"
     if np.ptp(theirs - ours) <= CLOSE * error:
         return f"is shifted by {np.mean(theirs - ours):.3g}"

@@ -26,7 +26,8 @@ STEP_EPSILONS = 8192  # an error beyond this many, at the output's scale, is no 
 MANY_VALUES = 32
 GAP, GAP_WITH_LITTLE_EVIDENCE = 3, 30
 WIDEST_RANGE = 100  # within one part, even if it has no gap
-DEAD = 2**-40  # trained networks have channels this far below the rest, which a runtime may flush to zero
+FLUSHED = 2**-40  # trained networks have channels this far below the rest, which a runtime may flush to zero
+DEAD_SHARE, LARGEST_DEAD, LARGEST_DEAD_SCORE = 1e-5, 1e-3, 1e-5
 LARGEST_NOISE = 1e-4  # of a part's scale; more comes from a step in the model
 
 
@@ -57,7 +58,7 @@ def derive_tolerances(
             if name in sample and sample[name].shape == precise[name].shape
         ]
         whole = derive(values, [float(error.max(initial=0)) for error in errors], model, backend)
-        tolerances[name] = replace(whole, parts=find_parts(values, errors, model, backend))
+        tolerances[name] = replace(whole, parts=find_parts(values, errors, whole, model, backend))
     return tolerances
 
 
@@ -89,7 +90,7 @@ def _noise_of_detections(
 
 
 def find_parts(
-    values: Sequence[Array], errors: Sequence[Array], model: Precision, backend: Precision
+    values: Sequence[Array], errors: Sequence[Array], whole: Tolerance, model: Precision, backend: Precision
 ) -> tuple[Part, ...]:
     """The parts of unlike scale in one output, such as the boxes and the scores in a detector's only tensor."""
     values, errors = ([array for array in arrays if array.size] for arrays in (values, errors))
@@ -102,13 +103,13 @@ def find_parts(
             if contrast > best[0]:
                 best = contrast, axis, groups
     _, axis, groups = best
-    return tuple(_part(values, errors, axis, np.sort(group), model, backend) for group in groups)
+    return tuple(_part(values, errors, axis, np.sort(group), whole, model, backend) for group in groups)
 
 
 def _split_along(axis: int, values: Sequence[Array], errors: Sequence[Array]) -> tuple[float, list[Array]]:
     """How many times larger the first group of places is than the last, and the groups."""
     scales = _peaks(values, axis).max(0)
-    scales = np.where(scales < DEAD * scales.max(), 0, scales)
+    scales = np.where(scales < FLUSHED * scales.max(), 0, scales)
     noises = _peaks(errors, axis).max(0) if errors else None
     values_a_place = sum(array.size for array in values) // len(scales)
     # Class numbers would bridge the gap between boxes and scores, so they are first set aside.
@@ -154,11 +155,27 @@ def _next_cut(scales: Array, noises: Array | None, values_a_place: int) -> int:
 
 
 def _part(
-    values: Sequence[Array], errors: Sequence[Array], axis: int, indexes: Array, model: Precision, backend: Precision
+    values: Sequence[Array],
+    errors: Sequence[Array],
+    axis: int,
+    indexes: Array,
+    whole: Tolerance,
+    model: Precision,
+    backend: Precision,
 ) -> Part:
     own = [np.take(array, indexes, axis) for array in values]
     noises = [float(np.take(array, indexes, axis).max()) for array in errors]
     # A score may be large, and so have its largest error, on one input only.
     if noises and max(noises) <= LARGEST_NOISE * max(float(np.abs(array).max()) for array in own):
         noises = [max(noises)]
-    return Part(axis, tuple(map(int, indexes)), derive(own, noises, model, backend))
+    tolerance = derive(own, noises, model, backend)
+    underflow = min(max(model.smallest_in_part, backend.smallest_in_part), whole.atol)
+    tolerance = replace(tolerance, atol=max(tolerance.atol, underflow))
+    return Part(axis, tuple(map(int, indexes)), tolerance, _is_dead(own, whole))
+
+
+def _is_dead(values: Sequence[Array], whole: Tolerance) -> bool:
+    """Whether a part is tiny, both beside its output and in itself. Faint scores beside boxes are not."""
+    low, high = min(float(array.min()) for array in values), max(float(array.max()) for array in values)
+    may_be_scores = 0 <= 2 * low <= high
+    return max(high, -low) < min(DEAD_SHARE * whole.scale, LARGEST_DEAD_SCORE if may_be_scores else LARGEST_DEAD)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from torchmatrix.judge.detections import DetectionList, Outputs, pair_up
-from torchmatrix.judge.ties import Others, explained_by_ties
+from torchmatrix.judge.ties import Others, find_ties
 from torchmatrix.judge.tolerance import Array, Tolerance, is_exact, widened
 from torchmatrix.worker.protocol.arrays import complex_as_pairs
 
@@ -36,7 +36,8 @@ class Comparison:
     excesses: dict[str, float] = field(default_factory=dict)  # beyond what rtol allows
     forgiven_detections: int = 0
     forgiven_values: dict[str, int] = field(default_factory=dict)
-    unchecked_share: dict[str, float] = field(default_factory=dict)  # of an output, where any value would have done
+    undecided_values: dict[str, int] = field(default_factory=dict)  # they differ, and a tie may or may not be why
+    unchecked_share: dict[str, float] = field(default_factory=dict)  # of an output, where many values would have done
 
 
 def compare(
@@ -48,11 +49,11 @@ def compare(
     other_answers: Mapping[str, Others] | None = None,
 ) -> Comparison:
     """Compares one call's outputs. A value may also match `in_float64`, since either of torch's answers is right."""
-    result = Comparison(layout_differences(expected, arrays, detection_lists))
+    listed = {name for detections in detection_lists for name in detections.members}
+    result = Comparison(layout_differences(expected, arrays, dict.fromkeys(listed, 0)))
     if result.differences:
         return result
     actual = dict(zip(expected, map(complex_as_pairs, arrays), strict=True))
-    listed = {name for detections in detection_lists for name in detections.members}
     pairs = {name: (expected[name], actual[name]) for name in expected if name not in listed}
     with np.errstate(invalid="ignore", over="ignore"):
         for detections in detection_lists:
@@ -64,21 +65,20 @@ def compare(
     return result
 
 
-def layout_differences(expected: Outputs, arrays: Sequence[Array], lists: Sequence[DetectionList]) -> list[Difference]:
-    """The differences in the number of outputs, or in their shapes and dtypes."""
+def layout_differences(expected: Outputs, arrays: Sequence[Array], free_axes: Mapping[str, int]) -> list[Difference]:
+    """The differences in the number of outputs, or in their shapes and dtypes. A free axis may have any length."""
     if len(arrays) != len(expected):
         return [Difference("count", "the model", f"{len(arrays)} outputs, where eager torch gives {len(expected)}")]
-    listed = {name for detections in lists for name in detections.members}
     found = (
-        _layout_difference(name, expected[name], complex_as_pairs(array), any_length=name in listed)
+        _layout_difference(name, expected[name], complex_as_pairs(array), free_axes.get(name))
         for name, array in zip(expected, arrays, strict=True)
     )
     return list(filter(None, found))
 
 
-def _layout_difference(name: str, expected: Array, actual: Array, any_length: bool) -> Difference | None:
-    start = int(any_length)
-    if actual.ndim != expected.ndim or actual.shape[start:] != expected.shape[start:]:
+def _layout_difference(name: str, expected: Array, actual: Array, free_axis: int | None) -> Difference | None:
+    fixed = (axis for axis in range(expected.ndim) if axis != free_axis)
+    if actual.ndim != expected.ndim or any(actual.shape[axis] != expected.shape[axis] for axis in fixed):
         return Difference("shape", name, f"shape {actual.shape}, where eager torch gives {expected.shape}")
     if actual.dtype != expected.dtype:
         return Difference("dtype", name, f"dtype {actual.dtype}, where eager torch gives {expected.dtype}")
@@ -127,11 +127,14 @@ def _compare_values(
         excess, limit = nearest - relative, tolerance.atol_at(expected)
     wrong = np.asarray(excess > limit)
     if others and wrong.any():
-        explained, unchecked = explained_by_ties(expected, actual, others, limit + relative)
-        if (forgiven := wrong & explained).any():
-            result.forgiven_values[name] = int(np.count_nonzero(forgiven))
-            result.unchecked_share[name] = float(unchecked.mean())
-            error, excess, wrong = np.where(forgiven, 0, error), np.where(forgiven, 0, excess), wrong & ~forgiven
+        ties = find_ties(expected, actual, others, limit + relative)
+        if forgiven := np.count_nonzero(wrong & ties.explained):
+            result.forgiven_values[name] = int(forgiven)
+            result.unchecked_share[name] = float(ties.loose.mean())
+        if undecided := np.count_nonzero(wrong & ties.undecided):
+            result.undecided_values[name] = int(undecided)
+        tied = wrong & (ties.explained | ties.undecided)
+        error, excess, wrong = np.where(tied, 0, error), np.where(tied, 0, excess), wrong & ~tied
     result.errors[name] = float(np.where(np.isfinite(error) | wrong, error, 0).max(initial=0))
     result.excesses[name] = float(excess.max(initial=0))
     if wrong.any():

@@ -34,6 +34,7 @@ class Verdict:
     edges: EdgeResults = field(default_factory=EdgeResults)
     first_wrong_call: int = 0
     has_reference: bool = True  # false if eager torch does not agree with itself
+    is_undecided: bool = False  # the outputs differ, and a tie may or may not be why
     accuracy: Accuracy | None = None
     generation: Generation | None = None
     wrong: Reason = Reason.WRONG_OUTPUTS  # where a mismatch shows
@@ -108,11 +109,26 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
             wrong_inputs=list(dict.fromkeys(number for number, found in wrong if found.values)),
             first_wrong_call=int(wrong[0][0]),
         )
+    if undecided := sum((Counter(one.undecided_values) for one in comparisons), Counter[str]()):
+        return replace(verdict, status="unverified", message=_undecided(undecided), is_undecided=True)
     verdict = replace(verdict, edges=check_edge_inputs(evidence, tolerances, lists))
+    if padded := verdict.edges.wrong_when_padded:
+        return replace(
+            verdict,
+            status="mismatch",
+            message=f"{padded[0].message} That is outside the padding.",
+            fault=f"{padded[0].difference.kind} of {padded[0].difference.output}, with {padded[0].edge}",
+            max_abs_error=None,
+            wrong_outputs=list(dict.fromkeys(one.difference.output for one in padded)),
+        )
     usual = evidence.usual_inputs
     still = still_outputs(eager[:usual], float64[:usual], named(evidence.eager_on_nan, eager[0]), tolerances, lists)
     doubt = doubt_about(eager, evidence.inputs_vary, tolerances, still, list(overrides))
-    if doubt := doubt or _doubt_about_ties(comparisons[: len(eager)], eager[0]):
+    if (
+        doubt := doubt
+        or _doubt_about_ties(comparisons[: len(eager)], eager[0])
+        or next(iter(verdict.edges.doubts), None)
+    ):
         return replace(verdict, status="unverified", message=doubt)
     remarks = _remarks_on_ties(comparisons[: len(eager)])
     remarks += [f"{one.name} matches, but does not change with the input." for one in still]
@@ -123,6 +139,14 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
         if tolerance.step
     ]
     return replace(verdict, message="\n".join(remarks) or None)
+
+
+def _undecided(values: Counter[str]) -> str:
+    name, count = next(iter(values.items()))
+    return (
+        f"{name} differs in {count} value(s) that a tie in eager torch decides, and nothing shows that the back end "
+        "chose among the tied values. Return the indices of argmax, top-k or sort too, to have them checked."
+    )
 
 
 def _doubt_about_ties(comparisons: Sequence[Comparison], example: Outputs) -> str | None:

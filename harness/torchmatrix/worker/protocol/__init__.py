@@ -11,6 +11,7 @@ EAGER_FLOAT64 = "eager_float64.npz"
 EAGER_AGAIN = "eager_again.npz"
 EAGER_ON_NAN = "eager_on_nan.npz"
 EAGER_ON_EDGES = "eager_on_edges.npz"
+DISPUTED = "disputed.npz"  # for a search of ties
 OTHER_ANSWERS = "other_answers.npz"
 OUTPUTS = "outputs.npz"
 OUTPUTS_ON_EDGES = "outputs_on_edges.npz"

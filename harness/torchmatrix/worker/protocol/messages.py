@@ -259,10 +259,21 @@ class Matched(Message):
 
 
 @dataclass
+class Padding(Message):
+    """In a mask of so many rows and this length, the first row is padded from `start` to `stop`."""
+
+    rows: int
+    length: int
+    start: int
+    stop: int
+
+
+@dataclass
 class EdgeInputs(Message):
     """The edge inputs that eager torch answered."""
 
     names: list[str]
+    paddings: dict[str, list[Padding]] = field(default_factory=dict)  # of those with padded masks
 
 
 @dataclass

@@ -7,39 +7,37 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
-import sys
+import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Collection, ContextManager, Iterator
 
+import numpy as np
 import torch
 
 from .. import protocol
 from ..backends.interface import Arrays, release
 from ..models.nesting import FlatModel
 from ..models.state import state_kept
-from ..protocol.arrays import digest_of, save_samples
+from ..protocol.arrays import digest_of, load_samples, save_samples
 from ..protocol.messages import Searched
 from ..protocol.requests import SearchTies
-from .answers import answer, answer_if_any, are_same, in_float64
+from .answers import answer, answer_if_any, in_float64
+from .selections import SELECTIONS, Selection, dimension_of
 
 EPSILON = 2**-23
 # How many times eager's own float32 error a value may move, by the precision that the back end computes in.
 NOISE_FACTORS = {"float32": 8, "float16": 2 * 2**13, "bfloat16": 2 * 2**16}
 ASSUMED_ERROR, LARGEST_ERROR = 16 * EPSILON, 1024 * EPSILON  # more than that comes from an earlier tie
 SMALLEST_MASK = 1e4
-LONGEST_LISTED_TIE = 5  # up to this many tied values, each is tried in each place
-LONG_TIE_TURNS = (1, 10_007, 20_011, 30_011, 40_009, 50_021)
+JITTERED_RUNS = 6
+FEWEST_TURNS, MOST_TURNING_SECONDS, MOST_TURNED_BYTES = 5, 3, 100_000_000  # for each input
 QUANTIZATION_LEVELS, QUANTIZATION_RUNS = 255, 3
 _QUANTIZES = re.compile(r"quantized::|::quantize_per_|fake_quant")
 
 # Ops whose result can jump when a value moves by a rounding error.
-# For each selection, the place of `dim` among its arguments, and its default. None is all elements as one row.
-SELECTIONS: dict[str, tuple[int, int | None]] = {
-    **dict.fromkeys(("argmax", "argmin", "max", "min", "median"), (1, None)),
-    **dict.fromkeys(("sort", "argsort"), (1, -1)),
-    **dict.fromkeys(("topk", "kthvalue"), (2, -1)),
-}
 _CASTS = ("to_copy", "to", "type", "type_as", "long", "int", "short", "byte", "char")
 _THRESHOLDS = ("gt", "ge", "lt", "le", "sign", "bucketize")
 ROUNDINGS = ("round", "floor", "ceil", "trunc", "floor_divide", "floordiv", *_CASTS, *_THRESHOLDS)
@@ -60,9 +58,10 @@ def search_ties(model: FlatModel, samples: dict[str, list[torch.Tensor]], wanted
             return Searched([], [])
         quantized = _is_quantized(model, example)
     labels, answers = [], []
+    disputed = dict(zip(wanted.inputs, load_samples(folder / protocol.DISPUTED)))
     for name, sample in samples.items():
         if name in wanted.inputs:
-            search = _Search(model, sample, wanted.precision, quantized)
+            search = _Search(model, sample, disputed[name], wanted.precision, quantized)
             found = search.other_answers() + (search.precise_answers() if name in wanted.edge_inputs else [])
             labels += [[name, way] for way, _ in found]
             answers += [arrays for _, arrays in found]
@@ -78,10 +77,27 @@ def _is_quantized(model: FlatModel, sample: list[torch.Tensor]) -> bool:
     return any(_QUANTIZES.search(event.name) for event in profile.function_events)
 
 
+@dataclass
+class _Run:
+    answer: Arrays
+    picks: dict[int, np.ndarray]  # of each selection, by its number among the ops that can tie
+
+    def returns_picks(self, number: int, place: int) -> bool:
+        has_both = number in self.picks and place < len(self.answer)
+        return has_both and np.array_equal(self.picks[number].ravel(), self.answer[place].ravel())
+
+
 class _Search:
-    def __init__(self, model: FlatModel, sample: list[torch.Tensor], precision: str, quantized: bool) -> None:
+    """`disputed` has two arrays for each output that may hold indices: the reference's, and the back end's."""
+
+    def __init__(
+        self, model: FlatModel, sample: list[torch.Tensor], disputed: Arrays, precision: str, quantized: bool
+    ) -> None:
         self._model = model
         self._sample = sample
+        self._disputed = list(zip(disputed[::2], disputed[1::2]))
+        self._noises: list[torch.Tensor] = []
+        self._claims: dict[int, torch.Tensor] = {}
         self._precision = precision
         self._quantized = quantized
 
@@ -94,15 +110,11 @@ class _Search:
         precise = self._values_at_ops(lambda: in_float64(self._model, [self._sample]))
         if [(name, values.shape) for name, values in precise] != [(name, values.shape) for name, values in seen]:
             precise = []
-        noises = [self._noise(values, precise[at][1] if precise else None) for at, (_, values) in enumerate(seen)]
+        self._noises = [self._noise(one, precise[at][1] if precise else None) for at, (_, one) in enumerate(seen)]
         names = {name for name, _ in seen}
         if names & set(ROUNDINGS):
-            found += [("rounded", self._decided_otherwise(noises, shift=shift)) for shift in (-1, 1)]
-        if names & set(SELECTIONS):
-            short, long = range(2, LONGEST_LISTED_TIE + 1), range(LONGEST_LISTED_TIE + 1, sys.maxsize)
-            found += self._reordered("reordered", noises, short, list(range(LONGEST_LISTED_TIE)))
-            found += self._reordered("shuffled", noises, long, [0, *LONG_TIE_TURNS])
-        return found
+            found += [("rounded", self._run(shift=shift).answer) for shift in (-1, 1)]
+        return found + (self._selected_otherwise() if names & set(SELECTIONS) else [])
 
     def precise_answers(self) -> list[tuple[str, Arrays]]:
         """The answers to a nudged input and in float64, which show whether an edge input is answered stably."""
@@ -147,29 +159,68 @@ class _Search:
         factor = max(NOISE_FACTORS.get(name, 0) for name in ("float32", self._precision, own_precision))
         return torch.where(inexact, factor * error * scale, torch.zeros_like(wide))
 
-    def _reordered(
-        self, way: str, noises: list[torch.Tensor], lengths: range, turns: list[int]
-    ) -> list[tuple[str, Arrays]]:
-        answers = [self._decided_otherwise(noises, lengths=lengths, turn=turn) for turn in turns]
-        return [(way, one) for one in answers if any(not are_same(one, other) for other in answers)]
+    def _selected_otherwise(self) -> list[tuple[str, Arrays]]:
+        """Answers of three ways, which judge/ties.py explains."""
+        plain, shuffled = self._run(), self._jittered_runs()
+        self._claims = self._claims_on(plain, shuffled)
+        jittered = self._jittered_runs() if self._claims else shuffled
+        runs = {"reordered": [plain, *self._rotated_runs()], "jittered": jittered, "shuffled": shuffled}
+        return [(way, run.answer) for way, own in runs.items() for run in own]
 
-    def _decided_otherwise(
-        self, noises: list[torch.Tensor], shift: int = 0, lengths: range | None = None, turn: int = 0
-    ) -> Arrays:
-        remaining = list(noises)
+    def _claims_on(self, plain: _Run, shuffled: list[_Run]) -> dict[int, torch.Tensor]:
+        """What the other side picked, in each selection whose indices the model returns."""
+        claims = {}
+        for number, place in itertools.product(plain.picks, range(len(plain.answer))):
+            if all(run.returns_picks(number, place) for run in (plain, *shuffled)):
+                # Across an upgrade this torch is the back end, and the reference is the other side.
+                for own, other in (sides for pair in self._disputed for sides in (pair, pair[::-1])):
+                    if np.array_equal(own, plain.answer[place]):
+                        claims.setdefault(number, torch.from_numpy(other.astype(np.int64)))
+        return claims
+
+    def _jittered_runs(self) -> list[_Run]:
+        generator = torch.Generator().manual_seed(0)
+        return [self._run(lambda selection: selection.jittered(generator)) for _ in range(JITTERED_RUNS)]
+
+    def _rotated_runs(self) -> list[_Run]:
+        """A run for each turn of the ties, the nearest first, until each value has been in each place."""
+        runs: dict[str, _Run] = {}
+        deadline, size, repeats = time.process_time() + MOST_TURNING_SECONDS, 0, 0
+        for count in itertools.count():
+            turn = (count + 1) // 2 * (1 if count % 2 else -1)
+            run = self._run(functools.partial(Selection.rotated, turn=turn))
+            digest = digest_of(list(run.picks.values()))
+            repeats = repeats + 1 if digest in runs else 0
+            runs[digest] = run
+            size += sum(array.nbytes for array in run.answer)
+            if repeats == 2 or (
+                len(runs) >= FEWEST_TURNS and (time.process_time() > deadline or size > MOST_TURNED_BYTES)
+            ):
+                break
+        return list(runs.values())
+
+    def _run(self, choose: Callable[[Selection], torch.Tensor] | None = None, shift: int = 0) -> _Run:
+        """Runs the model with each selection's picks as claimed or chosen, and each rounding shifted by its noise."""
+        numbers, picks = itertools.count(), {}
 
         def decide(name: str, op: Any, args: Any, keywords: dict[str, Any]) -> Any:
             if not _can_tie(name, op, args, keywords):
                 return op(*args, **keywords)
-            noise = remaining.pop(0) if remaining else None
-            if noise is None or noise.shape != args[0].shape:  # an earlier tie has changed the model's course
-                return op(*args, **keywords)
+            number = next(numbers)
+            if number >= len(self._noises) or self._noises[number].shape != args[0].shape:
+                return op(*args, **keywords)  # an earlier tie has changed the model's course
             if name in ROUNDINGS:
-                return _rounded(op, args, keywords, shift * noise)
-            return _selected(name, op, args, keywords, noise, lengths, turn) if lengths else op(*args, **keywords)
+                return _rounded(op, args, keywords, shift * self._noises[number])
+            selection = Selection(name, op, args, keywords, self._noises[number])
+            if number in self._claims:
+                chosen = selection.where_tied(selection.claimed(self._claims[number]))
+            else:
+                chosen = selection.where_tied(choose(selection)) if choose else selection.picks
+            picks[number] = chosen.numpy().copy()
+            return selection.result_with(chosen)
 
         with _intercepting(TYING_OPS, decide):
-            return answer_if_any(self._model, self._sample)
+            return _Run(answer_if_any(self._model, self._sample), picks)
 
     def _requantized(self) -> Arrays:
         """The answer with inputs moved by half a step, so that every layer rounds afresh as other kernels would."""
@@ -205,7 +256,7 @@ def _can_tie(name: str, op: Any, args: Any, keywords: dict[str, Any]) -> bool:
     if name in ("argmax", "argmin", "max", "min") and not values.is_floating_point():
         return False  # the first of equal integers is promised, and models rely on it to find a token
     if name in ("max", "min", "median"):  # without a dimension they give no index
-        return isinstance(_dimension(name, args, keywords), int) and values.dim() > 0
+        return isinstance(dimension_of(name, args, keywords), int) and values.dim() > 0
     if name in SELECTIONS:
         return bool(values.dim() > 0)
     if name in _CASTS and values.is_floating_point():
@@ -220,44 +271,6 @@ def _rounded(op: Any, args: Any, keywords: dict[str, Any], shift: torch.Tensor) 
     result = op(shifted, *rest, **keywords)
     in_place = getattr(op, "overloadpacket", op).__name__.endswith("_") and result.data_ptr() == shifted.data_ptr()
     return values.copy_(result) if in_place else result
-
-
-def _selected(
-    name: str, op: Any, args: Any, keywords: dict[str, Any], noise: torch.Tensor, lengths: range, turn: int
-) -> Any:
-    """The op's result if each run of tied values with one of these `lengths` were rotated by `turn` places."""
-    values, *rest = args
-    dimension = _dimension(name, args, keywords)
-    if dimension is None:
-        ranks = _rotated_ranks(values.flatten(), noise.flatten(), lengths, turn).view(values.shape)
-    else:
-        rows = [tensor.transpose(dimension, -1) for tensor in (values, noise)]
-        ranks = _rotated_ranks(rows[0], rows[1], lengths, turn).transpose(dimension, -1)
-    # Each key sorts by its rank and still says where its value is.
-    count = values.numel()
-    result = op(ranks * count + torch.arange(count).view(values.shape), *rest, **keywords)
-    if isinstance(result, torch.Tensor):
-        return result
-    return type(result)((values.flatten()[result[0] % count], result[1]))
-
-
-def _dimension(name: str, args: Any, keywords: dict[str, Any]) -> Any:
-    place, default = SELECTIONS[name]
-    return args[place] if len(args) > place else keywords.get("dim", keywords.get("axis", default))
-
-
-def _rotated_ranks(values: torch.Tensor, noise: torch.Tensor, lengths: range, turn: int) -> torch.Tensor:
-    ordered, order = values.double().sort(-1)
-    tied = (ordered[..., 1:] == ordered[..., :-1]) | (
-        ordered[..., 1:] - ordered[..., :-1] <= noise.gather(-1, order)[..., 1:]
-    )
-    begins = torch.cat([torch.ones_like(order[..., :1], dtype=torch.bool), ~tied], -1)
-    place = torch.arange(values.shape[-1]).expand(order.shape)
-    start = (place * begins).cummax(-1)[0]
-    length = torch.zeros_like(order).scatter_add(-1, start, torch.ones_like(order)).gather(-1, start)
-    chosen = (length >= lengths.start) & (length < lengths.stop)
-    ranks = torch.where(chosen, start + (place - start + turn) % length, place)
-    return torch.empty_like(order).scatter(-1, order, ranks)
 
 
 def _intercepting(names: Collection[str], handler: Handler) -> ContextManager[Any]:
