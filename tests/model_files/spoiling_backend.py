@@ -6,6 +6,11 @@ import numpy as np
 from torchmatrix_worker.plugin import torch_runner
 
 BACKEND = {"options": {"how": "text"}}
+PICKS = {
+    "last-of-a-tie": lambda scores: scores.sort(stable=True)[1][:, -3:],
+    "lowest": lambda scores: (-scores).topk(3)[1],
+    "repeated": lambda scores: scores.argmax(1, keepdim=True).repeat(1, 3),
+}
 
 
 def export(model, example, task):
@@ -16,6 +21,8 @@ def export(model, example, task):
 
 def load(model, task):
     run, how = torch_runner(model, task), task.options["how"]
+    if how in PICKS:
+        model.model.pick = PICKS[how]
 
     def spoiled(inputs):
         if how == "crash-on-zeros" and not inputs[0].any():

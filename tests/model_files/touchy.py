@@ -89,6 +89,30 @@ class Peaks(nn.Module):
         return scores, places, torch.div(places, 8, rounding_mode="floor")
 
 
+class SaturatedTop(nn.Module):
+    """The places of three of the many values that reach 1. A back end's `pick` may take the place of top-k."""
+
+    def pick(self, scores):
+        return scores.topk(3)[1]
+
+    def forward(self, signal):
+        scores = (signal.flatten(1) * 4).clamp(max=1)
+        return self.use(self.pick(scores), signal.flatten(1)), scores
+
+    def use(self, places, values):
+        return places
+
+
+class SaturatedColumns(SaturatedTop):
+    def use(self, places, values):
+        return places + 1000
+
+
+class SaturatedSum(SaturatedTop):
+    def use(self, places, values):
+        return values.gather(1, places).sum(1)
+
+
 class TwinClasses(nn.Module):
     """Classes 1 and 3 always tie."""
 

@@ -83,6 +83,13 @@ def test_only_tied_values_are_forgiven(tmp_path, stack):
     peaks = run_touchy(tmp_path, stack, "onnxruntime", "Peaks").cell()
     assert peaks["status"] == "pass"
     assert re.findall(r"Forgave \d+ value\(s\) of (\S+),", peaks["message"]) == ["output[1]", "output[2]"]
+    wrong_picks = spoiling("last-of-a-tie", "lowest", "repeated")
+    picked = run_touchy(tmp_path, stack, wrong_picks, "SaturatedTop", "SaturatedColumns", "SaturatedSum")
+    assert statuses(picked) == [
+        *("pass", "mismatch", "mismatch"),
+        *("pass", "mismatch", "unverified"),
+        *("unverified", "mismatch", "unverified"),
+    ], picked.printed
     twins = run_touchy(tmp_path, stack, spoiling("class-3", "class-2", "one-up"), "TwinClasses")
     assert statuses(twins) == ["pass", "mismatch", "mismatch"]
 
@@ -163,7 +170,7 @@ def test_masks_are_padded_at_either_end(tmp_path):
     write_files(tmp_path, {"pool.py": source})
     cell = torchmatrix(tmp_path, "run", *OLD, "--backend", "onnxruntime", "--model", "pool.py", config=QUICK).cell()
     assert "a mask padded at the end" in cell["edge_inputs"]
-    assert list(edge_findings(cell)) == ["a mask padded at the start"]
+    assert (cell["status"], cell["message"].startswith("With a mask padded at the start")) == ("mismatch", True)
 
 
 def test_setting_itself_up_in_its_first_call_is_no_state(tmp_path):

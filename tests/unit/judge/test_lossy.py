@@ -230,7 +230,7 @@ def test_detections_are_matched_in_any_order_and_without_the_faint_ones(rows, of
 
 
 @pytest.mark.parametrize(
-    ("boxes_gain", "scores_gain", "status"), [(1, 1, "pass"), (1.1, 1, "mismatch"), (1, 0.7, "mismatch")]
+    ("boxes_gain", "scores_gain", "status"), [(1, 1, "pass"), (1.1, 1, "mismatch"), (1, 0.8, "mismatch")]
 )
 def test_detections_that_overlap_may_still_be_scaled(boxes_gain, scores_gain, status):
     def large(seed):

@@ -27,9 +27,11 @@ class Bias:
     def add(self, ours: Array, theirs: Array) -> None:
         if self._count >= MOST_KEPT:
             return
-        kept = np.random.default_rng(self._count).choice(ours.size, min(ours.size, MOST_KEPT_OF_A_CALL), replace=False)
-        self._pairs.append(np.stack([ours[kept], theirs[kept]]))
-        self._count += len(kept)
+        if ours.size > MOST_KEPT_OF_A_CALL:
+            kept = np.random.default_rng(self._count).choice(ours.size, MOST_KEPT_OF_A_CALL, replace=False)
+            ours, theirs = ours[kept], theirs[kept]
+        self._pairs.append(np.stack([ours, theirs]))
+        self._count += ours.size
 
     def describe(self) -> str | None:
         if not self._count:
@@ -74,8 +76,8 @@ def _clipped(ours: Array, theirs: Array) -> Array:
 
 
 def _stands_out(bias: float, noise: Array, ours: Array, step: float) -> bool:
-    excess = abs(bias) - max(LEAST_BIAS * _rms(ours), step) - NOISE_MARGIN * _rms(noise)
-    if excess <= 0:
+    excess = abs(bias) - max(LEAST_BIAS * _rms(ours), step)
+    if excess <= 0 or abs(bias) <= NOISE_MARGIN * _rms(noise):
         return False
     from scipy.special import stdtrit  # slow to import
 
@@ -83,58 +85,58 @@ def _stands_out(bias: float, noise: Array, ours: Array, step: float) -> bool:
     return bool(excess > stdtrit(freedom, 1 - CHANCE) * _rms(noise) / math.sqrt(freedom))
 
 
-@dataclass
 class _Rows:
-    """The rows of one kind, such as all the channels of an output, over all calls."""
+    """The rows that span some axes, such as all the channels of an output, over all calls."""
 
-    eager_has_faint: bool = False  # then the model may empty a row itself, as by a threshold
-    lost: tuple[float, str] = (0, "")  # the magnitude and the place of the largest that came back empty
-    # For each row, in the calls of the first one's shape:
-    ever_filled: Array | None = None
-    times_clear: Array | None = None
-    magnitude: Array | None = None
+    def __init__(self, span: tuple[int, ...], shape: tuple[int, ...]) -> None:
+        self._span = span
+        self._eager_has_faint = False  # then the model may empty a row itself, as by a threshold
+        self._lost = (0.0, "")  # the magnitude and the place of the largest that came back empty
+        # For each row, in the calls that have as many as the first:
+        each = [1 if axis in span else size for axis, size in enumerate(shape)]
+        self._ever_filled, self._times_clear, self._magnitudes = (np.zeros(each, kind) for kind in (bool, int, float))
+
+    def add(self, sizes: Array, is_filled: Array) -> None:
+        filled, peaks = is_filled.any(self._span, keepdims=True), sizes.max(self._span, keepdims=True)
+        self._eager_has_faint |= bool(peaks.min() <= FAINT * peaks.max())
+        if self._ever_filled.shape == filled.shape:
+            self._ever_filled |= filled
+        if filled.all():
+            return
+        lost = np.where(filled, 0, np.sqrt(np.square(sizes).mean(self._span, keepdims=True)))
+        if sizes.size >= SHORTEST_ROW * filled.size and lost.max() > self._lost[0]:
+            self._lost = float(lost.max()), _place_of_largest(lost, self._span)
+        if self._ever_filled.shape == filled.shape:
+            self._times_clear += peaks > CLEAR * peaks.max()
+            self._magnitudes = np.maximum(self._magnitudes, lost)
+
+    def largest_lost(self) -> tuple[float, str]:
+        always = np.where(~self._ever_filled & (self._times_clear >= FEWEST_CALLS), self._magnitudes, 0)
+        lost = float(always.max()), _place_of_largest(always, self._span)
+        return lost if self._eager_has_faint else max(lost, self._lost)
 
 
 @dataclass
 class EmptyRows:
     """Finds the rows, along any axis, that are all zeros where eager torch's are far above the noise."""
 
-    _kinds: dict[tuple[int, ...], _Rows] = field(default_factory=dict)  # by the axes that a row spans
+    _kinds: dict[tuple[int, tuple[int, ...]], _Rows] = field(default_factory=dict)  # by rank and span
     _noise: float = 0
     _values: int = 0
 
     def add(self, ours: Array, theirs: Array) -> None:
-        if not ours.size:
-            return
-        is_filled, sizes = theirs != 0, np.abs(ours)
-        self._noise += float(np.square(theirs - ours)[is_filled].sum())
+        is_filled, sizes = np.asarray(theirs != 0), np.asarray(np.abs(ours))
+        self._noise += float(np.square((theirs - ours) * is_filled).sum())
         self._values += int(np.count_nonzero(is_filled))
-        axes = range(ours.ndim)
-        slices = [tuple(other for other in axes if other != axis) for axis in axes]
-        for span in dict.fromkeys([tuple(axes), *slices, tuple(axes[-1:])]):
-            rows = self._kinds.setdefault(span, _Rows())
-            filled, peaks = is_filled.any(span, keepdims=True), sizes.max(span, keepdims=True)
-            magnitudes = np.sqrt(np.square(ours).mean(span, keepdims=True))
-            rows.eager_has_faint |= bool(np.any(peaks <= FAINT * sizes.max()))
-            lost = np.where(filled, 0, magnitudes)
-            if ours.size >= SHORTEST_ROW * filled.size:
-                rows.lost = max(rows.lost, (float(lost.max()), _place_of_largest(lost, span)))
-            if rows.ever_filled is None:
-                rows.ever_filled, rows.times_clear = np.zeros(filled.shape, bool), np.zeros(filled.shape, int)
-                rows.magnitude = np.zeros(filled.shape)
-            if rows.ever_filled.shape == filled.shape:
-                rows.ever_filled |= filled
-                rows.times_clear += peaks > CLEAR * sizes.max()
-                rows.magnitude = np.maximum(rows.magnitude, magnitudes)
+        axes = tuple(range(ours.ndim))
+        for span in dict.fromkeys([axes, *(axes[:axis] + axes[axis + 1 :] for axis in axes), axes[-1:]]):
+            if (ours.ndim, span) not in self._kinds:
+                self._kinds[ours.ndim, span] = _Rows(span, ours.shape)
+            self._kinds[ours.ndim, span].add(sizes, is_filled)
 
     def describe(self) -> str | None:
-        if not self._values:
-            return None
-        least = ABOVE_NOISE * math.sqrt(self._noise / self._values)
-        for span, rows in self._kinds.items():
-            always = np.where(~rows.ever_filled & (rows.times_clear >= FEWEST_CALLS), rows.magnitude, 0)
-            candidates = [(float(always.max()), _place_of_largest(always, span))]
-            magnitude, place = max(candidates if rows.eager_has_faint else [*candidates, rows.lost])
+        least = ABOVE_NOISE * math.sqrt(self._noise / self._values) if self._values else math.inf
+        for magnitude, place in (rows.largest_lost() for rows in self._kinds.values()):
             if magnitude > least:
                 return f"is all zeros at [{place}], where eager torch's values are about {magnitude:.2g}"
         return None
