@@ -7,7 +7,7 @@ from torchmatrix_worker.plugin import torch_runner
 
 BACKEND = {"options": {"how": "text"}}
 PICKS = {
-    "last-of-a-tie": lambda scores: scores.sort(stable=True)[1][:, -3:],
+    "last-of-a-tie": lambda scores: scores.sort(stable=True)[1][:, -3:].flip(1),
     "lowest": lambda scores: (-scores).topk(3)[1],
     "repeated": lambda scores: scores.argmax(1, keepdim=True).repeat(1, 3),
 }

@@ -96,8 +96,9 @@ class SaturatedTop(nn.Module):
         return scores.topk(3)[1]
 
     def forward(self, signal):
-        scores = (signal.flatten(1) * 4).clamp(max=1)
-        return self.use(self.pick(scores), signal.flatten(1)), scores
+        values = signal[:, :2].flatten(1)
+        scores = (values * 10).clamp(max=1)
+        return self.use(self.pick(scores), values), scores
 
     def use(self, places, values):
         return places

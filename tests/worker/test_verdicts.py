@@ -84,11 +84,12 @@ def test_only_tied_values_are_forgiven(tmp_path, stack):
     assert peaks["status"] == "pass"
     assert re.findall(r"Forgave \d+ value\(s\) of (\S+),", peaks["message"]) == ["output[1]", "output[2]"]
     wrong_picks = spoiling("last-of-a-tie", "lowest", "repeated")
-    picked = run_touchy(tmp_path, stack, wrong_picks, "SaturatedTop", "SaturatedColumns", "SaturatedSum")
+    models = ("SaturatedTop", "SaturatedColumns", "SaturatedSum")
+    picked = run_touchy(tmp_path, stack, wrong_picks, *models, more="edge_inputs: off")
     assert statuses(picked) == [
         *("pass", "mismatch", "mismatch"),
         *("pass", "mismatch", "unverified"),
-        *("unverified", "mismatch", "unverified"),
+        *("pass", "mismatch", "unverified"),
     ], picked.printed
     twins = run_touchy(tmp_path, stack, spoiling("class-3", "class-2", "one-up"), "TwinClasses")
     assert statuses(twins) == ["pass", "mismatch", "mismatch"]

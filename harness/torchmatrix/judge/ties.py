@@ -8,7 +8,6 @@ import numpy as np
 from torchmatrix.judge.tolerance import Array, Tolerance, is_exact, widened
 
 QUANTIZATION_STEPS = 1.5
-LOOSE_FROM = 4  # different answers at one place
 Others = Mapping[str, Sequence[Array]]  # of one output, by how they came about
 
 
@@ -18,7 +17,7 @@ class Ties:
 
     explained: Array  # eager torch could have given that very value
     undecided: Array  # a tie decides it, in more ways than could be tried
-    loose: Array  # so many values tie that agreeing says little
+    loose: Array  # nearly all values tie, so that any index would do
 
 
 def find_ties(expected: Array, actual: Array, others: Others, allowance: Array | float) -> Ties:
@@ -26,7 +25,7 @@ def find_ties(expected: Array, actual: Array, others: Others, allowance: Array |
 
     reordered: with the back end's own indices, where the model returns them and they tie. All other ties take turns.
     jittered: the same, but those are decided at random. Such an answer shows whether the turns missed any.
-    shuffled: with all ties decided at random.
+    arbitrary: with indices drawn at random, wherever those happen to tie.
     rounded, requantized: with roundings that go the other way.
     """
     ours, theirs = widened(expected), widened(actual)
@@ -53,8 +52,8 @@ def find_ties(expected: Array, actual: Array, others: Others, allowance: Array |
         slack = allowance if is_exact(expected) else allowance + (high - low)
         moves = np.ptp(rounded, axis=0) > 0
         explained |= moves & (low - slack <= theirs) & (theirs <= high + slack)
-    gaps = np.diff(np.sort([ours, *alike("shuffled")], axis=0), axis=0)
-    loose = np.count_nonzero(gaps > allowance, axis=0) + 1 >= LOOSE_FROM
+    arbitrary = alike("arbitrary")
+    loose = ~is_among(ours, arbitrary) & bool(arbitrary)
     return Ties(np.asarray(explained), np.asarray(undecided & ~explained), np.asarray(loose))
 
 

@@ -336,7 +336,7 @@ def test_long_ties_let_neither_a_frozen_nor_a_garbage_answer_pass(answer, status
         return [[np.roll(order(seed), turn)] for turn in turns]
 
     others = {
-        str(seed): {"reordered": turned(seed, range(100)), "shuffled": turned(seed, range(7))} for seed in range(4)
+        str(seed): {"reordered": turned(seed, range(100)), "arbitrary": turned(seed, (5, 70))} for seed in range(4)
     }
     outputs = [[order(0)], *[[answer(order(0))]] * 3, [order(0)]]
     assert verdict(reference=order, noise=None, outputs=outputs, other_answers=others).status == status

@@ -37,7 +37,7 @@ class Comparison:
     forgiven_detections: int = 0
     forgiven_values: dict[str, int] = field(default_factory=dict)
     undecided_values: dict[str, int] = field(default_factory=dict)  # they differ, and a tie may or may not be why
-    unchecked_share: dict[str, float] = field(default_factory=dict)  # of an output, where many values would have done
+    unchecked_share: dict[str, float] = field(default_factory=dict)  # of an output, where any value would have done
 
 
 def compare(

@@ -49,6 +49,11 @@ class Selection:
         order = shuffle.gather(-1, moved.argsort(-1))
         return self._picks_by(order, torch.arange(order.shape[-1]).expand(order.shape))
 
+    def arbitrary(self, generator: torch.Generator) -> torch.Tensor:
+        """Picks that ignore the values."""
+        order = torch.rand(self._rows.shape, generator=generator).argsort(-1)
+        return self._picks_by(order, torch.arange(order.shape[-1]).expand(order.shape))
+
     def claimed(self, indices: torch.Tensor) -> torch.Tensor:
         """A back end's picks, but for the rows in which they are out of range or name one place twice."""
         if indices.numel() != self.picks.numel():  # an earlier tie has changed the model's course

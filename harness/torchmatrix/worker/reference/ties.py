@@ -32,7 +32,7 @@ EPSILON = 2**-23
 NOISE_FACTORS = {"float32": 8, "float16": 2 * 2**13, "bfloat16": 2 * 2**16}
 ASSUMED_ERROR, LARGEST_ERROR = 16 * EPSILON, 1024 * EPSILON  # more than that comes from an earlier tie
 SMALLEST_MASK = 1e4
-JITTERED_RUNS = 6
+JITTERED_RUNS, ARBITRARY_RUNS = 6, 2
 FEWEST_TURNS, MOST_TURNING_SECONDS, MOST_TURNED_BYTES = 5, 3, 100_000_000  # for each input
 QUANTIZATION_LEVELS, QUANTIZATION_RUNS = 255, 3
 _QUANTIZES = re.compile(r"quantized::|::quantize_per_|fake_quant")
@@ -161,26 +161,28 @@ class _Search:
 
     def _selected_otherwise(self) -> list[tuple[str, Arrays]]:
         """Answers of three ways, which judge/ties.py explains."""
-        plain, shuffled = self._run(), self._jittered_runs()
-        self._claims = self._claims_on(plain, shuffled)
-        jittered = self._jittered_runs() if self._claims else shuffled
-        runs = {"reordered": [plain, *self._rotated_runs()], "jittered": jittered, "shuffled": shuffled}
+        plain, jittered = self._run(), self._at_random(Selection.jittered, JITTERED_RUNS)
+        arbitrary = self._at_random(Selection.arbitrary, ARBITRARY_RUNS)
+        self._claims = self._claims_on(plain, jittered)
+        if self._claims:
+            jittered = self._at_random(Selection.jittered, JITTERED_RUNS)
+        runs = {"reordered": [plain, *self._rotated_runs()], "jittered": jittered, "arbitrary": arbitrary}
         return [(way, run.answer) for way, own in runs.items() for run in own]
 
-    def _claims_on(self, plain: _Run, shuffled: list[_Run]) -> dict[int, torch.Tensor]:
+    def _claims_on(self, plain: _Run, jittered: list[_Run]) -> dict[int, torch.Tensor]:
         """What the other side picked, in each selection whose indices the model returns."""
         claims = {}
         for number, place in itertools.product(plain.picks, range(len(plain.answer))):
-            if all(run.returns_picks(number, place) for run in (plain, *shuffled)):
+            if all(run.returns_picks(number, place) for run in (plain, *jittered)):
                 # Across an upgrade this torch is the back end, and the reference is the other side.
                 for own, other in (sides for pair in self._disputed for sides in (pair, pair[::-1])):
                     if np.array_equal(own, plain.answer[place]):
                         claims.setdefault(number, torch.from_numpy(other.astype(np.int64)))
         return claims
 
-    def _jittered_runs(self) -> list[_Run]:
+    def _at_random(self, choose: Callable[[Selection, torch.Generator], torch.Tensor], count: int) -> list[_Run]:
         generator = torch.Generator().manual_seed(0)
-        return [self._run(lambda selection: selection.jittered(generator)) for _ in range(JITTERED_RUNS)]
+        return [self._run(lambda selection: choose(selection, generator)) for _ in range(count)]
 
     def _rotated_runs(self) -> list[_Run]:
         """A run for each turn of the ties, the nearest first, until each value has been in each place."""
