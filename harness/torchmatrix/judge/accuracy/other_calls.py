@@ -105,5 +105,5 @@ def _has_other_boxes(first: Outputs, warm: Outputs, layout: Layout) -> bool:
     if not layout.detections:
         return False
     images = zip(*(detections.boxes_in(side, layout.lists) for side in (first, warm)), strict=True)
-    shares = [detections.agreement(*image, detections.least_confident(layout.lists)) for image in images]
+    shares = [detections.agreement(one, other, detections.least_confident(layout.lists)) for one, other in images]
     return any(share is not None and share < 0.5 for share in shares)

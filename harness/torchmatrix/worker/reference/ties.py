@@ -171,7 +171,7 @@ class _Search:
 
     def _claims_on(self, plain: _Run, jittered: list[_Run]) -> dict[int, torch.Tensor]:
         """What the other side picked, in each selection whose indices the model returns."""
-        claims = {}
+        claims: dict[int, torch.Tensor] = {}
         for number, place in itertools.product(plain.picks, range(len(plain.answer))):
             if all(run.returns_picks(number, place) for run in (plain, *jittered)):
                 # Across an upgrade this torch is the back end, and the reference is the other side.
