@@ -80,7 +80,7 @@ def test_data_comes_in_any_of_its_forms_and_is_never_calibrated_on(tmp_path):
         "own.py": SCORED + "\ndef metric(outputs, labels): return float(outputs.argmax() == labels)",
         "leaky.py": SCORED + "\ndef calibration(): return (given for given, _ in dataset())",
         "few.py": SCORED + "\ndef dataset(): return [((row[None],), label) for row, label in zip(*draw(10, 2))]",
-        "helper.py": SCORED + "\ndef dataset(split='train'): return [{'text': split}]",
+        "helper.py": SCORED + "\ndef dataset(split='train'): return [{'text': split}]\nTRAINING = dataset()",
         "misshapen.py": SCORED + "\ndef dataset(): yield (torch.randn(1, 3),), 1",
         "mislabelled.py": SCORED + "\ndef dataset(): yield (torch.randn(1, 16),), 10",
     }

@@ -58,6 +58,11 @@ class Coverage:
         return {old.requested[package], old.axes.get(package)}.isdisjoint(self._versions.get(package, ()))
 
 
+def default_option(backend: str, name: str) -> str:
+    """How a scope's `exclude` says that it selects the cells of this back end which leave this option unset."""
+    return f"{backend}:{name}"
+
+
 def _selects(selector: Mapping[str, Sequence[str]], cell: CellResult) -> bool:
     return all(any(_has(cell, key, value) for value in values) for key, values in selector.items())
 
@@ -68,7 +73,8 @@ def _has(cell: CellResult, key: str, value: str) -> bool:
     if key in ("backend", "target"):
         return bool(getattr(cell, key) == value)
     if key == "options":
-        return value in cell.options
+        backend, _, name = value.rpartition(":")
+        return backend == cell.backend and name not in cell.options if backend else name in cell.options
     version = cell.python_version if key == "python" else cell.packages.get(key) or cell.axes.get(key)
     with contextlib.suppress(InvalidVersion):
         return cell.requested.get(key) == value or VersionSpec(value).matches(Version(version or ""))

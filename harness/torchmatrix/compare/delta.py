@@ -8,6 +8,7 @@ from torchmatrix.judge.fault import met_a_limit, more_wrong, progress_of, stops_
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import FactKind, Figures
 from torchmatrix.records.outcome import EDGE_INPUT, NO_VERDICT
+from torchmatrix.worker.protocol import FOREIGN_ROUTES
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ def _of_failures(before: CellResult, after: CellResult) -> Iterator[Fact]:
             yield Fact("better")
     elif after.failed and not stops_short(before, after):
         yield Fact("broke")
+    elif _left_its_own_export(before, after):  # which fixes nothing
+        return
     elif before.failed and after.status != "unverified" and not stops_short(after, before):
         yield Fact("fixed")
 
@@ -73,7 +76,12 @@ def _edge_faults(cell: CellResult) -> list[str]:
 
 def _of_coverage(before: CellResult, after: CellResult) -> Iterator[Fact]:
     """The checks that were lost. An error has an exit code of its own, and a failure is a check like any other."""
-    if before.status in NO_VERDICT or after.status == "error" or after.failed:
+    if before.status in NO_VERDICT or after.status == "error":
+        return
+    if _left_its_own_export(before, after) and (before.failed or not after.failed):
+        yield Fact("own-export-dropped")
+        return
+    if after.failed:
         return
     got_less_far = stops_short(after, before) if before.failed else progress_of(after) < progress_of(before)
     if after.status == "unavailable" or got_less_far:
@@ -84,6 +92,12 @@ def _of_coverage(before: CellResult, after: CellResult) -> Iterator[Fact]:
         yield Fact("output-dropped", dropped)
     elif _is_scored(before) and not _is_scored(after):
         yield Fact("unscored")
+
+
+def _left_its_own_export(before: CellResult, after: CellResult) -> bool:
+    """Whether another artifact is checked than the team's. A cell that stops before its export has not said so."""
+    has_exported = after.status != "unavailable" and ran_in_eager_torch(after)
+    return before.route in FOREIGN_ROUTES and after.route not in (None, *FOREIGN_ROUTES) and has_exported
 
 
 def _is_scored(cell: CellResult) -> bool:

@@ -27,6 +27,7 @@ POLICIES: dict[FactKind, Policy] = {
     "lost": Policy("doubt", "red", "doubt", "lost"),
     "output-dropped": Policy("doubt", "red", "doubt", "lost"),
     "unscored": Policy("doubt", "red", "doubt", "lost"),
+    "own-export-dropped": Policy("doubt", "red", "doubt", "lost"),
     "less-accurate": Policy("doubt", "red", "red", "less-accurate"),
     "less-accurate-elsewhere": Policy("doubt", "doubt", "red", "less-accurate"),
     "larger": Policy("doubt", "red", "red", "larger"),

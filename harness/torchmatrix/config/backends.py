@@ -64,6 +64,27 @@ class _Python(_When):
     python: _Versions
 
 
+class _Default(BaseModel):
+    """An option's value where matrix.yaml gives none, for some torch releases, kinds of model or other options."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    value: bool | int | str
+    torch: _Versions = ""
+    kind: Literal["", "torchscript", "exported"] = ""
+    options: dict[str, list[str | None]] = {}
+
+    def applies(self, torch: str | None, kind: str, options: Mapping[str, Any]) -> bool:
+        if self.torch and not (torch and Version(torch).base_version in SpecifierSet(self.torch)):
+            return False
+        given = {name: str(options.get(name)).lower().replace(" ", "") for name in self.options}
+        return self.kind in ("", kind) and all(given[n] in map(str.lower, map(str, v)) for n, v in self.options.items())
+
+
+def _plain_default(value: Any) -> Any:
+    return value if isinstance(value, list) else [{"value": value}]
+
+
 def _plain_text_as(key: str) -> BeforeValidator:
     return BeforeValidator(
         lambda value: [{key: v} if isinstance(v, str) else v for v in (value if isinstance(value, list) else [value])]
@@ -82,6 +103,7 @@ class Backend(BaseModel):
     torch: _Versions = ""
     options: dict[str, OptionKind] = {}
     implies: dict[str, dict[str, str | list[str]]] = {}  # options that need another's value; the first is the default
+    defaults: dict[str, Annotated[list[_Default], BeforeValidator(_plain_default)]] = {}  # the first that applies
     environment: dict[str, str] = {}
     scratch_variables: list[str] = []  # each gets an empty folder, for a cache that must not outlive the worker
     version_from: dict[str, str] = {}  # by package, the module to ask where an existing environment lacks metadata
@@ -150,6 +172,20 @@ class Backend(BaseModel):
         with contextlib.suppress(KeyError, ValueError):
             return _parse_option(name, self.options[name], written)
         return None
+
+    def with_defaults(self, options: Mapping[str, Any], torch: str | None, kind: str) -> dict[str, Any]:
+        """The options with the known defaults of those that are not set. `torch` exports a model of that `kind`."""
+        filled: dict[str, Any] = {"precision": "float32"} if self.parsed("precision", "float32") else {}
+        filled |= options
+        for name, defaults in self.defaults.items():
+            applying = (one.value for one in defaults if one.applies(torch, kind, filled))
+            if name not in options and (value := next(applying, None)) is not None:
+                filled[name] = value
+        return filled
+
+    def may_default_to(self, name: str, written: Any) -> bool:
+        values = [one.value for one in self.defaults.get(name, [])] + (["float32"] if name == "precision" else [])
+        return self.parsed(name, written) in values
 
     def checked_options(self, written: Mapping[str, Any]) -> dict[str, Any]:
         for name in written.keys() - self.options.keys():

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from torchmatrix.config.backends import Backend, built_in, find_backend
+from torchmatrix.compare.coverage import default_option
+from torchmatrix.config.backends import Backend, built_in, find_backend, installed_plugins
 from torchmatrix.config.config_file import (
     find_config,
     history_folder,
@@ -21,7 +22,7 @@ from torchmatrix.config.config_file import (
 from torchmatrix.config.git_ref import check_out
 from torchmatrix.config.lists import flag_words, split_commas
 from torchmatrix.config.model_flags import flagged_names, listed_names, select_models
-from torchmatrix.config.models import Model
+from torchmatrix.config.models import Model, check_hooks
 from torchmatrix.config.selection import Selection
 from torchmatrix.config.selectors import Selector
 from torchmatrix.config.settings import (
@@ -127,6 +128,10 @@ def select_matrix(flags: Selection, target_types: TargetTypes) -> Matrix:
     repeated += [("--extra", text) for text in flags.extra] + [("--group", text) for text in flags.group]
     checkout = check_out(flags.ref, project_root(path)) if flags.ref is not None else None
     models, machine = select_models(settings, flags, checkout), (flags.machine or "").strip() or this_platform()
+    listed = [entry.backend for part in (settings, *profiles.values()) for entry in part.backends]
+    every = [*built_in().values(), *listed]
+    for model in models:
+        check_hooks(model, {*installed_plugins(), *(one.name for one in every)}, bool(settings.dataset_samples))
     backends = _in_use(models, settings.backends, profiles[flags.profile], flags)
     if not backends:
         loaders = [name for name, backend in built_in().items() if models[0].source.artifact_format in backend.loads]
@@ -137,7 +142,7 @@ def select_matrix(flags: Selection, target_types: TargetTypes) -> Matrix:
         backends=[(entry.backend.name, entry.options) for entry in backends],
         targets=[target.name for target in settings.targets],
         environments=[*(one.name for one in existing), *([None] if builds else [])],
-        exclude=list(map(_as_plain_lists, settings.exclude)),
+        exclude=[_as_plain_lists(selector, every) for selector in settings.exclude],
         flags=_flagged_keys(flags, list(flagged)),
         profile=flags.profile,
         profile_keys={name: sorted(profile.model_fields_set) for name, profile in config.profiles.items()},
@@ -287,8 +292,14 @@ def _flagged_keys(flags: Selection, versions: list[str]) -> list[str]:
     return [*keys, "environments"] if not all(map(is_runtime_axis, versions)) or flags.python else keys
 
 
-def _as_plain_lists(selector: Selector) -> dict[str, list[str]]:
+def _as_plain_lists(selector: Selector, backends: Sequence[Backend]) -> dict[str, list[str]]:
     keys = {"model": selector.model, "backend": selector.backend, "target": selector.target}
-    keys |= {"options": list(selector.options)}
+    by_default = (
+        default_option(backend.name, name)
+        for backend in backends
+        for name, text in selector.options.items()
+        if backend.may_default_to(name, text)
+    )
+    keys |= {"options": [*selector.options, *dict.fromkeys(by_default)]}
     keys |= {name: [spec.text for spec in specs] for name, specs in selector.versions.items()}
     return {key: values for key, values in keys.items() if values}

@@ -7,7 +7,7 @@ import glob
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from torchmatrix.config.references import Reference
 from torchmatrix.config.settings import ModelEntry
 from torchmatrix.core.errors import UsageError, for_flag, suggest
 from torchmatrix.core.files import shown
+from torchmatrix.modelfiles import hooks
 from torchmatrix.modelfiles.data_sets import DataFiles, read_data_set
 from torchmatrix.modelfiles.identify import identify
 from torchmatrix.modelfiles.local_projects import import_folders
@@ -24,12 +25,12 @@ from torchmatrix.modelfiles.locks.formats import for_model
 from torchmatrix.modelfiles.locks.project_lock import LocalPackage, ProjectLock
 from torchmatrix.modelfiles.projects import Needs, parse_needs, search_paths
 from torchmatrix.modelfiles.python_files import PythonFile, read_python
-from torchmatrix.modelfiles.sample_files import LARGEST_ARRAY_BYTES, check_samples, decode
+from torchmatrix.modelfiles.sample_files import LARGEST_ARRAY_BYTES, check_samples, decode, samples_among
 from torchmatrix.modelfiles.saved_file import SavedFile
 from torchmatrix.records.outcome import MetricName
 from torchmatrix.worker.artifacts import companions, files_in, read_recording
-from torchmatrix.worker.protocol import CALIBRATION_SAMPLES, MOST_SAMPLES
-from torchmatrix.worker.protocol.requests import ModelSource
+from torchmatrix.worker.protocol import CALIBRATION_SAMPLES, FURTHER_FILES, MOST_SAMPLES
+from torchmatrix.worker.protocol.requests import HOOKS, ModelSource
 
 # Compiled code has no mark of its own. With a reference, its name tells what it is.
 _KNOWN_BY_SUFFIX = (*built_in()["tvm"].loads, *built_in()["tensorrt"].loads)
@@ -115,20 +116,48 @@ def has_own_inputs(entry: ModelEntry) -> bool:
     return bool(file.shapes) or (file.kind == "python" and read_python(file.path).may_define("inputs"))
 
 
+def outline_of(entry: ModelEntry) -> ModelSource:
+    """What kind of model an entry has, without its checks."""
+    path = entry.file.path
+    file = identify(path)
+    if file.kind != "artifact" and not entry.reference:
+        return ModelSource(str(path), file.kind)
+    suffix = built_in()["torchscript"].loads[0] if file.kind == "torchscript" else file.artifact_format or path.suffix
+    if entry.reference and not _is_recording(entry.reference.path):
+        return ModelSource(str(entry.reference.path), "python", artifact=str(path), artifact_format=suffix)
+    return ModelSource(str(path), "artifact", artifact_format=suffix)
+
+
 def read_model(entry: ModelEntry, shared: Needs, flags: tuple[str, ...], here: Path | None = None) -> Model:
     """Checks an entry, and returns its model. `here` is the current folder as a git ref has it."""
     if problem := entry.contradiction():
         raise UsageError(f"{entry.called}: {problem}")
     model = _read_any_model(entry, shared, flags, here)
-    dataset = read_data_set(entry.dataset) if entry.dataset else None
+    dataset = read_data_set(entry.dataset, entry.classes) if entry.dataset else None
     _check_data(model, dataset, entry)
-    samples = [path for found in entry.samples for path in found]
-    spare = tuple(samples[MOST_SAMPLES:][:CALIBRATION_SAMPLES])
+    spare = tuple(samples_among(entry.samples)[0][MOST_SAMPLES:][:CALIBRATION_SAMPLES])
     model = dataclasses.replace(model, spare_samples=spare, dataset=dataset, metric=entry.metric)
     model = dataclasses.replace(model, extras=tuple(entry.extras), groups=tuple(entry.groups))
     # A built-in model needs nothing of the project, unless its own entry says so.
     is_outside = model.is_artifact or (model.built_in and not any(needs.lock for needs in entry.requirements))
     return model.with_lock(model.lock, installs=not is_outside)
+
+
+def check_hooks(model: Model, backends: Collection[str], scores_data: bool) -> None:
+    """Refuses a hook that would never be called, or whose work would not be checked."""
+    source = model.source
+    if source.kind == "python" and not model.built_in:
+        code = read_python(Path(source.file))
+        hooks.check_names(code, source.factory, _wanted_hooks(model.dataset, model.metric, scores_data))
+        hooks.check_backends(code, source.factory, source.import_paths, backends)
+        hooks.check_export_returns(code, source.import_paths)
+
+
+def _wanted_hooks(dataset: object, metric: str | None, scores_data: bool = True) -> set[str]:
+    """The hooks that matrix.yaml neither replaces nor turns off."""
+    return HOOKS.keys() - {
+        hook for hook, given in (("dataset", dataset), ("metric", metric)) if given or not scores_data
+    }
 
 
 def _check_data(model: Model, dataset: DataFiles | None, entry: ModelEntry) -> None:
@@ -190,6 +219,9 @@ def _read_torch_model(
     samples = _checked_samples(entry, source, code)
     if code:
         _check_python(code, entry, source)
+        unused = hooks.unused_names(code, source.factory) & _wanted_hooks(entry.dataset, entry.metric)
+        source.meant_as_hooks = [hook for hook in hooks.possible_hooks(code, source.factory) if hook in unused]
+        source.exports_for = hooks.backends_named_in_export(code, source.import_paths)
     else:
         _check_saved(file, entry, source)
     if reference.torchvision:
@@ -201,7 +233,9 @@ def _read_torch_model(
 
 
 def _checked_samples(entry: ModelEntry, source: ModelSource, code: PythonFile | None) -> tuple[Path, ...]:
-    samples = tuple(path for found in entry.samples for path in found)[:MOST_SAMPLES]
+    files, left_out = samples_among(entry.samples)
+    samples = tuple(files[:MOST_SAMPLES])
+    source.samples_left_out = {FURTHER_FILES: len(files) - len(samples), **left_out} if files else {}
     source.samples = list(map(shown, samples))
     check_samples(list(zip(source.samples, map(decode, samples), strict=True)), source, code)
     return samples

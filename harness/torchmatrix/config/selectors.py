@@ -32,7 +32,7 @@ class Selector(Strict):
         return {name: specs for name, specs in wanted.items() if specs}
 
     def selects_line(self, model: str, backend: Backend, options: Mapping[str, object], target: str) -> bool:
-        """Whether it selects these cells, versions aside."""
+        """Whether it selects these cells, versions aside. `options` include their defaults."""
         return (
             (not self.model or any(model == pattern or fnmatchcase(model, pattern) for pattern in self.model))
             and (not self.backend or backend.name in self.backend)

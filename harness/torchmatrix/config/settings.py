@@ -44,7 +44,7 @@ from torchmatrix.core.files import typed_path
 from torchmatrix.core.versions import VersionSpec
 from torchmatrix.environments.index.settings import PYTORCH_CPU_INDEX, TRUE, IndexUrl
 from torchmatrix.environments.pythons.existing import Existing, default_name, find_interpreter
-from torchmatrix.modelfiles.data_sets import find_data_set
+from torchmatrix.modelfiles.data_sets import Classes, find_data_set
 from torchmatrix.modelfiles.input_shapes import InputShape, parse_shapes
 from torchmatrix.modelfiles.projects import Needs, parse_needs
 from torchmatrix.modelfiles.sample_files import find_samples
@@ -168,6 +168,14 @@ def _plain_metric(value: Any) -> Any:
     return re.sub(r"[-_ ]", "", value.lower()) if isinstance(value, str) else value
 
 
+def _classes(value: Any) -> Classes:
+    if value and isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return value
+    if value and isinstance(value, dict) and all(str(number).isdecimal() for number in value.values()):
+        return {name: int(number) for name, number in value.items()}
+    raise ValueError("`classes` is a list of all the model's classes in order, or their numbers, like {cat: 281}.")
+
+
 class ModelEntry(Entry):
     MAIN_KEY = "file"
     file: Annotated[Reference, _located(find_model, "a zoo name or the path of a model file")]
@@ -181,6 +189,9 @@ class ModelEntry(Entry):
         list[list[float]] | None, PlainValidator(parse_normalize, json_schema_input_type=str | Normalize)
     ] = None
     dataset: Annotated[Path | None, _located(find_data_set, "an .npz file, or a folder of images")] = None
+    classes: Annotated[Classes | None, PlainValidator(_classes, json_schema_input_type=list[str] | dict[str, int])] = (
+        None
+    )
     metric: Annotated[MetricName | None, BeforeValidator(_plain_metric)] = None
     requirements: Requirements = []
     extras: Names = []
@@ -197,6 +208,8 @@ class ModelEntry(Entry):
             return f"There is no weights file {self.weights}. Such names are for torchvision:NAME models."
         if self.normalize and not self.samples and not (self.dataset and self.dataset.is_dir()):
             return "`normalize` is for `samples`, and there are none."
+        if self.classes and not (self.dataset and self.dataset.is_dir()):
+            return "`classes` is for a `dataset` that is a folder, and there is none."
         return None
 
 

@@ -237,6 +237,7 @@ def change_label(change: Change) -> str | None:
         "edge-input": f"it is newly wrong with {' and with '.join(change.names)}",
         "output-dropped": f"the artifact no longer returns {', '.join(change.names)}",
         "unscored": "it is no longer scored on its data set",
+        "own-export-dropped": "it is checked with the built-in export, and no longer with your own",
     }
     return labels.get(change.fact or change.kind)
 

@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -14,12 +14,14 @@ import numpy as np
 
 from torchmatrix.core.errors import UsageError
 from torchmatrix.core.files import digest, shown, typed_path
+from torchmatrix.core.grouping import grouped
 from torchmatrix.modelfiles.identify import identify
-from torchmatrix.modelfiles.sample_files import IMAGE_SUFFIXES, as_torch_takes_it, decode
+from torchmatrix.modelfiles.sample_files import IMAGE_SUFFIXES, as_torch_takes_it, decode, sort_out
 from torchmatrix.worker import protocol
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
 Row = list[Any]  # one sample's arrays, and then any label
+Classes = list[str] | Mapping[str, int]  # all of a model's in their order, or the numbers of some
 
 
 def find_data_set(text: str, folder: Path) -> Path:
@@ -37,6 +39,9 @@ class DataFiles:
     stamp: str  # it changes with any of the files
     images: tuple[tuple[Path, int], ...] = ()  # each with its class
     label_key: str | None = None
+    count: int = 0  # of its samples
+    left_out: tuple[tuple[str, int], ...] = ()  # how many files, by the reason or their suffix
+    ordered_classes: int | None = None  # how many, if only their order gives them their numbers
 
     def __repr__(self) -> str:
         return f"DataFiles({self.path}, {self.stamp})"
@@ -56,8 +61,8 @@ class DataFiles:
                 yield from map(list, zip(*columns, strict=True))
 
 
-def read_data_set(path: Path) -> DataFiles:
-    return _of_folder(path) if path.is_dir() else _of_arrays(path)
+def read_data_set(path: Path, classes: Classes | None = None) -> DataFiles:
+    return _of_folder(path, classes) if path.is_dir() else _of_arrays(path)
 
 
 def _stamp(files: list[Path]) -> str:
@@ -69,28 +74,52 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "__MACOSX"))
 
 
-def _images_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        raise UsageError(f"Cannot read {error.filename}, which is part of the data set: {error.strerror}.")
+
     found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         folders[:] = [name for name in folders if not _is_hidden(name)]
-        found += [Path(parent, n) for n in names if not _is_hidden(n) and n.lower().endswith(IMAGE_SUFFIXES)]
-    return sorted(file for file in found if file.is_file())
+        found += [Path(parent, name) for name in names if not _is_hidden(name)]
+    return sorted(found)
 
 
-def _of_folder(path: Path) -> DataFiles:
-    folders = sorted(one for one in path.iterdir() if one.is_dir() and not _is_hidden(one.name))
-    by_class, everything = list(map(_images_in, folders)), _images_in(path)
+def _of_folder(path: Path, classes: Classes | None) -> DataFiles:
+    entries = sorted(one for one in path.iterdir() if not _is_hidden(one.name))
+    folders = [one for one in entries if one.is_dir()]
+    everything, left_out = sort_out(_files_in(path), IMAGE_SUFFIXES)
+    by_folder = grouped((file.relative_to(path).parts[0], file) for file in everything)
+    by_class = [by_folder.get(folder.name, []) for folder in folders]
     if not everything:
         raise UsageError(f"The data set {shown(path)} has no image. Give it a subfolder of images for each class.")
     if any(by_class) and (loose := [file for file in everything if file.parent == path]):
         raise UsageError(f"{shown(loose[0])} is in no class's subfolder. Move it into one, or out of the data set.")
-    numbers = _class_numbers([folder.name for folder in folders], path)
+    if any(by_class) and (dead := [one for one in entries if not one.suffix and not one.exists()]):
+        raise UsageError(
+            f"{shown(dead[0])} is a dead link, where a class's subfolder may have been. Mend or remove it."
+        )
+    names = [folder.name for folder in folders] if any(by_class) else []
+    numbers = _named_numbers(names, classes, path) if classes else _class_numbers(names, path)
     # The classes take turns, so that the first samples stand for all.
-    turns = itertools.zip_longest(*([(file, n) for file in files] for files, n in zip(by_class, numbers, strict=True)))
+    turns = itertools.zip_longest(*([(file, n) for file in files] for files, n in zip(by_class, numbers, strict=False)))
     images = [image for turn in turns for image in turn if image] or [(file, 0) for file in everything]
-    return DataFiles(
-        path, (protocol.IMAGE,), any(by_class), digest(_stamp(everything), [one.name for one in folders]), tuple(images)
-    )
+    has_numbers = isinstance(classes, Mapping) or (not classes and all(name.isdecimal() for name in names))
+    ordered, counts = None if has_numbers else len(classes or names), tuple(sorted(left_out.items()))
+    stamp = digest(_stamp(everything), names, numbers, ordered, counts)
+    return DataFiles(path, (protocol.IMAGE,), bool(names), stamp, tuple(images), None, len(images), counts, ordered)
+
+
+def _named_numbers(names: list[str], classes: Classes, path: Path) -> list[int]:
+    if not names:
+        raise UsageError(f"`classes` names subfolders, and {shown(path)} has none with images. Add them, or drop it.")
+    numbers = classes if isinstance(classes, Mapping) else {name: place for place, name in enumerate(classes)}
+    for name in names:
+        if name not in numbers:
+            raise UsageError(f"The subfolder {shown(path / name)} is not under `classes`. Add it there.")
+        if isinstance(classes, list) and classes.count(name) > 1:
+            raise UsageError(f"`classes` lists {name} twice. Give each folder its number, like {{{name}: 3}}.")
+    return [numbers[name] for name in names]
 
 
 def _class_numbers(names: list[str], path: Path) -> list[int]:
@@ -100,7 +129,7 @@ def _class_numbers(names: list[str], path: Path) -> list[int]:
         raise UsageError(
             f"The subfolders of {shown(path)} are numbers, but in text order they are {', '.join(names[:4])}…, "
             "so their classes are unclear. Name them 0 to N with leading zeros, such as 00 to 11, "
-            "or use dataset() in the model file."
+            "or give each its number under `classes:` in matrix.yaml."
         )
     return places
 
@@ -135,7 +164,8 @@ def _of_arrays(path: Path) -> DataFiles:
     if len(set(counts.values())) > 1 or not all(counts.values()):
         listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
         raise UsageError(f"The arrays of {shown(path)} must have one row for each sample, but {listed}.")
-    return DataFiles(path, keys, bool(label_keys), _stamp([path]), label_key=next(iter(label_keys), None))
+    label_key = next(iter(label_keys), None)
+    return DataFiles(path, keys, bool(label_keys), _stamp([path]), label_key=label_key, count=counts[keys[0]])
 
 
 def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, Any]:

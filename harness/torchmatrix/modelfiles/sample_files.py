@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import glob
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,11 +26,14 @@ FEWEST_BITS = 4
 LARGEST_ARRAY_BYTES = 2_000_000_000
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
 _SUFFIXES = (".npy", ".npz", *IMAGE_SUFFIXES)
+# Notes and annotations lie among the samples, and are none.
+_NOT_SAMPLES = (".txt", ".md", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".yaml", ".yml", ".py", ".db", ".ini")
+_NOTES = ("readme", "license")
 _SIZED_BY_ARGUMENTS = ("torch.randn", "torch.rand", "torch.zeros", "torch.ones")
 
 
 def find_samples(text: str, folder: Path) -> list[Path]:
-    """The samples in a file, a folder or a glob."""
+    """A file, or all files in a folder or a glob. Some of those must be samples."""
     path = typed_path(text, folder.absolute())
     if path.is_file():
         return [path]
@@ -39,9 +43,28 @@ def find_samples(text: str, folder: Path) -> list[Path]:
         else str(typed_path(text, Path(glob.escape(str(folder.absolute())))))
     )
     found = sorted(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207  # the pattern is absolute
-    if samples := [file for file in found if file.suffix.lower() in _SUFFIXES and file.is_file()]:
-        return samples
+    files = [file for file in found if not file.is_dir()]
+    if sort_out(files, _SUFFIXES)[0]:
+        return files
     raise ValueError(f"`{text}` has no image, .npy or .npz file (looked for {path}).")
+
+
+def sort_out(files: Iterable[Path], suffixes: Sequence[str]) -> tuple[list[Path], Counter[str]]:
+    """The files that can be read as samples, and how many others are left out, by the reason or their suffix."""
+    readable, left_out = [], Counter[str]()
+    for file in files:
+        suffix = file.suffix.lower()
+        if suffix in suffixes and file.is_file():
+            readable.append(file)
+        elif suffix not in _NOT_SAMPLES and file.name.lower() not in _NOTES:
+            left_out[suffix if file.exists() else protocol.DEAD_LINK] += 1
+    return readable, left_out
+
+
+def samples_among(found: Sequence[Sequence[Path]]) -> tuple[list[Path], Counter[str]]:
+    """Sorts out what `find_samples` gave. A file that was named by itself is read whatever its suffix."""
+    parts = [(list(files), Counter[str]()) if len(files) == 1 else sort_out(files, _SUFFIXES) for files in found]
+    return [file for files, _ in parts for file in files], sum((counts for _, counts in parts), Counter[str]())
 
 
 def write_samples(files: Iterable[Path], folder: Path) -> None:

@@ -176,9 +176,16 @@ class Cell:
         return name if is_ours else None
 
     def is_in(self, selector: Selector, *, if_unknown: bool = False) -> bool:
-        return selector.selects_line(self.model.name, self.backend, self.options, self.target.name) and all(
+        options = self._options_with_defaults() if selector.options else {}
+        return selector.selects_line(self.model.name, self.backend, options, self.target.name) and all(
             any(self._has(name, spec, if_unknown) for spec in specs) for name, specs in selector.versions.items()
         )
+
+    def _options_with_defaults(self) -> dict[str, Any]:
+        source = self.model.source
+        exports = not self.model.is_artifact and not source.artifact
+        torch = self.export_env.version_of("torch") if exports else None
+        return self.backend.with_defaults(self.options, torch, source.kind if exports else "artifact")
 
     def may_be_in(self, selector: Selector) -> bool:
         """Like `is_in`, but a cell does not escape `require:` by having no lock to look in."""

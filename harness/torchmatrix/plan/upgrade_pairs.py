@@ -21,7 +21,7 @@ from torchmatrix.plan.cells import Cell, relinked
 from torchmatrix.plan.choices import Choice, one_release
 from torchmatrix.plan.planner import Plan, notes_on_new, notes_on_stand_ins, notes_on_unlocked, with_locked_versions
 from torchmatrix.plan.resolving import Resolver, in_parallel
-from torchmatrix.plan.selected_plan import check_required
+from torchmatrix.plan.selected_plan import check_selectors
 from torchmatrix.plan.upgrade_sides import Edits, Side, Sides, find_edits, keeps_own_lock, models_on
 from torchmatrix.plan.variants import Variants, cannot_move, moved_too, plan_around
 
@@ -70,7 +70,7 @@ def plan_upgrade(sides: Sides, matrix: Matrix, tools: Toolbox) -> UpgradePlan:
     scope = matrix.scope.model_copy(update={"flags": [*matrix.scope.flags, *goal, "torch"]})
     outdated = notes_on_unlocked(plan.cells)  # its cells have been locked again
     notes += [note for note in plan.notes if note not in outdated]
-    notes += check_required(dataclasses.replace(matrix, scope=scope), [*left_out, *cells], tools)
+    notes += check_selectors(dataclasses.replace(matrix, scope=scope), [*left_out, *cells], tools)
     notes += [*notes_on_stand_ins(cells), *notes_on_unlocked(cells), *_notes_on_pairs(pairs, goal, unchanged)]
     plan = dataclasses.replace(plan, cells=cells, notes=notes)
     return UpgradePlan(plan, pairs, _title(sides, pairs, goal), unchanged, sorted(new | edits.without_a_past), doubts)

@@ -13,6 +13,7 @@ FactKind = Literal[
     "more-wrong",
     "output-dropped",
     "unscored",
+    "own-export-dropped",
     "less-accurate-elsewhere",
     "over-budget",
     "may-take-more-memory",

@@ -24,6 +24,9 @@ class Observation:
     reference: messages.ReferenceFacts | None = None
     artifact: str | None = None  # within the cell's folder, if it is to be kept
     matched: messages.Matched | None = None
+    inputs_matched: messages.InputsMatched | None = None
+    input_effects: list[messages.InputEffect] = field(default_factory=list)
+    samples_left_out: dict[str, int] = field(default_factory=dict)
     edge_inputs: list[str] = field(default_factory=list)
     paddings: dict[str, list[messages.Padding]] = field(default_factory=dict)
     last_edge_call: str = ""
@@ -93,6 +96,12 @@ class Observation:
                 self.artifact = message.path
             case messages.Matched():
                 self.matched = message
+            case messages.InputsMatched():
+                self.inputs_matched = message
+            case messages.InputEffects():
+                self.input_effects = message.effects
+            case messages.SamplesLeftOut():
+                self.samples_left_out = message.counts
             case messages.EdgeInputs():
                 self.edge_inputs, self.paddings = message.names, message.paddings
             case messages.EdgeCallBegan():

@@ -120,4 +120,4 @@ def read_recording(path: Path) -> tuple[Columns, Notes]:
     if len(set(counts.values())) > 1 or not all(counts.values()):
         listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
         raise ValueError(f"its arrays must all have the same number of samples along their first axis, but {listed}.")
-    return {name: samples[:MOST_RECORDED] for name, samples in columns.items()}, notes
+    return columns, notes

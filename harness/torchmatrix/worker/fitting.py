@@ -8,8 +8,8 @@ from typing import Any, Callable, Dict, Iterable, Iterator, List, Sequence, Tupl
 
 import numpy as np
 
-from .protocol import IMAGE, MOST_SAMPLES, SAMPLE
-from .protocol.requests import GivenData
+from .protocol import FURTHER_SAMPLES, IMAGE, MOST_SAMPLES, SAMPLE
+from .protocol.requests import GivenData, ModelSource
 from .protocol.stages import BadModelFile
 from .protocol.streams import read_stream
 
@@ -56,6 +56,16 @@ def fit_samples(
     return [row for file, arrays in files for row in fit_file(file, arrays, inputs, normalize, resize, most)][:most]
 
 
+def samples_left_out(source: ModelSource, inputs: Sequence[Input], folder: Path) -> dict[str, int]:
+    """How many of the given samples are not checked, by the reason. A file may hold a stack of them."""
+    count = 0
+    for file, arrays in read_samples(source.samples, folder):
+        first = next(iter(arrays.values()))
+        is_one = IMAGE in arrays or first.shape in _shapes_of_one(inputs[_places(list(arrays), inputs, file)[0]])
+        count += 1 if is_one else len(first)
+    return {FURTHER_SAMPLES: max(count - MOST_SAMPLES, 0), **source.samples_left_out}
+
+
 def fit_file(
     file: str,
     arrays: dict[str, np.ndarray],
@@ -97,12 +107,16 @@ def _places(keys: list[str], inputs: Sequence[Input], file: str) -> list[int]:
     raise BadModelFile(f"{file} holds {', '.join(keys)}, and the model takes {taken}. Name the arrays after those.")
 
 
+def _shapes_of_one(like: Input) -> list[tuple[int, ...]]:
+    return [like.shape, like.shape[1:]] if like.shape[:1] == (1,) else [like.shape]
+
+
 def _split(array: np.ndarray, like: Input, file: str, most: int) -> list[np.ndarray]:
     """The samples in an array, which holds one sample, one without its batch axis, or a stack of either."""
     takes_fractions = like.is_float or "complex" in like.dtype
     if array.dtype.kind == "f" and not takes_fractions and not np.array_equal(array, array.round()):
         raise BadModelFile(f"{file} holds fractions, where the model takes {like.dtype}.")
-    shapes = [like.shape, like.shape[1:]] if like.shape[:1] == (1,) else [like.shape]
+    shapes = _shapes_of_one(like)
     if array.shape in shapes:
         return [array.reshape(like.shape)]
     if array.ndim and array.shape[1:] in shapes and len(array):
@@ -138,8 +152,11 @@ def _by_channel(values: Sequence[float]) -> np.ndarray:
     return np.array(values, np.float32).reshape(-1, 1, 1)
 
 
-def batched(samples: Iterable[Sample], shapes: Shapes) -> Iterator[Sample]:
-    """Regroups samples into batches of these shapes. A last partial batch is dropped, and other shapes pass as is."""
+def batched(samples: Iterable[Sample], shapes: Shapes, dropped: Callable[[int], object] = int) -> Iterator[Sample]:
+    """Regroups samples into batches of these shapes. Other shapes pass as they are.
+
+    A last partial batch is left out, and `dropped` is told its size.
+    """
     waiting: list[Sample] = []
     for arrays, label in samples:
         rows = _rows_of(arrays, label, shapes)
@@ -150,6 +167,7 @@ def batched(samples: Iterable[Sample], shapes: Shapes) -> Iterator[Sample]:
             if len(waiting) == shapes[0][0]:
                 yield _joined(waiting)
                 waiting = []
+    dropped(len(waiting))
 
 
 def _rows_of(arrays: Arrays, label: Any, shapes: Shapes) -> list[Sample]:

@@ -83,6 +83,7 @@ EXAMPLES = {
     "lost": ({}, {"status": "converted"}, "check red unknown lost"),
     "output-dropped": ({}, DROPS_AN_OUTPUT, "check red unknown lost"),
     "unscored": (scored(0.9), {}, "check red unknown lost"),
+    "own-export-dropped": ({"route": "own"}, {"route": "onnx"}, "check red unknown lost"),
     "less-accurate": (scored(0.9), scored(0.8), "check red red less-accurate"),
     "less-accurate-elsewhere": (scored(0.9), scored(0.8, hardware="another"), "check check red less-accurate"),
     "larger": ({"artifact_bytes": 10**6}, {"artifact_bytes": 10**7}, "check red red larger"),
@@ -139,6 +140,7 @@ def test_they_agree_on_a_confirmed_change_of_speed(kind, colour):
     [
         *(EXAMPLES[kind][:2] for kind in ("edge-input", "lost", "output-dropped", "unscored")),
         (MISMATCH, {"status": "converted"}),
+        ({**MISMATCH, "route": "own"}, {"route": "onnx"}),
     ],
 )
 def test_an_accepted_change_between_versions_is_not_raised_again(before, after):

@@ -34,6 +34,28 @@ def test_classes_take_turns_and_hidden_files_are_no_class(tmp_path):
     assert len(set(stamps)) == 3
 
 
+def test_what_is_left_out_is_counted_and_a_dead_class_is_refused(tmp_path):
+    before = read_data_set(images(tmp_path, "cat/1.png", "cat/labels.json", "dog/1.png"))
+    (tmp_path / "cat" / "2.png").symlink_to("gone")
+    data = read_data_set(images(tmp_path, "dog/2.avif", "dog/3.AVIF"))
+    assert (before.left_out, data.left_out, data.count) == ((), ((".avif", 2), ("dead link", 1)), 2)
+    assert data.stamp != before.stamp
+    (tmp_path / "bird").symlink_to("gone")
+    with pytest.raises(UsageError, match="bird is a dead link"):
+        read_data_set(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels", "ordered"),
+    [(None, [0, 1], 2), (["dog", "bird", "cat"], [2, 0], 3), ({"cat": 281, "dog": 207}, [281, 207], None)],
+)
+def test_named_classes_give_the_folders_their_numbers(tmp_path, classes, labels, ordered):
+    data = read_data_set(images(tmp_path, "cat/1.png", "dog/1.png"), classes)
+    assert ([int(label) for _, label in data.rows()], data.ordered_classes) == (labels, ordered)
+    with pytest.raises(UsageError, match="dog is not under `classes`"):
+        read_data_set(tmp_path, ["cat"])
+
+
 @pytest.mark.parametrize(
     ("names", "said"),
     [

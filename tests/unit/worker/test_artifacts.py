@@ -9,39 +9,41 @@ from support.runs import write_files
 from torchmatrix.core.errors import UsageError
 from torchmatrix.worker.artifacts import Notes, read_recording, write_recording
 from torchmatrix.worker.backends.interface import Opened, Port, Task
-from torchmatrix.worker.backends.matching import matched_runner, pair_up
+from torchmatrix.worker.backends.matching import matched_runner
 from torchmatrix.worker.protocol.stages import BadModelFile
 
 ONNX = b"\x08\x07\x12\x07pytorch\x1a\x061.12.1:\x00"
 EXTERNAL = ONNX + b"\x6a\x17\x0a\x08location\x12\x0bweights.bin"
 
 
-@pytest.mark.parametrize(
-    ("names", "places"),
-    [
-        (["mask", "ids"], {"mask": 1, "ids": 0}),
-        (["a", "b"], {"a": 0, "b": 1}),
-        (["mask", "tokens"], {"mask": 1, "tokens": 0}),
-        (["mask"], {"mask": 1}),
-        (["tokens"], {}),
-    ],
-)
-def test_by_name_or_else_by_order(names, places):
-    assert pair_up(names, [["ids"], ["mask"]]) == places
-
-
-def runner(ports, run, outputs):
+def runner(ports, run, outputs, dtype=np.float32, **traits):
     task = Task(Path(), {}, 1, None, "module", input_aliases=[["ids"]], output_aliases=[[name] for name in outputs])
-    task.outputs = [np.zeros(2, np.float32) for _ in outputs]
+    task.outputs = [np.zeros(2, dtype) for _ in outputs]
     sent = []
-    return matched_runner(Opened(ports, run), task, sent.append), sent
+    return matched_runner(Opened(ports, run, **traits), task, sent.append), sent
 
 
 def test_outputs_come_in_the_references_order_and_dtype():
-    run, sent = runner([Port("x", dtype="int32")], lambda fed: {"b": fed[0], "c": fed[0], "a": -fed[0]}, "ab")
+    run, sent = runner([Port("x", dtype="int32")], lambda fed: {"b": fed[0], "c": fed[0], "a": -fed[0]}, "ab", int)
     first, second = run([np.array([1, 2])])
-    assert (first.tolist(), second.dtype) == ([-1, -2], np.float32)
-    assert (sent[0].outputs, sent[0].extra_outputs) == ({"a": 0, "b": 1}, ["c"])
+    assert (first.tolist(), second.dtype) == ([-1, -2], np.int64)
+    assert (sent[-1].outputs, sent[-1].extra_outputs) == ({"a": 0, "b": 1}, ["c"])
+
+
+@pytest.mark.parametrize(
+    ("reference", "given", "has_integer_outputs", "seen"),
+    [
+        ("int64", "float32", True, "float32"),
+        ("bool", "float32", True, "float32"),
+        ("float32", "int64", True, "int64"),
+        ("int64", "float32", False, "int64"),
+        ("bool", "uint8", True, "bool"),
+        ("float32", "float16", True, "float32"),
+    ],
+)
+def test_floats_stand_for_integers_only_on_a_runtime_that_has_none(reference, given, has_integer_outputs, seen):
+    run, _ = runner([Port("x")], lambda fed: {"a": fed[0]}, "a", reference, has_integer_outputs=has_integer_outputs)
+    assert run([np.array([0, 1], given)])[0].dtype == seen
 
 
 @pytest.mark.parametrize(

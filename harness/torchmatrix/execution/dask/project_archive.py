@@ -21,6 +21,7 @@ from torchmatrix.core.files import shown
 from torchmatrix.execution.cache.dependencies import Read, file_patterns, strings_in
 from torchmatrix.judge import status
 from torchmatrix.modelfiles.projects import LIST_SUFFIXES
+from torchmatrix.modelfiles.sample_files import samples_among
 from torchmatrix.records.cell import CellResult
 from torchmatrix.worker.protocol.messages import Reason, Stop
 
@@ -132,7 +133,7 @@ def named_in_matrix(matrix: Matrix) -> Iterator[Path]:
     for entry in _entries(matrix):
         yield from (one.path for one in (entry.file, entry.reference) if one and not one.built_in)
         yield from (path for path in (entry.weights, entry.dataset) if isinstance(path, Path))
-        yield from (path for found in entry.samples for path in found[:1])
+        yield from (path for found in entry.samples for path in samples_among([found])[0][:1])
     yield from map(Path, filter(os.path.isfile, map(_unescaped, _patterns(matrix))))
     yield from requirement_files(matrix)
     for model in matrix.models:

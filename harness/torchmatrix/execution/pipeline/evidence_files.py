@@ -80,7 +80,7 @@ def read_data(seen: Observation, folder: Path, score_outputs: Callable[[], None]
 
 
 def _edge_calls(seen: Observation, folder: Path) -> dict[str, EdgeCall]:
-    if not seen.edge_answers:
+    if not seen.edge_answers or not seen.edge_inputs:
         return {}
     eager = dict(zip(seen.edge_inputs, read_answers(folder / protocol.EAGER_ON_EDGES, seen), strict=True))
     outputs = dict(zip(seen.edge_answers.answered, load_samples(folder / protocol.OUTPUTS_ON_EDGES), strict=True))

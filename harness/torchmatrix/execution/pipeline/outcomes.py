@@ -9,6 +9,7 @@ from typing import Any
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.machine import describe_machine
 from torchmatrix.execution.pipeline.evidence_files import read_data, read_evidence
+from torchmatrix.execution.pipeline.unchecked import check_classes, remarks_on_what_was_checked, with_dropped_inputs
 from torchmatrix.judge import status
 from torchmatrix.judge.accuracy.alignment import Layout
 from torchmatrix.judge.accuracy.metrics import UnfitData
@@ -55,17 +56,22 @@ class Judging:
 def outcome_of(seen: Observation, folder: Path, judging: Judging) -> Outcome:
     ending, measured = seen.ending, _whatever_the_ending(seen)
     if isinstance(ending, Stop):
+        unrun = with_dropped_inputs(Verdict("unverified"), seen, folder)
+        if ending.reason == Reason.NO_RUNTIME and unrun.status == "mismatch":  # its inputs tell that without a run
+            return status.judged(unrun, None, [], **measured)
         return status.stopped(dataclasses.replace(ending, message=clean_message(ending.message)), **measured)
     assert isinstance(ending, Ran)
     try:
         verdict = _verdict(seen, ending, folder, judging)
+        check_classes(verdict, seen, folder)
+        verdict = with_dropped_inputs(verdict, seen, folder)
     except (UnfitData, NoSuchOutput) as mistake:
         reason = Reason.BAD_MODEL_FILE if isinstance(mistake, UnfitData) else Reason.UNKNOWN_NAME
         return status.stopped(Stop(reason, "compare", str(mistake)), **measured)
     return status.judged(
         status.of_an_old_export(verdict, seen.old_export) if seen.old_export else verdict,
         ending.not_run,
-        [*_on_uncompared_outputs(seen), *_on_data(seen)],
+        [*_on_uncompared_outputs(seen), *_on_data(seen), *remarks_on_what_was_checked(seen)],
         outputs_left_out=_left_out(seen),
         latency_ms=_latency(ending),
         lossy=ending.precision in LOSSY,

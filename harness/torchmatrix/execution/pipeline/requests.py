@@ -43,14 +43,18 @@ class DecodedData:
 
     def _decode(self, data: DataFiles, most: int) -> GivenData:
         path, limit = Path(tempfile.mkdtemp(dir=self._scratch), protocol.DATA_INPUTS), None
+        decoded = data.count
         with path.open("wb") as file:
             for count, row in enumerate(data.rows()):
                 check_interrupted()
                 if count == most or file.tell() > protocol.MOST_DATA_BYTES:
-                    limit = "samples" if count == most else "bytes"
+                    limit, decoded = "samples" if count == most else "bytes", count
                     break
                 write_record(file, row)
-        return GivenData(shown(data.path), str(path), list(data.keys), data.labelled, limit, data.label_key)
+        given = GivenData(shown(data.path), str(path), list(data.keys), data.labelled, limit, data.label_key)
+        given.count, given.decoded = data.count, decoded
+        given.left_out, given.ordered_classes = dict(data.left_out), data.ordered_classes
+        return given
 
 
 def check_request(
@@ -85,6 +89,7 @@ def without_steps(request: CheckRequest, steps: Collection[str]) -> CheckRequest
     )
     if isinstance(request, CheckFile):
         return replace(request, run=run)
+    steps = [*steps, protocol.VARIANT_CALLS] if protocol.EDGE_CALLS in steps else steps
     return replace(request, run=run, model=replace(request.model, skipped_steps=[*request.model.skipped_steps, *steps]))
 
 

@@ -32,6 +32,22 @@ BACKEND = {
     },
     "implies": {"precision": {"convert_to": "mlprogram"}},
     "declared_precisions": ["int4"],
+    "defaults": {
+        "route": [
+            {"value": "export", "kind": "exported"},
+            {"value": "torchscript", "torch": "<2.16"},
+            {"value": "export", "torch": ">=2.16"},
+        ],
+        "convert_to": [
+            {
+                "value": "neuralnetwork",
+                "options": {"deployment_target": ["iOS13", "iOS14", "macOS10.15", "macOS10.16", "macOS11"]},
+            },
+            {"value": "neuralnetwork", "options": {"deployment_target": ["watchOS6", "watchOS7", "tvOS13", "tvOS14"]}},
+            {"value": "mlprogram"},
+        ],
+        "input_type": "tensor",
+    },
 }
 FIRST_WITH_PROGRAMS, FIRST_WITH_INT8_WEIGHTS = "iOS15", "iOS16"
 

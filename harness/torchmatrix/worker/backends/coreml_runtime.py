@@ -46,8 +46,10 @@ def open_artifact(artifact: Path, task: Task) -> Opened:
     def start() -> Predict:  # not before the first call, since the artifact may be on its way to a Mac
         return _evaluator(artifact, task) if cannot_run() else _predictor(artifact)
 
-    # Core ML has no scalars.
-    return Opened(inputs, lambda arrays: start()({port.name: np.atleast_1d(a) for port, a in zip(inputs, arrays)}))
+    def run(arrays: Arrays) -> dict[str, np.ndarray]:
+        return start()({port.name: np.atleast_1d(a) for port, a in zip(inputs, arrays)})  # Core ML has no scalars
+
+    return Opened(inputs, run, has_integer_outputs=False)
 
 
 def _port(item: Any) -> Port:

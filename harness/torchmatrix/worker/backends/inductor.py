@@ -39,6 +39,7 @@ BACKEND = {
         "precision": ["float32", "bfloat16"],
         "dynamic": "dimensions",
     },
+    "defaults": {"mode": "default", "fullgraph": False},
 }
 MOST_COMPILATIONS = 64
 

@@ -44,6 +44,7 @@ class Opened:
 
     inputs: list[Port]
     run: Callable[[Arrays], dict[str, np.ndarray]]
+    has_integer_outputs: bool = True  # False for a runtime that may give floats whatever the model returns
 
 
 def numbered(arrays: Arrays) -> dict[str, np.ndarray]:
@@ -76,6 +77,7 @@ class Task:
     input_names: list[str] = field(default_factory=list)
     input_aliases: list[list[str]] = field(default_factory=list)  # what an artifact of others may call each
     output_aliases: list[list[str]] = field(default_factory=list)
+    idle_inputs: list[int] = field(default_factory=list)  # those that are shown to change no output
     input_dtypes: list[Any] = field(default_factory=list)  # as torch has them
     input_orders: list[list[int]] = field(default_factory=list)  # the axes of each in memory; empty if row-major
     dynamic: list[dict[int, str]] = field(default_factory=list)  # for each input, the axes that vary and their names

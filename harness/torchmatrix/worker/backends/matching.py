@@ -1,4 +1,4 @@
-"""Pairs an artifact's inputs and outputs with those of its reference: by name, or else by order."""
+"""Pairs an artifact's inputs and outputs with those of its reference, and feeds it in its own dtypes."""
 
 from __future__ import annotations
 
@@ -7,28 +7,17 @@ from typing import Callable, Sequence
 import numpy as np
 
 from ..protocol.arrays import complex_as_pairs, restored
-from ..protocol.messages import Matched
+from ..protocol.messages import InputsMatched, Matched, Message, Pairing
 from ..protocol.stages import BadModelFile
 from .interface import Arrays, Opened, Port, Runner, Task
-
-Aliases = Sequence[Sequence[str]]  # for each input or output, what it may be called
-
-
-def pair_up(names: Sequence[str], aliases: Aliases) -> dict[str, int]:
-    """Each name's place among the aliases. Those without a namesake go by order, if as many are left on each side."""
-    by_name: dict[str, int] = {}
-    for name in names:
-        places = [place for place, known in enumerate(aliases) if name in known]
-        if len(places) == 1 and places[0] not in by_name.values():
-            by_name[name] = places[0]
-    names_left = [name for name in names if name not in by_name]
-    places_left = [place for place in range(len(aliases)) if place not in by_name.values()]
-    return {**by_name, **dict(zip(names_left, places_left))} if len(names_left) == len(places_left) else by_name
+from .port_names import Aliases, pair_by_name, pair_up, says_nothing
 
 
-def matched_runner(opened: Opened, task: Task, send: Callable[[Matched], None]) -> Runner:
+def matched_runner(opened: Opened, task: Task, send: Callable[[Message], None]) -> Runner:
     """A runner that takes the reference's inputs, and returns in its order those outputs that both have."""
     places = _input_places(opened.inputs, task)
+    pairings = _pairings([port.name for port in opened.inputs], places, task.input_aliases)
+    send(InputsMatched(sorted(places.values()), pairings))
     if any(port.dtype == "float16" for port in opened.inputs):
         task.precision = "float16"
     compared: dict[str, int] = {}
@@ -38,19 +27,42 @@ def matched_runner(opened: Opened, task: Task, send: Callable[[Matched], None]) 
         if not compared:  # some runtimes name their outputs only as they return them
             compared.update(sorted(_output_places(list(outputs), task).items(), key=lambda pair: pair[1]))
             task.output_places = list(compared.values())
-            send(Matched(places, compared, [name for name in outputs if name not in compared]))
+            shown = _pairings(list(outputs), compared, task.output_aliases) if task.outputs else []
+            send(Matched(places, compared, [name for name in outputs if name not in compared], shown))
             if any(array.dtype == np.float16 for array in outputs.values()):
                 task.precision = "float16"
         if not task.outputs:
             return list(outputs.values())
-        return [restored(outputs[name], task.outputs[place]) for name, place in compared.items()]
+        return [_like(task.outputs[place], outputs[name], opened, task) for name, place in compared.items()]
 
     return run
 
 
+def _like(reference: np.ndarray, output: np.ndarray, opened: Opened, task: Task) -> np.ndarray:
+    """An output in the reference's dtype. Floats for integers, or integers for floats, stay for the host to see."""
+    alike = restored(output, reference)
+    if output.dtype.kind == "f":
+        is_wrong = reference.dtype.kind in "biu" and opened.has_integer_outputs
+    else:  # whoever made a recording may have saved integers as floats
+        is_wrong = reference.dtype.kind == "f" and task.form != "artifact"
+    return output.reshape(alike.shape) if is_wrong else alike
+
+
+def _pairings(names: list[str], places: dict[str, int], aliases: Aliases) -> list[Pairing]:
+    """The pairs that are open to doubt."""
+    if len(names) == len(aliases) == 1:
+        return []
+    by_name = pair_by_name(names, aliases)
+    return [
+        Pairing(name, next(iter(aliases[place]), f"number {place + 1}"), name not in by_name or says_nothing(name))
+        for name, place in sorted(places.items(), key=lambda pair: pair[1])
+        if name not in aliases[place] or name not in by_name
+    ]
+
+
 def _input_places(ports: Sequence[Port], task: Task) -> dict[str, int]:
     names = [port.name for port in ports]
-    places = pair_up(names, task.input_aliases)
+    places = pair_up(names, task.input_aliases, task.idle_inputs)
     if len(places) < len(names):
         raise BadModelFile(
             f"The artifact takes {', '.join(names)}, and the model takes {_spelled(task.input_aliases)}. "

@@ -39,6 +39,16 @@ BACKEND = {
     },
     "implies": {"quantization": {"precision": "int8"}, "per_channel": {"precision": "int8"}},
     "declared_precisions": ["int4"],
+    "defaults": {
+        "exporter": [
+            {"value": "torchscript", "kind": "torchscript"},
+            {"value": "torchscript", "torch": "<2.9"},
+            {"value": "dynamo", "torch": ">=2.9"},
+        ],
+        "quantization": [{"value": "static", "options": {"precision": ["int8"]}}],
+        "per_channel": [{"value": False, "options": {"precision": ["int8"]}}],
+        "optimization": "all",
+    },
 }
 CUDA = "CUDAExecutionProvider"
 FIRST_WITH_USE_TF32 = (1, 18)  # earlier ones obey only NVIDIA_TF32_OVERRIDE

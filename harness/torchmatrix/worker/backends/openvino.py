@@ -40,6 +40,14 @@ BACKEND = {
     },
     "implies": {"opset": {"route": "onnx"}, "model_type": {"precision": "int8"}},
     "declared_precisions": ["int4"],
+    "defaults": {
+        "route": [
+            {"value": "onnx", "torch": "<1.13"},
+            {"value": "export", "kind": "exported"},
+            {"value": "torchscript", "torch": "<2.16"},
+            {"value": "export", "torch": ">=2.16"},
+        ],
+    },
 }
 _HINTS = {"float16": "f16", "bfloat16": "bf16"}
 

@@ -76,6 +76,15 @@ BACKEND = {
         "dynamic": "dimensions",
     },
     "implies": {"opset": {"route": "onnx"}},
+    "defaults": {
+        "route": [
+            {"value": "torchscript", "kind": "torchscript"},
+            {"value": "torchscript", "torch": "<2.2"},
+            {"value": "dynamo", "torch": ">=2.2"},
+        ],
+        "truncate_long_and_double": False,
+        "require_full_compilation": False,
+    },
 }
 FIRST_TORCH_FOR_DYNAMO = (2, 2)
 

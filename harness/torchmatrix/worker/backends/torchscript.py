@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..models.nesting import artifact_name, named_outputs
+from ..models.nesting import artifact_name, named_outputs, with_field_names
 from ..models.saved import jit, jit_name
 from ..protocol.stages import Unavailable
 from .interface import Arrays, Opened, Port, Runner, Task, numbered
@@ -22,6 +22,7 @@ BACKEND = {
     "loads": [".pt", ".pth", ".torchscript", ".ts", ".jit"],
     "options": {"api": ["public", "private"], "precision": ["float32", "int8", "int4"], "dynamic": "dimensions"},
     "declared_precisions": ["int8", "int4"],
+    "defaults": {"api": "public"},
 }
 
 
@@ -50,7 +51,7 @@ def open_artifact(artifact: Path, task: Task) -> Opened:
 
     def run(arrays: Arrays) -> dict[str, Any]:
         with torch.no_grad():
-            returned = module(*[tensor.to(task.device) for tensor in as_given(arrays, task)])
+            returned = with_field_names(module(*[tensor.to(task.device) for tensor in as_given(arrays, task)]))
         outputs = {artifact_name(name): to_array(tensor) for name, tensor in named_outputs(returned)}
         return outputs if isinstance(returned, dict) else numbered(list(outputs.values()))
 

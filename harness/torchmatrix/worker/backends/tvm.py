@@ -42,6 +42,15 @@ BACKEND = {
         "dynamic": "dimensions",
     },
     "declared_precisions": ["int8", "int4"],
+    "defaults": {
+        "route": [
+            {"value": "export", "kind": "exported"},
+            {"value": "onnx", "kind": "torchscript"},
+            {"value": "onnx", "torch": "<2.8"},
+            {"value": "export", "torch": ">=2.8"},
+        ],
+        "build": "optimized",
+    },
     "implies": {"opset": {"route": ["onnx", "tvmc-onnx"]}, "executor": {"route": ["relay", "onnx"]}},
 }
 _WITH_RELAY = {"relay": "tvm_relay", "onnx": "tvm_relay", "tvmc": "tvmc", "tvmc-onnx": "tvmc"}

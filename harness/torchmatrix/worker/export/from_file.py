@@ -9,15 +9,15 @@ from typing import Any, Sequence
 import numpy as np
 
 from .. import cuda, fitting, protocol
-from ..artifacts import Notes, copy_artifact, read_recording
+from ..artifacts import MOST_RECORDED, Notes, copy_artifact, read_recording
 from ..backends.hooks import Backend
 from ..backends.interface import Arrays, Port, Task
-from ..backends.matching import pair_up
+from ..backends.port_names import pair_up
 from ..findings.collecting import Findings
 from ..fitting import batched, given_samples
 from ..protocol.arrays import digest_of, save_samples
 from ..protocol.events import Events
-from ..protocol.messages import DataFacts, Facts, Ran, ReferenceFacts, Shipped
+from ..protocol.messages import DataFacts, Facts, Ran, ReferenceFacts, SamplesLeftOut, Shipped
 from ..protocol.requests import CheckFile, GivenData, ModelSource
 from ..protocol.stages import BadModelFile, Unavailable, stage
 from ..protocol.streams import write_record
@@ -39,11 +39,11 @@ def check_file(backend: Backend, request: CheckFile, folder: Path, events: Event
     with stage("run", events):
         ports = backend.open_artifact(artifact, task).inputs
     recording = source.recording
-    samples = _replayed(Path(recording), ports, task, events) if recording else _drawn(source, ports, task)
-    task.inputs, task.input_aliases = samples[0], [[port.name] for port in ports]
+    samples = _replayed(Path(recording), ports, task, events) if recording else _drawn(source, ports, task, events)
+    task.inputs, task.input_aliases = samples[0], task.input_aliases or [[port.name] for port in ports]
     calls = Calls(samples, has_data=bool(request.data))
     if request.data:
-        _spool(request.data, source, task, events)
+        _spool(request.data, source, ports, task, events)
     report_size(artifact, task, events)
     if request.keeps_artifact:
         offer_for_keeping(artifact, calls, task, events)
@@ -56,17 +56,22 @@ def check_file(backend: Backend, request: CheckFile, folder: Path, events: Event
     return run_artifact(backend, artifact, calls, request.run, task, events)
 
 
-def _spool(data: GivenData, source: ModelSource, task: Task, events: Events) -> None:
+def _spool(data: GivenData, source: ModelSource, ports: Sequence[Port], task: Task, events: Events) -> None:
     """Writes the data set's inputs and labels. Without a model, only labels can score the artifact."""
     specs = source.shapes if len(source.shapes) == len(task.inputs) else [{} for _ in task.inputs]
-    inputs = [fitting.Input(n, a.shape, a.dtype.name, s) for n, a, s in zip(task.input_aliases, task.inputs, specs)]
+    inputs = [fitting.Input([p.name], a.shape, a.dtype.name, s) for p, a, s in zip(ports, task.inputs, specs)]
     samples = given_samples(data, inputs, task.inputs, source.normalize, fitting.resize_to_nearest)
     facts, labels = DataFacts(0, "numbers", has_eager=False, limit=data.limit), task.folder / protocol.DATA
+    facts.ordered_classes, facts.left_out = data.ordered_classes, dict(data.left_out)
+    facts.left_out[protocol.PAST_THE_LIMIT] = data.count - data.decoded
+    batches = batched(
+        samples, [a.shape for a in task.inputs], lambda n: facts.left_out.update({protocol.LAST_BATCH: n})
+    )
     labels.mkdir()
     with events.extra_step(protocol.DATA_SET), contextlib.ExitStack() as stack:
         input_file = stack.enter_context((task.folder / protocol.FED_INPUTS).open("wb"))
         label_file = stack.enter_context((labels / protocol.DATA_LABELS).open("wb"))
-        for arrays, label in batched(samples, [array.shape for array in task.inputs]):
+        for arrays, label in batches:
             if label is None:
                 raise BadModelFile(f"{data.name} has no array `labels`, which an artifact without a model needs.")
             write_record(input_file, arrays)
@@ -81,7 +86,11 @@ def _spool(data: GivenData, source: ModelSource, task: Task, events: Events) -> 
 def _replayed(path: Path, ports: Sequence[Port], task: Task, events: Events) -> list[Arrays]:
     """The recorded inputs. The recorded outputs take the place of eager torch's."""
     columns, notes = read_recording(path)
+    recorded = len(next(iter(columns.values())))
+    events.send(SamplesLeftOut({protocol.FURTHER_RECORDED: max(recorded - MOST_RECORDED, 0)}))
+    columns = {name: column[:MOST_RECORDED] for name, column in columns.items()}
     names = _input_keys(list(columns), ports, path.name)
+    task.input_aliases = [[name] for name in names]
     samples = [list(sample) for sample in zip(*(columns.pop(name) for name in names))]
     for name, port, array in zip(names, ports, samples[0]):
         if not _fits(array, port):
@@ -117,9 +126,10 @@ def _facts_of(names: list[str], samples: list[Arrays], outputs: list[Arrays], no
 
 
 def _input_keys(keys: list[str], ports: Sequence[Port], file: str) -> list[str]:
-    """The recording's keys for the inputs: their names, or else its first arrays."""
+    """The recording's keys for the inputs: their names, or else those among its first arrays that pair with them."""
     names = [port.name for port in ports]
-    found = [name for name in names if name in keys] or keys[: len(names)]
+    places = pair_up(names, [[key] for key in keys[: len(names)]])
+    found = [name for name in names if name in keys] or [keys[places[name]] for name in names if name in places]
     if not names or len(found) < len(names) or len(found) == len(keys):
         raise BadModelFile(
             f"{file} holds {', '.join(keys)}, and the artifact takes {', '.join(names) or 'no input'}. "
@@ -128,7 +138,7 @@ def _input_keys(keys: list[str], ports: Sequence[Port], file: str) -> list[str]:
     return found
 
 
-def _drawn(source: ModelSource, ports: Sequence[Port], task: Task) -> list[Arrays]:
+def _drawn(source: ModelSource, ports: Sequence[Port], task: Task, events: Events) -> list[Arrays]:
     specs = _specs(source.shapes, ports)
     drawn = [
         [_random(spec, np.random.RandomState([seed, at])) for at, spec in enumerate(specs)] for seed in protocol.SEEDS
@@ -138,6 +148,7 @@ def _drawn(source: ModelSource, ports: Sequence[Port], task: Task) -> list[Array
     inputs = [fitting.Input([port.name], a.shape, a.dtype.name, spec) for port, a, spec in zip(ports, drawn[0], specs)]
     files = fitting.read_samples(source.samples, task.folder)
     rows = fitting.fit_samples(files, inputs, source.normalize, fitting.resize_to_nearest)
+    events.send(SamplesLeftOut(fitting.samples_left_out(source, inputs, task.folder)))
     return [
         [np.asarray(row.get(at, array), array.dtype) for at, array in enumerate(drawn[number % len(drawn)])]
         for number, row in enumerate(rows)

@@ -13,11 +13,13 @@ from ..backends.interface import Arrays, Task
 from ..backends.torch_runtime import torch_runner
 from ..dependencies.reads import Watcher
 from ..findings.graphs import read_model
+from ..fitting import samples_left_out
+from ..models.inputs import described_inputs
 from ..models.loading import LoadedModel
 from ..models.saved import jit
 from ..models.state import Snapshot
 from ..protocol.events import Events
-from ..protocol.messages import Ran, Reason, Shipped, Stop
+from ..protocol.messages import Ran, Reason, SamplesLeftOut, Shipped, Stop
 from ..protocol.requests import CheckModel
 from ..protocol.stages import Stopped, Unavailable, stage
 from ..reference.data_and_steps import DataAndSteps
@@ -25,7 +27,7 @@ from ..reference.eager_side import EagerSide, arrays_of, no_bytecode
 from ..run.calls import Calls, make_calls, run_artifact
 from ..run.packing import offer_for_keeping, pack, pack_for_measuring, report_size
 from ..run.timing import TimedRunner
-from .own_export import calls_for_artifact, describe_for_matching, own_artifact
+from .own_export import add_variants, calls_for_artifact, describe_for_matching, own_artifact, survey_model
 
 
 class ModelCheck:
@@ -54,6 +56,8 @@ class ModelCheck:
             data_and_steps = DataAndSteps(model, request, task, self.events)
             with no_bytecode():
                 data_and_steps.run_eager(self.eager.stateful, watcher.modules)
+                survey = survey_model(self.backend, model, request, task, self.events)
+            self._count_samples_left_out(model)
             obstacle = request.obstacle or self._take_gpu(model, task)
             if obstacle and self.name == "eager":
                 raise Stopped(obstacle.reason, "run", obstacle.message)
@@ -67,8 +71,9 @@ class ModelCheck:
                 artifact, made = self._make_artifact(model, task, obstacle, watcher)
             for_artifact = None
             if task.route in protocol.FOREIGN_ROUTES:
-                for_artifact = describe_for_matching(model, self.eager.output_names, self.source, task)
+                for_artifact = describe_for_matching(model, self.eager.output_names, survey, self.source, task)
                 calls = calls_for_artifact(calls, for_artifact)
+                add_variants(calls, survey, model, request, for_artifact, self.events)
             data_and_steps.add_to(calls, for_artifact)
         if self.name == "eager":
             return self._run_eager(model, calls, task)
@@ -84,6 +89,12 @@ class ModelCheck:
         return run_artifact(
             self.backend, artifact, calls, request.run, task, self.events, lambda: self._eager_times(model, task)
         )
+
+    def _count_samples_left_out(self, model: LoadedModel) -> None:
+        if self.source.samples and not self.request.model.probe:
+            example = model.module.arguments(model.samples[0])
+            inputs = described_inputs(example, self.source, model.module.model, model.program)
+            self.events.send(SamplesLeftOut(samples_left_out(self.source, inputs, self.folder)))
 
     def _run_eager(self, model: LoadedModel, calls: Calls, task: Task) -> Ran:
         known_times, run = self._eager_times_on_cpu, self.request.run

@@ -8,6 +8,8 @@ import fcntl
 import os
 import shutil
 import tempfile
+import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
@@ -20,12 +22,36 @@ from ..backends.interface import Arrays, Task
 from ..backends.torch_runtime import to_array, to_tensors
 from ..models.inputs import input_names, parameter_names
 from ..models.loading import LoadedModel, naming_missing_packages
-from ..models.nesting import artifact_name, tensors_in
+from ..models.nesting import artifact_name, map_leaves, named_outputs, tensors_in, with_field_names
+from ..models.state import state_kept
 from ..protocol.events import Events
-from ..protocol.messages import ExportRemoved, Facts, OldExport, Read, StageBegan
+from ..protocol.messages import ExportRemoved, Facts, InputEffects, OldExport, Read, StageBegan
 from ..protocol.requests import CheckModel, ModelSource, ModelToLoad
 from ..protocol.stages import BadModelFile, stage
+from ..reference.input_effects import Variant, effects_of, find_variants
 from ..run.calls import Calls
+
+
+@dataclass
+class Survey:
+    """What eager torch shows of a model for the sake of an artifact of others, before an export can alter it."""
+
+    output_fields: list[str]  # the outputs' names, with the fields of named tuples
+    variants: list[Variant]
+
+
+def survey_model(backend: Backend, model: LoadedModel, request: CheckModel, task: Task, events: Events) -> Survey:
+    survey, example = Survey([], []), model.samples[0]
+    if not request.model.source.artifact and not (model.export_for and backend.loads):
+        return survey
+    if len(task.outputs) > 1:
+        with stage("reference"), state_kept(model.module), torch.no_grad():
+            returned = model.module.call(*[tensor.clone() for tensor in example])
+        survey.output_fields = [name for name, _ in named_outputs(with_field_names(returned))]
+    if len(example) > 1:
+        with events.extra_step(protocol.VARIANTS):
+            survey.variants = find_variants(model, may_call=protocol.VARIANTS not in request.model.skipped_steps)
+    return survey
 
 
 def own_artifact(backend: Backend, model: LoadedModel, request: CheckModel, task: Task, events: Events) -> Path | None:
@@ -70,6 +96,7 @@ def _exported(backend: Backend, model: LoadedModel, wanted: ModelToLoad, task: T
         example = [tensor.to(task.device if backend.runs_on_torch else "cpu") for tensor in model.samples[0]]
         returned = model.export_for(model.as_built, _example(model, example), folder)
     if returned is None:
+        _refuse_a_forgotten_return(backend, wanted, folder, began, events)
         events.send(Facts(route=task.route))
         return None
     task.route = protocol.OWN_ROUTE
@@ -93,20 +120,86 @@ def _exported(backend: Backend, model: LoadedModel, wanted: ModelToLoad, task: T
     return own
 
 
+def _refuse_a_forgotten_return(backend: Backend, wanted: ModelToLoad, folder: Path, began: int, events: Events) -> None:
+    """Refuses an export that wrote an artifact for this back end, in whose place ours would be checked."""
+    named = wanted.source.exports_for
+    # A hook that singles out other back ends may write their format for all, as ONNX, which OpenVINO loads too.
+    suffixes = backend.loads[:1] if named and wanted.backend not in named else backend.loads
+    opened = (Path(one.name) for one in events.written() if isinstance(one, Read) and one.kind == "file")
+    elsewhere = (
+        path for path in opened if path.suffix in suffixes and path.exists() and path.stat().st_ctime_ns > began
+    )
+    for path in (*sorted(folder.rglob("*")), *elsewhere):
+        if path.suffix in suffixes and not _holds_only_weights(path):
+            raise BadModelFile(
+                f"export_for() wrote {path.name} and returned nothing for {wanted.backend}, so the built-in export "
+                "would be checked in its place. Return the file's path, or write it only for the back ends that use it."
+            )
+
+
+def _holds_only_weights(path: Path) -> bool:
+    """Whether it is from torch.save, whose files have the same suffixes as TorchScript's."""
+    if not path.is_file() or not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        names = {Path(name).name for name in archive.namelist()}
+    return "data.pkl" in names and "constants.pkl" not in names
+
+
 def describe_for_matching(
-    model: LoadedModel, names: list[str], source: ModelSource, task: Task
+    model: LoadedModel, names: list[str], survey: Survey, source: ModelSource, task: Task
 ) -> Callable[[Arrays], Arrays]:
     """Gives the task the names of the model's inputs and outputs. Returns how a call's inputs become the artifact's."""
     task.precision = task.options.get("precision", "float32")
-    task.output_aliases = [[artifact_name(name)] for name in names]
+    fields = survey.output_fields if len(survey.output_fields) == len(names) else names
+    task.output_aliases = [list(dict.fromkeys(map(artifact_name, pair))) for pair in zip(fields, names)]
     example, model_task = model.module.arguments(model.samples[0]), copy.copy(task)
-    task.input_aliases = input_names(example, source, model.module.model, model.program)
+    task.input_aliases = _input_aliases(model, source)
+    task.idle_inputs = [at for at, one in enumerate(survey.variants) if one.moves is not None and not any(one.moves)]
     mapped = _mapped(model, task.inputs, task)
     if mapped is None:
         return _in_the_order_of_forward(model, task) if example.keywords else list
     task.input_aliases = [[name] for name in mapped] if isinstance(mapped, dict) else [[] for _ in mapped]
-    task.inputs, task.input_orders = _arrays(mapped), []
+    task.inputs, task.input_orders, task.idle_inputs = _arrays(mapped), [], []
     return lambda sample: _arrays(_mapped(model, sample, model_task))
+
+
+def _input_aliases(model: LoadedModel, source: ModelSource) -> list[list[str]]:
+    """What each input may be called. One inside a dict or a list is first of all called like `past.0`."""
+    example = model.module.arguments(model.samples[0])
+    paths = [
+        path
+        for argument in (*example.positional, *example.keywords.values())
+        for path, _ in named_outputs(with_field_names(map_leaves(_tensor_or_none, argument)), "")
+    ]
+    known = input_names(example, source, model.module.model, model.program)
+    return [
+        [artifact_name(f"[{names[0]!r}]{path}"), *names] if names and path else names
+        for names, path in zip(known, paths)
+    ]
+
+
+def _tensor_or_none(leaf: Any) -> torch.Tensor | None:
+    return leaf if isinstance(leaf, torch.Tensor) else None
+
+
+def add_variants(
+    calls: Calls,
+    survey: Survey,
+    model: LoadedModel,
+    request: CheckModel,
+    for_artifact: Callable[[Arrays], Arrays],
+    events: Events,
+) -> None:
+    """Tells the host what each input does, and has the artifact answer the variants that show it."""
+    if not survey.variants or request.run.in_turns:
+        return
+    wanted = request.model
+    names = [next(iter(known), f"input {at + 1}") for at, known in enumerate(_input_aliases(model, wanted.source))]
+    effects, varied = effects_of(survey.variants, names, list(map(to_array, model.samples[0])), for_artifact)
+    events.send(InputEffects(effects))
+    if protocol.VARIANT_CALLS not in wanted.skipped_steps:
+        calls.edge_inputs = {**varied, **calls.edge_inputs}
 
 
 def calls_for_artifact(calls: Calls, for_artifact: Callable[[Arrays], Arrays]) -> Calls:
@@ -120,13 +213,13 @@ def calls_for_artifact(calls: Calls, for_artifact: Callable[[Arrays], Arrays]) -
 def _in_the_order_of_forward(model: LoadedModel, task: Task) -> Callable[[Arrays], Arrays]:
     """Reorders keyword inputs as an exporter takes them, whatever the order of the dict."""
     rank = {name: place for place, name in enumerate(parameter_names(model.module.model, model.program))}
-    order = sorted(range(len(task.inputs)), key=lambda place: rank.get(task.input_aliases[place][0], len(rank)))
+    order = sorted(range(len(task.inputs)), key=lambda place: rank.get(task.input_aliases[place][-1], len(rank)))
 
     def reordered(values: list[Any]) -> list[Any]:
         return [values[place] for place in order]
 
     task.inputs, task.input_aliases = reordered(task.inputs), reordered(task.input_aliases)
-    task.input_orders = reordered(task.input_orders)
+    task.input_orders, task.idle_inputs = reordered(task.input_orders), list(map(order.index, task.idle_inputs))
     return reordered
 
 

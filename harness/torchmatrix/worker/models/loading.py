@@ -22,6 +22,7 @@ from ..protocol.stages import BadModelFile
 from ..sources import import_file
 from . import saved
 from .derived_inputs import dynamic_axes, resized
+from .hook_forms import check_hook_forms
 from .inputs import accepts, draw_inputs, draw_one, filled_from_files, laid_out_like, seed_all
 from .nesting import Arguments, FlatModel, tensors_in
 from .saved import load_weights
@@ -113,6 +114,7 @@ def _load(wanted: ModelToLoad, folder: Path) -> LoadedModel:
     source = wanted.source
     seed_all(0)
     hooks = _import(source) if source.kind == "python" else None
+    check_hook_forms(hooks, wanted)
     setup = _hook(hooks, "setup", [wanted.backend], source)
     if setup:
         setup()

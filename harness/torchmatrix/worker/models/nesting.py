@@ -76,6 +76,15 @@ def with_outputs(returned: Any, arrays: list[np.ndarray]) -> Any:
     return copy.deepcopy(returned, replaced)
 
 
+def with_field_names(value: Any) -> Any:
+    """A value with a dict in place of each named tuple, so that its tensors are named after the fields."""
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        value = dict(zip(value._fields, value))
+    if isinstance(value, Mapping):
+        return {key: with_field_names(item) for key, item in value.items()}
+    return list(map(with_field_names, value)) if isinstance(value, (list, tuple)) else value
+
+
 def artifact_name(output: str) -> str:
     """An output's name as exporters spell it: output['logits'] is `logits`, and output['past'][0] is `past.0`."""
     keys = [text or number for text, number in re.findall(r"\[(?:'(.*?)'|(\d+))\]", output)]

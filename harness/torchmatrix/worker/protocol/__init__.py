@@ -53,7 +53,12 @@ FINDINGS = "findings"
 CLUES = "clues"
 EVALUATION = "evaluation"
 NAMES = "names"
-OPTIONAL_STEPS = (FLOAT64, ODD_SIZES, NAN_INPUT, EDGE_REFERENCE, EDGE_CALLS, FINDINGS, CLUES, EVALUATION, NAMES)
+VARIANTS = "variants"  # of the example, each with other values in one input
+OPTIONAL_STEPS = (
+    *(FLOAT64, ODD_SIZES, NAN_INPUT, EDGE_REFERENCE, EDGE_CALLS),
+    *(FINDINGS, CLUES, EVALUATION, NAMES, VARIANTS),
+)
+VARIANT_CALLS = "variant calls"  # the artifact gets them among its edge calls
 OPTIMIZING = "optimizing"
 EAGER_TIMING = "eager"
 PACKING = "packing"  # of the artifact, so that another process can measure its memory or time it
@@ -66,6 +71,16 @@ TO_WAIT = "wait"  # for another cell, which may need the machine meanwhile
 TO_MAKE_FIRST_CALL = "first call"
 TO_TIME = "time"
 TO_TIME_AFTER_PARTNER = "time after the partner"
+
+# Why samples are left out. For a file of a type that is not read, its suffix stands instead.
+DEAD_LINK = "dead link"
+LAST_BATCH = "last batch"
+NO_SCORE = "no score"
+PAST_THE_LIMIT = "past the limit"
+ITEMS_PAST_THE_LIMIT = "items past the limit"
+FURTHER_SAMPLES = "further samples"
+FURTHER_FILES = "further files"
+FURTHER_RECORDED = "further recorded"
 
 LOSSY = ("int8", "int4")  # precisions that no element-wise tolerance can judge
 

@@ -219,6 +219,15 @@ class DataFacts(Message):
     has_eager: bool = True
     limit: str | None = None  # the one that cut it short: samples or bytes
     odd_shape: str | None = None  # of the first inputs that the built-in export does not take
+    left_out: dict[str, int] = field(default_factory=dict)  # how many samples, by the reason
+    ordered_classes: int | None = None  # how many, if only their order gives them their numbers
+
+
+@dataclass
+class SamplesLeftOut(Message):
+    """How many of the given or recorded samples are not checked, by the reason."""
+
+    counts: dict[str, int]
 
 
 @dataclass
@@ -250,12 +259,45 @@ class ArtifactMade(Message):
 
 
 @dataclass
+class Pairing(Message):
+    """An input or output of the artifact whose counterpart in the reference has another name."""
+
+    own: str
+    reference: str
+    by_position: bool
+
+
+@dataclass
+class InputsMatched(Message):
+    """The artifact has been opened."""
+
+    places: list[int]  # of the arrays that it takes, among those of a call
+    pairings: list[Pairing]
+
+
+@dataclass
+class InputEffect(Message):
+    """What other values in one input of the model do."""
+
+    name: str
+    moves: list[float] | None  # how far each of eager torch's outputs moves; None if that is not known
+    fed_as: list[int] | None  # the arrays of the artifact's call that change with it; None if that is not known
+    call: str  # the name of that call among the edge calls
+
+
+@dataclass
+class InputEffects(Message):
+    effects: list[InputEffect]
+
+
+@dataclass
 class Matched(Message):
     """The artifact's own names, each with the place of its counterpart in the reference."""
 
     inputs: dict[str, int]
     outputs: dict[str, int]  # in the order of the saved outputs
     extra_outputs: list[str]
+    pairings: list[Pairing] = field(default_factory=list)  # of the outputs
 
 
 @dataclass

@@ -7,6 +7,19 @@ from typing import Any, Union
 
 from .messages import Message, Stop
 
+# The optional functions of a model file, with their parameters.
+HOOKS: dict[str, tuple[str, ...]] = {
+    "setup": ("backend",),
+    "convert_options": ("backend",),
+    "export_for": ("backend", "model", "example", "folder"),
+    "map_inputs": ("backend", "inputs"),
+    "map_outputs": ("backend", "outputs"),
+    "dataset": (),
+    "metric": ("outputs", "labels"),
+    "calibration": (),
+    "next_inputs": ("inputs", "outputs"),
+}
+
 
 @dataclass
 class ModelSource(Message):
@@ -29,6 +42,9 @@ class ModelSource(Message):
     artifact: str | None = None  # the file to run, if this model is only its reference
     artifact_format: str = ""  # the usual suffix of that file, or of the model if it is an artifact itself
     recording: str | None = None  # the .npz that an artifact is compared with
+    meant_as_hooks: list[str] = field(default_factory=list)  # the file defines these, and has no other use for them
+    exports_for: list[str] = field(default_factory=list)  # the back ends that export_for() tests for
+    samples_left_out: dict[str, int] = field(default_factory=dict)  # how many files, by the reason or their suffix
 
     @property
     def import_paths(self) -> list[str]:
@@ -45,6 +61,10 @@ class GivenData(Message):
     labelled: bool
     limit: str | None
     label_key: str | None = None  # the model may take an input of that name
+    count: int = 0  # of its samples, with any that a limit has kept out of the stream
+    decoded: int = 0  # those in the stream
+    left_out: dict[str, int] = field(default_factory=dict)  # how many files, by the reason or their suffix
+    ordered_classes: int | None = None  # how many, if only their order gives them their numbers
 
 
 @dataclass

@@ -47,7 +47,7 @@ class DataAndSteps:
                 with self._events.extra_step(protocol.DATA_SET), state_kept(model.module):
                     for sample in earlier:
                         answer(model.module, sample)
-                    if data.given or has_dataset_hook(model, task):
+                    if data.given or has_dataset_hook(model, self._request.model.source, task):
                         self._run_data(list_reads)
             if data.metric and not self._data and not probe:
                 raise BadModelFile(

@@ -22,7 +22,7 @@ from ..models.loading import LoadedModel
 from ..models.nesting import map_tensors, named_outputs, tensors_in, with_outputs
 from ..protocol.events import Events
 from ..protocol.messages import DataFacts, Reason, Scored
-from ..protocol.requests import CheckModel, ScoreOutputs
+from ..protocol.requests import CheckModel, ModelSource, ScoreOutputs
 from ..protocol.stages import BadModelFile, Stopped, describe, stage
 from ..protocol.streams import read_stream, write_record, write_stream
 
@@ -32,13 +32,18 @@ _STREAMS = (protocol.DATA_INPUTS, protocol.DATA_EAGER, protocol.DATA_LABELS, pro
 
 def run_data_set(model: LoadedModel, request: CheckModel, task: Task, folder: Path, events: Events) -> DataFacts:
     metric = None if request.data.metric else model.metric
-    facts = DataFacts(
-        0, "none", has_own_metric=bool(metric), limit=request.data.given.limit if request.data.given else None
+    given = request.data.given
+    facts = DataFacts(0, "none", has_own_metric=bool(metric))
+    samples, used = _Samples(model, request, task), 0
+    if given:
+        facts.limit, facts.ordered_classes, facts.left_out = given.limit, given.ordered_classes, dict(given.left_out)
+    batches = batched(
+        samples, [a.shape for a in task.inputs], lambda n: facts.left_out.update({protocol.LAST_BATCH: n})
     )
     with contextlib.ExitStack() as stack:
         inputs, answers, labels, scores = (stack.enter_context((folder / name).open("wb")) for name in _STREAMS)
         objects = stack.enter_context((folder / protocol.DATA_LABEL_OBJECTS).open("wb"))
-        for arrays, label in batched(_samples(model, request, task), [array.shape for array in task.inputs]):
+        for arrays, label in batches:
             if facts.calls == request.data.most_samples or inputs.tell() + answers.tell() > protocol.MOST_DATA_BYTES:
                 facts.limit = "samples" if facts.calls == request.data.most_samples else "bytes"
                 break
@@ -47,7 +52,7 @@ def run_data_set(model: LoadedModel, request: CheckModel, task: Task, folder: Pa
                 raise BadModelFile(
                     f"Sample {facts.calls + 1} of the data set has another kind of label than the first."
                 )
-            facts.calls, facts.labels = facts.calls + 1, kind
+            facts.calls, facts.labels, used = facts.calls + 1, kind, samples.taken
             odd_shape = _odd_shape(arrays, task)
             facts.odd_shape = facts.odd_shape or odd_shape
             outputs = _answer(model, arrays, task, facts.calls, odd_shape)
@@ -56,8 +61,15 @@ def run_data_set(model: LoadedModel, request: CheckModel, task: Task, folder: Pa
             write_record(labels, record)
             if metric:
                 pickle.dump(label, objects)
-                write_record(scores, [own_score(metric, outputs, label, "eager torch's outputs")])
+                score = own_score(metric, outputs, label, "eager torch's outputs")
+                write_record(scores, [score])
+                unscored = int(np.count_nonzero(~np.isfinite(score)))
+                facts.left_out[protocol.NO_SCORE] = facts.left_out.get(protocol.NO_SCORE, 0) + unscored
             events.still_at_work()
+        else:
+            used = samples.taken
+    if facts.limit and samples.count is not None:
+        facts.left_out[protocol.PAST_THE_LIMIT if given else protocol.ITEMS_PAST_THE_LIMIT] = samples.count - used
     if not facts.calls:
         raise BadModelFile("The data set has no sample, or too few to fill one batch of the model's input.")
     return facts
@@ -74,12 +86,12 @@ def _answer(model: LoadedModel, arrays: Arrays, task: Task, number: int, odd_sha
         raise
 
 
-def has_dataset_hook(model: LoadedModel, task: Task) -> bool:
-    """Whether dataset() is the hook. A file may have a dataset(split="train") that was only meant for training."""
-    if not model.dataset or not inspect.signature(model.dataset).parameters:
+def has_dataset_hook(model: LoadedModel, source: ModelSource, task: Task) -> bool:
+    """Whether dataset() is the hook. A file may have a dataset(split="train") that it uses for training."""
+    if not model.dataset or "dataset" in source.meant_as_hooks or not inspect.signature(model.dataset).parameters:
         return bool(model.dataset)
     try:
-        next(_from_hook(model, task))
+        next(_from_hook(model.dataset, model, task))
     except (Stopped, StopIteration) as problem:
         print(
             f"[torchmatrix] dataset() is not used, since it has parameters and its first item does not fit. {problem}"
@@ -88,18 +100,37 @@ def has_dataset_hook(model: LoadedModel, task: Task) -> bool:
     return True
 
 
-def _samples(model: LoadedModel, request: CheckModel, task: Task) -> Iterator[Sample]:
-    if request.data.given:
-        example = model.module.arguments(model.samples[0])
-        inputs = described_inputs(example, request.model.source, model.module.model, model.program)
-        yield from given_samples(request.data.given, inputs, task.inputs, request.model.source.normalize, resize)
-    else:
-        yield from _from_hook(model, task)
+class _Samples:
+    """The samples of the given data set or of dataset(), counted as they are taken."""
+
+    def __init__(self, model: LoadedModel, request: CheckModel, task: Task) -> None:
+        self.taken = 0
+        self.count: int | None = None  # a generator does not tell
+        self._model = model
+        given, source = request.data.given, request.model.source
+        if given:
+            inputs = described_inputs(
+                model.module.arguments(model.samples[0]), source, model.module.model, model.program
+            )
+            self._samples, self.count = given_samples(given, inputs, task.inputs, source.normalize, resize), given.count
+        else:
+            self._samples = _from_hook(self._items, model, task)
+
+    def _items(self) -> Any:
+        assert self._model.dataset
+        items = self._model.dataset()
+        with contextlib.suppress(TypeError, NotImplementedError):  # as from a loader of a stream
+            self.count = len(items)
+        return items
+
+    def __iter__(self) -> Iterator[Sample]:
+        for sample in self._samples:
+            self.taken += 1
+            yield sample
 
 
-def _from_hook(model: LoadedModel, task: Task) -> Iterator[Sample]:
-    assert model.dataset
-    for item in items_of(model.dataset, "dataset"):
+def _from_hook(hook: Callable[[], Any], model: LoadedModel, task: Task) -> Iterator[Sample]:
+    for item in items_of(hook, "dataset"):
         is_pair = isinstance(item, (tuple, list)) and len(item) == 2
         if not is_pair:
             raise BadModelFile(
