@@ -62,7 +62,7 @@ def run(name: str, **settings: object) -> list[CellResult]:
 
 
 def run_with_edited_nodes(name: str, options: list[dict[str, str]], exclude: list[object]) -> list[CellResult]:
-    backends = [{"name": str(HERE / "faulty_onnx.py"), **one} for one in options]
+    backends = [{"name": str(HERE / "faulty_onnx.py"), "exports": str(OUT / "sound-exports"), **one} for one in options]
     exclude = [*exclude, {"model": LARGE_MODELS, "options": {"precision": "int8"}}]
     return run(name, models=MODELS, backends=backends, exclude=exclude, edge_inputs="off")
 
@@ -96,6 +96,8 @@ def report(mutants: list[Mutant]) -> bool:
 
 
 def edit_nodes() -> bool:
+    shutil.rmtree(OUT / "sound-exports", ignore_errors=True)
+    (OUT / "sound-exports").mkdir(parents=True)
     sound = run_with_edited_nodes("sound", [{"precision": precision} for precision in MUST_BE_CAUGHT_FROM], [])
     apart = [cell for cell in sound if cell.status != "pass"]
     options = [{"precision": p, "fault": k, "site": s} for p in MUST_BE_CAUGHT_FROM for k in KINDS for s in SITES]

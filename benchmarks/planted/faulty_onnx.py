@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+import os
+import shutil
 from pathlib import Path
 from typing import Any, Callable
 
@@ -19,7 +22,12 @@ BACKEND = {
     "title": "Faulty ONNX",
     "package": "onnxruntime",
     "requirements": ["onnx"],
-    "options": {"fault": "text", "site": ["last", "middle", "first"], "precision": ["float32", "float16", "int8"]},
+    "options": {
+        "exports": "text",
+        "fault": "text",
+        "site": ["last", "middle", "first"],
+        "precision": ["float32", "float16", "int8"],
+    },
 }
 CHECKED_INPUTS, CALIBRATION_INPUTS = 4, 16
 BOX_ROWS = 4  # of the packed detector's output
@@ -27,7 +35,12 @@ BOX_ROWS = 4  # of the packed detector's output
 
 def export(model: Any, example: Any, task: Task) -> Any:
     task.options = {**task.options, "exporter": "torchscript", "opset": 17}
-    return export_onnx(model, example, task)
+    # Each model has many faults, and one sound export.
+    kept = Path(task.options["exports"], hashlib.sha256(task.outputs[0].tobytes()).hexdigest() + ".onnx")
+    if not kept.exists():
+        draft = Path(shutil.copy(export_onnx(model, example, task), f"{kept}.{os.getpid()}"))
+        draft.replace(kept)
+    return kept
 
 
 def convert(exported: Path, task: Task) -> list[Any]:

@@ -11,6 +11,24 @@ def build():
     return torch.nn.Linear(4, 4)
 def inputs(): return (torch.randn(2, 4),)
 """
+PRUNING = """
+from torchmatrix_worker.plugin import torch_runner, trace
+import torch
+BACKEND = {"options": {"prune": "boolean"}}
+def export(model, example, task):
+    if task.options.get("prune"):
+        next(model.parameters()).data.zero_()
+    return trace(model, example, task)
+def load(artifact, task): return torch_runner(torch.jit.load(str(artifact)), task)
+"""
+
+
+def test_a_plugin_that_changes_the_model_neither_takes_nor_gives_an_export(tmp_path):
+    (tmp_path / "pruning.py").write_text(PRUNING)
+    config = QUICK + "backends: [pruning.py, {name: pruning.py, prune: true}, torchscript]"
+    run = torchmatrix(tmp_path, "run", *OLD, "--model", "digits_cnn", "--no-cache", config=config)
+    assert sorted(cell["status"] for cell in run.results["cells"]) == ["mismatch", "pass", "pass"]
+    assert not any("traced.pt is from another" in run.log(cell) for cell in run.results["cells"])
 
 
 def taken(run, model):

@@ -21,7 +21,7 @@ def runner_of(folder, body, program="sh"):
 
 
 def test_its_outputs_and_its_own_time_come_back(tmp_path):
-    run, given = runner_of(tmp_path, f"{COPY}; echo '{{\"ms\": 2.5}}'"), np.arange(6).reshape(2, 3).T
+    run, given = runner_of(tmp_path, f'{COPY}; echo \'{{"ms": 2.5, "error": null}}\''), np.arange(6).reshape(2, 3).T
     (output,), ms = run([given])
     assert (output.tolist(), ms, run.tells_time, list(tmp_path.iterdir())) == (given.tolist(), 2.5, True, [])
 
@@ -55,19 +55,24 @@ def test_an_earlier_calls_output_is_never_taken(tmp_path):
         run([np.zeros(2)])
 
 
-def test_a_missing_program_is_unavailable(tmp_path):
-    with pytest.raises(Stopped, match="no-such-shell cannot be started") as raised:
-        runner_of(tmp_path, "", program="no-such-shell")
+@pytest.mark.parametrize("name", ["missing", "without-a-shebang"])
+def test_a_program_that_cannot_start_is_unavailable(tmp_path, name):
+    (tmp_path / "without-a-shebang").touch(0o755)
+    with pytest.raises(Stopped, match=f"{name} cannot be started") as raised:
+        runner_of(tmp_path, "", program=tmp_path / name)
     assert STATUS_FOR[raised.value.stop.reason] == "unavailable"
 
 
 @pytest.mark.installs
-def test_the_manuals_script_passes_a_model_fails_another_and_is_not_cached_after_an_edit(tmp_path):
+def test_the_manuals_script_passes_a_model_fails_another_and_is_never_cached(tmp_path):
     manual = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
     files = {name: text for text, name in re.findall(r"```\w+\n(# (echo\.\w+)\n.*?)```", manual, re.S)}
     write_files(tmp_path, files | {"same.py": MODEL.format("Identity()"), "other.py": MODEL.format("ReLU()")})
     config = "{backends: echo.py, models: [same.py, other.py], latency_seconds: 0.01}"
-    same, other = torchmatrix(tmp_path, "run", *OLD, config=config).results["cells"]
+    run = torchmatrix(tmp_path, "run", *OLD, config=config)
+    same, other = run.results["cells"]
+    assert "cannot see what its runner, sh, loads" in run.printed
+    assert "0 cached" in torchmatrix(tmp_path, "plan", *OLD).printed
     assert (same["status"], other["status"]) == ("pass", "mismatch")
     assert (same["latency_ms"]["median"], same["peak_memory_mb"]) == (1.5, 20)
 

@@ -127,6 +127,10 @@ class ResultCache:
             )
             self.notes[note] = None
             return
+        if runners := [name for kind, name in reads if kind == "runner"]:
+            note = f"{cell.backend.title} is not cached: torchmatrix cannot see what its runner, {runners[0]}, loads."
+            self.notes[note] = None
+            return
         unseen = [name for kind, name in reads if kind == "unseen"]
         if unseen and not cell.model.depends_on and not _is_all_ours(cell):
             self.notes[

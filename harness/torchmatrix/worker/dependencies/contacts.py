@@ -83,6 +83,9 @@ class Contacts:
             for host, _ in _peers() - before:
                 self._send("connection", host)
 
+    def started_runner(self, program: str) -> None:
+        self._send("runner", Path(program).name)
+
     def _audited(self, function: Any, event: str) -> Any:
         @functools.wraps(function)
         def audited(*args: Any, **kwargs: Any) -> Any:

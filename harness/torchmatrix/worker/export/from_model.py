@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from .. import cuda, protocol
+from ..backends import BUILT_IN
 from ..backends.hooks import Backend
 from ..backends.interface import Arrays, Task
 from ..backends.torch_runtime import torch_runner
@@ -145,7 +146,8 @@ class ModelCheck:
             )
         if task.is_lossy:
             task.calibration = _watched(task.calibration, watcher)
-        if task.device == "cpu" and not model.has_hooks:
+        # A plugin may change the model, or torch itself, before it exports.
+        if task.device == "cpu" and not model.has_hooks and self.name in BUILT_IN:
             task.shared.allow_exports(model.module, self.request.versions, watcher.modules)
         return self._export_and_convert(model, task, obstacle)
 

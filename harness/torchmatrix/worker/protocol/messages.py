@@ -163,7 +163,7 @@ class TurnWanted(Message):
 class Read(Message):
     """Something that the result depends on."""
 
-    kind: str  # file, folder, variable, project, unseen, network, connection, telemetry, compiler or program
+    kind: str  # file, folder, variable, project, unseen, network, connection, telemetry, compiler, program or runner
     name: str
 
 

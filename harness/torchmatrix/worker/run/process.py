@@ -15,6 +15,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from ..backends.interface import Arrays, Report, Runner, Task
+from ..dependencies.contacts import CONTACTS
 from ..protocol.messages import Reason
 from ..protocol.stages import Stopped, Unavailable, stop_for_exit
 
@@ -25,9 +26,10 @@ EXIT_SECONDS = 10
 def process_runner(command: Sequence[str | os.PathLike[str]], task: Task) -> Runner:
     """Starts the command once. Each call is a folder's name on its input, and a line of JSON on its output."""
     words = [os.fspath(word) for word in command]
+    CONTACTS.started_runner(words[0])
     try:
         process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-    except (FileNotFoundError, PermissionError) as error:
+    except OSError as error:
         raise Unavailable(f"The runner {words[0]} cannot be started: {error.strerror}.") from None
 
     def run(inputs: Arrays) -> Arrays:
@@ -36,7 +38,7 @@ def process_runner(command: Sequence[str | os.PathLike[str]], task: Task) -> Run
             for index, array in enumerate(inputs):
                 np.save(call / f"input_{index}.npy", array.copy(order="C"), allow_pickle=False)
             reply = _reply(process, call)
-            if "error" in reply:
+            if reply.get("error") is not None:
                 raise RuntimeError(reply["error"])
             task.reports.append(Report(_figure(reply, "ms"), _figure(reply, "peak_mb")))
             return _outputs(call)
