@@ -57,7 +57,7 @@ def test_the_host_never_imports_torch_or_a_back_end():
     assert shared == {
         f"torchmatrix.worker.{name}"
         for name in (
-            *("artifacts", "backends", "fitting", "pickles", "protocol"),
+            *("artifacts", "backends", "fitting", "pickles", "protocol", "protocol.dimensions"),
             *(
                 f"protocol.{name}"
                 for name in ("arrays", "events", "messages", "requests", "stages", "store", "streams", "wire")

@@ -70,6 +70,7 @@ def test_odd_and_smaller_sizes_are_tried_where_eager_torch_takes_them(tmp_path):
 def test_no_size_is_tried_below_a_declared_range(tmp_path):
     run = run_touchy(tmp_path, NEW, "{name: onnxruntime, dynamic: sequence}", "Windows", "ShortCut")
     assert statuses(run) == ["fail", "pass"]
+    assert "`sequence` was not checked below 16. torch.export allows" in run.cell("ShortCut")["message"]
 
 
 def test_a_stateful_model_is_followed_from_a_fresh_start(tmp_path):

@@ -30,6 +30,7 @@ ENTRY_POINTS = "torchmatrix.backends"
 _Versions = Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]
 OptionKind = Literal["integer", "boolean", "text", "dimensions"] | list[str]
 DIMENSIONS = ("batch", "sequence", "height", "width")
+LARGEST_SIZE = 100_000_000
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -301,8 +302,37 @@ def _parse_option(name: str, kind: OptionKind, value: Any) -> Any:
 
 
 def _dimensions(name: str, value: Any) -> list[str]:
-    words = [str(word).lower() for word in (value if isinstance(value, list) else split_commas(str(value)))]
-    for word in words or [""]:
-        if word not in DIMENSIONS and not re.fullmatch(r"[0-7]", word):
-            raise ValueError(f"`{name}` takes {', '.join(DIMENSIONS)} or the numbers of axes, not {word!r}.")
-    return list(dict.fromkeys(words))
+    """Each dimension as one word, which holds its range if it has one: `batch`, or `batch=1..8`."""
+    ranges: dict[str, str] = {}
+    for item in (value if isinstance(value, list) else [value]) or [""]:
+        for dimension, ends in _dimensions_in(item) or [("", None)]:
+            if dimension not in DIMENSIONS and not re.fullmatch(r"[0-7]", dimension):
+                raise ValueError(f"`{name}` takes {', '.join(DIMENSIONS)} or the numbers of axes, not {dimension!r}.")
+            word = dimension if ends is None else f"{dimension}={_size_range(dimension, ends)}"
+            if ranges.setdefault(dimension, word) != word:
+                raise ValueError(f"`{name}` names `{dimension}` twice. Give it one range.")
+    return list(ranges.values())
+
+
+def _dimensions_in(item: Any) -> list[tuple[str, Any]]:
+    if isinstance(item, dict):
+        return [(str(dimension).lower(), ends) for dimension, ends in item.items()]
+    parts = (word.lower().partition("=") for word in split_commas(str(item)))
+    return [(dimension.strip(), ends if equals else None) for dimension, equals, ends in parts]
+
+
+def _size_range(dimension: str, written: Any) -> str:
+    found = re.fullmatch(r"\s*([0-9]{1,30})\s*\.\.\s*([0-9]{1,30})\s*", str(written))
+    if not found:
+        raise ValueError(f"The range of `{dimension}` must be two whole numbers, as in 1..8, not {written!r}.")
+    low, high = map(int, found.groups())
+    said = f"The range {low}..{high} of `{dimension}`"
+    if low > high:
+        raise ValueError(f"{said} is reversed. Put the least size first.")
+    if low == 0:
+        raise ValueError(f"{said} starts at 0, which is an empty input. Start at 1 or more.")
+    if low == high:
+        raise ValueError(f"{said} holds one size. Widen it, or leave `{dimension}` out.")
+    if high > LARGEST_SIZE:
+        raise ValueError(f"{said} is too large to run. End it at {LARGEST_SIZE:,} or less.")
+    return f"{low}..{high}"

@@ -91,4 +91,5 @@ def _options_by_backend() -> list[JsonSchemaValue]:
 def _option(kind: OptionKind) -> JsonSchemaValue:
     if isinstance(kind, list):
         return _SCALAR | {"examples": kind}  # other spellings, such as fp16, are taken too
-    return _one_or_many(_SCALAR) if kind == "dimensions" else _SCALAR
+    ranges = {"type": "object", "additionalProperties": {"type": ["string", "null"]}}
+    return _one_or_many({"anyOf": [_SCALAR, ranges]}) if kind == "dimensions" else _SCALAR

@@ -19,6 +19,8 @@ _EXCEPTION_LINE = re.compile(r"^\s*([\w.]*(?:Error|Exception): .+)$", re.MULTILI
 _COMPILER_SAID = re.compile(r"(?<=C\+\+ compile error)(?=\n(?s:.*?)\berror: (.+))")
 # Releases raise the same words under another class. A few words may mean little without theirs.
 _TYPE_BEFORE_A_SENTENCE = re.compile(r"^\w+: (?=(?:\S+ ){4})")
+# torch.export opens with the names of the dimensions, and lists what is wrong with them below.
+_CONSTRAINTS_VIOLATED = re.compile(r"\A(.*Constraints violated \(.*\))! For more information.*\n\s*- ")
 _NOISE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -54,7 +56,7 @@ def clean_message(text: str) -> str:
 
 
 def headline(message: str) -> str:
-    opening = _opening(message)
+    opening = _opening(_CONSTRAINTS_VIOLATED.sub(r"\1: ", message))
     if opening.endswith(_CUT):
         opening = " ".join(message.split())
     return shortened(opening, LONGEST_HEADLINE)

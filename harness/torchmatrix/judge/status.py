@@ -118,6 +118,11 @@ def with_edge_inputs_as_mismatches(outcome: Outcome) -> Outcome:
     return outcome.model_copy(update=_mismatch(Reason.WRONG_OUTPUTS, message, fault))
 
 
+def unproven(outcome: Outcome) -> Outcome:
+    """The outcome of a cell that agrees with its reference, but was not checked for all that was asked."""
+    return outcome.model_copy(update=_ending(Reason.NOT_PROVEN, None, outcome.message or ""))
+
+
 def without_a_model(outcome: Outcome) -> Outcome:
     """The outcome of an artifact that has only a recording, or nothing, as its reference."""
     if outcome.route in FOREIGN_ROUTES and outcome.status == "crash" and outcome.execution == "emulated":

@@ -8,6 +8,7 @@ from torchmatrix.judge.evidence import Evidence
 from torchmatrix.judge.floats.verdict import Verdict, judge, measure_reference, not_repeatable
 from torchmatrix.judge.generation import judge_steps
 from torchmatrix.judge.quantized import judge_lossy, judge_score
+from torchmatrix.judge.squeezed import with_squeezed_axes_aligned
 from torchmatrix.judge.tolerance import Overrides
 from torchmatrix.worker.protocol import LOSSY
 
@@ -16,6 +17,7 @@ _WORST_FIRST = ("mismatch", "unverified", "pass")
 
 def judge_calls(evidence: Evidence, overrides: Overrides, allowed: Allowed, metric: Name | None) -> Verdict:
     """The verdict on all but the score of a cell that is not lossy. Ties may change it."""
+    evidence = with_squeezed_axes_aligned(evidence)
     is_lossy = evidence.precision in LOSSY
     if not is_lossy or not evidence.eager[0]:
         verdict = judge(evidence, overrides)

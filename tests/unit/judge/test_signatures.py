@@ -114,3 +114,11 @@ def test_keeping_the_end_of_a_long_message_leaves_its_signature():
     text = "word " * 2000
     as_format_1_cut_it = f"{text[:4000]} [the log has the rest]"
     assert signature("fail", "run", clean_message(text)) == signature("fail", "run", as_format_1_cut_it)
+
+
+def test_violated_constraints_are_shown_with_their_cause_and_signed_as_before():
+    opening = 'UserError: Constraints violated (batch)! For more information, run with TORCH_LOGS="+dynamic".'
+    cause = "You marked batch as dynamic but your code specialized it to be a constant (3)."
+    message = f"{opening}\n  - {cause}\nSuggested fixes:\n  batch = 3"
+    assert headline(message) == f"UserError: Constraints violated (batch): {cause}"
+    assert of(message) == of(opening)

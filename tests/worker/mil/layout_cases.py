@@ -21,6 +21,7 @@ SHAPES = [
     case("expand_dims", X, axes=[-1, 1]),
     case("squeeze", noise(1, 3, 1, 2)),
     case("squeeze", noise(1, 3, 1, 2), axes=[-2]),
+    case("squeeze", noise(1, 3, 1, 2), "`squeeze` of an axis that is longer than 1", axes=[0, 1], ios=17),
     case("flatten2d", X, axis=-1),
     case("concat", {"values": (X, noise(2, 1, 4))}, axis=-2),
     case(
@@ -40,6 +41,7 @@ SHAPES = [
     case("pad", X, pad=[2, 0, 1, 3], mode="reflect"),
     case("pad", X, pad=[2, 0, 1, 3], mode="replicate"),
     case("pad", X, "`pad` with more to reflect than there is", pad=[4, 0], mode="reflect"),
+    case("pad", X, "`pad` with mode `replicate` before the last two axes", pad=[1, 0, 0, 0, 0, 0], mode="replicate"),
     case("fill", {"shape": ints(2, 3)}, np.full((2, 3), 1.5), value=1.5),
     case("fill_like", {"ref_tensor": X}, np.full(X.shape, 1.5), value=1.5, ios=16),
     case("range_1d", {"end": np.int32(-3)}, [4, 1, -2], start=4, step=-3),
@@ -85,6 +87,7 @@ SELECTIONS = [
         end_mask=[False, False, True],
         squeeze_mask=[False, True, False],
     ),
+    case("slice_by_index", noise(1), "`slice_by_index` backwards to an end before", begin=[-1], end=[-2], stride=[-1]),
     case("slice_by_size", X, X[1:, 1:, 1:3], begin=[1, 1, -3], size=[1, -1, 2]),
     case(
         "slice_by_size",

@@ -54,6 +54,7 @@ ELEMENTWISE = [
 ]
 
 PRODUCTS = [
+    case("linear", ints([1, 2]), "`linear` on integers", weight=ints([3, 4]), bias=ints(0)),
     case("linear", X, weight=noise(5, 4), bias=noise(5)),
     case("matmul", {"x": X, "y": noise(5, 1, 4, 2)}),
     case("matmul", {"x": noise(3), "y": X[0]}),

@@ -1,5 +1,6 @@
 """Reads the arrays that a worker left in a cell's folder."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -9,7 +10,7 @@ from torchmatrix.judge.tolerance import Array
 from torchmatrix.targets.observation import Observation
 from torchmatrix.worker import protocol
 from torchmatrix.worker.protocol.arrays import load_samples
-from torchmatrix.worker.protocol.messages import Searched
+from torchmatrix.worker.protocol.messages import Ran, Searched
 from torchmatrix.worker.protocol.streams import read_stream
 
 Item = TypeVar("Item")
@@ -19,7 +20,7 @@ def read_evidence(seen: Observation, precision: str, folder: Path) -> Evidence:
     reference = seen.reference
     assert reference
     eager = zip(_compared(reference.names, seen), read_answers(folder / protocol.EAGER, seen), strict=True)
-    return Evidence(
+    evidence = Evidence(
         eager=[dict(zip(names, arrays, strict=True)) for names, arrays in eager],
         eager_again=read_answers(folder / protocol.EAGER_AGAIN, seen)[0],
         eager_float64=read_answers(folder / protocol.EAGER_FLOAT64, seen),
@@ -36,6 +37,15 @@ def read_evidence(seen: Observation, precision: str, folder: Path) -> Evidence:
         calibrated_on=seen.left_out.samples,
         is_calibrated=bool(seen.facts.get("calibration")),
         steps=_steps(seen, folder),
+    )
+    return _without_unmade_calls(evidence) if isinstance(seen.ending, Ran) and seen.ending.below_range else evidence
+
+
+def _without_unmade_calls(evidence: Evidence) -> Evidence:
+    made = len(evidence.outputs) - 1  # the last is the example again
+    sizes = evidence.sizes[: made - evidence.usual_inputs]
+    return dataclasses.replace(
+        evidence, eager=evidence.eager[:made], eager_float64=evidence.eager_float64[:made], sizes=sizes
     )
 
 

@@ -28,6 +28,7 @@ from torchmatrix.records.outcome import Finding, Latency, MetricName, Outcome
 from torchmatrix.targets.observation import Observation
 from torchmatrix.worker.protocol import FOREIGN_ROUTES, LOSSY, MOST_DATA_BYTES, OUTPUTS
 from torchmatrix.worker.protocol.arrays import load_samples
+from torchmatrix.worker.protocol.dimensions import stated_ranges
 from torchmatrix.worker.protocol.messages import Ran, Reason, Stop
 
 _WITHOUT_REFERENCE = Verdict(
@@ -71,7 +72,7 @@ def outcome_of(seen: Observation, folder: Path, judging: Judging) -> Outcome:
     return status.judged(
         status.of_an_old_export(verdict, seen.old_export) if seen.old_export else verdict,
         ending.not_run,
-        [*_on_uncompared_outputs(seen), *_on_data(seen), *remarks_on_what_was_checked(seen)],
+        [*_on_uncompared_outputs(seen), *_on_data(seen), *_on_sizes(seen, ending), *remarks_on_what_was_checked(seen)],
         outputs_left_out=_left_out(seen),
         latency_ms=_latency(ending),
         lossy=ending.precision in LOSSY,
@@ -145,6 +146,12 @@ def _on_data(seen: Observation) -> Iterator[str]:
         yield f"Only the first {MOST_DATA_BYTES / 1e9:g} GB of the data set were scored, which is the limit."
 
 
+def _on_sizes(seen: Observation, ran: Ran) -> Iterator[str]:
+    yield from seen.reference.size_limits if seen.reference else ()
+    if ran.below_range:
+        yield f"{ran.below_range} State its range in `dynamic` to check both ends."
+
+
 def _left_out(seen: Observation) -> list[str]:
     places = seen.compared_outputs
     if places is None or not seen.reference:
@@ -173,6 +180,10 @@ def with_remarks(outcome: Outcome, seen: Observation, cell: Cell, compared_with:
     if outcome.route in FOREIGN_ROUTES and (not outcome.failed or outcome.status == "mismatch"):
         if cell.model.is_artifact:
             remarks[0] = _in_terms_of_a_recording(outcome.message or "")
+            if "dynamic" in cell.options:
+                remarks.append("Without its model, no other size was checked. Give the model as --reference.")
+                if outcome.status == "pass" and stated_ranges(cell.options):
+                    outcome = status.unproven(outcome)
         if compared_with:
             main = compared_with.main_package
             remarks.append(f"The reference is its own outputs on {main} {compared_with.versions[main]}.")

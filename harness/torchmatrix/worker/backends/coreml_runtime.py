@@ -60,7 +60,8 @@ def _port(item: Any) -> Port:
     array = item.type.multiArrayType
     dtype = "int32" if array.dataType == array.INT32 else "float32"
     is_fixed = array.WhichOneof("ShapeFlexibility") is None and list(array.shape) != [1]
-    return Port(item.name, list(array.shape) if is_fixed else None, dtype)
+    least = [size.lowerBound for size in array.shapeRange.sizeRanges] or None
+    return Port(item.name, list(array.shape) if is_fixed else None, dtype, least=least)
 
 
 def _computes_in_float16(spec: Any) -> bool:

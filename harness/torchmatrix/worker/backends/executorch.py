@@ -71,7 +71,10 @@ def convert(program: Any, task: Task) -> Path:
     with task.findings.unsupported_on_failure(_outside_core):
         edge = to_edge_transform_and_lower(program, **{"partitioner": [XnnpackPartitioner()], **task.convert_options})
     # The runtime returns the inputs that the model wrote to, ahead of its outputs.
-    task.kept["written_inputs"] = len(edge.exported_program().graph_signature.user_inputs_to_mutate)
+    signature = edge.exported_program().graph_signature
+    written = [list(signature.user_inputs).index(name) for name in signature.user_inputs_to_mutate.values()]
+    task.kept["written_inputs"] = len(written)
+    task.findings.written_inputs(task.input_labels[place] for place in written)
     task.delegated_share = _delegated_share(edge)
     lowered = edge.to_executorch()
     task.findings.look(lambda: task.findings.unsupported(_without_kernel(lowered)))
@@ -177,7 +180,21 @@ def open_artifact(artifact: Path, task: Task) -> Opened:
         Port(f"input_{index}", list(tensor.sizes()), _DTYPES.get(tensor.dtype()), may_be_smaller=True)
         for index, tensor in enumerate(described)
     ]
-    return Opened(inputs, lambda arrays: numbered(_arrays(method.execute(as_given(arrays, task)))))
+    written = _written_inputs(method, task)
+    return Opened(inputs, lambda arrays: numbered(_arrays(method.execute(as_given(arrays, task))[written:])))
+
+
+def _written_inputs(method: Any, task: Task) -> int:
+    """How many of a file's first outputs are inputs. It does not say, so they must fit those that eager torch wrote."""
+    count = len(task.written_inputs)
+    if not count or method.metadata.num_outputs() != count + len(task.outputs):
+        return 0
+    for place, shape in enumerate(task.written_inputs.values()):
+        bounds = method.metadata.output_tensor_meta(place).sizes()
+        if len(bounds) != len(shape) or any(size > bound for size, bound in zip(shape, bounds)):
+            return 0
+    task.findings.written_inputs(task.input_labels[place] for place in task.written_inputs)
+    return count
 
 
 def _method(artifact: Path, task: Task) -> Any:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .interface import Opened, Runner, Task
+from .interface import Arrays, BelowRange, Opened, Runner, Task
 
 
 class Backend:
@@ -44,8 +45,8 @@ class Backend:
         self._call("adapt_inputs", samples, task)
 
     def takes_smaller_sizes(self, task: Task) -> bool:
-        """Whether a dynamic dimension may be checked below the example's size."""
-        return bool(self._call("takes_smaller_sizes", task))
+        """Whether a dynamic dimension may be checked below the example's size, where the user stated no range."""
+        return bool(self._call("takes_smaller_sizes", task, default=True))
 
     def export(self, model: Any, example: tuple[Any, ...], task: Task) -> Any:
         """Exports the model, which takes and returns flat tuples of tensors, after eager torch has answered."""
@@ -84,4 +85,11 @@ class Backend:
         `task.inputs` may still be empty. If `cannot_run` gives a reason, the calls are an evaluation.
         """
         opened: Opened = self._call("open_artifact", artifact, task)
-        return opened
+
+        def run(arrays: Arrays) -> dict[str, Any]:
+            for port, array in zip(opened.inputs, arrays):
+                if any(size < least for size, least in zip(array.shape, port.least or ())):
+                    raise BelowRange(f"The artifact takes `{port.name}` no smaller than {tuple(port.least or ())}.")
+            return opened.run(arrays)
+
+        return dataclasses.replace(opened, run=run)

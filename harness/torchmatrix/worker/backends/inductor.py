@@ -48,10 +48,6 @@ def imports(options: dict[str, Any]) -> list[str]:
     return ["torch._dynamo", "torch._inductor.compile_fx"]
 
 
-def takes_smaller_sizes(task: Task) -> bool:
-    return True
-
-
 def export(model: FlatModel, example: tuple[torch.Tensor, ...], task: Task) -> FlatModel:
     if task.form == "torchscript":
         raise Unavailable("torch.compile leaves TorchScript as it is. Give the model's source.")

@@ -36,6 +36,11 @@ class Port:
     shape: list[int | None] | None = None
     dtype: str | None = None  # as NumPy names it
     may_be_smaller: bool = False  # the sizes are upper bounds
+    least: list[int] | None = None  # the lower bound of each size
+
+
+class BelowRange(ValueError):
+    """An input is smaller than an artifact of others says that it takes."""
 
 
 @dataclass
@@ -75,6 +80,8 @@ class Task:
     convert_options: dict[str, Any] = field(default_factory=dict)  # from the model file, for the converter's own call
     inputs: Arrays = field(default_factory=list)  # the export example
     input_names: list[str] = field(default_factory=list)
+    input_labels: list[str] = field(default_factory=list)  # what the model calls each, for messages
+    written_inputs: dict[int, list[int]] = field(default_factory=dict)  # the shapes of those that eager torch writes to
     input_aliases: list[list[str]] = field(default_factory=list)  # what an artifact of others may call each
     output_aliases: list[list[str]] = field(default_factory=list)
     idle_inputs: list[int] = field(default_factory=list)  # those that are shown to change no output
@@ -82,6 +89,7 @@ class Task:
     input_orders: list[list[int]] = field(default_factory=list)  # the axes of each in memory; empty if row-major
     dynamic: list[dict[int, str]] = field(default_factory=list)  # for each input, the axes that vary and their names
     larger_inputs: Arrays = field(default_factory=list)  # at the second size, or the example if nothing varies
+    least_shapes: list[list[int]] = field(default_factory=list)  # of each input, over all that is checked
     step_sizes: list[dict[int, tuple[int, int]]] = field(default_factory=list)  # the bounds of a growing cache
     outputs: Arrays = field(default_factory=list)  # what eager torch gives for the example
     precision: str = "float32"  # a back end that computes in less says so here
@@ -111,7 +119,13 @@ class Task:
         """The least and the greatest size of an input's axis."""
         if self.step_sizes and axis in self.step_sizes[index]:
             return self.step_sizes[index][axis]
-        return self.inputs[index].shape[axis], self.larger_inputs[index].shape[axis]
+        least = self.least_shapes[index] if self.least_shapes else self.inputs[index].shape
+        return least[axis], self.larger_inputs[index].shape[axis]
+
+    def shape_range(self, index: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The least and the greatest shape of an input."""
+        ranges = [self.size_range(index, axis) for axis in range(self.inputs[index].ndim)]
+        return tuple(low for low, _ in ranges), tuple(high for _, high in ranges)
 
     def spell(self, arguments: dict[str, Any]) -> str:
         """Keywords for `note`. The script has the model's `convert_options` as `options`."""

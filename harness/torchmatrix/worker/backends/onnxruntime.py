@@ -76,10 +76,6 @@ def imports(options: dict[str, Any]) -> list[str]:
     return onnx_imports()
 
 
-def takes_smaller_sizes(task: Task) -> bool:
-    return task.route == "onnx"
-
-
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Path:
     from .onnx_export import export_onnx, onnx_hook_options
 

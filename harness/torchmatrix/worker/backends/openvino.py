@@ -10,6 +10,7 @@ from typing import Any, Iterator
 
 from ..findings.collecting import listed_after
 from ..protocol.arrays import complex_as_pairs
+from ..protocol.dimensions import stated_ranges
 from ..protocol.stages import Unavailable
 from .interface import Arrays, Code, Opened, Port, Runner, Task
 
@@ -71,10 +72,6 @@ def _reads_torch_weights() -> bool:
     return True
 
 
-def takes_smaller_sizes(task: Task) -> bool:
-    return task.route in ("torchscript", "onnx")
-
-
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
     from .onnx_export import export_onnx
     from .torch_runtime import export_program, trace
@@ -89,8 +86,11 @@ def convert(exported: Any, task: Task) -> Path:
     from .torch_runtime import to_tensors
 
     # Or every dimension would be dynamic.
+    stated = {name: openvino.Dimension(*ends) for name, ends in stated_ranges(task.options).items()}
     shapes = [
-        openvino.PartialShape([-1 if axis in axes else size for axis, size in enumerate(array.shape)])
+        openvino.PartialShape(
+            [stated.get(axes[axis], -1) if axis in axes else size for axis, size in enumerate(array.shape)]
+        )
         for array, axes in zip(task.inputs, task.dynamic)
     ]
     arguments: dict[str, Any] = {}
@@ -200,7 +200,8 @@ def _port(port: Any, default: str, task: Task) -> Port:
     shape = port.get_partial_shape()
     sizes = [size.get_length() if size.is_static else None for size in shape] if shape.rank.is_static else None
     dtype = port.get_element_type().to_dtype().name if port.get_element_type().is_static() else None
-    return Port(_name(port, default, task.input_aliases), sizes, dtype)
+    least = [size.get_min_length() if size.is_dynamic else 0 for size in shape] if shape.rank.is_static else None
+    return Port(_name(port, default, task.input_aliases), sizes, dtype, least=least)
 
 
 def _name(port: Any, default: str, wanted: list[list[str]]) -> str:

@@ -68,8 +68,9 @@ def build(exported: Path, task: Task) -> Path:
     if any(task.dynamic):
         profile = builder.create_optimization_profile()
         for name in (network.get_input(index).name for index in range(network.num_inputs)):
-            small, large = (arrays[task.input_names.index(name)].shape for arrays in (task.inputs, task.larger_inputs))
-            profile.set_shape(name, small, small, large)
+            place = task.input_names.index(name)
+            least, greatest = task.shape_range(place)
+            profile.set_shape(name, least, task.inputs[place].shape, greatest)
         config.add_optimization_profile(profile)
     engine = builder.build_serialized_network(network, config)
     if engine is None:

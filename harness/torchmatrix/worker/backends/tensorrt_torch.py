@@ -120,11 +120,16 @@ def _settings(version: tuple[int, ...], task: Task) -> dict[str, Any]:
 
 def _inputs(library: Any, task: Task) -> list[Any]:
     return [
-        library.Input(shape=small.shape, dtype=dtype)
-        if small.shape == large.shape
-        else library.Input(min_shape=small.shape, opt_shape=small.shape, max_shape=large.shape, dtype=dtype)
-        for small, large, dtype in zip(task.inputs, task.larger_inputs, task.input_dtypes)
+        library.Input(shape=usual, dtype=dtype)
+        if least == greatest
+        else library.Input(min_shape=least, opt_shape=usual, max_shape=greatest, dtype=dtype)
+        for (least, usual, greatest), dtype in zip(_profiles(task), task.input_dtypes)
     ]
+
+
+def _profiles(task: Task) -> list[tuple[Any, Any, Any]]:
+    ranges = map(task.shape_range, range(len(task.inputs)))
+    return [(least, array.shape, greatest) for array, (least, greatest) in zip(task.inputs, ranges)]
 
 
 def _on_gpu(program: Any) -> Any:
@@ -146,8 +151,7 @@ def _with_trtorch(library: Any, module: Any, task: Task) -> Any:
     if version >= (0, 4):
         spec = {"inputs": _inputs(library, task), "enabled_precisions": {precision}}
     else:
-        shapes = zip(task.inputs, task.larger_inputs)
-        ranges = [{"min": small.shape, "opt": small.shape, "max": large.shape} for small, large in shapes]
+        ranges = [dict(zip(("min", "opt", "max"), shapes)) for shapes in _profiles(task)]
         spec = {"input_shapes": ranges, "op_precision": precision}
     if version >= (0, 2):
         spec["disable_tf32"] = True

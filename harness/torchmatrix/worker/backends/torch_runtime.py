@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from ..models.inputs import in_order
 from ..models.saved import jit, jit_name
 from ..protocol.stages import Unavailable
 from .interface import Arrays, Code, Runner, Task
+
+EXPORT_ROUTES = ("export", "onnx-dynamo", "dynamo")  # those that go through torch.export
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
@@ -107,20 +110,23 @@ def with_dynamic_shapes(example: tuple[torch.Tensor, ...], task: Task) -> tuple[
     """An example for torch.export, and its `dynamic_shapes`."""
     if not any(task.dynamic):
         return example, None
-    bounds = {
-        name: task.size_range(index, axis) for index, axes in enumerate(task.dynamic) for axis, name in axes.items()
+    places = {name: (index, axis) for index, axes in enumerate(task.dynamic) for axis, name in axes.items()}
+    usual = {
+        name: task.size_range(index, axis)[0] if task.step_sizes else task.inputs[index].shape[axis]
+        for name, (index, axis) in places.items()
     }
     # The hint lets export narrow a range to what strides allow; a named dimension makes that an error.
     hint = getattr(torch.export.Dim, "DYNAMIC", None)
     dimensions = {}
-    for name, (low, high) in bounds.items():
-        if callable(hint) and (low > 1 or task.step_sizes):  # a mask is one longer than its cache
+    for name, place in places.items():
+        low, high = task.size_range(*place)
+        if callable(hint) and (usual[name] > 1 or task.step_sizes):  # a mask is one longer than its cache
             task.note(f"{name} = torch.export.Dim.DYNAMIC(min={low}, max={high})")
             dimensions[name] = hint(min=low, max=high)
         else:
             task.note(f"{name} = torch.export.Dim({name!r}, min={low}, max={high})")
             dimensions[name] = torch.export.Dim(name, min=low, max=high)
-    if any(low <= 1 for low, _ in bounds.values()):  # export takes a size of 0 or 1 for a constant
+    if min(usual.values()) <= 1:  # export takes a size of 0 or 1 for a constant
         if any(array.shape[axis] <= 1 for array, axes in zip(task.larger_inputs, task.dynamic) for axis in axes):
             raise Unavailable(
                 "torch.export needs a step in which each size that changes is at least 2. "
@@ -129,6 +135,26 @@ def with_dynamic_shapes(example: tuple[torch.Tensor, ...], task: Task) -> tuple[
         task.note("example = max(samples, key=lambda sample: sum(tensor.numel() for tensor in sample))")
         example = to_tensors([array.copy() for array in task.larger_inputs], task)
     return example, (tuple({axis: dimensions[name] for axis, name in axes.items()} for axes in task.dynamic),)
+
+
+def least_exported_sizes(model: torch.nn.Module, task: Task, wanted: dict[str, int]) -> dict[str, int]:
+    """The least size that torch.export allows each dimension, when it is asked to go down to these."""
+    shapes = [
+        [wanted[axes[axis]] if axis in axes else size for axis, size in enumerate(array.shape)]
+        for array, axes in zip(task.inputs, task.dynamic)
+    ]
+    trial = dataclasses.replace(task, least_shapes=shapes, note=lambda code: None)
+    example, dynamic = with_dynamic_shapes(to_tensors([array.copy() for array in task.inputs], task), trial)
+    program = torch.export.export(model, example, dynamic_shapes=dynamic, strict=False)
+    traced = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    least = dict(wanted)
+    for input_name, axes in zip(program.graph_signature.user_inputs, task.dynamic):
+        for axis, name in axes.items():
+            size = traced[input_name].shape[axis]
+            low = int(program.range_constraints[size.node.expr].lower)
+            # It traces as if each size were 2 or more, and by its own rule a bound of 2 allows 1.
+            least[name] = max(least[name], low if low > 2 else 1)
+    return least
 
 
 def spelled_shapes(task: Task) -> Any:

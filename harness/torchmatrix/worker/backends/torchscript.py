@@ -30,10 +30,6 @@ def route(task: Task) -> str:
     return "torchscript-private" if task.options.get("api") == "private" else "torchscript"
 
 
-def takes_smaller_sizes(task: Task) -> bool:
-    return True
-
-
 def export(model: torch.nn.Module, example: tuple[torch.Tensor, ...], task: Task) -> Path:
     return trace(model, example, task, **task.convert_options)
 

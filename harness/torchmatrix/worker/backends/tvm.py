@@ -92,10 +92,6 @@ def _compiler(task: Task) -> ModuleType:
     return importlib.import_module(f".{modules[task.route]}", __package__)
 
 
-def takes_smaller_sizes(task: Task) -> bool:
-    return task.route == "onnx"
-
-
 def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
     return _compiler(task).export(model, example, task)
 

@@ -28,6 +28,10 @@ REMEDIES = {
         "The trace keeps what the export example gave here. If that depends on the input's values, or on a size "
         "that varies, use tensor operations such as torch.where, or script this part."
     ),
+    "written-input": (
+        "An app that reads the outputs by position gets that input first. Skip it there, or stop the write: "
+        "clone the input, or drop inplace=True from the layer that gets it."
+    ),
     "unsupported-op": (
         "Rewrite it with other operations, try another release or opset, or register a conversion in setup()."
     ),
@@ -61,6 +65,11 @@ class Findings:
     def look(self, search: Callable[[], None]) -> None:
         if self.enabled:
             self._events.try_extra_step(FINDINGS, search)
+
+    def written_inputs(self, names: Iterable[str]) -> None:
+        """Adds a finding for each input that the artifact returns ahead of the model's outputs."""
+        for place, name in enumerate(names):
+            self.add("written-input", f"The model writes to `{name}`, and the artifact returns it as output {place}.")
 
     def saw_op(self, name: str, stack: str) -> None:
         if not self.op_sources.get(bare_op(name)):

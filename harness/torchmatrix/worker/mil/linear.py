@@ -20,6 +20,7 @@ def _product(x: Array, y: Array) -> Array:
 
 
 def linear(x: Array, weight: Array, bias: Array = 0) -> Array:
+    require(x.dtype.kind == "f", "on integers")  # Core ML cannot run that (apple/coremltools#2575)
     return _product(x, weight.T) + bias
 
 

@@ -30,7 +30,10 @@ def expand_dims(x: Array, axes: Array) -> Array:
 
 def squeeze(x: Array, axes: Array = None) -> Array:
     require(axes is None or axes.size, "over no axes")
-    return x.squeeze(None if axes is None else tuple(axis for axis in axes.tolist() if x.shape[axis] == 1))
+    over = None if axes is None else tuple(axes.tolist())
+    # The specification ignores such an axis as torch does, but coremltools' own test of that fails on the CPU.
+    require(all(x.shape[axis] == 1 for axis in over or ()), "of an axis that is longer than 1")
+    return x.squeeze(over)
 
 
 def flatten2d(x: Array, axis: Array) -> Array:
@@ -62,6 +65,8 @@ def pad(x: Array, pad: Array, mode: str, constant_val: Array) -> Array:
     amounts = [[0, 0]] * (x.ndim - len(pad) // 2) + pad.reshape(-1, 2).tolist()
     if mode == "constant":
         return np.pad(x, amounts, constant_values=constant_val)
+    # Core ML refuses to load that (apple/coremltools#2571 and #2576).
+    require(not np.any(amounts[:-2]), f"with mode `{mode}` before the last two axes")
     limits = [size - 1 if mode == "reflect" else size for size in x.shape]
     require(all(max(pair) <= limit for pair, limit in zip(amounts, limits)), f"with more to {mode} than there is")
     return np.pad(x, amounts, numpy_mode)
@@ -105,6 +110,9 @@ def slice_by_index(
         first = None if begin_mask is not None and begin_mask[axis] else int(begin[axis])
         stop = None if end_mask is not None and end_mask[axis] else int(end[axis])
         squeezed = squeeze_mask is not None and squeeze_mask[axis]
+        is_backwards = stride is not None and stride[axis] < 0 and not squeezed
+        # coremltools' own test of this is expected to fail.
+        require(not is_backwards or stop is None or stop >= -x.shape[axis], "backwards to an end before the start")
         index.append((first or 0) if squeezed else slice(first, stop, None if stride is None else int(stride[axis])))
     return x[tuple(index)]
 

@@ -111,6 +111,8 @@ class _Pooling:
 
     def __init__(self, x: Array, kernel: Array, strides: Array, pad_type: str, pad: Array, ceil_mode: Array) -> None:
         sizes = np.array(x.shape[2:])
+        # coremltools' own tests expect Core ML to get this wrong.
+        require(pad_type != "same_lower" or len(sizes) > 1, "over one axis with pad_type `same_lower`")
         self.kernel, self.strides = kernel, strides
         self.padding = _padding(pad_type, pad, sizes, kernel, strides)
         before, after = self.padding.T
@@ -141,6 +143,7 @@ class _Pooling:
 def max_pool(
     x: Array, kernel_sizes: Array, strides: Array, pad_type: str, ceil_mode: Array, pad: Array = None
 ) -> Array:
+    require(not np.isnan(x).any(), "of a NaN")  # only torch says that it spreads
     return _Pooling(x, kernel_sizes, strides, pad_type, pad, ceil_mode).reduced(np.maximum, x, -np.inf, -np.inf)
 
 
@@ -154,8 +157,12 @@ def avg_pool(
     pad: Array = None,
 ) -> Array:
     pooling = _Pooling(x, kernel_sizes, strides, pad_type, pad, ceil_mode)
-    # ceil_mode is specified as PyTorch's, which never counts the overhang.
-    divisors = pooling.reduced(np.add, np.ones((1, 1, *x.shape[2:])), 0 if exclude_padding_from_average else 1, 0)
+    # Core ML counts the overhang as padding, which torch never does (apple/coremltools#2772 and #2844).
+    # Those reports give its outputs only for pools that have no padding besides.
+    counted = 0 if exclude_padding_from_average else 1
+    is_unknown = counted and pooling.overhang.any() and pooling.padding.any()
+    require(not is_unknown, "that counts its padding and has a window beyond it")
+    divisors = pooling.reduced(np.add, np.ones((1, 1, *x.shape[2:])), counted, counted)
     return pooling.reduced(np.add, x.astype(np.float64), 0, 0) / divisors
 
 
@@ -163,6 +170,7 @@ def l2_pool(
     x: Array, kernel_sizes: Array, strides: Array, pad_type: str, ceil_mode: Array = False, pad: Array = None
 ) -> Array:
     pooling = _Pooling(x, kernel_sizes, strides, pad_type, pad, ceil_mode)
+    require(not pooling.overhang.any(), "with a window that overhangs")  # it is neither documented nor tested
     return np.sqrt(pooling.reduced(np.add, np.square(x, dtype=np.float64), 0, 0))
 
 

@@ -17,15 +17,16 @@ import torch
 
 from ..dependencies.reads import is_local
 from ..fitting import read_samples
+from ..protocol.dimensions import stated_ranges
 from ..protocol.requests import ModelSource, ModelToLoad
 from ..protocol.stages import BadModelFile
 from ..sources import import_file
 from . import saved
-from .derived_inputs import dynamic_axes, resized
 from .hook_forms import check_hook_forms
 from .inputs import accepts, draw_inputs, draw_one, filled_from_files, laid_out_like, seed_all
 from .nesting import Arguments, FlatModel, tensors_in
 from .saved import load_weights
+from .sizes import dynamic_axes, largest_sample
 
 
 @dataclass
@@ -152,7 +153,7 @@ def _load(wanted: ModelToLoad, folder: Path) -> LoadedModel:
     loaded.dataset, loaded.calibration = _data_hook(hooks, "dataset", 0), _data_hook(hooks, "calibration", 0)
     loaded.metric, loaded.next_inputs = _data_hook(hooks, "metric", 2), _data_hook(hooks, "next_inputs", 2)
     if any(dynamic):
-        loaded.add_size(resized(samples, dynamic))
+        loaded.add_size(largest_sample(samples, dynamic, stated_ranges(wanted.options)))
     return loaded
 
 

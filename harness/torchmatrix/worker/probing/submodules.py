@@ -85,7 +85,7 @@ def isolate_submodule(model: LoadedModel, name: str) -> LoadedModel:
     example = tensors_in(first)
     module = FlatModel(Reassembling(part) if _holds(first, Disassembled, Repeated) else part, first)
     alone = _with_module(model, module, [laid_out_like(tensors_in(call), example) for call in calls])
-    alone.dynamic = _varying_axes(example, resized[0] if resized else [])
+    alone.dynamic = _varying_axes(example, resized)
     for sample in resized:
         if any(alone.dynamic) and _differs_only_along(alone.dynamic, example, sample):
             alone.add_size(sample)
@@ -186,12 +186,12 @@ def _rebuilt(value: Any) -> Any:
     return map_tensors(build, value, Disassembled)
 
 
-def _varying_axes(example: list[torch.Tensor], larger: list[torch.Tensor]) -> list[dict[int, str]]:
-    if [tensor.dim() for tensor in example] != [tensor.dim() for tensor in larger]:
-        return [{} for _ in example]
+def _varying_axes(example: list[torch.Tensor], resized: list[list[torch.Tensor]]) -> list[dict[int, str]]:
+    alike = [example, *(one for one in resized if [t.dim() for t in one] == [t.dim() for t in example])]
+    sizes = [zip(*(tensor.shape for tensor in same)) for same in zip(*alike)]
     return [
-        {axis: f"size_{low}_to_{high}" for axis, (low, high) in enumerate(zip(small.shape, large.shape)) if low < high}
-        for small, large in zip(example, larger)
+        {axis: f"size_{min(seen)}_to_{max(seen)}" for axis, seen in enumerate(axes) if min(seen) < max(seen)}
+        for axes in sizes
     ]
 
 

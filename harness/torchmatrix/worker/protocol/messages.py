@@ -85,6 +85,7 @@ class Ran(Message):
     times_ms: list[float] = field(default_factory=list)
     eager_times_ms: list[float] = field(default_factory=list)
     not_run: str | None = None  # why the outputs are our evaluator's, and not the runtime's
+    below_range: str | None = None  # why the last sizes have no outputs
 
 
 @dataclass
@@ -207,6 +208,7 @@ class ReferenceFacts(Message):
     score_thresholds: list[float]
     detection_caps: list[float]
     first_answer: str  # a digest
+    size_limits: list[str] = field(default_factory=list)  # which dynamic dimensions stop above 1, and why
 
 
 @dataclass

@@ -28,13 +28,15 @@ class Reference:
     outputs: list[Arrays]
     again: Arrays
     facts: ReferenceFacts
+    written_inputs: list[int]
 
 
 def compute_reference(model: LoadedModel) -> Reference:
     """Runs eager torch on every sample. A stateful model is left as it was before the first call."""
     example, *others = model.usual_samples
     start = Snapshot(model.module)
-    named = [_named(model.module, example)]
+    written: list[int] = []
+    named = [_named(model.module, example, written)]
     settled = Snapshot(model.module) if start.has_changed() else start
     named += [_named(model.module, sample) for sample in others]
     named += [_at_size(model, sample, size) for sample, size in zip(model.resized_samples, model.sizes)]
@@ -63,7 +65,7 @@ def compute_reference(model: LoadedModel) -> Reference:
         detection_caps=_settings(model.module, _CAP_ATTRIBUTES),
         first_answer=digest_of(outputs[0]),
     )
-    return Reference(outputs, again, facts)
+    return Reference(outputs, again, facts, written)
 
 
 def answer(module: FlatModel, sample: list[torch.Tensor]) -> Arrays:
@@ -94,10 +96,23 @@ def _at_size(model: LoadedModel, sample: list[torch.Tensor], size: str) -> list[
         ) from None
 
 
-def _named(module: FlatModel, sample: list[torch.Tensor]) -> list[tuple[str, torch.Tensor]]:
+def _named(
+    module: FlatModel, sample: list[torch.Tensor], written: list[int] | None = None
+) -> list[tuple[str, torch.Tensor]]:
+    """The outputs by name. `written` gets the places of the inputs that the model wrote to."""
     # Copies, since a model may write to its inputs or reuse an output buffer.
     with torch.no_grad():
-        return [(name, tensor.clone()) for name, tensor in module.named(*[t.clone() for t in sample])]
+        inputs = [tensor.clone() for tensor in sample]
+        versions = [_version(tensor) for tensor in inputs]
+        outputs = [(name, tensor.clone()) for name, tensor in module.named(*inputs)]
+    if written is not None:
+        written += [place for place, tensor in enumerate(inputs) if _version(tensor) != versions[place]]
+    return outputs
+
+
+def _version(tensor: torch.Tensor) -> int:
+    """How often it was written to. torch does not count under inference_mode(), which a model file may enter."""
+    return 0 if hasattr(tensor, "is_inference") and tensor.is_inference() else int(tensor._version)
 
 
 def _arrays(outputs: list[tuple[str, torch.Tensor]]) -> Arrays:

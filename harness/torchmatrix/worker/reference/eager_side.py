@@ -18,25 +18,27 @@ import torch
 from .. import protocol
 from ..backends.hooks import Backend
 from ..backends.interface import Arrays, Task
-from ..backends.torch_runtime import to_array, torch_runner
+from ..backends.torch_runtime import EXPORT_ROUTES, least_exported_sizes, to_array, torch_runner
 from ..dependencies.contacts import CONTACTS
 from ..dependencies.reads import Watcher, watching
 from ..findings.collecting import Findings
-from ..models.derived_inputs import edge_inputs, odd_samples
-from ..models.inputs import axis_order, laid_out_like
+from ..models.derived_inputs import edge_inputs
+from ..models.inputs import axis_order, input_names
 from ..models.loading import LoadedModel, load_model
 from ..models.state import state_kept
 from ..probing.probe import Probing
 from ..protocol.arrays import digest_of, load_samples, save_samples
+from ..protocol.dimensions import stated_ranges
 from ..protocol.events import Events
 from ..protocol.messages import EdgeInputs, Facts, Optimized, Reason, Scored, Searched
 from ..protocol.requests import CheckModel, ModelToLoad, RunArtifact, ScoreOutputs, SearchTies
-from ..protocol.stages import Stopped, describe, stage
+from ..protocol.stages import BadModelFile, Stopped, describe, stage
 from ..run.calls import turn_if_timed
 from ..run.timing import TimedRunner, steady_calls
 from .answers import answer_if_any, answer_on_nan, compute_reference, has_constant_output, in_float64
 from .data_set import score_outputs
 from .generation import eager_steps, step_tensors
+from .size_search import SizeSearch
 from .ties import search_ties
 
 
@@ -55,6 +57,7 @@ class EagerSide:
         self.stateful = False
         self.output_names: list[str] = []
         self._adapted_inputs: list[int] = []
+        self._size_limits: list[str] = []
 
     @contextlib.contextmanager
     def loaded(self, own_files: Iterable[Path] = ()) -> Iterator[tuple[LoadedModel, Task, Watcher]]:
@@ -99,7 +102,7 @@ class EagerSide:
             self._adapted_inputs = [at for at, tensor in enumerate(model.samples[0]) if tensor is not drawn[at]]
         self._describe(model, task)
         if model.sizes:
-            self._unless_skipped(protocol.ODD_SIZES, lambda: self._add_odd_sizes(model, task))
+            self._add_sizes(model, task)
         if self.probing:
             with no_bytecode():
                 model = self.probing.prepare(model)
@@ -108,12 +111,15 @@ class EagerSide:
 
     def _describe(self, model: LoadedModel, task: Task) -> None:
         example = model.samples[0]
+        sized = [example, *model.resized_samples]
         task.form, task.convert_options, task.dynamic = model.form, model.convert_options, model.dynamic
         task.inputs = [to_array(tensor) for tensor in example]
         task.larger_inputs = [to_array(tensor) for tensor in (model.resized_samples or model.samples)[0]]
+        task.least_shapes = [list(map(min, zip(*(t.shape for t in same)))) for same in zip(*sized)]
         task.input_dtypes = [tensor.dtype for tensor in example]
         task.input_orders = [axis_order(tensor) for tensor in example]
         task.input_names = [f"input_{index}" for index in range(len(task.inputs))]
+        task.input_labels = list(task.input_names)
         self._choose_route(task)
 
     def _unless_skipped(self, name: str, work: Callable[[], object]) -> None:
@@ -122,13 +128,25 @@ class EagerSide:
             with self.events.extra_step(name), no_bytecode():
                 work()
 
-    def _add_odd_sizes(self, model: LoadedModel, task: Task) -> None:
-        def takes(sample: list[torch.Tensor]) -> bool:
-            return bool(answer_if_any(model.module, laid_out_like(sample, model.samples[0])))
-
-        smaller_too = self.backend.takes_smaller_sizes(task)
-        for sample in odd_samples(model.samples[0], model.resized_samples[0], model.dynamic, smaller_too, takes):
-            model.add_size(sample)
+    def _add_sizes(self, model: LoadedModel, task: Task) -> None:
+        stated = stated_ranges(task.options)
+        if protocol.ODD_SIZES in self.wanted.skipped_steps:
+            died = "crashed, or ran out of time or memory"
+            if stated:
+                raise BadModelFile(
+                    f"Trying the model within the range in `dynamic` {died}, before any back end ran. "
+                    "Narrow the range, or raise `timeout` or `memory_gb`."
+                )
+            self._size_limits = [f"No size below the example's was checked, since the search for them {died}."]
+            return
+        is_foreign = self.source.artifact or (model.export_for and self.backend.loads)
+        exports = task.route in EXPORT_ROUTES and task.form != "torchscript" and not is_foreign
+        try_export = functools.partial(least_exported_sizes, model.module, task) if exports else None
+        search = SizeSearch(model, stated)
+        with self.events.extra_step(protocol.ODD_SIZES), no_bytecode():
+            search.run(self.backend.takes_smaller_sizes(task), try_export)
+        self._size_limits = search.limits
+        self._describe(model, task)
 
     def compute_reference(self, model: LoadedModel, task: Task, request: CheckModel) -> None:
         if self.wanted.backend == "eager" and task.target.device == "cpu":
@@ -155,9 +173,18 @@ class EagerSide:
         if wants_edges and protocol.EDGE_CALLS not in self.wanted.skipped_steps:
             self._unless_skipped(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model, task))
         facts = self.probing.reference(reference.facts) if self.probing else reference.facts
-        self.events.send(dataclasses.replace(facts, first_answer=reference.facts.first_answer))
+        self.events.send(
+            dataclasses.replace(facts, first_answer=reference.facts.first_answer, size_limits=self._size_limits)
+        )
+        if reference.written_inputs:
+            self._describe_written_inputs(model, task, reference.written_inputs)
         task.outputs = reference.outputs[0]
         task.boundary_dtypes = reference.facts.boundary_dtypes
+
+    def _describe_written_inputs(self, model: LoadedModel, task: Task, places: list[int]) -> None:
+        known = input_names(model.module.arguments(model.samples[0]), self.source, model.module.model, model.program)
+        task.input_labels = [names[0] if names else label for names, label in zip(known, task.input_labels)]
+        task.written_inputs = {place: list(task.inputs[place].shape) for place in places}
 
     def edge_samples(self, model: LoadedModel) -> dict[str, list[torch.Tensor]]:
         return edge_inputs(model.usual_samples, self.wanted.options, self._adapted_inputs)

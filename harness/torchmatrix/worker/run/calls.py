@@ -11,9 +11,10 @@ from typing import Any, Callable, ContextManager, Iterator
 
 from .. import protocol
 from ..backends.hooks import Backend
-from ..backends.interface import Arrays, Runner, Task
+from ..backends.interface import Arrays, BelowRange, Runner, Task
 from ..backends.matching import matched_runner
 from ..protocol.arrays import save_samples
+from ..protocol.dimensions import stated_ranges
 from ..protocol.events import Events
 from ..protocol.messages import EdgeAnswers, EdgeCallBegan, Facts, Ran, Reason
 from ..protocol.requests import RunArtifact
@@ -88,9 +89,16 @@ def make_calls(
         checked = [run(example)]
     with stage("run", events):
         checked += map(run, calls.samples[1 : calls.usual])
+    below_range = None
     for sample, size in zip(calls.samples[calls.usual :], calls.sizes):
         with stage("run", events, f"It ran at the example's size, but not at {size}."):
-            checked.append(run(sample))
+            try:
+                checked.append(run(sample))
+            except BelowRange as refusal:  # the smaller sizes come last
+                if stated_ranges(task.options):
+                    raise
+                below_range = f"{refusal} So the checks stopped before {size}."
+                break
     if calls.steps:
         run_steps(run, calls.steps, task, events)
     if calls.has_data:
@@ -106,7 +114,9 @@ def make_calls(
         with stage("run", events), events.extra_step("timing"), turn_if_timed(protocol.TO_TIME, request, events):
             warm_outputs, times = steady_calls(run, example, request.latency_seconds, checked[calls.usual - 1][1])
     save_samples(task.folder / protocol.OUTPUTS, [outputs for outputs, _ in checked] + [warm_outputs])
-    return Ran(task.judged_precision, checked[0][1], times if run.tells_time else [], not_run=not_run)
+    return Ran(
+        task.judged_precision, checked[0][1], times if run.tells_time else [], not_run=not_run, below_range=below_range
+    )
 
 
 def turn_if_timed(purpose: str, request: RunArtifact, events: Events) -> ContextManager[None]:
