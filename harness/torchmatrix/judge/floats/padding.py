@@ -14,7 +14,7 @@ def padded_places(shape: tuple[int, ...], paddings: Sequence[Padding]) -> Array:
     found = np.zeros(shape, bool)
     for padding in paddings:
         for axis, place in enumerate(places):
-            is_padded = (padding.start <= place) & (place < padding.stop)
+            is_padded = np.isin(place, padding.positions)
             if shape[axis] == padding.rows * padding.length:
                 found |= is_padded
             elif shape[axis] == padding.length:

@@ -6,6 +6,7 @@ from typing import Any, Callable, Collection, List
 
 import torch
 
+from ..protocol.messages import Padding
 from .inputs import laid_out_like
 
 Sample = List[torch.Tensor]
@@ -41,6 +42,17 @@ def edge_inputs(samples: list[Sample], options: dict[str, Any], fixed: Collectio
     return found
 
 
+def paddings_in(samples: list[Sample], edge: Sample) -> list[Padding]:
+    """The padding of each mask that an edge input has changed."""
+    found = []
+    for place, (mask, changed) in enumerate(zip(samples[0], edge)):
+        if mask.layout == torch.strided and is_mask([one[place] for one in samples]) and not torch.equal(mask, changed):
+            rows, length = len(mask) if mask.dim() > 1 else 1, mask.shape[-1]
+            is_padded = (changed.reshape(rows, -1, length)[0] == padding_value(mask)).all(0)
+            found.append(Padding(rows, length, is_padded.nonzero().flatten().tolist()))
+    return found
+
+
 def is_mask(values: list[torch.Tensor]) -> bool:
     """Whether an input is booleans, or zeros and ones. All zeros are more often token types or an empty state."""
     first = values[0]
@@ -57,9 +69,9 @@ def padding_value(mask: torch.Tensor) -> int:
 
 
 def _padded(mask: torch.Tensor, at_start: bool) -> torch.Tensor:
-    """A mask with its first row padded."""
+    """A mask with its first row padded, unless nothing would be left of that row."""
     length = max(mask.shape[-1] // PADDED_SHARE, 1)
     padded = mask.clone()
     row = padded[0] if padded.dim() > 1 else padded
     row.narrow(-1, 0 if at_start else mask.shape[-1] - length, length).fill_(padding_value(mask))
-    return padded
+    return mask if bool((row == padding_value(mask)).all()) else padded

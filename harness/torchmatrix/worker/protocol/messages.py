@@ -304,12 +304,11 @@ class Matched(Message):
 
 @dataclass
 class Padding(Message):
-    """In a mask of so many rows and this length, the first row is padded from `start` to `stop`."""
+    """In a mask of so many rows and this length, the positions at which the first row is padded."""
 
     rows: int
     length: int
-    start: int
-    stop: int
+    positions: list[int]
 
 
 @dataclass

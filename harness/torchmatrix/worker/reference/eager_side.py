@@ -22,7 +22,7 @@ from ..backends.torch_runtime import EXPORT_ROUTES, least_exported_sizes, to_arr
 from ..dependencies.contacts import CONTACTS
 from ..dependencies.reads import Watcher, watching
 from ..findings.collecting import Findings
-from ..models.derived_inputs import edge_inputs
+from ..models.derived_inputs import edge_inputs, paddings_in
 from ..models.inputs import axis_order, input_names
 from ..models.loading import LoadedModel, load_model
 from ..models.state import state_kept
@@ -168,8 +168,7 @@ class EagerSide:
         if has_constant_output(reference.outputs[: len(model.usual_samples)]):
             self._unless_skipped(protocol.NAN_INPUT, lambda: save_samples(poisoned, answer_on_nan(model)))
         # A stateful artifact cannot be started afresh for each of them.
-        # A quantized one is meant to saturate on them.
-        wants_edges = self.wanted.backend != "eager" and not self.stateful and not task.is_lossy
+        wants_edges = self.wanted.backend != "eager" and not self.stateful
         if wants_edges and protocol.EDGE_CALLS not in self.wanted.skipped_steps:
             self._unless_skipped(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model, task))
         facts = self.probing.reference(reference.facts) if self.probing else reference.facts
@@ -191,6 +190,9 @@ class EagerSide:
 
     def _answer_edge_inputs(self, model: LoadedModel, task: Task) -> None:
         samples = self.edge_samples(model)
+        paddings = {name: paddings_in(model.usual_samples, sample) for name, sample in samples.items()}
+        if task.is_lossy:  # it is meant to saturate on the others
+            samples = {name: sample for name, sample in samples.items() if paddings[name]}
         inputs = {name: [to_array(tensor) for tensor in sample] for name, sample in samples.items()}
         path = self.folder / f"edges-{digest_of(list(itertools.chain(*inputs.values())))}.npz"
 
@@ -201,7 +203,7 @@ class EagerSide:
         answered = {name: outputs for name, outputs in zip(inputs, load_samples(path)) if outputs}
         self.edge_inputs = {name: inputs[name] for name in answered}
         save_samples(self.folder / protocol.EAGER_ON_EDGES, list(answered.values()))
-        self.events.send(EdgeInputs(list(answered)))
+        self.events.send(EdgeInputs(list(answered), paddings))
 
     def _shapes_hint(self, task: Task) -> str:
         """A hint for when eager torch refuses inputs whose shapes were typed by hand."""
