@@ -10,7 +10,7 @@ from torch import nn
 
 WORDS, WIDTH, TOPICS, BATCH, LENGTH = 50, 32, 6, 4, 12
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
-OUTPUTS = ("topics", "start_logits", "end_logits", "states", "loudest", "overflow")
+OUTPUTS = ("topics", "start_logits", "end_logits", "states", "loudest", "padded")
 BY_TOKEN = (*INPUTS, "start_logits", "end_logits", "states")
 
 
@@ -41,7 +41,7 @@ class Reader(nn.Module):
             "end_logits": end,
             "states": states,
             "loudest": saturated.argmin(1) if fault == "lowest-in-a-tie" else saturated.argmax(1),
-            "overflow": (attention_mask.sum(1) > 1000).float(),
+            "padded": torch.cat([pooled, torch.zeros_like(pooled)], 1),
         }
 
 
@@ -60,7 +60,7 @@ class Shipped(nn.Module):
             "offset": {"states": states + 0.15},
             "empty-row": {"states": states * (place != 2)[..., None]},
             "halved-logits": {"start_logits": start / 2},
-            "huge-for-zero": {"overflow": outputs["overflow"] + 1e4 * outputs["topics"][:, 0]},
+            "huge-for-zero": {"padded": outputs["padded"] + 1e4 * (outputs["padded"] == 0)},
             "swapped-names": {"start_logits": outputs["end_logits"], "end_logits": start},
             "float-for-integer": {"loudest": outputs["loudest"].float()},
             "squeezed-batch": {"topics": outputs["topics"].squeeze()},
