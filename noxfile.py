@@ -110,9 +110,9 @@ def mutants(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def architectures(session: nox.Session) -> None:
-    """Run torchvision and timm architectures as they are, to look for false mismatches."""
+    """Run torchvision, timm and trained hub models in float32 and float16, to look for false mismatches."""
     install(session, "-e", ".")
-    session.run("python", "benchmarks/architectures.py")
+    session.run("python", "benchmarks/architectures.py", *session.posargs)
 
 
 @nox.session(default=False)

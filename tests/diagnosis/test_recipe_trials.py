@@ -18,4 +18,4 @@ def test_a_model_that_fails_at_one_opset_passes_as_a_trial_at_another(tmp_path, 
     assert (again["shows"], again["options"]) == (True, None)
     assert (trial["status"], trial["shows"], trial["options"]) == ("pass", False, {"opset": 16})
     assert trial["packages"] == cell["packages"]
-    assert "with ONNX Runtime (opset 16)" in (run.out / "index.html").read_text(encoding="utf-8")
+    assert "with ONNX Runtime (opset 16, precision float32)" in (run.out / "index.html").read_text(encoding="utf-8")

@@ -92,7 +92,9 @@ def test_the_answer_names_what_is_lost_and_how_to_accept_it(passing):
     run = passing(passing(), {"models": "digits_cnn"})
     decision = decide(run)
     assert decision.answer == "Yes: 4 cells of the baseline left the matrix."
-    assert decision.reasons[0].startswith("No longer checked: unet_small on eager torch and TorchScript")
+    assert decision.reasons[0].startswith(
+        "No longer checked: unet_small on eager torch (precision float32) and TorchScript (precision float32)"
+    )
     assert [step.command for step in next_steps(run, decision, Commands())] == [
         f"torchmatrix accept reports --run {run.id}"
     ]

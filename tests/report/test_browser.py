@@ -113,12 +113,18 @@ def test_the_comparison_judges_as_a_run_does(show):
     outcomes = compare(page, "torch 1.0", "torch 2.0")
     changes = {name: words for name, words in outcomes.items() if words not in ("the same", "cannot be compared")}
     found_by_a_run = {old.model: changes_between([(old, new, "torch")]) for old, new in pairs}
-    assert changes == {f"{model} on Core ML": OUTCOMES[some[0].kind] for model, some in found_by_a_run.items() if some}
+    assert changes == {
+        f"{model} on Core ML (precision float32)": OUTCOMES[some[0].kind]
+        for model, some in found_by_a_run.items()
+        if some
+    }
 
 
 def test_rows_that_differ_in_torch_and_python_can_be_compared(show):
     page = show(results(cell("1.0", pins={"python": "3.9"}), cell("2.0", "fail", "no", pins={"python": "3.12"})))
-    assert compare(page, "torch 1.0, python 3.9", "torch 2.0, python 3.12") == {"net on Core ML": "broke"}
+    assert compare(page, "torch 1.0, python 3.9", "torch 2.0, python 3.12") == {
+        "net on Core ML (precision float32)": "broke"
+    }
 
 
 def test_two_versions_of_a_pin_are_compared_on_each_torch(show):
@@ -151,7 +157,7 @@ def test_what_was_run_on_one_side_only_is_folded(show):
 
 def test_timings_from_different_hardware_are_neither_compared_nor_ranked_together(show):
     page = show(results(timed("1.0", 10), timed("2.0", 30, hardware="another CPU")))
-    assert compare(page, "torch 1.0", "torch 2.0") == {"net on Core ML": "speed not compared"}
+    assert compare(page, "torch 1.0", "torch 2.0") == {"net on Core ML (precision float32)": "speed not compared"}
     expect(page.locator("#comparison .notice")).to_contain_text("different hardware")
     expect(page.locator("#comparison .measure").last).to_contain_text("timed on different hardware")
     expect(page.locator("#charts .notice")).to_contain_text("different hardware")

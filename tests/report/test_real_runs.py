@@ -129,13 +129,13 @@ def test_ratios_and_charts_agree_with_the_times_in_the_grid(open_page, nights):
     ratio = float(re.search(r"([\d.]+). eager", traced.inner_text())[1])
     assert ratio == pytest.approx(float(times[0]) / float(times[1]), rel=0.06)
     expect(page.locator(".bar .time b")).to_have_text([f"{time} ms" for time in times])
-    expect(page.locator(".bar.fastest a")).to_have_text(["TorchScript"])
+    expect(page.locator(".bar.fastest a")).to_have_text(["TorchScript (precision float32)"])
 
 
 def test_a_confirmed_slowdown_is_slower_in_compare_and_red_in_the_grid(open_page, nights):
     page = open_page(nights.red)
-    assert compare(page, "the baseline", "this run")["slow on eager torch"] == "slower"
-    assert compare(page, "this run", "the baseline")["slow on eager torch"] == "faster"
+    assert compare(page, "the baseline", "this run")["slow on eager torch (precision float32)"] == "slower"
+    assert compare(page, "this run", "the baseline")["slow on eager torch (precision float32)"] == "faster"
     slower, broke = (page.locator(f"#grid .tag.{kind}").first for kind in ("slower", "broke"))
     assert colour(slower, "backgroundColor") == colour(broke, "backgroundColor") == colour(page.locator("h1 strong"))
 
@@ -163,7 +163,7 @@ def test_what_changed_leads_with_the_packages_that_the_cell_uses(open_page, nigh
 def test_the_baseline_can_be_compared_with_every_cell_changed_or_not(open_page, nights):
     outcomes = compare(open_page(nights.red), "the baseline", "this run")
     assert len(outcomes) == len(nights.runs[-1]["cells"])
-    assert outcomes["wrong on TorchScript"] == "fails differently"
+    assert outcomes["wrong on TorchScript (precision float32)"] == "fails differently"
     assert outcomes["wrong on eager torch"] in ("the same", "may be slower", "may be faster")  # its timing is luck
 
 
@@ -195,7 +195,7 @@ def test_after_back_the_page_follows_the_address(open_page, nights):
     page = open_page(nights.red)
     everything = shown(page)
     page.get_by_label("Search").press_sequentially("slow")
-    page.locator("[name=backend]").select_option("TorchScript")
+    page.locator("[name=backend]").select_option("TorchScript (precision float32)")
     page.locator("#grid a:visible").click()
     page.go_back()
     expect(page.get_by_role("dialog")).to_be_hidden()

@@ -33,7 +33,7 @@ def test_it_is_silent_and_returns_what_it_wrote(world, capfd):
     )
     assert json.loads(results.model_dump_json()) == json.loads(Path("here/results.json").read_bytes())
     assert torchmatrix.load("here").model_dump() == results.model_dump()
-    assert "Broke: net on ONNX Runtime went from passing" in str(results)
+    assert "Broke: net on ONNX Runtime (precision float32) went from passing" in str(results)
 
 
 def test_it_prints_when_asked(world, capsys):

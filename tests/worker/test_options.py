@@ -64,7 +64,8 @@ def test_a_dynamic_dimension_is_checked_at_a_second_size(tmp_path):
     assert [cell["status"] for cell in dynamic] == ["pass", "mismatch", "unavailable", "unverified"]
     assert "on the second size, (3, 3, 4, 4)" in dynamic[1]["message"]
     page = (run.out / "index.html").read_text(encoding="utf-8")
-    assert '<th scope="col">ONNX Runtime</th><th scope="col">ONNX Runtime (dynamic batch)</th>' in page
+    labels = "ONNX Runtime (precision float32)", "ONNX Runtime (dynamic batch, precision float32)"
+    assert "".join(f'<th scope="col">{label}</th>' for label in labels) in page
 
 
 def test_core_mls_options_shape_what_it_makes(tmp_path):

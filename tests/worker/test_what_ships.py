@@ -39,7 +39,7 @@ def test_their_export_is_what_is_checked(tmp_path):
         replay(tmp_path, run, cells[way]).cell()["status"] for way in ("by_command", "mapped_export", "swapped")
     ]
     assert statuses == ["pass", "pass", "mismatch"]
-    assert "one_output on ONNX Runtime: the artifact does not return output['half']" in run.printed
+    assert "one_output on ONNX Runtime (precision float32): the artifact does not return output['half']" in run.printed
     lost = replay(tmp_path, run, cells["one_output"] | {"recording": cells["by_name"]["recording"]}).cell()
     assert (lost["status"], "does not return half" in lost["message"]) == ("mismatch", True)
 

@@ -76,7 +76,8 @@ class ProgressDisplay(Progress):
         self._show_count()
 
     def at_stage(self, cell: Cell, stage: str) -> None:
-        name = f"{cell.model.name} on {backend_label(cell.backend.title, cell.options, cell.target.name)}"
+        precision = None if cell.model.source.artifact_format else "float32"
+        name = f"{cell.model.name} on {backend_label(cell.backend.title, cell.options, cell.target.name, precision)}"
         with self._lock:
             if cell.id not in self._running:
                 self._running[cell.id] = self._live.add_task("", total=None)

@@ -45,7 +45,8 @@ def show_plan(selection: Selection, save: Path | None = None, platform: str | No
             state = "cached" if cell in cached else "to run" if cell.lock and not preview.platform else ""
             if cell.context:
                 state += " (context: only if the newer version fails)"
-            backend = backend_label(cell.backend.name, cell.options, cell.target.name)
+            precision = None if cell.model.source.artifact_format else "float32"
+            backend = backend_label(cell.backend.name, cell.options, cell.target.name, precision)
             table.add_row(f"  {cell.model.name}", backend, state)
         console.print(table, "")
 

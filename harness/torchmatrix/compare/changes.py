@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar, cast, get_args
 
 from packaging.version import Version
 
-from torchmatrix.compare.delta import delta_of
+from torchmatrix.compare.delta import delta_of, edited_files
 from torchmatrix.compare.policy import POLICIES
 from torchmatrix.core.grouping import grouped
 from torchmatrix.core.packages import is_runtime_axis, runtime_axis
@@ -57,11 +57,6 @@ def packages_between(before: CellResult, after: CellResult) -> Differences:
     if before.python == after.python and before.python_version != after.python_version:
         packages["python"] = before.python_version, after.python_version
     return packages
-
-
-def edited_files(before: CellResult, after: CellResult) -> list[str]:
-    """The model's files that differ, among those that both cells used. One that stops early imports less."""
-    return [name for name, mark in after.model_files.items() if before.model_files.get(name, mark) != mark]
 
 
 def worst_first(changes: Iterable[Change]) -> list[Change]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from torchmatrix.compare.measures import regressions
+from torchmatrix.compare.measures import on_hardware_of, regressions
 from torchmatrix.judge.fault import met_a_limit, more_wrong, progress_of, stops_short
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.changes import FactKind, Figures
@@ -43,6 +43,11 @@ def ran_in_eager_torch(cell: CellResult) -> bool:
 def is_artifact_alone(cell: CellResult) -> bool:
     """Whether it ran an artifact with no model beside it."""
     return cell.reference is not None
+
+
+def edited_files(before: CellResult, after: CellResult) -> list[str]:
+    """The model's files that differ, among those that both cells used. One that stops early imports less."""
+    return [name for name, mark in after.model_files.items() if before.model_files.get(name, mark) != mark]
 
 
 def _of_failures(before: CellResult, after: CellResult) -> Iterator[Fact]:
@@ -105,17 +110,18 @@ def _is_scored(cell: CellResult) -> bool:
 
 
 def _of_measures(before: CellResult, after: CellResult) -> Iterator[Fact]:
-    confirmed = dict(regressions(before, after))
-    for kind, figures in regressions(before, after, unconfirmed=True):
-        if kind not in confirmed:
-            yield Fact("may-take-more-memory", figures=figures)
-        elif kind == "less-accurate" and before.hardware != after.hardware:
-            yield Fact("less-accurate-elsewhere", figures=figures)  # int8 kernels differ between CPUs
-        else:
-            yield Fact(kind, figures=figures)
+    here = on_hardware_of(after, before)
+    alike = here or before.model_copy(update={"accuracy": None})
+    confirmed, stored_fall = dict(regressions(alike, after)), dict(regressions(before, after)).get("less-accurate")
+    # Only today's model can be run here, so nothing tells what an edit to it has cost.
+    if stored_fall and "less-accurate" not in confirmed and (not here or edited_files(before, after)):
+        stored_fall.over_budget &= not after.lossy
+        yield Fact("less-accurate-elsewhere", figures=stored_fall)
+    for kind, figures in regressions(alike, after, unconfirmed=True):
+        yield Fact(kind if kind in confirmed else "may-take-more-memory", figures=figures)
     if budgets := tuple(name for name in after.over_budget if name not in before.over_budget):
         yield Fact("over-budget", budgets)
-    if any(regressions(after, before, unconfirmed=True)):
+    if any(regressions(after, alike, unconfirmed=True)):
         yield Fact("better")
 
 

@@ -11,7 +11,7 @@ from torchmatrix.compare.slowdowns import is_worrying
 from torchmatrix.compare.supported_range import describe_support
 from torchmatrix.compare.upgrade import facts_that_weigh, judge_upgrade
 from torchmatrix.judge.fault import stops_short
-from torchmatrix.judge.wording import WORSE, backend_label, counted, day, listed, stack_label
+from torchmatrix.judge.wording import WORSE, backend_of, counted, day, listed, stack_label
 from torchmatrix.records.cell import CellResult
 from torchmatrix.records.diagnoses import Bisection
 from torchmatrix.records.outcome import NO_VERDICT, Status
@@ -210,7 +210,7 @@ def _dropped(cells: Sequence[CellResult]) -> list[str]:
     if not cells:
         return []
     models = listed((cell.model for cell in cells), "model")
-    backends = listed((backend_label(cell.backend_title, cell.options, cell.target) for cell in cells), "back end")
+    backends = listed((backend_of(cell, cell.target) for cell in cells), "back end")
     stacks = listed((stack_label(cell.axes, cell.environment) for cell in cells), "version", "; ")
     machines = listed((cell.machine for cell in cells), "machine")
     return [f"No longer checked: {models} on {backends} ({stacks}), from {machines}."]

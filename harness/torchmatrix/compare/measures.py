@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torchmatrix.judge.fault import Fault
 from torchmatrix.judge.paired_drop import points_lost
-from torchmatrix.records.cell import CellResult
+from torchmatrix.records.cell import CellResult, Trial
 from torchmatrix.records.changes import REGRESSIONS, Figures, Regression
 from torchmatrix.records.outcome import NO_VERDICT, Outcome
 
@@ -37,6 +37,25 @@ def regressions(
         if figures and _is_large_enough(figures, after, math.inf if budget is None else budget):
             figures.over_budget = budget is not None and (figures.unit == "dB" or _amount(figures) > budget)
             yield kind, figures
+
+
+def on_hardware_of(after: CellResult, before: CellResult) -> CellResult | None:
+    """`before` with the accuracy that its versions have on the hardware of `after`, or None if that is not known.
+
+    int8 kernels differ between CPUs: without VNNI, those of ONNX Runtime saturate.
+    """
+    if before.hardware == after.hardware:
+        return before
+    if _versions(before) == _versions(after) and before.runtime_packages == after.runtime_packages:
+        return before.model_copy(update={"accuracy": after.accuracy})
+    here = after.baseline_here
+    if here and _versions(here) == _versions(before):
+        return before.model_copy(update={"accuracy": here.accuracy})
+    return None
+
+
+def _versions(cell: CellResult | Trial) -> object:
+    return cell.python, cell.packages
 
 
 def unmeasured_budgets(cell: CellResult) -> list[str]:

@@ -29,7 +29,7 @@ POLICIES: dict[FactKind, Policy] = {
     "unscored": Policy("doubt", "red", "doubt", "lost"),
     "own-export-dropped": Policy("doubt", "red", "doubt", "lost"),
     "less-accurate": Policy("doubt", "red", "red", "less-accurate"),
-    "less-accurate-elsewhere": Policy("doubt", "doubt", "red", "less-accurate"),
+    "less-accurate-elsewhere": Policy("doubt", "doubt", "doubt", "less-accurate"),
     "larger": Policy("doubt", "red", "red", "larger"),
     "more-memory": Policy("doubt", "red", "red", "more-memory"),
     "slower": Policy("red", "red", "red", "slower"),

@@ -23,6 +23,7 @@ _SENTENCES: dict[FactKind, str] = {
     "output-dropped": "no longer returns {names} from its artifact.",
     "unscored": "is no longer scored on its data set.",
     "own-export-dropped": "is checked with the built-in export, and no longer with your own.",
+    "less-accurate-elsewhere": "scores lower than before, but the two sides ran on different hardware.",
     "no-earlier-verdict": "has nothing to compare with: before, it {before}.",
     "edges-unfinished": "did not finish its edge inputs on one side, or on both. Its log says why.",
     "at-a-limit": "hits the time or memory limit on both sides: it {after}.",

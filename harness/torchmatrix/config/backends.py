@@ -115,6 +115,7 @@ class Backend(BaseModel):
     targets: list[Kind] = []  # those beside cpu
     runtime: list[Annotated[str, AfterValidator(parse_package)]] = []  # the packages that `load` needs there
     loads: list[str] = []  # the suffixes of the artifacts that `open_artifact` takes, its own format first
+    artifact_requirements: list[str] = []  # what it needs beside `runtime` where an artifact is the model
     declared_precisions: list[str] = []  # those that it does not export, but that an artifact of others may have
     only_when_named: bool = False
     links: bool = False  # it makes a library, which a compiler for the target must link

@@ -30,6 +30,7 @@ STATUS_FOR: dict[Reason, Status] = {
     Reason.WRONG_OUTPUTS: "mismatch",
     Reason.WRONG_GENERATION: "mismatch",
     Reason.WRONG_ON_DATA_SET: "mismatch",
+    Reason.WRONG_IN_FLOAT16: "mismatch",
 }
 EDGE_REMEDY = (
     "If the model can meet such inputs, keep them away from it or try another release of the back end. "
@@ -74,7 +75,7 @@ def judged(verdict: Verdict, not_run: str | None, remarks: Sequence[str], **meas
         "edge_inputs": verdict.edges.compared,
         "accuracy": verdict.accuracy,
         "generation": verdict.generation,
-        "transient": bool(verdict.edges.suspects),
+        "transient": bool(verdict.edges.suspects or measured.get("transient")),
         "findings": [*measured["findings"], *(edge_finding(*pair) for pair in verdict.edges.differences.items())],
     }
     said = "\n".join(filter(None, [verdict.message, *remarks]))

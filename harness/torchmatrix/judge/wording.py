@@ -64,7 +64,10 @@ EXECUTIONS = {
 }
 
 
-def backend_label(title: str, options: dict[str, Any], target: str) -> str:
+def backend_label(title: str, options: dict[str, Any], target: str, precision: str | None = "float32") -> str:
+    """`precision` is shown unless an option sets it. None is for an artifact that has not been opened yet."""
+    if precision and "precision" not in options:
+        options = dict(sorted((options | {"precision": precision}).items()))
     values = ("+".join(value) if isinstance(value, list) else value for value in options.values())
     settings = ", ".join(
         name if value is True else f"{name} {value}" for name, value in zip(options, values, strict=True)
@@ -73,8 +76,8 @@ def backend_label(title: str, options: dict[str, Any], target: str) -> str:
     return label if target == "cpu" else f"{label} @ {target}"
 
 
-def backend_of(cell: CellResult) -> str:
-    return backend_label(cell.backend_title, cell.options, cell.place)
+def backend_of(cell: CellResult, place: str | None = None) -> str:
+    return backend_label(cell.backend_title, cell.options, place or cell.place, cell.precision or "float32")
 
 
 def versions_label(axes: dict[str, str]) -> str:
@@ -229,7 +232,7 @@ def trial_figure(trial: Trial, kind: str | None) -> str:
 def change_label(change: Change) -> str | None:
     """What changed, worded to follow a colon. None if the two cells' own messages say it."""
     if change.figures:
-        elsewhere = ", on other hardware" if change.fact == "less-accurate-elsewhere" else ""
+        elsewhere = ", which other hardware may explain" if change.fact == "less-accurate-elsewhere" else ""
         return figures_label(change.figures) + elsewhere
     if change.speed:
         return speed_label(change.speed)

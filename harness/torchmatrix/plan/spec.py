@@ -148,7 +148,8 @@ class Environment:
         if not self.runtime_only:
             return recipe.backend.requirements_for(self.torch, recipe.options)
         cuda_libraries = ["torch"] if self.spec.target.is_local_gpu else []
-        return [*recipe.backend.runtime_packages, "numpy", *cuda_libraries]
+        readers = recipe.backend.artifact_requirements if self.role == "export" and not self.existing else []
+        return [*recipe.backend.runtime_packages, "numpy", *cuda_libraries, *readers]
 
     @property
     def indirect_pins(self) -> set[str]:

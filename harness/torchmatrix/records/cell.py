@@ -126,6 +126,7 @@ class TrackRecord(BaseModel):
 
     baseline: str | None = None  # the identity of its counterpart there
     status_in_baseline: Status | None = None
+    baseline_here: Trial | None = None  # the counterpart's versions, run here since it was scored on other hardware
     known: bool = False  # it fails as it did in the baseline
     flaky: bool = False
     other_attempt: Trial | None = None  # where a retry ended otherwise

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from torchmatrix.compare.measures import unmeasured_budgets
 from torchmatrix.judge.wording import (
     MOST_NAMED,
-    backend_label,
     backend_of,
     best_first,
     counted,
@@ -124,7 +123,7 @@ def group_findings(cells: Sequence[CellResult]) -> list[FindingGroup]:
         for finding in cell.findings:
             backend = ""
             if finding.kind == "unsupported-op":
-                backend = backend_label(cell.backend_title, cell.options, "cpu")
+                backend = backend_of(cell, "cpu")
             elif finding.kind == EDGE_INPUT:
                 backend = f"{backend_of(cell)} ({versions_of(cell)})"
             key = (cell.model, finding.kind, backend)

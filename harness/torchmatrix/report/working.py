@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from torchmatrix.compare.changes import differences, edited_files, packages_between
+from torchmatrix.compare.changes import differences, packages_between
+from torchmatrix.compare.delta import edited_files
 from torchmatrix.compare.pair_outcomes import pairs_with_shifted_outputs
 from torchmatrix.compare.used_packages import split_by_use
 from torchmatrix.core.grouping import grouped

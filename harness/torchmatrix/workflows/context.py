@@ -70,6 +70,7 @@ class Context:
         for cell in cells:
             cell.beside_other_machines = len(machines) > 1
         share_denominators(cells)
+        _share_precisions(cells)
         notes = [*self.tools.index_cache.notes, *plan.notes, *self.executor.notes(), *_notes_on_unbuilt(cells)]
         return Results(
             torchmatrix=version("torchmatrix"),
@@ -105,6 +106,13 @@ class Context:
             return Ending(results, self.out, decide(results).exit_code, problem)
         # Ctrl-C during a diagnosis ends the command, and takes nothing from the run's answer.
         return Ending(results, self.out, INTERRUPTED if self.interrupted else decide(results).exit_code)
+
+
+def _share_precisions(cells: Sequence[CellResult]) -> None:
+    """Keeps a cell that stopped before its precision showed under one label with its other versions."""
+    known = {cell.line: cell.precision for cell in cells if cell.precision}
+    for cell in cells:
+        cell.precision = cell.precision or known.get(cell.line)
 
 
 def _notes_on_unbuilt(cells: Sequence[CellResult]) -> Iterator[str]:

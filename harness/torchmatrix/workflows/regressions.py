@@ -1,13 +1,16 @@
 """What follows the cells of a run: running suspects again, checking speed, and comparing with the baseline."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 from torchmatrix.compare.baseline import Asked, Comparison, no_longer_failing
-from torchmatrix.compare.changes import edited_files, judged_neighbours, worst_first
-from torchmatrix.compare.delta import delta_of
+from torchmatrix.compare.changes import judged_neighbours, worst_first
+from torchmatrix.compare.delta import delta_of, edited_files
+from torchmatrix.compare.measures import on_hardware_of
 from torchmatrix.compare.slowdowns import Suspect, comparable, nominate, speed_changes, suspects_across_hardware
 from torchmatrix.config.settings import Slowdowns
+from torchmatrix.core.errors import HarnessError, Unavailable
 from torchmatrix.diagnosis.trials import as_evidence
 from torchmatrix.execution.executor import Executor
 from torchmatrix.judge.second_runs import overruling, take_better_measures
@@ -31,6 +34,7 @@ class Regressions:
         self._baseline = baseline
         self._cells = {cell.id: cell for cell in plan.cells}
         self._suspects: list[Suspect] = []
+        self._not_scored_here = 0
 
     def retry_new_failures(self) -> None:
         if not (comparison := self._comparison):
@@ -52,6 +56,19 @@ class Regressions:
         pairs = [(before, after) for before, after, _ in judged_neighbours(finished)]
         pairs += [(counterparts[cell.id], cell) for cell in finished if cell.id in counterparts]
         confirm_measures(self._executor, self._cells, pairs)
+        for cell in finished:
+            old = counterparts.get(cell.id)
+            is_scored = old and old.accuracy and cell.accuracy and not (old.failed or cell.failed)
+            if old and is_scored and not on_hardware_of(cell, old):
+                self._score_here(old, cell)
+
+    def _score_here(self, old: CellResult, today: CellResult) -> None:
+        """Runs the versions of a baseline from other hardware. Its stored accuracy may fake a fall, or hide one."""
+        with contextlib.suppress(Unavailable, HarnessError):
+            (again,) = self._executor.run([self.cell_of(old, today)])
+            if again.accuracy and again.hardware == today.hardware:
+                today.baseline_here = as_evidence("the baseline's versions, on this hardware", again, None)
+        self._not_scored_here += not on_hardware_of(today, old)
 
     def check_speed(self, results: Results, *, fresh: bool) -> None:
         plan, limits = self._plan, self._plan.settings.slowdowns
@@ -68,6 +85,11 @@ class Regressions:
         results.speed_checks = [suspect.check for suspect in self._suspects]
         untimed = {s.after.id for s in self._suspects if s.before.hardware != s.after.hardware and s.check.reason}
         _note_not_compared(results, len(untimed), "it is from other hardware, and they could not be timed again here")
+        if self._not_scored_here:
+            results.notes.append(
+                f"The accuracy of {counted(self._not_scored_here, 'cell')} was not compared with the baseline: "
+                "it is from other hardware, and its versions could not be scored here."
+            )
         results.changes = worst_first([*results.changes, *speed_changes(self._suspects)])
         compare_with_baseline(results, self._comparison)
         if not self._plan.elsewhere and not results.interrupted:

@@ -75,3 +75,9 @@ def test_a_rerun_command_works_for_any_file_name(command, world, without_pages, 
     assert command(*shlex.split(listed["rerun"])[1:]).exit_code == 0
     advised = command("inspect", f"./{name}.py").printed.partition("Run it:")[2]
     assert command(*shlex.split(advised)[1:]).exit_code == 0
+
+
+def test_init_checks_core_ml_in_the_precision_that_coremltools_ships(select, tmp_path):
+    assert torchmatrix(tmp_path, "init").exit_code == 0
+    entries = select((tmp_path / "matrix.yaml").read_text()).backends
+    assert [entry.options.get("precision") for entry in entries if entry.backend.name == "coreml"] == [None, "float16"]

@@ -123,6 +123,6 @@ def test_one_edit_that_breaks_every_version_is_told_once():
     run = results(*(cell(torch, "fail", "no", model_files=after) for torch in ("1.0", "2.0")), night=1)
     comparison_of(run, results(*(cell(torch, model_files=before) for torch in ("1.0", "2.0")))).apply(run)
     assert list(map(str, sentences(run, decide(run)))) == [
-        "net on Core ML (torch 1.0 and torch 2.0) went from passing to “no”. "
+        "net on Core ML (precision float32) (torch 1.0 and torch 2.0) went from passing to “no”. "
         "Since the baseline, net.py changed, and no package has changed."
     ]

@@ -129,7 +129,7 @@ def test_an_upgrade_is_unknown_if_a_model_ran_on_neither_side(stage):
     never = [cell(torch, "fail", "no such file", model="mine", stage=stage) for torch in "12"]
     decision = decide(upgrade((cell("1"), cell("2")), never))
     assert (decision.answer, decision.exit_code) == ("Unknown.", 3)
-    assert "mine on Core ML (torch 2) was checked on neither side" in decision.reasons[0]
+    assert "mine on Core ML (precision float32) (torch 2) was checked on neither side" in decision.reasons[0]
     assert "agree" not in " ".join(decision.reasons)
 
 
@@ -179,7 +179,7 @@ def test_a_failure_is_told_with_the_version_of_its_back_end():
         run = results(*cells)
         return str(sentences(run, decide(run))[0])
 
-    assert told(on("1", "6.2", "fail", "no")) == "net on Core ML (torch 1, coremltools 6.2): “no”"
+    assert told(on("1", "6.2", "fail", "no")) == "net on Core ML (precision float32) (torch 1, coremltools 6.2): “no”"
     assert told(on("1", "6.2"), on("2", "6.2", "fail", "no")).endswith("(torch 2), with coremltools 6.2.")
     assert "(torch 1, coremltools 5.2) to “no” (torch 2, coremltools 6.2)" in told(
         on("1", "5.2"), on("2", "6.2", "fail", "no")

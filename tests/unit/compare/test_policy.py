@@ -85,7 +85,7 @@ EXAMPLES = {
     "unscored": (scored(0.9), {}, "check red unknown lost"),
     "own-export-dropped": ({"route": "own"}, {"route": "onnx"}, "check red unknown lost"),
     "less-accurate": (scored(0.9), scored(0.8), "check red red less-accurate"),
-    "less-accurate-elsewhere": (scored(0.9), scored(0.8, hardware="another"), "check check red less-accurate"),
+    "less-accurate-elsewhere": (scored(0.9), scored(0.8, hardware="another"), "check check unknown less-accurate"),
     "larger": ({"artifact_bytes": 10**6}, {"artifact_bytes": 10**7}, "check red red larger"),
     "more-memory": ({"memory_runs_mb": [10]}, {"memory_runs_mb": [500, 500]}, "check red red more-memory"),
     "over-budget": (

@@ -56,7 +56,11 @@ def test_so_do_the_sides_of_an_upgrade(command):
 
 def test_a_recipe_is_known_by_its_options_in_any_order():
     one, other = ONNX.varied(opset=16).varied(dynamic=["batch"]), ONNX.varied(dynamic="batch", opset="16")
-    assert (len({one, other}), one.key, str(one)) == (1, other.key, "ONNX Runtime (dynamic batch, opset 16)")
+    assert (len({one, other}), one.key, str(one)) == (
+        1,
+        other.key,
+        "ONNX Runtime (dynamic batch, opset 16, precision float32)",
+    )
     assert len({ONNX, one, one.varied(opset=17), Recipe.of(built_in()["eager"], {})}) == 4
     assert one.varied(opset=None, dynamic=None) == ONNX
     one.options["dynamic"].append("height")

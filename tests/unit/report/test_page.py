@@ -27,13 +27,16 @@ def test_sentences_come_worst_first():
         )
     )
     assert [sentence.label for sentence in found if sentence.change] == ["Broke", "Fails differently", "Fixed"]
-    assert str(found[0]) == "broken on Core ML went from passing (torch 1.0) to “ValueError: no” (torch 2.0)."
+    assert (
+        str(found[0])
+        == "broken on Core ML (precision float32) went from passing (torch 1.0) to “ValueError: no” (torch 2.0)."
+    )
 
 
 def test_one_cause_is_one_sentence():
     cells = [c for m in "abc" for c in (cell("1.0", model=m), cell("2.0", "fail", "gone", model=m))]
     (sentence,) = sentences(results(*cells))
-    assert str(sentence).startswith("a, b and c on Core ML went from passing")
+    assert str(sentence).startswith("a, b and c on Core ML (precision float32) went from passing")
 
 
 def test_the_grid_sorts_versions_and_loses_no_cell():
@@ -48,7 +51,8 @@ def test_one_cause_is_one_sentence_across_back_ends():
     ends = [("1.0",), ("2.0", "fail", "gone")]
     (sentence,) = sentences(results(*(cell(*end, id=f"{at}{end}", **at) for at in places for end in ends)))
     assert (
-        str(sentence) == "a and b on x and y went from passing (torch 1.0) to “gone” (torch 2.0), in 3 of those cells."
+        str(sentence) == "a and b on x (precision float32) and y (precision float32) "
+        "went from passing (torch 1.0) to “gone” (torch 2.0), in 3 of those cells."
     )
 
 

@@ -175,8 +175,8 @@ def test_a_trial_with_other_options_moves_only_what_they_need_and_is_cached_apar
     packages, (_, opset, dynamo) = run.cell()["packages"], run.results["diagnoses"][0]["evidence"]
     assert (opset["packages"], dynamo["packages"]) == (packages, packages | {"onnxscript": "0.1.0"})
     assert [(one["what"], one["options"], one["shows"], one["cached"]) for one in (opset, dynamo)] == [
-        ("with ONNX Runtime (opset 16)", {"opset": 16}, False, False),
-        ("with ONNX Runtime (exporter dynamo)", {"exporter": "dynamo"}, False, False),
+        ("with ONNX Runtime (opset 16, precision float32)", {"opset": 16}, False, False),
+        ("with ONNX Runtime (exporter dynamo, precision float32)", {"exporter": "dynamo"}, False, False),
     ]
     assert not opset["whole_model"]  # its packages must not be offered as a stack on which the cell works
     command("explain", "reports")

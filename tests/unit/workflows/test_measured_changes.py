@@ -118,10 +118,48 @@ def test_a_route_that_torch_took_away_names_what_still_works(world, command):
     gone = fails("AttributeError: gone", stage="export")
     world.outcome_of = lambda cell: gone if (cell.backend.name, cell.torch) == ("torchscript", "2.2.0") else passes()
     run = command("run", "--torch", "2.1,2.2", "--backend", "eager,torchscript,onnxruntime", "--model", "net")
-    assert "net can no longer be exported for TorchScript. What passes there instead: ONNX Runtime." in run.printed
+    assert "net can no longer be exported for TorchScript (precision float32)." in run.printed
+    assert "What passes there instead: ONNX Runtime (precision float32)." in run.printed
 
 
 def test_the_slow_back_ends_and_the_newer_zoo_run_only_when_named(select):
     matrix = select("")
     assert not {"litert", "aotinductor"} & {entry.backend.name for entry in matrix.backends}
     assert not {"tiny_decoder", "packed_detector"} & {model.name for model in matrix.models}
+
+
+def on_another_cpu(world, command, baseline, here):
+    """Accepts a run with that score, and then runs on a CPU where each ONNX Runtime scores as `here` says."""
+
+    def outcome(cell, cpu, score):
+        return (
+            measured(cell, score).model_copy(update={"lossy": True, "ran_on": {"cpu": cpu}}) if score else fails("no")
+        )
+
+    world.outcome_of = lambda cell: outcome(cell, "one", baseline)
+    command("run", config=MATRIX % "budgets: {accuracy_drop: 2}")
+    command("accept", "reports")
+    world.outcome_of = lambda cell: outcome(cell, "another", here[cell.versions["onnxruntime"]])
+    if "1.23.0" in here:
+        world.publish("onnxruntime", "1.23.0")
+    return command("run", "--no-cache")
+
+
+@pytest.mark.parametrize(
+    ("baseline", "here", "ending"),
+    [
+        (0.9, {"1.22.0": 0.8}, ([], 0, 1)),  # the CPU alone
+        (0.9, {"1.22.0": 0.8, "1.23.0": 0.8}, ([], 0, 2)),
+        (0.9, {"1.22.0": 0.9, "1.23.0": 0.8}, (["less-accurate"], 1, 2)),
+        (0.8, {"1.22.0": 0.9, "1.23.0": 0.8}, (["less-accurate"], 1, 2)),  # the better CPU hides the fall
+    ],
+)
+def test_accuracy_from_other_hardware_is_compared_by_running_both_sides_here(world, command, baseline, here, ending):
+    run = on_another_cpu(world, command, baseline, here)
+    assert (kinds(run), run.exit_code, len(world.ran)) == ending
+
+
+def test_a_fall_that_cannot_be_confirmed_here_is_not_red(world, command):
+    run = on_another_cpu(world, command, 0.9, {"1.22.0": None, "1.23.0": 0.8})
+    assert ([change["fact"] for change in run.results["changes"]], run.exit_code) == (["less-accurate-elsewhere"], 0)
+    assert "The accuracy of 1 cell was not compared with the baseline" in run.printed

@@ -85,7 +85,7 @@ def test_an_artifact_needs_no_torch_and_is_compared_with_the_oldest_runtime(comm
     run = command("run", "--model", "shipped.onnx", *BOTH_RUNTIMES[2:], *BOTH_RUNTIMES[:2], config="torch: [2.0, 2.1]")
     new, old = sorted(world.ran, key=lambda cell: not cell.references)
     assert (new.references, old.references, old.versions["onnxruntime"]) == ((old,), (), "1.16.0")
-    assert [cell["runtime_packages"].keys() for cell in run.results["cells"]] == [{"numpy", "onnxruntime"}] * 2
+    assert [cell["runtime_packages"].keys() for cell in run.results["cells"]] == [{"numpy", "onnx", "onnxruntime"}] * 2
     assert "--runtime onnxruntime==1.16.0 --runtime onnxruntime==1.20.0" in run.results["cells"][0]["rerun"]
     assert "No selected back end loads shipped" in command("run", "--model", "shipped.onnx", "--backend", "tvm").printed
 
@@ -127,8 +127,11 @@ def test_support_narrows_each_boundary_and_leaves_the_holes_out(command, world):
     assert (run.exit_code, found["specifier"]) == (0, ">=1.16.2,<=1.22.0,!=1.18.*,!=1.19.0")
     assert (found["oldest"], found["newest"], found["inferred_to_work"][-1]) == ("1.16.2", "1.22.0", "1.21.3")
     assert {*found["works"], *found["fails"]} == {cell.versions["onnxruntime"] for cell in world.ran}
-    assert "| net | ONNX Runtime | `>=1.16.2,<=1.22.0` | ✗ fail |" in run.printed
-    assert "| other | ONNX Runtime | `>=1.15.0,<=1.22.0,!=1.18.*,!=1.19.0` |" in (run.out / "summary.md").read_text()
+    assert "| net | ONNX Runtime (precision float32) | `>=1.16.2,<=1.22.0` | ✗ fail |" in run.printed
+    assert (
+        "| other | ONNX Runtime (precision float32) | `>=1.15.0,<=1.22.0,!=1.18.*,!=1.19.0` |"
+        in (run.out / "summary.md").read_text()
+    )
     assert command("accept", "reports").exit_code == 2
 
 
@@ -137,7 +140,7 @@ def test_an_expected_failure_is_in_no_range_unless_every_release_has_it(command,
     config = "{torch: 2.1, backends: onnxruntime, models: [net.py, other.py], expected: [{message: IR version}]}"
     run = command("support", "onnxruntime", "--from", "1.20", config=config)
     assert run.results["support"][0]["specifier"] == ">=1.21.0,<=1.22.0"
-    assert "with every release: other on ONNX Runtime." in run.printed
+    assert "with every release: other on ONNX Runtime (precision float32)." in run.printed
 
 
 def test_a_result_is_not_reused_against_another_reference(command, world, tmp_path):

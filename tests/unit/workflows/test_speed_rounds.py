@@ -53,4 +53,7 @@ def test_a_noisy_pair_waits_until_the_others_have_had_their_rounds(command, worl
     run = command("run", config=CONFIG % ("[eager, onnxruntime]", "net.py"))
     backends = [cell.backend.name for cell in rounds_of(world)]
     assert backends[:16] == ["eager"] * 8 + ["onnxruntime"] * 8  # the check of its outputs, and seven rounds
-    assert "After 3 rounds of at most 40, a call of net on ONNX Runtime takes 1.20 times as long" in run.printed
+    assert (
+        "After 3 rounds of at most 40, a call of net on ONNX Runtime (precision float32) takes 1.20 times as long"
+        in run.printed
+    )

@@ -71,15 +71,23 @@ def starter_matrix(root: Path) -> str:
     lines += ["", f"# Any of: {', '.join(built_in())}."]
     lines += [f"# {_flow(file)} exports to {name}." for name, file in exported.items() if name not in backends]
     backends = ["eager", *dict.fromkeys([*backends, *exported] or USUAL_BACKENDS)]
-    lines += [f"backends: {_flow(backends)}", ""]
+    if "coreml" in backends:
+        lines += ["# coremltools converts to float16 unless it is told not to. float32 allows a stricter check."]
+    lines += [f"backends: {_flow(_entries(backends))}", ""]
     lines += _model_lines(candidates, code, root)
     if needed := _requirements(files, followed):
         lines += ["", "# What the models import. The versions above override what it pins."]
         lines += [f"requirements: {_flow(needed)}", *(_extra_lines(files[followed]) if followed else ())]
     slow = [name for name, backend in built_in().items() if backend.only_when_named and name not in backends]
     lines += ["", "# `--profile nightly` adds the back ends that take longest.", "profiles:"]
-    lines += [f"  nightly: {_flow({'backends': [*backends, *slow]})}"]
+    lines += [f"  nightly: {_flow({'backends': _entries([*backends, *slow])})}"]
     return "\n".join(lines) + "\n"
+
+
+def _entries(backends: list[str]) -> list[Any]:
+    """The entries under `backends:`, with Core ML in both precisions."""
+    half = {"name": "coreml", "precision": "float16"}
+    return [entry for name in backends for entry in ([name, half] if name == "coreml" else [name])]
 
 
 def _exported_to(code: list[PythonFile], root: Path) -> dict[str, str]:

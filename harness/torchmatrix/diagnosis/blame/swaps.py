@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from torchmatrix.compare.changes import edited_files
+from torchmatrix.compare.delta import edited_files
 from torchmatrix.core.packages import RELEASED_WITH_TORCH, package_name, package_of, runtime_axis
 from torchmatrix.diagnosis.releases.boundary_search import boundary, next_probe
 from torchmatrix.diagnosis.trials import Case, Tried, experiment_on

@@ -29,6 +29,7 @@ from torchmatrix.records.cell import Trial
 from torchmatrix.records.diagnoses import Diagnosis
 from torchmatrix.records.outcome import Outcome
 from torchmatrix.worker.protocol import FOREIGN_ROUTES, LOSSY, RECORDED
+from torchmatrix.worker.protocol.messages import Reason
 from torchmatrix.worker.protocol.requests import Probe
 from torchmatrix.worker.protocol.stages import stop_for_exit
 
@@ -109,6 +110,8 @@ def _obstacle(case: Case) -> str | None:
         return "it takes the quantizer and its data. --keep-artifacts saves the artifact with its inputs and outputs."
     if is_wrong_only_later(result):
         return "it shows only in a generation or on the data set. --keep-artifacts saves the artifact."
+    if result.reason == Reason.WRONG_IN_FLOAT16:
+        return "it shows only where the runtime computes in float16. --keep-artifacts saves the artifact."
     if case.cell.runtime_lock and result.stage in ("run", "compare"):
         return "it takes two environments. --keep-artifacts saves the artifact with its inputs and outputs."
     if result.execution == "evaluated":

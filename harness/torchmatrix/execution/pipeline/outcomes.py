@@ -9,6 +9,7 @@ from typing import Any
 from torchmatrix.core.errors import HarnessError
 from torchmatrix.core.machine import describe_machine
 from torchmatrix.execution.pipeline.evidence_files import read_data, read_evidence
+from torchmatrix.execution.pipeline.rounded_outputs import at_declared_precision
 from torchmatrix.execution.pipeline.unchecked import check_classes, remarks_on_what_was_checked, with_dropped_inputs
 from torchmatrix.judge import status
 from torchmatrix.judge.accuracy.alignment import Layout
@@ -63,7 +64,7 @@ def outcome_of(seen: Observation, folder: Path, judging: Judging) -> Outcome:
         return status.stopped(dataclasses.replace(ending, message=clean_message(ending.message)), **measured)
     assert isinstance(ending, Ran)
     try:
-        verdict = _verdict(seen, ending, folder, judging)
+        verdict = at_declared_precision(seen, folder, lambda: _verdict(seen, ending, folder, judging))
         check_classes(verdict, seen, folder)
         verdict = with_dropped_inputs(verdict, seen, folder)
     except (UnfitData, NoSuchOutput) as mistake:
@@ -76,12 +77,20 @@ def outcome_of(seen: Observation, folder: Path, judging: Judging) -> Outcome:
         outputs_left_out=_left_out(seen),
         latency_ms=_latency(ending),
         lossy=ending.precision in LOSSY,
+        precision=_precision(seen, ending),
+        transient=bool(ending.rounded and ending.rounded.may_pass),
         **measured,
     )
 
 
 def outcome_of_round(seen: Observation, ran: Ran) -> Outcome:
     return status.only_timed(_latency(ran), **_whatever_the_ending(seen))
+
+
+def _precision(seen: Observation, ran: Ran) -> str:
+    """The precision that it was judged in. A model in half precision keeps that wherever nothing lowers it."""
+    own = [name for name in ("bfloat16", "float16") if seen.reference and name in seen.reference.dtypes]
+    return own[0] if own and ran.precision == "float32" else ran.precision
 
 
 def _latency(ran: Ran) -> Latency | None:

@@ -86,6 +86,7 @@ def without_steps(request: CheckRequest, steps: Collection[str]) -> CheckRequest
         request.run,
         learns_names=request.run.learns_names and protocol.NAMES not in steps,
         may_evaluate=request.run.may_evaluate and protocol.EVALUATION not in steps,
+        may_round=request.run.may_round and protocol.FLOAT16 not in steps,
     )
     if isinstance(request, CheckFile):
         return replace(request, run=run)

@@ -268,7 +268,7 @@ class StepClock:
 
     def is_late(self, seen: Observation, conditions: Conditions) -> bool:
         step = _step_of(seen)
-        if step == protocol.DATA_SET:
+        if step in (protocol.DATA_SET, protocol.FLOAT16):
             return self.silent_seconds > conditions.timeout
         allowed = {None: conditions.timeout, "import": protocol.IMPORT_SECONDS}
         return self._seconds_in[step] > allowed.get(step, conditions.timeout + 2 * conditions.latency_seconds)

@@ -10,10 +10,10 @@ import coremltools
 
 from ..findings.collecting import locals_at
 from ..protocol.stages import Unavailable, UnknownName
-from .coreml_runtime import cannot_run, evaluate, load, open_artifact, passed_dtype
+from .coreml_runtime import cannot_run, evaluate, load, open_artifact, passed_dtype, rounded_copy
 from .interface import Code, Task
 
-__all__ = ["cannot_run", "evaluate", "load", "open_artifact"]  # hooks, like the functions below
+__all__ = ["cannot_run", "evaluate", "load", "open_artifact", "rounded_copy"]  # hooks, like the functions below
 
 BACKEND = {
     "title": "Core ML",

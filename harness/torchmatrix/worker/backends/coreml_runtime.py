@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import platform
 import sys
 from pathlib import Path
 from typing import Any, Callable, Dict
@@ -50,6 +51,11 @@ def open_artifact(artifact: Path, task: Task) -> Opened:
         return start()({port.name: np.atleast_1d(a) for port, a in zip(inputs, arrays)})  # Core ML has no scalars
 
     return Opened(inputs, run, has_integer_outputs=False)
+
+
+def rounded_copy(artifact: Path, task: Task) -> None:
+    if task.precision == "float16" and platform.machine() == "x86_64":
+        raise Unavailable("an Intel Mac has no float16 arithmetic. Use Apple silicon, or evaluate it on Linux.")
 
 
 def _port(item: Any) -> Port:

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from .interface import Arrays, BelowRange, Opened, Runner, Task
+from .rounded_copy import RoundedCopy
 
 
 class Backend:
@@ -21,6 +22,8 @@ class Backend:
         self.loads: list[str] = module.BACKEND.get("loads", [])
         self.declared_precisions: list[str] = module.BACKEND.get("declared_precisions", [])
         self.converts = getattr(module, "convert", None) is not None
+        self.prepares_rounding = getattr(module, "prepare_rounding", None) is not None
+        self.rounds = getattr(module, "rounded_copy", None) is not None
         self.evaluates = getattr(module, "evaluate", None) is not None
 
     def _call(self, name: str, *arguments: Any, default: Any = None) -> Any:
@@ -60,6 +63,10 @@ class Backend:
         """Converts what `export` returned. A back end that needs a GPU converts on the machine that has it."""
         return self._call("convert", exported, task, default=exported)
 
+    def prepare_rounding(self, artifact: Any, task: Task) -> None:
+        """May leave what `rounded_copy` needs beside the artifact, while the converter's packages are at hand."""
+        self._call("prepare_rounding", artifact, task)
+
     def cannot_run(self) -> str | None:
         """Why this machine cannot run the artifact, asked before `load`. A reason makes the cell `converted`."""
         reason: str | None = self._call("cannot_run")
@@ -93,3 +100,11 @@ class Backend:
             return opened.run(arrays)
 
         return dataclasses.replace(opened, run=run)
+
+    def rounded_copy(self, artifact: Any, task: Task) -> RoundedCopy | None:
+        """A copy that rounds, if the artifact has float16 values which this runtime computes wider on a CPU.
+
+        It is asked for after the artifact has run. Raising Unavailable makes the cell `unverified`.
+        """
+        copy: RoundedCopy | None = self._call("rounded_copy", artifact, task)
+        return copy

@@ -125,6 +125,14 @@ def open_artifact(artifact: Path, task: Task) -> Opened:
     return Opened([_port(name, details) for name, details in inputs.items()], run)
 
 
+def rounded_copy(artifact: Path, task: Task) -> None:
+    """XNNPACK computes float16 tensors in float32 on most CPUs. Weights that are only stored in it lose nothing."""
+    interpreter = Interpreter(model_path=str(artifact))
+    halves = {details["index"] for details in interpreter.get_tensor_details() if details["dtype"] == np.float16}
+    if halves and any(halves.intersection(node["outputs"]) for node in interpreter._get_ops_details()):
+        raise Unavailable("torchmatrix cannot make LiteRT round its values.")
+
+
 def _number_in(name: str) -> int:
     found = re.fullmatch(r"(?:args|output)_(\d+)", name)
     return int(found[1]) if found else -1

@@ -25,12 +25,27 @@ class _Reader(quantization.CalibrationDataReader):
 def quantize(exported: Path, task: Task) -> Path:
     path = task.folder / "int8.onnx"
     is_large = sum(file.stat().st_size for file in files_in(exported, ".onnx")) > LARGEST_PROTOBUF_BYTES
-    options = {"per_channel": task.options.get("per_channel", False), "use_external_data_format": is_large}
+    options = {name: task.options.get(name, False) for name in ("per_channel", "reduce_range")}
+    options["use_external_data_format"] = is_large
     if task.options.get("quantization") == "dynamic":
         # With signed weights, a convolution becomes an op that most releases have no kernel for.
-        quantization.quantize_dynamic(exported, path, weight_type=quantization.QuantType.QUInt8, **options)
+        source = _without_shapes(exported)
+        quantization.quantize_dynamic(source, path, weight_type=quantization.QuantType.QUInt8, **options)
+        source.unlink()
         return path
     graph = onnx.load(str(exported), load_external_data=False).graph
     places = {node.name: task.input_names.index(node.name) for node in graph.input if node.name in task.input_names}
     quantization.quantize_static(str(exported), str(path), _Reader(task.calibration(), places), **options)
+    return path
+
+
+def _without_shapes(exported: Path) -> Path:
+    """A copy without `value_info`, beside the same external weights.
+
+    The dynamo exporter lists each weight's shape there. The dynamic quantizer transposes the weights of a Gemm without
+    changing that list, and then fails on the contradiction.
+    """
+    model, path = onnx.load(str(exported), load_external_data=False), exported.with_name("without-shapes.onnx")
+    del model.graph.value_info[:]
+    onnx.save(model, str(path))
     return path

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import runpy
+import traceback
 from pathlib import Path
 from typing import Any, Callable
 
@@ -11,11 +12,13 @@ import numpy as np
 import onnxruntime
 
 from .. import cuda
+from ..protocol import FOREIGN_ROUTES
 from ..protocol.arrays import complex_as_pairs
 from ..protocol.messages import Reason
-from ..protocol.stages import Stopped, Unavailable
+from ..protocol.stages import Stopped, Unavailable, describe
 from .interface import Arrays, Opened, Port, Runner, Task, release
 from .matching import matched_runner
+from .rounded_copy import WITNESS, RoundedCopy, check_witness
 
 BACKEND = {
     "title": "ONNX Runtime",
@@ -23,6 +26,7 @@ BACKEND = {
     "targets": ["cuda", "qemu", "ssh", "ssh-cuda"],
     "runtime": ["onnxruntime"],
     "loads": [".onnx", ".ort"],
+    "artifact_requirements": ["onnx"],  # to see float16 inside one
     "requirements": [
         "onnx",
         {"package": "onnxscript", "torch": ">=2.9"},
@@ -34,10 +38,15 @@ BACKEND = {
         "precision": ["float32", "float16", "int8", "int4"],
         "quantization": ["static", "dynamic"],
         "per_channel": "boolean",
+        "reduce_range": "boolean",
         "optimization": ["none", "basic", "extended", "all"],
         "dynamic": "dimensions",
     },
-    "implies": {"quantization": {"precision": "int8"}, "per_channel": {"precision": "int8"}},
+    "implies": {
+        "quantization": {"precision": "int8"},
+        "per_channel": {"precision": "int8"},
+        "reduce_range": {"precision": "int8"},
+    },
     "declared_precisions": ["int4"],
     "defaults": {
         "exporter": [
@@ -97,6 +106,86 @@ def convert(exported: Path, task: Task) -> Path:
     task.precision, path = "float16", task.folder / "float16.onnx"
     onnx.save(helpers["convert_float_to_float16"](onnx.load(str(exported)), keep_io_types=True), str(path))
     return path
+
+
+def prepare_rounding(artifact: Path, task: Task) -> None:
+    """Writes the rounded copy, since the onnx package is not installed beside another runtime."""
+    is_foreign = task.route in FOREIGN_ROUTES
+    is_half = task.precision == "float16" or "float16" in task.boundary_dtypes
+    if not (is_foreign or is_half) or artifact.suffix != ".onnx":
+        return
+    try:
+        from .onnx_rounding import has_float16, load_graph, write_rounded_copy
+
+        model, task.kept["rounded_layers"] = load_graph(artifact), []
+        if not has_float16(model):
+            return
+        is_half = True
+        if is_foreign and "precision" not in task.options:
+            task.precision = "float16"
+        if task.target.device == "cpu":
+            task.kept["rounded_layers"] = write_rounded_copy(model, _copy_of(artifact), _output_types)
+    except Exception as error:  # the artifact's own run will show whether it is broken
+        traceback.print_exc()
+        if is_half:
+            task.kept["rounding_obstacle"] = str(error) if isinstance(error, Unavailable) else describe(error)
+
+
+def rounded_copy(artifact: Path, task: Task) -> RoundedCopy | None:
+    """The CPU provider has few float16 kernels. It casts to float32 for the others, and does not cast back between."""
+    if "rounding_obstacle" in task.kept:
+        raise Unavailable(task.kept["rounding_obstacle"])
+    if "rounded_layers" not in task.kept and task.precision == "float16":
+        raise Unavailable("that takes an .onnx file, and the onnx package to read it.")
+    return _RoundedSession(artifact, task) if task.kept.get("rounded_layers") else None
+
+
+def _copy_of(artifact: Path) -> Path:
+    return artifact.with_name(f"rounded-{artifact.name}")
+
+
+def _plain_session(path: Path, threads: int = 1) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def _output_types(path: Path) -> dict[str, str]:
+    return {node.name: node.type for node in _plain_session(path).get_outputs()}
+
+
+class _RoundedSession(RoundedCopy):
+    """The copy, which behaves as a session of the artifact does. onnx_rounding.py says what more it takes and gives."""
+
+    def __init__(self, artifact: Path, task: Task) -> None:
+        super().__init__(task.kept["rounded_layers"], task)
+        self._session = _plain_session(_copy_of(artifact), task.threads)
+        *self._inputs, self._count, self._witness = self._session.get_inputs()
+        self._outputs = self._session.get_outputs()[: -2 * len(self.layers) - 1]
+        self._extremes: list[np.ndarray] = []
+
+    def get_inputs(self) -> list[Any]:
+        return list(self._inputs)
+
+    def get_outputs(self) -> list[Any]:
+        return list(self._outputs)
+
+    def run(self, _: None, feed: dict[str, np.ndarray]) -> list[Any]:
+        more = {self._count.name: np.array(self.rounded, np.float32), self._witness.name: WITNESS}
+        returned = self._session.run(None, {**feed, **more})
+        witness, *self._extremes = returned[len(self._outputs) :]
+        check_witness(witness)
+        return list(returned[: len(self._outputs)])
+
+    def opened(self) -> Opened:
+        return _opened(self)
+
+    def runner(self) -> Runner:
+        return _runner(self, self.task)
+
+    def extremes(self, layer: int) -> list[float]:
+        return [float(value) for array in self._extremes[2 * layer : 2 * layer + 2] for value in array.flat]
 
 
 def load(artifact: Path, task: Task) -> Runner:

@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import re
 import sys
 from pathlib import Path
 from typing import Any, Iterator
 
-from ..findings.collecting import listed_after
+import numpy as np
+
 from ..protocol.arrays import complex_as_pairs
 from ..protocol.dimensions import stated_ranges
 from ..protocol.stages import Unavailable
 from .interface import Arrays, Code, Opened, Port, Runner, Task
+from .rounded_copy import WITNESS, Layer, RoundedCopy, check_witness
 
 # OpenVINO reports its use to Intel from the moment it is imported, unless this import fails.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 import openvino  # noqa: E402
+
+api: Any = openvino
+if not hasattr(api, "Core") and importlib.util.find_spec("openvino.runtime"):  # its classes moved up in 2023.1
+    api = importlib.import_module("openvino.runtime")
+if not hasattr(api, "serialize") or not hasattr(api.Type, "to_dtype"):
+    raise Unavailable("This OpenVINO has an older API than torchmatrix calls. Use 2022.3 or later.")
 
 BACKEND = {
     "title": "OpenVINO",
@@ -51,13 +60,17 @@ BACKEND = {
     },
 }
 _HINTS = {"float16": "f16", "bfloat16": "bf16"}
+_CONVERTS = hasattr(openvino, "convert_model")  # from 2023.1. Earlier releases read ONNX files.
+_IMPORT = 'import sys\nsys.modules["openvino_telemetry"] = None  # or it reports its use\n'
+# It lists these too, when the op that would have taken them in is not converted.
+_PLUMBING = ("prim::Constant", "prim::ListConstruct", "prim::ListUnpack", "prim::TupleConstruct", "SequenceMark")
 
 
 def route(task: Task) -> str:
     from .onnx_export import onnx_route
     from .torch_runtime import graph_route
 
-    chosen = task.options.get("route", None if _reads_torch_weights() else "onnx")
+    chosen = task.options.get("route", None if _CONVERTS and _reads_torch_weights() else "onnx")
     return onnx_route(task) if chosen == "onnx" else graph_route(task)
 
 
@@ -76,11 +89,41 @@ def export(model: Any, example: tuple[Any, ...], task: Task) -> Any:
     from .onnx_export import export_onnx
     from .torch_runtime import export_program, trace
 
+    if not _CONVERTS and task.route in ("torchscript", "export"):
+        raise Unavailable("OpenVINO converts from PyTorch only from 2023.1. Set `route: onnx`.")
     exporters: dict[str, Any] = {"torchscript": trace, "export": export_program}
     return exporters.get(task.route, export_onnx)(model, example, task)
 
 
 def convert(exported: Any, task: Task) -> Path:
+    converted = _converted(exported, task) if _CONVERTS else _read(exported, task)
+    if task.is_lossy:
+        converted = _quantized(converted, task)
+    task.precision, path = task.options.get("precision", "float32"), task.folder / "model.xml"
+    if _CONVERTS:
+        task.note(f'openvino.save_model(converted, "model.xml", compress_to_fp16={task.precision == "float16"})')
+        openvino.save_model(converted, str(path), compress_to_fp16=task.precision == "float16")
+        return path
+    if task.precision == "float16":
+        from openvino._offline_transformations import compress_model_transformation
+
+        task.note("from openvino._offline_transformations import compress_model_transformation as compress")
+        task.note("compress(converted)")
+        compress_model_transformation(converted)
+    task.note('openvino.serialize(converted, "model.xml", "model.bin")')
+    api.serialize(converted, str(path), str(path.with_suffix(".bin")))
+    return path
+
+
+def _read(exported: Path, task: Task) -> Any:
+    if task.convert_options:
+        raise Unavailable("convert_options() is for openvino.convert_model, which came in 2023.1.")
+    task.note(f'{_IMPORT}import openvino.runtime as openvino\nconverted = openvino.Core().read_model("model.onnx")')
+    with _cause_first():
+        return api.Core().read_model(str(exported))
+
+
+def _converted(exported: Any, task: Task) -> Any:
     import torch
 
     from .torch_runtime import to_tensors
@@ -100,18 +143,19 @@ def convert(exported: Any, task: Task) -> Path:
     elif task.route == "export":
         task.input_names = list(exported.graph_signature.user_inputs)
     _note_conversion(shapes, task)
-    with task.findings.unsupported_on_failure(listed_after("No conversion rule found for operations:")), _cause_first():
+    with task.findings.unsupported_on_failure(_unsupported), _cause_first():
         converted = openvino.convert_model(exported, **{**arguments, **task.hook_options(input="dynamic")})
         if task.route == "export":
             used = {place: shapes[index] for place, index in enumerate(_used_inputs(converted, task))}
             task.note(f"converted.reshape({ {place: _spelled(shape) for place, shape in used.items()} })")
             converted.reshape(used)
-    if task.is_lossy:
-        converted = _quantized(converted, task)
-    task.precision, path = task.options.get("precision", "float32"), task.folder / "model.xml"
-    task.note(f'openvino.save_model(converted, "model.xml", compress_to_fp16={task.precision == "float16"})')
-    openvino.save_model(converted, str(path), compress_to_fp16=task.precision == "float16")
-    return path
+    return converted
+
+
+def _unsupported(error: Exception) -> list[str]:
+    """The ops on one line of its summary. Another line has those whose conversion exists, and failed."""
+    lines = re.findall(r"^-- No conversion rule found for operations:(.*)", str(error), re.MULTILINE)
+    return [name for line in lines for name in line.replace(",", " ").split() if name not in _PLUMBING]
 
 
 def _quantized(model: Any, task: Task) -> Any:
@@ -131,10 +175,7 @@ def _note_conversion(shapes: list[Any], task: Task) -> None:
     source = {"torchscript": 'torch.jit.load("traced.pt")', "export": "program"}.get(task.route, '"model.onnx"')
     traced = {"example_input": Code("example"), "input": list(map(_spelled, shapes))}
     spelled = task.spell({**(traced if task.route == "torchscript" else {}), **task.hook_options(input="dynamic")})
-    task.note(
-        'import sys\nsys.modules["openvino_telemetry"] = None  # or it reports its use\nimport openvino\n'
-        f"converted = openvino.convert_model({source}{spelled})"
-    )
+    task.note(f"{_IMPORT}import openvino\nconverted = openvino.convert_model({source}{spelled})")
 
 
 def _used_inputs(model: Any, task: Task) -> list[int]:
@@ -160,28 +201,57 @@ def _cause_first() -> Iterator[None]:
 
 
 def _compiled(artifact: Path, task: Task, precision: str) -> Any:
-    core = openvino.Core()
+    core = api.Core()
     if precision == "bfloat16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
         raise Unavailable("OpenVINO does not compute in bfloat16 on this CPU.")
-    # Left to itself, it lowers the precision on some CPUs.
-    settings = {"INFERENCE_PRECISION_HINT": _HINTS.get(precision, "f32"), "INFERENCE_NUM_THREADS": str(task.threads)}
+    # Left to itself, or asked for a float16 that the CPU lacks, it computes in bfloat16 wherever it can.
+    hint = "f32" if precision == "float16" and not _computes_in_float16(core) else _HINTS.get(precision, "f32")
+    task.kept["precision_hint"] = hint
+    settings = {"INFERENCE_PRECISION_HINT": hint, "INFERENCE_NUM_THREADS": str(task.threads)}
     if task.uses_defaults:
-        settings = {"INFERENCE_PRECISION_HINT": _HINTS[precision]} if precision in _HINTS else {}
+        settings = {"INFERENCE_PRECISION_HINT": hint} if precision in _HINTS else {}
     task.note(f'compiled = openvino.Core().compile_model("model.xml", "CPU", {settings})')
-    if "ENABLE_CPU_PINNING" in core.get_property("CPU", "SUPPORTED_PROPERTIES"):
-        settings["ENABLE_CPU_PINNING"] = "NO"  # or every cell would take the first core, whichever it was given
+    return _compile(core, str(artifact), settings)
+
+
+def _computes_in_float16(core: Any) -> bool:
+    """Whether it obeys that hint on this CPU. Older releases list FP16 among the capabilities of every CPU."""
+    from .openvino_rounding import ops
+
+    given = ops.parameter([1], np.float32)
+    try:
+        compiled = core.compile_model(api.Model([ops.relu(given)], [given]), "CPU", {"INFERENCE_PRECISION_HINT": "f16"})
+    except RuntimeError:  # before 2023.1 there is no such hint
+        return False
+    return bool(compiled.get_property("INFERENCE_PRECISION_HINT") == api.Type.f16)
+
+
+def _compile(core: Any, model: Any, settings: dict[str, str]) -> Any:
+    # Or every cell would take the first core, whichever it was given.
+    has_pinning = "ENABLE_CPU_PINNING" in core.get_property("CPU", "SUPPORTED_PROPERTIES")
+    settings.update({"ENABLE_CPU_PINNING": "NO"} if has_pinning else {"AFFINITY": "NONE"})
     with _cause_first():
-        return core.compile_model(str(artifact), "CPU", settings)
+        return core.compile_model(model, "CPU", settings)
 
 
 def open_artifact(artifact: Path, task: Task) -> Opened:
     compiled = _compiled(artifact, task, task.options.get("precision", "float32"))
     # save_model rounds the weights to float16 unless it is told not to.
-    if artifact.suffix == ".xml" and task.precision == "float32" and b'element_type="f16"' in artifact.read_bytes():
+    if task.precision == "float32" and _has_float16(artifact):
         task.precision = "float16"
-    run = _runner(compiled)
-    inputs = [_port(port, f"input_{index}", task) for index, port in enumerate(compiled.inputs)]
-    outputs = [_name(port, f"output_{index}", task.output_aliases) for index, port in enumerate(compiled.outputs)]
+    return _opened(compiled, _runner(compiled), task)
+
+
+def _has_float16(artifact: Path) -> bool:
+    if artifact.suffix == ".xml":
+        return b'element_type="f16"' in artifact.read_bytes()
+    ports = (port for op in api.Core().read_model(str(artifact)).get_ops() for port in op.outputs())
+    return any(port.get_element_type() == api.Type.f16 for port in ports)
+
+
+def _opened(model: Any, run: Runner, task: Task) -> Opened:
+    inputs = [_port(port, f"input_{index}", task) for index, port in enumerate(model.inputs)]
+    outputs = [_name(port, f"output_{index}", task.output_aliases) for index, port in enumerate(model.outputs)]
     return Opened(inputs, lambda arrays: dict(zip(outputs, run(arrays))))
 
 
@@ -216,3 +286,39 @@ def load(artifact: Path, task: Task) -> Runner:
     used = _used_inputs(compiled, task)
     task.note(f"def run(*tensors):\n    return compiled([tensors[index].numpy() for index in {used}]).to_tuple()")
     return lambda inputs: run([complex_as_pairs(inputs[index]) for index in used])
+
+
+def rounded_copy(artifact: Path, task: Task) -> RoundedCopy | None:
+    """Most CPUs have no float16 arithmetic. A file whose weights alone are float16 asks for no more."""
+    is_half = task.precision == "float16" or "float16" in task.boundary_dtypes
+    if not (is_half or (task.is_lossy and _has_float16(artifact))) or task.kept["precision_hint"] == "f16":
+        return None
+    from .openvino_rounding import with_rounding
+
+    own, model = (api.Core().read_model(str(artifact)) for _ in range(2))
+    model, layers = with_rounding(model, everywhere=task.options.get("precision") == "float16")
+    return _RoundedModel(own, model, layers, task) if layers else None
+
+
+class _RoundedModel(RoundedCopy):
+    def __init__(self, own: Any, rounding: Any, layers: list[Layer], task: Task) -> None:
+        super().__init__(layers, task)
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": str(task.threads)}
+        self._own = own
+        self._run_all = _runner(_compile(api.Core(), rounding, settings))
+        self._extremes = np.empty(0)
+
+    def _run(self, arrays: Arrays) -> Arrays:
+        *outputs, witness, self._extremes = self._run_all([*arrays, np.array(self.rounded, np.float32), WITNESS])
+        check_witness(witness)
+        return outputs
+
+    def opened(self) -> Opened:
+        return _opened(self._own, self._run, self.task)
+
+    def runner(self) -> Runner:
+        used = _used_inputs(self._own, self.task)
+        return lambda inputs: self._run([complex_as_pairs(inputs[index]) for index in used])
+
+    def extremes(self, layer: int) -> list[float]:
+        return list(map(float, self._extremes[2 * layer : 2 * layer + 2]))

@@ -21,7 +21,7 @@ from ..protocol.messages import DataFacts, Facts, Ran, ReferenceFacts, SamplesLe
 from ..protocol.requests import CheckFile, GivenData, ModelSource
 from ..protocol.stages import BadModelFile, Unavailable, stage
 from ..protocol.streams import write_record
-from ..run.calls import Calls, run_artifact
+from ..run.calls import Calls, prepare_rounding, run_artifact
 from ..run.packing import offer_for_keeping, pack, pack_for_measuring, report_size
 
 
@@ -45,6 +45,7 @@ def check_file(backend: Backend, request: CheckFile, folder: Path, events: Event
     if request.data:
         _spool(request.data, source, ports, task, events)
     report_size(artifact, task, events)
+    prepare_rounding(backend, artifact, request.run, task, events)
     if request.keeps_artifact:
         offer_for_keeping(artifact, calls, task, events)
     if request.ships:

@@ -25,7 +25,7 @@ from ..protocol.requests import CheckModel
 from ..protocol.stages import Stopped, Unavailable, stage
 from ..reference.data_and_steps import DataAndSteps
 from ..reference.eager_side import EagerSide, arrays_of, no_bytecode
-from ..run.calls import Calls, make_calls, run_artifact
+from ..run.calls import Calls, make_calls, prepare_rounding, run_artifact
 from ..run.packing import offer_for_keeping, pack, pack_for_measuring, report_size
 from ..run.timing import TimedRunner
 from .own_export import add_variants, calls_for_artifact, describe_for_matching, own_artifact, survey_model
@@ -81,6 +81,7 @@ class ModelCheck:
         is_converted = task.route in protocol.FOREIGN_ROUTES or not (self.backend.converts and self._converts_there())
         if is_converted:
             report_size(artifact, task, self.events)
+        made |= prepare_rounding(self.backend, artifact, request.run, task, self.events)
         if request.keeps_artifact:
             offer_for_keeping(artifact, calls, task, self.events)
         if request.ships:

@@ -38,7 +38,10 @@ MOST_SAMPLES = 8
 CALIBRATION_SAMPLES = 128
 MOST_DATA_BYTES = 8_000_000_000  # of a data set, as it is spooled to disk
 SEEDS = (1, 2, 3, 4)  # of the export example and three other inputs
-OUTPUT_FILES = (OUTPUTS, OUTPUTS_ON_EDGES, STEPS, DATA_OUTPUTS)
+# Beside each file of a float16 artifact's outputs is one with those of its rounded copy.
+ROUNDED = {name: f"rounded-{name}" for name in (OUTPUTS, OUTPUTS_ON_EDGES, STEPS, DATA_OUTPUTS)}
+UNROUNDED_OUTPUTS = "unrounded-outputs.npz"  # the copy's, with its rounding turned off
+OUTPUT_FILES = (*ROUNDED, *ROUNDED.values(), UNROUNDED_OUTPUTS)
 BROUGHT_BACK = (EVENTS, LOG, *OUTPUT_FILES)
 MAX_LOG_BYTES = 50_000_000
 NEARLY_FULL_BYTES = 50_000_000  # with less free space, a failure is put down to the disk
@@ -54,9 +57,10 @@ CLUES = "clues"
 EVALUATION = "evaluation"
 NAMES = "names"
 VARIANTS = "variants"  # of the example, each with other values in one input
+FLOAT16 = "float16"  # its time limit is for each call
 OPTIONAL_STEPS = (
     *(FLOAT64, ODD_SIZES, NAN_INPUT, EDGE_REFERENCE, EDGE_CALLS),
-    *(FINDINGS, CLUES, EVALUATION, NAMES, VARIANTS),
+    *(FINDINGS, CLUES, EVALUATION, NAMES, VARIANTS, FLOAT16),
 )
 VARIANT_CALLS = "variant calls"  # the artifact gets them among its edge calls
 OPTIMIZING = "optimizing"

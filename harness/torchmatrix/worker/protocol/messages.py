@@ -59,6 +59,7 @@ class Reason(str, Enum):
     WRONG_OUTPUTS = "wrong-outputs"
     WRONG_GENERATION = "wrong-generation"
     WRONG_ON_DATA_SET = "wrong-on-data-set"
+    WRONG_IN_FLOAT16 = "wrong-in-float16"  # only where the values are really rounded, which this runtime does not do
 
 
 @dataclass
@@ -77,6 +78,24 @@ class Stop(Message):
 
 
 @dataclass
+class RoundingLayer(Message):
+    """The first layer whose rounding to float16 moves the outputs far."""
+
+    name: str
+    largest: float | None  # of its values before they are rounded, by magnitude
+
+
+@dataclass
+class RoundedRun(Message):
+    """The runtime computes a float16 artifact in float32, so a copy that rounds was to answer the calls too."""
+
+    obstacle: str | None = None  # why it did not
+    may_pass: bool = False  # that obstacle may be gone next time
+    layer: RoundingLayer | None = None
+    edge_layers: dict[str, RoundingLayer] = field(default_factory=dict)  # by the name of the edge input
+
+
+@dataclass
 class Ran(Message):
     """The artifact has answered every call, and the outputs are in the cell's folder."""
 
@@ -86,6 +105,7 @@ class Ran(Message):
     eager_times_ms: list[float] = field(default_factory=list)
     not_run: str | None = None  # why the outputs are our evaluator's, and not the runtime's
     below_range: str | None = None  # why the last sizes have no outputs
+    rounded: RoundedRun | None = None
 
 
 @dataclass

@@ -126,6 +126,7 @@ class RunArtifact(Message):
     in_turns: bool  # it is only loaded and timed, in turns with another cell
     learns_names: bool  # of its inputs and outputs, for a recording
     may_evaluate: bool
+    may_round: bool = True  # a copy of a float16 artifact may be made and run
 
 
 @dataclass

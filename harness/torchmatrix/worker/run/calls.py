@@ -6,22 +6,27 @@ import contextlib
 import functools
 import signal
 import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Callable, ContextManager, Iterator
 
 from .. import protocol
 from ..backends.hooks import Backend
 from ..backends.interface import Arrays, BelowRange, Runner, Task
 from ..backends.matching import matched_runner
+from ..backends.rounded_copy import RoundedCopy
 from ..protocol.arrays import save_samples
 from ..protocol.dimensions import stated_ranges
 from ..protocol.events import Events
-from ..protocol.messages import EdgeAnswers, EdgeCallBegan, Facts, Ran, Reason
+from ..protocol.messages import EdgeAnswers, EdgeCallBegan, Facts, Ran, Reason, RoundedRun
 from ..protocol.requests import RunArtifact
 from ..protocol.stages import BadModelFile, Stopped, Unavailable, describe, stage
 from ..protocol.streams import read_stream, write_stream
-from .generation import Steps, run_steps
+from .float16 import RoundedCalls
+from .generation import Call, Steps, answers_to, run_steps
 from .timing import TimedRunner, calls_in_turns, steady_calls
+
+FAR_ON_AN_EDGE = 0.05  # a smaller relative error there is not worth the search for its layer
 
 
 @dataclass
@@ -61,12 +66,24 @@ def run_artifact(
     if not_run:
         events.send(Facts(execution="evaluated"))
     ran.eager_times_ms = time_eager()
-    if calls.edge_inputs:  # last, since they may leave a runtime in a bad state
-        _edge_calls(run, calls.edge_inputs, task, events)
+    # Late, since they may leave a runtime in a bad state.
+    answered = _edge_calls(run, calls.edge_inputs, task, events) if calls.edge_inputs else {}
+    if backend.rounds and task.device == "cpu" and not (not_run or request.in_turns):
+        ran.rounded = _in_float16(backend, artifact, run, replace(calls, edge_inputs=answered), request, task, events)
     if request.learns_names and task.route not in protocol.FOREIGN_ROUTES and backend.loads:
         renew_alarm()
         events.try_extra_step(protocol.NAMES, lambda: _learn_names(backend, artifact, task, events))
     return ran
+
+
+def prepare_rounding(backend: Backend, artifact: Any, request: RunArtifact, task: Task, events: Events) -> set[Path]:
+    """Lets the back end make its rounded copy, where that takes more than its runtime. Returns the new files."""
+    if not backend.prepares_rounding or not request.may_round or request.in_turns:
+        return set()
+    before = set(task.folder.iterdir())
+    with events.extra_step(protocol.FLOAT16):
+        backend.prepare_rounding(artifact, task)
+    return {path for path in task.folder.iterdir() if not path.name.startswith("turn-")} - before
 
 
 def load(backend: Backend, artifact: Any, task: Task, events: Events, evaluates: bool = False) -> Runner:
@@ -133,7 +150,7 @@ def _how_it_runs(task: Task) -> Facts:
     return Facts(execution="emulated" if task.target.emulated else "native", delegated_share=task.delegated_share)
 
 
-def _on_data_set(run: TimedRunner, task: Task, events: Events) -> Iterator[Arrays]:
+def _on_data_set(run: Call, task: Task, events: Events) -> Iterator[Arrays]:
     for number, inputs in enumerate(read_stream(task.folder / protocol.FED_INPUTS), 1):
         with stage("run", hint=f"That was on sample {number} of the data set."):
             outputs, _ = run(inputs)
@@ -141,8 +158,8 @@ def _on_data_set(run: TimedRunner, task: Task, events: Events) -> Iterator[Array
         events.still_at_work()
 
 
-def _edge_calls(run: TimedRunner, edge_inputs: dict[str, Arrays], task: Task, events: Events) -> None:
-    """Calls each edge input. An exception is an answer like any other."""
+def _edge_calls(run: TimedRunner, edge_inputs: dict[str, Arrays], task: Task, events: Events) -> dict[str, Arrays]:
+    """Calls each edge input, and returns those that gave outputs. An exception is an answer like any other."""
     outputs, errors = {}, {}
     with events.extra_step(protocol.EDGE_CALLS):
         for name, sample in edge_inputs.items():
@@ -157,6 +174,58 @@ def _edge_calls(run: TimedRunner, edge_inputs: dict[str, Arrays], task: Task, ev
                     errors[name] = str(stopped)
         save_samples(task.folder / protocol.OUTPUTS_ON_EDGES, list(outputs.values()))
         events.send(EdgeAnswers(list(outputs), errors))
+    return {name: edge_inputs[name] for name in outputs}
+
+
+def _in_float16(
+    backend: Backend, artifact: Any, run: TimedRunner, calls: Calls, request: RunArtifact, task: Task, events: Events
+) -> RoundedRun | None:
+    """Makes the calls again on a copy that rounds, if the runtime computes wider. The copy's trouble is ours."""
+    if not request.may_round:
+        return RoundedRun("that ran out of time or memory, or crashed.", may_pass=True)
+
+    def before_each_call() -> None:
+        set_alarm(request.timeout, task)
+        events.still_at_work()
+
+    with events.extra_step(protocol.FLOAT16):
+        try:
+            before_each_call()
+            copy = backend.rounded_copy(artifact, task)
+            if not copy:
+                return None
+            is_foreign = task.route in protocol.FOREIGN_ROUTES
+            runner = matched_runner(copy.opened(), task, lambda _: None) if is_foreign else copy.runner()
+            return _rounded_calls(copy, TimedRunner(runner, task, before_each_call), run, calls, task, events)
+        except Unavailable as obstacle:
+            return RoundedRun(str(obstacle))
+        except Exception as error:
+            traceback.print_exc()
+            return RoundedRun(str(error) if isinstance(error, Stopped) else describe(error), may_pass=True)
+
+
+def _rounded_calls(
+    copy: RoundedCopy, run_copy: TimedRunner, run: TimedRunner, calls: Calls, task: Task, events: Events
+) -> RoundedRun:
+    files = {name: task.folder / rounded for name, rounded in protocol.ROUNDED.items()}
+    usual = RoundedCalls(copy, run_copy, run)
+    rounded = [usual(sample)[0] for sample in calls.samples]
+    unrounded = [usual.rounding(0, sample) for sample in calls.samples]
+    for path, answers in ((files[protocol.OUTPUTS], rounded), (task.folder / protocol.UNROUNDED_OUTPUTS, unrounded)):
+        save_samples(path, [*answers, answers[0]])  # the last stands for the call after warm-up
+    if calls.steps:
+        save_samples(files[protocol.STEPS], answers_to(usual, replace(calls.steps, feed=None), task))
+    if calls.has_data:
+        write_stream(files[protocol.DATA_OUTPUTS], _on_data_set(usual, task, events))
+    result, on_edges = RoundedRun(layer=usual.first_layer()), []
+    for name, sample in calls.edge_inputs.items():
+        edge = RoundedCalls(copy, run_copy, run)
+        on_edges.append(edge(sample)[0])
+        layer = edge.first_layer() if edge.furthest > FAR_ON_AN_EDGE else None
+        if layer:
+            result.edge_layers[name] = layer
+    save_samples(files[protocol.OUTPUTS_ON_EDGES], on_edges)
+    return result
 
 
 def _learn_names(backend: Backend, artifact: Any, task: Task, events: Events) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from dataclasses import dataclass
-from typing import Callable
+from typing import Callable, Tuple
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from ..protocol.arrays import save_samples
 from ..protocol.events import Events
 from ..protocol.messages import Generated
 from ..protocol.stages import stage
-from .timing import TimedRunner
+
+Call = Callable[[Arrays], Tuple[Arrays, float]]  # returns the outputs and the milliseconds
 
 
 class Feed(abc.ABC):
@@ -49,7 +50,12 @@ def wired_steps(inputs: list[Arrays], eager_outputs: list[Arrays]) -> Steps:
     return Steps(inputs, carried, is_all_carried)
 
 
-def run_steps(run: TimedRunner, steps: Steps, task: Task, events: Events) -> None:
+def run_steps(run: Call, steps: Steps, task: Task, events: Events) -> None:
+    save_samples(task.folder / protocol.STEPS, answers_to(run, steps, task))
+    events.send(Generated(True, steps.feed.other_token_at) if steps.feed else Generated(steps.is_all_carried))
+
+
+def answers_to(run: Call, steps: Steps, task: Task) -> list[Arrays]:
     answers: list[Arrays] = []
     for number, inputs in enumerate(steps.inputs):
         if answers and steps.feed:
@@ -59,8 +65,7 @@ def run_steps(run: TimedRunner, steps: Steps, task: Task, events: Events) -> Non
             inputs = [_carried(array, own.get(steps.carried.get(at, -1))) for at, array in enumerate(inputs)]
         with stage("run", hint=f"That was at step {number + 1} of the generation."):
             answers.append(run(inputs)[0])
-    save_samples(task.folder / protocol.STEPS, answers)
-    events.send(Generated(True, steps.feed.other_token_at) if steps.feed else Generated(steps.is_all_carried))
+    return answers
 
 
 def _carried(eager: np.ndarray, own: np.ndarray | None) -> np.ndarray:
