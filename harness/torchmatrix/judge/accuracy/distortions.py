@@ -42,17 +42,15 @@ class Bias:
         if ours.size < 3:
             return None
         offset = float(np.mean(theirs - ours))
-        if _stands_out(offset, theirs - offset - ours, ours, step):
-            return f"is shifted by {offset:.3g}"
+        fits = [(f"is shifted by {offset:.3g}", offset, theirs - offset - ours, ours)]
         # Values of less than two steps are mostly rounding.
         ours, theirs = (side[np.abs(ours) > 2 * step] for side in (ours, theirs))
-        if ours.size < 3:
-            return None
-        # Noise takes the place of some signal, which lowers a fitted slope but leaves the magnitude.
-        gain = math.copysign(_rms(theirs) / _rms(ours), float(ours @ theirs))
-        if gain and _stands_out((gain - 1) * _rms(ours), theirs / gain - ours, ours, step):
-            return f"is scaled by {gain:.3g}"
-        return None
+        if ours.size >= 3 and theirs.any():
+            # Noise takes the place of some signal, which lowers a fitted slope but leaves the magnitude.
+            gain = math.copysign(_rms(theirs) / _rms(ours), float(ours @ theirs))
+            fits.append((f"is scaled by {gain:.3g}", (gain - 1) * _rms(ours), theirs / gain - ours, ours))
+        found = [(_rms(noise), said) for said, bias, noise, values in fits if _stands_out(bias, noise, values, step)]
+        return min(found)[1] if found else None
 
 
 def _rms(values: Array) -> float:

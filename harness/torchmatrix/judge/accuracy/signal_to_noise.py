@@ -17,8 +17,7 @@ CLEAR_CHANGE_DB = 30  # where a constant would score less, the output moves by s
 LEAST_EQUAL, MOSTLY_EQUAL = 0.5, 0.9  # the share of an integer output's values
 FEWEST_INTEGERS = 30
 OUTLIERS_DB = 10  # how far a scored output's few wrong samples may pull it under the limit
-# Shares of the rows of an output whose length varies. Any floats can be paired, if enough are left out.
-MOST_UNPAIRED_INTEGERS, MOST_UNPAIRED_FLOATS, MOST_LENGTH_CHANGE = 1 / 3, 1 / 5, 1 / 4
+MOST_UNPAIRED, MOST_LENGTH_CHANGE = 1 / 3, 1 / 4  # of the rows of an output whose length varies
 AS_GOOD_AS_ZERO = 1e-6
 
 
@@ -197,8 +196,7 @@ def _has_other_rows(signal: Signal) -> bool:
     longer, both = max(signal.rows, signal.own_rows), signal.rows + signal.own_rows
     by_chance = Z_95 * math.sqrt(longer)
     is_resized = abs(signal.rows - signal.own_rows) > MOST_LENGTH_CHANGE * longer + by_chance
-    most_unpaired = (MOST_UNPAIRED_INTEGERS if signal.exact else MOST_UNPAIRED_FLOATS) * both + by_chance
-    return is_resized or (not signal.is_too_long and both - 2 * signal.paired_rows > most_unpaired)
+    return is_resized or (not signal.is_too_long and both - 2 * signal.paired_rows > MOST_UNPAIRED * both + by_chance)
 
 
 def distortion(signal: Signal, largest_output: float) -> Flaw | None:

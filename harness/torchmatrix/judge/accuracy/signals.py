@@ -76,6 +76,9 @@ def _add_rows(signal: Signal, expected: Array, actual: Array, axis: int) -> None
     if np.isfinite(expected).all():
         signal.not_finite += int(np.count_nonzero(~np.isfinite(np.delete(actual, pairs[1], axis))))
     signal.add(ours, theirs, is_comparable=False)
+    if ours.size and not signal.exact:  # any floats can be paired if enough are left out, so those count as noise
+        unpaired = expected.shape[axis] + actual.shape[axis] - 2 * len(pairs[0])
+        signal.noise += unpaired * float(np.nan_to_num(widened(ours), posinf=0, neginf=0).var(axis).sum())
     signal.add_change(
         *(np.diff(np.nan_to_num(widened(side), posinf=0, neginf=0), axis=axis) for side in (ours, theirs))
     )
