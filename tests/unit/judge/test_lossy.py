@@ -243,7 +243,7 @@ def test_detections_that_overlap_may_still_be_scaled(boxes_gain, scores_gain, st
         for boxes, labels, scores in (large(seed).values() for seed in range(60))
     ]
     found = verdict(list(map(large, range(4))), np.copy, DataSet(calls))
-    assert (found.status, "is scaled by" in found.message) == (status, status == "mismatch")
+    assert (found.status, "Neither rounding" in found.message) == (status, status == "mismatch")
 
 
 def test_faint_scores_beside_boxes_are_no_dead_channel():
