@@ -175,6 +175,26 @@ def test_masks_are_padded_at_either_end(tmp_path):
     assert (cell["status"], cell["message"].startswith("With a mask padded at the start")) == ("mismatch", True)
 
 
+def test_only_the_padding_of_a_named_mask_may_be_wrong(tmp_path):
+    source = (
+        "import torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x, {mask}):\n"
+        "        return x + ({wrong})[..., None] if torch.jit.is_tracing() else x\n"
+        "def build(): return Net()\n"
+        "def inputs(): return torch.randn(2, 8, 4), (torch.arange(8) < torch.tensor([[8], [5]])).long()\n"
+    )
+    files = {
+        "padded.py": source.format(mask="attention_mask", wrong="1 - attention_mask"),
+        "real.py": source.format(mask="attention_mask", wrong="attention_mask"),
+        "kinds.py": source.format(mask="token_type_ids", wrong="1 - token_type_ids"),
+    }
+    write_files(tmp_path, files)
+    run = torchmatrix(tmp_path, "run", *OLD, "--backend", "torchscript", "--model", ",".join(files), config=QUICK)
+    assert statuses(run) == ["pass", "mismatch", "mismatch"]
+    assert "the padding of its own inputs" in edge_findings(run.cell("padded"))
+
+
 def test_setting_itself_up_in_its_first_call_is_no_state(tmp_path):
     assert statuses(run_touchy(tmp_path, OLD, "eager, torchscript", "SetsItselfUp")) == ["pass"] * 2
 

@@ -61,6 +61,7 @@ class Evidence:
     precision: str = "float32"  # what the back end computes in
     inputs_vary: bool = True
     sizes: Sequence[str] = ()  # the shapes of the last inputs, where those differ from the example's
+    paddings: Sequence[Sequence[Padding]] = ()  # in the masks of each input
     stateful: bool = False
     score_thresholds: Sequence[float] = ()
     detection_caps: Sequence[float] = ()

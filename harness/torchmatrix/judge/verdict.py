@@ -5,6 +5,7 @@ from dataclasses import replace
 from torchmatrix.judge.accuracy.metrics import Name
 from torchmatrix.judge.accuracy.signal_to_noise import Allowed
 from torchmatrix.judge.evidence import Evidence
+from torchmatrix.judge.floats.padding import mended
 from torchmatrix.judge.floats.verdict import Verdict, judge, measure_reference, not_repeatable
 from torchmatrix.judge.generation import judge_steps
 from torchmatrix.judge.quantized import judge_lossy, judge_score
@@ -12,6 +13,7 @@ from torchmatrix.judge.squeezed import with_squeezed_axes_aligned
 from torchmatrix.judge.tolerance import Overrides
 from torchmatrix.worker.protocol import LOSSY
 
+OWN_PADDING = "the padding of its own inputs"
 _WORST_FIRST = ("mismatch", "unverified", "pass")
 
 
@@ -19,15 +21,36 @@ def judge_calls(evidence: Evidence, overrides: Overrides, allowed: Allowed, metr
     """The verdict on all but the score of a cell that is not lossy. Ties may change it."""
     evidence = with_squeezed_axes_aligned(evidence)
     is_lossy = evidence.precision in LOSSY
-    if not is_lossy or not evidence.eager[0]:
-        verdict = judge(evidence, overrides)
-    else:
+
+    def judge_inputs(evidence: Evidence) -> Verdict:
+        if not is_lossy or not evidence.eager[0]:
+            return judge(evidence, overrides)
         reference = measure_reference(evidence)
-        verdict = not_repeatable(evidence, reference) or judge_lossy(evidence, reference, allowed, metric)
+        return not_repeatable(evidence, reference) or judge_lossy(evidence, reference, allowed, metric)
+
+    verdict = judge_inputs(evidence)
+    if verdict.status == "mismatch" and any(evidence.paddings):
+        verdict = _unless_only_padding(verdict, judge_inputs(_with_padding_mended(evidence)))
     if not evidence.steps or not verdict.has_reference:
         return verdict
     steps = judge_steps(evidence, overrides, allowed if is_lossy else None)
     return replace(_worse(verdict, steps), generation=steps.generation)
+
+
+def _with_padding_mended(evidence: Evidence) -> Evidence:
+    calls = [*range(len(evidence.eager)), 0]  # the example comes again after warm-up
+    outputs = [
+        mended(answer, list(evidence.eager[call].values()), evidence.paddings[call])
+        for call, answer in zip(calls, evidence.outputs, strict=False)
+    ]
+    return replace(evidence, outputs=outputs)
+
+
+def _unless_only_padding(whole: Verdict, outside: Verdict) -> Verdict:
+    if outside.status == "mismatch":
+        return outside
+    said = f"With {OWN_PADDING}, only padded positions are wrong. {whole.message}"
+    return replace(outside, edges=replace(outside.edges, differences={OWN_PADDING: said, **outside.edges.differences}))
 
 
 def with_score(verdict: Verdict, evidence: Evidence, allowed: Allowed, metric: Name | None) -> Verdict:

@@ -306,7 +306,7 @@ def test_a_lossy_artifact_must_follow_a_padded_mask(answer, is_calibrated, statu
     padded = states[0] + 0.15 * draw(1, 1, 8, 16, seed=5)[0]
     own = noisy(padded if answer == "sound" else states[0])
     own[0, 6:] = np.nan
-    calls = {"padding": EdgeCall([padded], [own], paddings=[Padding(1, 8, [6, 7])])}
+    calls = {"padding": EdgeCall([padded], [own], paddings=[Padding(8, [[6, 7]])])}
     eager, outputs = [{"output": one} for one in states], [[noisy(one)] for one in (*states, states[0])]
     evidence = Evidence(eager, states[:1], [], outputs, (), "int8", edge_calls=calls, is_calibrated=is_calibrated)
     found = judge_calls(evidence, {}, Allowed(), None)

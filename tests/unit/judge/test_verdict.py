@@ -425,7 +425,7 @@ def under_padding(wrong_at, by=1.0, eager_at_padding=None, reference=hidden_stat
     outputs[wrong_at] += by
     if eager_at_padding is not None:
         eager[0, 6:] = eager_at_padding
-    calls = {"padding": EdgeCall([eager], [outputs], paddings=[Padding(rows=2, length=8, positions=[6, 7])])}
+    calls = {"padding": EdgeCall([eager], [outputs], paddings=[Padding(8, [[6, 7], []])])}
     others = {"padding": {"nudged": [[eager]]}} if is_searched else {}
     return verdict(reference=reference, edge_calls=calls, other_answers=others)
 

@@ -28,6 +28,7 @@ def read_evidence(seen: Observation, precision: str, folder: Path) -> Evidence:
         dtypes=reference.dtypes,
         precision=precision,
         sizes=reference.sizes,
+        paddings=reference.paddings,
         stateful=reference.stateful,
         inputs_vary=reference.inputs_vary,
         score_thresholds=reference.score_thresholds,

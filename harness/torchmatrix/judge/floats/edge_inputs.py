@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from torchmatrix.judge.detections import DetectionList, Outputs
-from torchmatrix.judge.evidence import Answer, EdgeCall, Evidence, OtherAnswers, named, others_by_output
+from torchmatrix.judge.evidence import EdgeCall, Evidence, OtherAnswers, named, others_by_output
 from torchmatrix.judge.floats.mismatches import what_happened
-from torchmatrix.judge.floats.padding import padded_places
+from torchmatrix.judge.floats.padding import mended, padded_places
 from torchmatrix.judge.floats.values import Comparison, Difference, compare
 from torchmatrix.judge.signatures import clean_message, headline
 from torchmatrix.judge.ties import with_quantization_steps
 from torchmatrix.judge.tolerance import Array, Tolerance, is_exact, mask_floor, without_masks
-from torchmatrix.worker.protocol.arrays import complex_as_pairs
 
 # Rounding errors grow at the edges, so only a difference near the ceiling counts, and eager's own must be far less.
 STABLE = 0.05
@@ -52,13 +51,11 @@ def check_edge_inputs(
         }
         anywhere = outside = Comparison()
         if call.outputs is not None:
-            anywhere = compare(
-                expected, _mended(call.outputs, call, all_padding=False), tolerances, lists, None, by_output
-            )
+            answer = mended(call.outputs, call.eager, call.paddings, all_padding=False)
+            anywhere = compare(expected, answer, tolerances, lists, None, by_output)
         if call.outputs is not None and call.paddings:
-            outside = compare(
-                expected, _mended(call.outputs, call, all_padding=True), tolerances, lists, None, by_output
-            )
+            answer = mended(call.outputs, call.eager, call.paddings)
+            outside = compare(expected, answer, tolerances, lists, None, by_output)
         if not call.error and not anywhere.differences:
             results.compared += [] if anywhere.undecided_values else [name]
             continue
@@ -85,17 +82,6 @@ def _is_an_answer(outputs: Outputs, example: Outputs, call: EdgeCall) -> bool:
         <= np.count_nonzero(~np.isfinite(example[name]))
         for name, array in outputs.items()
     )
-
-
-def _mended(answer: Answer, call: EdgeCall, all_padding: bool) -> Answer:
-    """An answer with eager torch's values in all of the padding, or only where eager torch has no number there."""
-    if not call.paddings or len(answer) != len(call.eager):
-        return answer
-    mended = []
-    for ours, theirs in zip(map(complex_as_pairs, call.eager), map(complex_as_pairs, answer), strict=True):
-        ignored = padded_places(ours.shape, call.paddings) & (all_padding or ~np.isfinite(ours))
-        mended.append(np.where(ignored, ours, theirs).astype(theirs.dtype) if ours.shape == theirs.shape else theirs)
-    return mended
 
 
 def _at_the_edge(usual: Tolerance, expected: Array, call: EdgeCall) -> Tolerance:
@@ -130,7 +116,7 @@ def _is_stable(
     # Detections are matched up in any order, so no single value of theirs can be forgiven as a tie.
     ways = others if lists else ("nudged", "float64")
     for answer in (answer for way in ways if way != "requantized" for answer in others.get(way, ())):
-        other = named(_mended(answer, call, outside_padding), expected)
+        other = named(mended(answer, call.eager, call.paddings, outside_padding), expected)
         if not other:
             return False
         alike = [array.astype(expected[name].dtype) for name, array in other.items()]

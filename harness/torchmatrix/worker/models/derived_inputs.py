@@ -11,6 +11,7 @@ from .inputs import laid_out_like
 
 Sample = List[torch.Tensor]
 PADDED_SHARE = 4  # a quarter of a mask
+PADDING_BY_NAME = {"attention_mask": 0, "key_padding_mask": 1}  # as in transformers, and in torch's own layers
 SMALLER = 10_000
 LARGER, LARGER_IN_HALF_PRECISION = 1000, 100  # float16 ends at 65,504
 
@@ -42,15 +43,29 @@ def edge_inputs(samples: list[Sample], options: dict[str, Any], fixed: Collectio
     return found
 
 
-def paddings_in(samples: list[Sample], edge: Sample) -> list[Padding]:
-    """The padding of each mask that an edge input has changed."""
-    found = []
-    for place, (mask, changed) in enumerate(zip(samples[0], edge)):
-        if mask.layout == torch.strided and is_mask([one[place] for one in samples]) and not torch.equal(mask, changed):
-            rows, length = len(mask) if mask.dim() > 1 else 1, mask.shape[-1]
-            is_padded = (changed.reshape(rows, -1, length)[0] == padding_value(mask)).all(0)
-            found.append(Padding(rows, length, is_padded.nonzero().flatten().tolist()))
-    return found
+def own_paddings(sample: Sample, names: list[str]) -> list[Padding]:
+    """The padding in the masks whose names say what marks it. Other zeros and ones may be token types."""
+    return [
+        _padding(mask == value)
+        for mask, name in zip(sample, names)
+        for ending, value in PADDING_BY_NAME.items()
+        if name.endswith(ending) and mask.dim() in (1, 2) and is_mask([mask]) and bool((mask == value).any())
+    ]
+
+
+def paddings_in(samples: list[Sample], edge: Sample, names: list[str]) -> list[Padding]:
+    """The padding of an edge input, if that has padded a mask."""
+    added = [
+        _padding(changed != mask)
+        for place, (mask, changed) in enumerate(zip(samples[0], edge))
+        if mask.layout == torch.strided and is_mask([one[place] for one in samples]) and not torch.equal(mask, changed)
+    ]
+    return added and [*added, *own_paddings(edge, names)]
+
+
+def _padding(is_padded: torch.Tensor) -> Padding:
+    rows = is_padded.reshape(len(is_padded) if is_padded.dim() > 1 else 1, -1, is_padded.shape[-1]).any(1)
+    return Padding(rows.shape[-1], [row.nonzero().flatten().tolist() for row in rows])
 
 
 def is_mask(values: list[torch.Tensor]) -> bool:

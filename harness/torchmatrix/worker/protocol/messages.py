@@ -216,6 +216,14 @@ class GpuInUse(Message):
 
 
 @dataclass
+class Padding(Message):
+    """The padded positions in each row of a mask."""
+
+    length: int
+    positions: list[list[int]]
+
+
+@dataclass
 class ReferenceFacts(Message):
     """What the host must know to read eager torch's outputs."""
 
@@ -229,6 +237,7 @@ class ReferenceFacts(Message):
     detection_caps: list[float]
     first_answer: str  # a digest
     size_limits: list[str] = field(default_factory=list)  # which dynamic dimensions stop above 1, and why
+    paddings: list[list[Padding]] = field(default_factory=list)  # for each call
 
 
 @dataclass
@@ -320,15 +329,6 @@ class Matched(Message):
     outputs: dict[str, int]  # in the order of the saved outputs
     extra_outputs: list[str]
     pairings: list[Pairing] = field(default_factory=list)  # of the outputs
-
-
-@dataclass
-class Padding(Message):
-    """In a mask of so many rows and this length, the positions at which the first row is padded."""
-
-    rows: int
-    length: int
-    positions: list[int]
 
 
 @dataclass

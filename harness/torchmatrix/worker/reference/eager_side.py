@@ -22,7 +22,7 @@ from ..backends.torch_runtime import EXPORT_ROUTES, least_exported_sizes, to_arr
 from ..dependencies.contacts import CONTACTS
 from ..dependencies.reads import Watcher, watching
 from ..findings.collecting import Findings
-from ..models.derived_inputs import edge_inputs, paddings_in
+from ..models.derived_inputs import edge_inputs, own_paddings, paddings_in
 from ..models.inputs import axis_order, input_names
 from ..models.loading import LoadedModel, load_model
 from ..models.state import state_kept
@@ -119,7 +119,8 @@ class EagerSide:
         task.input_dtypes = [tensor.dtype for tensor in example]
         task.input_orders = [axis_order(tensor) for tensor in example]
         task.input_names = [f"input_{index}" for index in range(len(task.inputs))]
-        task.input_labels = list(task.input_names)
+        known = input_names(model.module.arguments(example), self.source, model.module.model, model.program)
+        task.input_labels = [names[0] if names else label for names, label in zip(known, task.input_names)]
         self._choose_route(task)
 
     def _unless_skipped(self, name: str, work: Callable[[], object]) -> None:
@@ -171,26 +172,21 @@ class EagerSide:
         wants_edges = self.wanted.backend != "eager" and not self.stateful
         if wants_edges and protocol.EDGE_CALLS not in self.wanted.skipped_steps:
             self._unless_skipped(protocol.EDGE_REFERENCE, lambda: self._answer_edge_inputs(model, task))
+        reference.facts.paddings = [own_paddings(sample, task.input_labels) for sample in model.samples]
         facts = self.probing.reference(reference.facts) if self.probing else reference.facts
         self.events.send(
             dataclasses.replace(facts, first_answer=reference.facts.first_answer, size_limits=self._size_limits)
         )
-        if reference.written_inputs:
-            self._describe_written_inputs(model, task, reference.written_inputs)
+        task.written_inputs = {place: list(task.inputs[place].shape) for place in reference.written_inputs}
         task.outputs = reference.outputs[0]
         task.boundary_dtypes = reference.facts.boundary_dtypes
-
-    def _describe_written_inputs(self, model: LoadedModel, task: Task, places: list[int]) -> None:
-        known = input_names(model.module.arguments(model.samples[0]), self.source, model.module.model, model.program)
-        task.input_labels = [names[0] if names else label for names, label in zip(known, task.input_labels)]
-        task.written_inputs = {place: list(task.inputs[place].shape) for place in places}
 
     def edge_samples(self, model: LoadedModel) -> dict[str, list[torch.Tensor]]:
         return edge_inputs(model.usual_samples, self.wanted.options, self._adapted_inputs)
 
     def _answer_edge_inputs(self, model: LoadedModel, task: Task) -> None:
         samples = self.edge_samples(model)
-        paddings = {name: paddings_in(model.usual_samples, sample) for name, sample in samples.items()}
+        paddings = {name: paddings_in(model.usual_samples, one, task.input_labels) for name, one in samples.items()}
         if task.is_lossy:  # it is meant to saturate on the others
             samples = {name: sample for name, sample in samples.items() if paddings[name]}
         inputs = {name: [to_array(tensor) for tensor in sample] for name, sample in samples.items()}
