@@ -82,7 +82,10 @@ def parameter_names(model: Any, program: Any) -> list[str]:
         return [name for name in program.graph_signature.user_inputs if isinstance(name, str)]
     if isinstance(model, torch.jit.ScriptModule):
         return [argument.name for argument in model.forward.schema.arguments[1:]]
-    return list(inspect.signature(model.forward).parameters)
+    try:
+        return list(inspect.signature(model.forward).parameters)
+    except ValueError:  # a built-in, such as torch.relu
+        return []
 
 
 def accepts(_function: Any, *positional: Any, **keywords: Any) -> bool:
