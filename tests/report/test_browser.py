@@ -234,7 +234,7 @@ def test_on_a_phone_the_model_and_the_header_row_stay_in_view(show):
     page.locator(".frame").evaluate("frame => { frame.scrollIntoView(false); frame.scrollTo(9999, 0) }")
     for heading in (
         page.get_by_role("rowheader", name="m29 torch"),
-        page.get_by_role("columnheader", name="f", exact=True),
+        page.get_by_role("columnheader", name="f (precision float32)", exact=True),
     ):
         expect(heading).to_be_in_viewport(ratio=0.95)
 

@@ -164,7 +164,11 @@ def test_the_baseline_can_be_compared_with_every_cell_changed_or_not(open_page, 
     outcomes = compare(open_page(nights.red), "the baseline", "this run")
     assert len(outcomes) == len(nights.runs[-1]["cells"])
     assert outcomes["wrong on TorchScript (precision float32)"] == "fails differently"
-    assert outcomes["wrong on eager torch"] in ("the same", "may be slower", "may be faster")  # its timing is luck
+    assert outcomes["wrong on eager torch (precision float32)"] in (
+        "the same",
+        "may be slower",
+        "may be faster",
+    )  # its timing is luck
 
 
 def test_a_dialog_says_what_changed_and_links_to_the_other_side(open_page, nights):

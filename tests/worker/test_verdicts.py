@@ -186,12 +186,13 @@ def test_only_the_padding_of_a_named_mask_may_be_wrong(tmp_path):
     )
     files = {
         "padded.py": source.format(mask="attention_mask", wrong="1 - attention_mask"),
+        "other_name.py": source.format(mask="mask", wrong="1 - mask"),
         "real.py": source.format(mask="attention_mask", wrong="attention_mask"),
         "kinds.py": source.format(mask="token_type_ids", wrong="1 - token_type_ids"),
     }
     write_files(tmp_path, files)
     run = torchmatrix(tmp_path, "run", *OLD, "--backend", "torchscript", "--model", ",".join(files), config=QUICK)
-    assert statuses(run) == ["pass", "mismatch", "mismatch"]
+    assert statuses(run) == ["pass", "pass", "mismatch", "mismatch"]
     assert "the padding of its own inputs" in edge_findings(run.cell("padded"))
 
 

@@ -3,9 +3,9 @@
 import copy
 from dataclasses import replace
 
-from torchmatrix.judge.accuracy.alignment import Layout
 from torchmatrix.judge.accuracy.signal_to_noise import Allowed
 from torchmatrix.judge.accuracy.signals import Signals
+from torchmatrix.judge.alignment import Layout
 from torchmatrix.judge.evidence import STEP, Evidence, Steps
 from torchmatrix.judge.floats.values import layout_differences
 from torchmatrix.judge.floats.verdict import Verdict, judge, measure_reference

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchmatrix.judge.accuracy.alignment import Layout, layout_of
 from torchmatrix.judge.accuracy.metrics import Name
 from torchmatrix.judge.accuracy.other_calls import after_warm_up, at_other_sizes, not_finite, under_padding
 from torchmatrix.judge.accuracy.scoring import (
@@ -18,6 +17,7 @@ from torchmatrix.judge.accuracy.scoring import (
 )
 from torchmatrix.judge.accuracy.signal_to_noise import Allowed, Flaw, Signal, doubt_about_signals, lowest_snr_db
 from torchmatrix.judge.accuracy.signals import Signals
+from torchmatrix.judge.alignment import Layout, layout_of
 from torchmatrix.judge.evidence import DataCall, DataSet, Evidence
 from torchmatrix.judge.floats.edge_inputs import EdgeResults
 from torchmatrix.judge.floats.values import layout_differences
@@ -84,6 +84,8 @@ def judge_score(
         verdict = _mismatch([*flaws, *of_score])
         said = f"It is wrong on the data set. {verdict.message}"
         return replace(verdict, wrong=Reason.WRONG_ON_DATA_SET, message=said, accuracy=accuracy)
+    if doubt := signals.doubt_about_order(allowed):
+        return Verdict("unverified", f"On the data set: {doubt}", accuracy=accuracy)
     is_float32 = coarsest([*evidence.dtypes, evidence.precision]) == PRECISIONS["float32"]
     is_loose = any(one.step or one.is_overridden for one in tolerances.values())  # it is quantized, or the user set one
     if is_float32 and not is_loose and accuracy.snr_db is not None and accuracy.snr_db < POOR_FLOAT32_DB:
@@ -132,7 +134,11 @@ def _weigh(scores: Scores | None, signals: Signals, allowed: Allowed) -> Verdict
         return Verdict("unverified", f"{of_score[0].message} {advice}")
     if flaws or of_score or noisy:
         return _mismatch([*flaws, *of_score, *noisy])
-    if doubt := doubt or doubt_about_signals(signals.by_place, covered, is_scored):
+    if (
+        doubt := doubt
+        or signals.doubt_about_order(allowed)
+        or doubt_about_signals(signals.by_place, covered, is_scored)
+    ):
         return Verdict("unverified", doubt)
     remarks = [remark_on_score(scores, allowed)] if scores and is_scored else []
     remarks += [_UNUSED_LABELS] if scores and scores.metric.ignores_labels else []

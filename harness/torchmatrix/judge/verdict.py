@@ -14,6 +14,7 @@ from torchmatrix.judge.tolerance import Overrides
 from torchmatrix.worker.protocol import LOSSY
 
 OWN_PADDING = "the padding of its own inputs"
+_IDLE_TOLERANCE = "`atol` and `rtol` do not apply to a lossy cell. Its limits are `drop` and `snr_db`."
 _WORST_FIRST = ("mismatch", "unverified", "pass")
 
 
@@ -31,6 +32,8 @@ def judge_calls(evidence: Evidence, overrides: Overrides, allowed: Allowed, metr
     verdict = judge_inputs(evidence)
     if verdict.status == "mismatch" and any(evidence.paddings):
         verdict = _unless_only_padding(verdict, judge_inputs(_with_padding_mended(evidence)))
+    if is_lossy and overrides:
+        verdict = _worse(verdict, Verdict("pass", _IDLE_TOLERANCE))
     if not evidence.steps or not verdict.has_reference:
         return verdict
     steps = judge_steps(evidence, overrides, allowed if is_lossy else None)

@@ -97,7 +97,8 @@ def _is_a_near_miss(name: str, node: ast.stmt, hook: str, is_for_us: bool) -> bo
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         required = _parameters(node)[: len(node.args.posonlyargs + node.args.args) - len(node.args.defaults)]
         is_synonym = plain in _SYNONYMS.get(hook, ()) or hook == "export_for"  # whose parameters say enough
-        return is_misspelt or (is_for_us and is_synonym and tuple(required) == HOOKS[hook])
+        has_its_parameters = len(required) == len(HOOKS[hook]) and tuple(required[:2]) == HOOKS[hook][:2]
+        return is_misspelt or (is_for_us and is_synonym and has_its_parameters)
     if isinstance(node, ast.ImportFrom):  # libraries have `datasets` and `metrics`
         return is_misspelt and "_" in hook
     if isinstance(node, ast.ClassDef):

@@ -32,7 +32,7 @@ def test_exported_here_and_run_on_arm(tmp_path, backend):
         assert "aarch64-linux-gnu" in run.log(right)
     assert run.cell("nested", "eager")["status"] == "unavailable"
     page = (run.out / "index.html").read_text(encoding="utf-8")
-    assert f"{right['backend_title']} @ qemu-aarch64" in page
+    assert f"{right['backend_title']} (precision float32) @ qemu-aarch64" in page
     assert right["ran_on"]["emulator"] in page
     assert torchmatrix(tmp_path, "run", *flags).cell("nested", backend)["cached"]
 

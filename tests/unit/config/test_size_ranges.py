@@ -15,7 +15,7 @@ def test_a_range_has_one_form_however_it_is_written(written):
     options = ONNX.checked_options({"dynamic": written})
     assert (options, stated_ranges(options)) == ({"dynamic": ["batch=1..8", "2"]}, {"batch": (1, 8)})
     recipe = Recipe.of(ONNX, options)
-    assert (recipe.varied(), str(recipe)) == (recipe, "ONNX Runtime (dynamic batch=1..8+2)")
+    assert (recipe.varied(), str(recipe)) == (recipe, "ONNX Runtime (dynamic batch=1..8+2, precision float32)")
 
 
 @pytest.mark.parametrize(

@@ -311,3 +311,29 @@ def test_a_lossy_artifact_must_follow_a_padded_mask(answer, is_calibrated, statu
     evidence = Evidence(eager, states[:1], [], outputs, (), "int8", edge_calls=calls, is_calibrated=is_calibrated)
     found = judge_calls(evidence, {}, Allowed(), None)
     assert (found.status, len(found.edges.differences)) == (status, findings)
+
+
+@pytest.mark.parametrize(
+    ("eager", "spoil", "said"),
+    [
+        ([abs(a) * 300 for a in draw(4, 64, 4)], lambda a: noisy(a * [1.2, 1, 1, 1], 2), "1.2 in its column 0"),
+        ([abs(a) * 300 for a in draw(4, 1, 4, 64)], lambda a: noisy(a + 80 * np.eye(4, 1, -1), 2), "in its column 1"),
+        ([a + 50 for a in draw(4, 32)], lambda a: noisy((a + 50) / 2), "scaled by 0.5 about its mean"),
+        ([a > 2 for a in draw(4, 1, 32, 32)], lambda a: a & a[:, ::-1], "Apart from its commonest value, only"),
+    ],
+)
+def test_a_fault_may_hide_in_a_column_a_large_mean_or_a_background(eager, spoil, said):
+    found = verdict(eager, spoil)
+    assert (found.status, said in found.message) == ("mismatch", True), found.message
+
+
+def test_rows_that_follow_sorted_scores_are_neither_accused_nor_passed():
+    def top(values):
+        order = np.argsort(-values[0])[:50]
+        return [values[0][order], values[1][order]]
+
+    inputs = draw(4, 2, 400)
+    eager = [dict(zip(("scores", "sizes"), top(one), strict=True)) for one in inputs]
+    outputs = [top(noisy(one, 0.05)) for one in (*inputs, inputs[0])]
+    found = judge_calls(Evidence(eager, top(inputs[0]), [], outputs, precision="int8"), {}, Allowed(), None)
+    assert (found.status, "may follow the order of scores" in found.message) == ("unverified", True)

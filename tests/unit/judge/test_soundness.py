@@ -115,6 +115,7 @@ FAULTS = {
     "gain": in_found(lambda array: 1.25 * array),
     "loss": in_found(lambda array: 0.8 * array),
     "offset": in_found(lambda array: array + 0.2 * np.sqrt(np.mean(array**2))),
+    "spread halved": in_found(lambda array: (array + array.mean()) / 2),
     "empty row": in_found(without_a_row),
     "empty channel": in_found(without_a_channel),
     "reversed": in_found(lambda array: array[..., ::-1]),

@@ -458,3 +458,18 @@ def test_eager_torch_need_not_have_an_answer_in_the_padding():
 
 def test_a_wrong_answer_under_padding_is_no_pass_even_if_it_cannot_be_confirmed():
     assert under_padding(np.s_[0, 0], is_searched=False).status == "unverified"
+
+
+@pytest.mark.parametrize(
+    ("threshold", "gain", "status"),
+    [(0.01, 1, "pass"), (-0.01, 1, "pass"), (0.3, 1, "mismatch"), (0.01, 1.1, "mismatch")],
+)
+def test_a_selection_may_gain_or_lose_only_the_rows_that_tie(threshold, gain, status):
+    def above(seed, least=0.0):
+        values = np.random.default_rng(seed).normal(size=600).astype(np.float32)
+        return values[values > least]
+
+    outputs = [[gain * above(seed, threshold)] for seed in (0, 1, 2, 3, 0)]
+    others = {str(seed): {"rounded": [[above(seed, least)] for least in (-0.02, 0.02)]} for seed in range(4)}
+    assert verdict(reference=above, outputs=outputs).wrong_inputs
+    assert verdict(reference=above, outputs=outputs, other_answers=others).status == status

@@ -12,10 +12,10 @@ from torchmatrix.execution.pipeline.evidence_files import read_data, read_eviden
 from torchmatrix.execution.pipeline.rounded_outputs import at_declared_precision
 from torchmatrix.execution.pipeline.unchecked import check_classes, remarks_on_what_was_checked, with_dropped_inputs
 from torchmatrix.judge import status
-from torchmatrix.judge.accuracy.alignment import Layout
 from torchmatrix.judge.accuracy.metrics import UnfitData
 from torchmatrix.judge.accuracy.scoring import score_data
 from torchmatrix.judge.accuracy.signal_to_noise import Allowed
+from torchmatrix.judge.alignment import Layout
 from torchmatrix.judge.evidence import Evidence, OtherAnswers
 from torchmatrix.judge.floats.verdict import Verdict
 from torchmatrix.judge.latency import summarise

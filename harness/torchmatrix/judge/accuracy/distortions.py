@@ -8,7 +8,8 @@ import numpy as np
 from torchmatrix.judge.tolerance import Array
 
 MOST_KEPT_OF_A_CALL, MOST_KEPT = 4096, 200_000  # values
-LEAST_BIAS = 0.05  # of the output's magnitude; rounded weights bias a single channel by a few percent
+# Of the values' magnitude. Rounded weights bias a single channel by a few percent.
+LEAST_BIAS, LEAST_BIAS_OF_A_COLUMN, MOST_COLUMNS = 0.05, 0.15, 8
 NOISE_MARGIN = 1.5  # a bias must be this many times the noise that is left without it
 CHANCE = 1e-4  # that noise alone shows a bias
 INT8_LEVELS = 256
@@ -24,33 +25,56 @@ class Bias:
     _pairs: list[Array] = field(default_factory=list)
     _count: int = 0
 
-    def add(self, ours: Array, theirs: Array) -> None:
+    def add(self, ours: Array, theirs: Array, counts: Array) -> None:
         if self._count >= MOST_KEPT:
             return
-        if ours.size > MOST_KEPT_OF_A_CALL:
-            kept = np.random.default_rng(self._count).choice(ours.size, MOST_KEPT_OF_A_CALL, replace=False)
-            ours, theirs = ours[kept], theirs[kept]
-        self._pairs.append(np.stack([ours, theirs]))
-        self._count += ours.size
+        # Such as the coordinates of boxes, which may each be wrong in its own way.
+        few = [axis for axis in (ours.ndim - 1, 1) if 0 < axis < ours.ndim and 1 < ours.shape[axis] <= MOST_COLUMNS]
+        columns = np.indices(ours.shape, sparse=True)[few[0]] if few else -1
+        sides = [ours[counts], theirs[counts], np.broadcast_to(columns, ours.shape)[counts]]
+        if sides[0].size > MOST_KEPT_OF_A_CALL:
+            kept = np.random.default_rng(self._count).choice(sides[0].size, MOST_KEPT_OF_A_CALL, replace=False)
+            sides = [side[kept] for side in sides]
+        self._pairs.append(np.stack(sides))
+        self._count += sides[0].size
 
     def describe(self) -> str | None:
         if not self._count:
             return None
-        ours, theirs = np.concatenate(self._pairs, 1)
-        step, is_free = _step(theirs), ~_clipped(ours, theirs)
-        ours, theirs = ours[is_free], theirs[is_free]
-        if ours.size < 3:
-            return None
-        offset = float(np.mean(theirs - ours))
-        fits = [(f"is shifted by {offset:.3g}", offset, theirs - offset - ours, ours)]
-        # Values of less than two steps are mostly rounding.
-        ours, theirs = (side[np.abs(ours) > 2 * step] for side in (ours, theirs))
-        if ours.size >= 3 and theirs.any():
+        sides = np.concatenate(self._pairs, 1)
+        step = _step(sides[1])
+        ours, theirs, columns = sides[:, ~_clipped(sides[0], sides[1])]
+        if said := _best_fit(ours, theirs, step, LEAST_BIAS):
+            return said
+        for column in np.unique(columns[columns >= 0]):
+            own, floor = columns == column, max(step, LEAST_BIAS * _rms(ours))
+            if said := _best_fit(ours[own], theirs[own], step, LEAST_BIAS_OF_A_COLUMN, floor):
+                return f"{said} in its column {column:.0f}"
+        return None
+
+
+def _best_fit(ours: Array, theirs: Array, step: float, least_share: float, floor: float = 0) -> str | None:
+    """Among the gains and offsets that stand out, the one that leaves the least noise."""
+    if ours.size < 3:
+        return None
+    offset = float(np.mean(theirs - ours))
+    fits = [(f"is shifted by {offset:.3g}", offset, theirs - offset - ours, least_share * _rms(ours))]
+    large = np.abs(ours) > 2 * step  # the others are mostly rounding
+    for how, values, own, share in (
+        ("", ours[large], theirs[large], least_share),
+        (" about its mean", ours - ours.mean(), theirs - theirs.mean(), 2 * least_share),
+    ):
+        if values.size >= 3 and values.any() and own.any():
             # Noise takes the place of some signal, which lowers a fitted slope but leaves the magnitude.
-            gain = math.copysign(_rms(theirs) / _rms(ours), float(ours @ theirs))
-            fits.append((f"is scaled by {gain:.3g}", (gain - 1) * _rms(ours), theirs / gain - ours, ours))
-        found = [(_rms(noise), said) for said, bias, noise, values in fits if _stands_out(bias, noise, values, step)]
-        return min(found)[1] if found else None
+            size = _rms(values)
+            gain = math.copysign(_rms(own) / size, float(values @ own))
+            # Fitting the mean too always leaves a little less noise, so it must leave clearly less.
+            noise = (own / gain - values) * (1.5 if how else 1)
+            fits.append((f"is scaled by {gain:.3g}{how}", (gain - 1) * size, noise, share * size))
+    found = [
+        (_rms(noise), said) for said, bias, noise, least in fits if _stands_out(bias, noise, max(least, step, floor))
+    ]
+    return min(found)[1] if found else None
 
 
 def _rms(values: Array) -> float:
@@ -73,13 +97,13 @@ def _clipped(ours: Array, theirs: Array) -> Array:
     return np.asarray((top & (top.sum() > 1)) | (bottom & (bottom.sum() > 1)))
 
 
-def _stands_out(bias: float, noise: Array, ours: Array, step: float) -> bool:
-    excess = abs(bias) - max(LEAST_BIAS * _rms(ours), step)
+def _stands_out(bias: float, noise: Array, least: float) -> bool:
+    excess = abs(bias) - least
     if excess <= 0 or abs(bias) <= NOISE_MARGIN * _rms(noise):
         return False
     from scipy.special import stdtrit  # slow to import
 
-    freedom = ours.size - 1
+    freedom = noise.size - 1
     return bool(excess > stdtrit(freedom, 1 - CHANCE) * _rms(noise) / math.sqrt(freedom))
 
 

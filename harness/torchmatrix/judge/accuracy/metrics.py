@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from torchmatrix.judge import detections
-from torchmatrix.judge.accuracy.alignment import Layout
+from torchmatrix.judge.alignment import Layout
 from torchmatrix.judge.detections import DetectionList, Outputs
 from torchmatrix.judge.tolerance import Array, is_exact, widened
 from torchmatrix.records.outcome import MetricName

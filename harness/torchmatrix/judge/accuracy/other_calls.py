@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from torchmatrix.judge import detections
-from torchmatrix.judge.accuracy.alignment import Layout
 from torchmatrix.judge.accuracy.signal_to_noise import Allowed, Flaw, Signal, lowest_snr_db
 from torchmatrix.judge.accuracy.signals import Call, Signals
+from torchmatrix.judge.alignment import Layout
 from torchmatrix.judge.detections import Outputs
 from torchmatrix.judge.evidence import Answer, EdgeCall, Evidence, named
 from torchmatrix.judge.floats.padding import padded_places

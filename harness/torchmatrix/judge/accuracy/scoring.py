@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from torchmatrix.judge.accuracy.alignment import Layout
 from torchmatrix.judge.accuracy.metrics import Metric, Name, UnfitData, choose_metric
 from torchmatrix.judge.accuracy.signal_to_noise import Allowed, Flaw
 from torchmatrix.judge.accuracy.signals import Signals
+from torchmatrix.judge.alignment import Layout
 from torchmatrix.judge.detections import Outputs
 from torchmatrix.judge.evidence import DataCall, DataSet, named
 from torchmatrix.judge.floats.values import Difference, layout_differences

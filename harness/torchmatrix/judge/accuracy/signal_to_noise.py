@@ -16,6 +16,7 @@ FOLLOWS_FROM_DB = 3  # how well the changes between inputs must be followed
 CLEAR_CHANGE_DB = 30  # where a constant would score less, the output moves by several steps of int8
 LEAST_EQUAL, MOSTLY_EQUAL = 0.5, 0.9  # the share of an integer output's values
 FEWEST_INTEGERS = 30
+LEAST_EQUAL_FOREGROUND = 1 / 4  # or an empty mask would pass on its background
 OUTLIERS_DB = 10  # how far a scored output's few wrong samples may pull it under the limit
 MOST_UNPAIRED, MOST_LENGTH_CHANGE = 1 / 3, 1 / 4  # of the rows of an output whose length varies
 AS_GOOD_AS_ZERO = 1e-6
@@ -38,6 +39,8 @@ class Signal:
     exact: bool = False
     values: int = 0
     equal_values: int = 0
+    foreground: int = 0  # the integers that are not eager torch's commonest, on either side
+    equal_foreground: int = 0
     not_finite: int = 0  # where eager torch's are finite
     lost_masks: int = 0
     power: float = 0
@@ -83,10 +86,15 @@ class Signal:
         if is_comparable and self._previous and self._previous[0].shape == ours.shape:
             self.add_change(ours - self._previous[0], theirs - self._previous[1])
         self._previous = ours, theirs
-        if not self.exact and ours.size:
+        if self.exact and ours.size:
+            kinds, times = np.unique(ours, return_counts=True)
+            background = kinds[times.argmax()]
+            self.foreground += int(np.count_nonzero((ours != background) | (theirs != background)))
+            self.equal_foreground += int(np.count_nonzero((ours != background) & (ours == theirs)))
+        elif ours.size:
             with np.errstate(over="ignore", invalid="ignore"):
                 self._add_samples(ours, theirs)
-                self.bias.add(ours[counts], theirs[counts])
+                self.bias.add(ours, theirs, counts)
                 self.empty_rows.add(ours, theirs)
 
     def add_change(self, change: Array, own_change: Array) -> None:
@@ -176,10 +184,13 @@ def too_noisy(signal: Signal, allowed: Allowed, is_scored: bool = False) -> Flaw
             f"and {signal.paired_rows} of them can be paired."
         )
     elif signal.exact:
-        share = signal.equal_values / max(signal.values, 1)
-        if not signal.values or share + Z_95 * 0.5 / math.sqrt(signal.values) >= LEAST_EQUAL:
+        if _is_below(signal.equal_values, signal.values, LEAST_EQUAL):
+            said = f"Only {signal.equal_values} of {signal.values} values of {signal.name} equal eager torch's."
+        elif _is_below(signal.equal_foreground, signal.foreground, LEAST_EQUAL_FOREGROUND):
+            share = f"only {signal.equal_foreground} of {signal.foreground} values"
+            said = f"Apart from its commonest value, {share} of {signal.name} equal eager torch's."
+        else:
             return None
-        said = f"Only {signal.equal_values} of {signal.values} values of {signal.name} equal eager torch's."
     elif signal.lost_masks:
         said = f"{signal.name} has lost its mask in {counted(signal.lost_masks, 'value')}."
     elif signal.power and signal.snr_db < allowed.snr_db - (0 if is_typical else OUTLIERS_DB):
@@ -190,6 +201,11 @@ def too_noisy(signal: Signal, allowed: Allowed, is_scored: bool = False) -> Flaw
     else:
         return None
     return Flaw(said, f"noise in {signal.output}", signal.output)
+
+
+def _is_below(count: int, total: int, least_share: float) -> bool:
+    """Whether a share is too low by more than chance."""
+    return total > 0 and count / total + Z_95 * 0.5 / math.sqrt(total) < least_share
 
 
 def _has_other_rows(signal: Signal) -> bool:

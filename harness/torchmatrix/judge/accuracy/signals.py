@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from torchmatrix.judge.accuracy.alignment import Layout, aligned_rows, paired_detections
 from torchmatrix.judge.accuracy.signal_to_noise import Allowed, Flaw, Signal, collapse, distortion, too_noisy
+from torchmatrix.judge.alignment import Layout, aligned_rows, paired_detections
 from torchmatrix.judge.detections import Outputs
 from torchmatrix.judge.evidence import Answer, named
 from torchmatrix.judge.tolerance import Array, Part, Tolerance, is_exact, mask_floor, widened
@@ -60,7 +60,20 @@ class Signals:
         """Too much noise, then distortions. `scored` are the outputs whose wrong samples a metric counts."""
         largest = max((signal.largest for signal in self.all if not signal.exact), default=0)
         noisy = [too_noisy(signal, allowed, signal.output in scored) for signal in self.all]
+        noisy = [flaw for flaw in noisy if flaw and not self._may_be_reordered(flaw)]
         return list(filter(None, [*noisy, *(distortion(signal, largest) for signal in self.all)]))
+
+    def doubt_about_order(self, allowed: Allowed) -> str | None:
+        for flaw in (too_noisy(signal, allowed) for signal in self.by_place):
+            if flaw and self._may_be_reordered(flaw):
+                return (
+                    f"{flaw.message} Its rows may follow the order of {self.layout.ranked_by[flaw.output]}, which "
+                    "quantization changes. To have it checked, return it before it is sorted."
+                )
+        return None
+
+    def _may_be_reordered(self, flaw: Flaw) -> bool:
+        return flaw.output in self.layout.ranked_by and flaw.output not in self.layout.free_axes
 
 
 def _add_rows(signal: Signal, expected: Array, actual: Array, axis: int) -> None:

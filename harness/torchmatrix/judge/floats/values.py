@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from torchmatrix.judge.alignment import aligned_rows
 from torchmatrix.judge.detections import DetectionList, Outputs, pair_up
 from torchmatrix.judge.ties import Others, find_ties
 from torchmatrix.judge.tolerance import Array, Tolerance, is_exact, widened
@@ -50,7 +51,13 @@ def compare(
 ) -> Comparison:
     """Compares one call's outputs. A value may also match `in_float64`, since either of torch's answers is right."""
     listed = {name for detections in detection_lists for name in detections.members}
-    result = Comparison(layout_differences(expected, arrays, dict.fromkeys(listed, 0)))
+    result = Comparison()
+    if other_answers and len(arrays) == len(expected):
+        arrays = [
+            array if name in listed else _with_tied_rows(name, expected[name], array, other_answers[name], result)
+            for name, array in zip(expected, arrays, strict=True)
+        ]
+    result.differences = layout_differences(expected, arrays, dict.fromkeys(listed, 0))
     if result.differences:
         return result
     actual = dict(zip(expected, map(complex_as_pairs, arrays), strict=True))
@@ -63,6 +70,29 @@ def compare(
             others = other_answers.get(name) if other_answers and name not in listed else None
             _compare_values(name, ours, theirs, second, others, tolerances[name], result)
     return result
+
+
+def _with_tied_rows(name: str, expected: Array, actual: Array, others: Others, result: Comparison) -> Array:
+    """An output with eager torch's rows, if it has gained or lost no more of them than ties with a threshold can."""
+    shapes = [expected.shape, *(array.shape for array in others.get("rounded", ()))]
+    if len({len(shape) for shape in (*shapes, actual.shape)}) > 1 or actual.dtype != expected.dtype:
+        return actual
+    free = [axis for axis, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) > 1]
+    if len(free) != 1 or _layout_difference(name, expected, actual, free[0]):
+        return actual
+    ours, theirs = (np.moveaxis(side, free[0], 0) for side in (expected, actual))
+    tied, pairs = np.ptp([shape[free[0]] for shape in shapes]), aligned_rows(ours, theirs)
+    if pairs is None and abs(len(ours) - len(theirs)) <= tied:
+        result.undecided_values[name] = actual.size
+        return expected
+    if pairs is None or (unpaired := len(ours) + len(theirs) - 2 * len(pairs[0])) > tied:
+        return actual
+    if unpaired and not np.isfinite(np.delete(theirs, pairs[1], 0)).all():
+        return actual
+    result.forgiven_values |= {name: unpaired} if unpaired else {}
+    lined_up = ours.copy()
+    lined_up[pairs[0]] = theirs[pairs[1]]
+    return np.moveaxis(lined_up, 0, free[0])
 
 
 def layout_differences(expected: Outputs, arrays: Sequence[Array], free_axes: Mapping[str, int]) -> list[Difference]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from torchmatrix.judge.alignment import layout_of
 from torchmatrix.judge.detections import DetectionList, Outputs, find_detection_lists
 from torchmatrix.judge.evidence import Evidence, named, others_by_output
 from torchmatrix.judge.floats.doubts import doubt_about, still_outputs
@@ -99,6 +100,7 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
     )
     if any(comparison.differences for comparison in comparisons):
         message, fault = describe_mismatch(comparisons, tolerances, evidence)
+        free = layout_of(eager, (), evidence.usual_inputs).free_axes
         wrong = [(str(number), found) for number, c in zip(order, comparisons, strict=True) for found in c.differences]
         return replace(
             verdict,
@@ -106,7 +108,7 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
             message=message,
             fault=fault,
             wrong_outputs=list(dict.fromkeys(found.output for _, found in wrong)),
-            wrong_inputs=list(dict.fromkeys(number for number, found in wrong if found.values)),
+            wrong_inputs=list(dict.fromkeys(number for number, found in wrong if found.values or found.output in free)),
             first_wrong_call=int(wrong[0][0]),
         )
     if undecided := sum((Counter(one.undecided_values) for one in comparisons), Counter[str]()):

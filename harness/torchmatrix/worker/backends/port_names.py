@@ -65,6 +65,11 @@ def _parts(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name).lower())
 
 
+def _spelling(name: str) -> list[str]:
+    """Its numbers, and the letters between them. So `log_var` is `logvar`."""
+    return [run.replace(" ", "") for run in re.findall(r"\d+|[^\d ][^\d]*", " ".join(_parts(name)))]
+
+
 def _words(name: str) -> set[str]:
     return {part for part in _parts(name) if not part.isdigit()} - _EMPTY_WORDS
 
@@ -74,8 +79,8 @@ def _by_spelling(names: Sequence[str], aliases: Aliases, places: dict[str, int])
     names_left, places_left = _left(names, aliases, places)
     found = {}
     for name in filter(_parts, names_left):
-        same = [at for at in places_left if _parts(name) in map(_parts, aliases[at])]
-        if len(same) == 1 and sum(_parts(other) == _parts(name) for other in names_left) == 1:
+        same = [at for at in places_left if _spelling(name) in map(_spelling, aliases[at])]
+        if len(same) == 1 and sum(_spelling(other) == _spelling(name) for other in names_left) == 1:
             found[name] = same[0]
     broken = [_words(name) for name in names_left if name not in found]
     return {name: place for name, place in found.items() if _words(name) not in broken}

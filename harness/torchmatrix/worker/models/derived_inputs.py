@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Callable, Collection, List
 
 import torch
@@ -44,13 +45,21 @@ def edge_inputs(samples: list[Sample], options: dict[str, Any], fixed: Collectio
 
 
 def own_paddings(sample: Sample, names: list[str]) -> list[Padding]:
-    """The padding in the masks whose names say what marks it. Other zeros and ones may be token types."""
-    return [
-        _padding(mask == value)
-        for mask, name in zip(sample, names)
-        for ending, value in PADDING_BY_NAME.items()
-        if name.endswith(ending) and mask.dim() in (1, 2) and is_mask([mask]) and bool((mask == value).any())
-    ]
+    """The padding in the inputs that are named as masks. Other zeros and ones may be token types."""
+    masks = [(mask, name.lower()) for mask, name in zip(sample, names) if re.search("mask|pad", name.lower())]
+    found = (_padded_in(mask, name) for mask, name in masks if mask.dim() in (1, 2) and is_mask([mask]))
+    return [_padding(is_padded) for is_padded in found if is_padded.any()]
+
+
+def _padded_in(mask: torch.Tensor, name: str) -> torch.Tensor:
+    """Where a mask pads, if its name says what marks that, or else a row that is all of one value."""
+    for ending, value in PADDING_BY_NAME.items():
+        if name.endswith(ending):
+            return mask == value
+    rows = mask.reshape(-1, mask.shape[-1])
+    changes = (rows[:, 1:] != rows[:, :-1]).sum(1)
+    full = rows[changes == 0, 0].unique()
+    return mask != full[0] if len(full) == 1 and changes.max() <= 1 else torch.zeros_like(mask, dtype=torch.bool)
 
 
 def paddings_in(samples: list[Sample], edge: Sample, names: list[str]) -> list[Padding]:

@@ -9,6 +9,7 @@ from torchmatrix.judge import detections
 from torchmatrix.judge.detections import DetectionList, Outputs
 from torchmatrix.judge.tolerance import Array, is_exact, widened
 
+FEWEST_RANKED = 3
 MOST_ALIGNED_ROWS = 2000  # it takes their square in time
 
 
@@ -19,6 +20,9 @@ class Layout:
     lists: Sequence[DetectionList] = ()
     box_rows: str | None = None  # an output whose rows are a box, a score and a class
     free_axes: Mapping[str, int] = field(default_factory=dict)  # those whose length follows the input's values
+    ranked_by: Mapping[str, str] = field(
+        default_factory=dict
+    )  # for an output, the sorted scores that its rows may follow
 
     @property
     def detections(self) -> set[str]:
@@ -35,7 +39,20 @@ def layout_of(eager: Sequence[Outputs], lists: Sequence[DetectionList], of_one_s
         if len(set(map(len, shapes))) == 1:
             free = [axis for axis, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) > 1 or not sizes[0]]
             free_axes |= {name: free[0]} if len(free) == 1 else {}
-    return Layout(lists, first if has_box_rows else None, free_axes)
+    return Layout(lists, first if has_box_rows else None, free_axes, _rankings(eager[:of_one_size]))
+
+
+def _rankings(eager: Sequence[Outputs]) -> dict[str, str]:
+    found = {}
+    for scores in eager[0] if eager else ():
+        arrays = [sample[scores] for sample in eager if scores in sample]
+        if all(not is_exact(one) and one.shape[-1:] >= (FEWEST_RANKED,) and one.size for one in arrays):
+            with np.errstate(invalid="ignore"):
+                steps = [np.diff(one) for one in arrays]
+            if all(np.all(step <= 0) for step in steps) and any(step.any() for step in steps):
+                alike = (name for name, array in eager[0].items() if arrays[0].shape[-1] in array.shape)
+                found |= {name: scores for name in alike if name != scores}
+    return found
 
 
 def paired_detections(eager: Outputs, own: Outputs, layout: Layout) -> Iterator[tuple[str, str, Array, Array]]:
