@@ -21,6 +21,8 @@ def check_hook_forms(module: ModuleType | None, wanted: ModelToLoad) -> None:
             continue
         if not callable(value) or isinstance(value, (type, torch.nn.Module)):
             cause = f"`{name}` is a {'class' if isinstance(value, type) else type(value).__name__}"
+        elif name == "setup" and not accepts(value):  # such as setup(rank, world_size) in a training script
+            continue
         elif not accepts(value, *parameters):
             cause = f"{name}() takes {inspect.signature(value)}"
         else:
