@@ -69,7 +69,7 @@ def paddings_in(samples: list[Sample], edge: Sample, names: list[str]) -> list[P
         for place, (mask, changed) in enumerate(zip(samples[0], edge))
         if mask.layout == torch.strided and is_mask([one[place] for one in samples]) and not torch.equal(mask, changed)
     ]
-    return added and [*added, *own_paddings(edge, names)]
+    return added and [*added, *own_paddings(samples[0], names)]
 
 
 def _padding(is_padded: torch.Tensor) -> Padding:
