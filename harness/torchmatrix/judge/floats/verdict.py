@@ -100,15 +100,19 @@ def judge(evidence: Evidence, overrides: Overrides) -> Verdict:
     )
     if any(comparison.differences for comparison in comparisons):
         message, fault = describe_mismatch(comparisons, tolerances, evidence)
-        free = layout_of(eager, (), evidence.usual_inputs).free_axes
+        layout = layout_of(eager, lists, evidence.usual_inputs)
         wrong = [(str(number), found) for number, c in zip(order, comparisons, strict=True) for found in c.differences]
+        listed = {name for detections in lists for name in detections.members}  # they have their own rule for ties
+        may_tie = [
+            (n, one) for n, one in wrong if one.output not in listed and (one.values or one.output in layout.free_axes)
+        ]
         return replace(
             verdict,
             status="mismatch",
             message=message,
             fault=fault,
             wrong_outputs=list(dict.fromkeys(found.output for _, found in wrong)),
-            wrong_inputs=list(dict.fromkeys(number for number, found in wrong if found.values or found.output in free)),
+            wrong_inputs=list(dict.fromkeys(number for number, _ in may_tie)),
             first_wrong_call=int(wrong[0][0]),
         )
     if undecided := sum((Counter(one.undecided_values) for one in comparisons), Counter[str]()):
