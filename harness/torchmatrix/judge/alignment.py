@@ -43,7 +43,7 @@ def layout_of(eager: Sequence[Outputs], lists: Sequence[DetectionList], of_one_s
 
 
 def _rankings(eager: Sequence[Outputs]) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for scores in eager[0] if eager else ():
         arrays = [sample[scores] for sample in eager if scores in sample]
         if all(not is_exact(one) and one.shape[-1:] >= (FEWEST_RANKED,) and one.size for one in arrays):
