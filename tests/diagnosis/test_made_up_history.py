@@ -79,6 +79,7 @@ def test_a_bisection_steps_around_what_cannot_tell_and_reports_the_range(command
     assert "<b>gate" not in (run.out / "index.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.acceptance
 def test_a_bisection_calls_out_a_flaky_side(command):
     body = "mark = pathlib.Path('ran')\nif kit.__version__ == '1.1' and not mark.exists():\n    mark.touch()\n    1 / 0"
     run = command(body, "bisect", KIT, "--from", "1.0", "--to", "1.1")

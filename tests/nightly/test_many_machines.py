@@ -83,6 +83,7 @@ def test_one_machine_three_shards_and_dask_agree(project, cluster):
     assert (green.exit_code, green.results["missing"]) == (3, ["shard 2/3", "shard 3/3"])
 
 
+@pytest.mark.acceptance
 def test_a_worker_that_is_killed_costs_no_result_and_leaves_no_process(project, cluster, tmp_path):
     address, add_worker = cluster
     workers = {worker.pid: worker for worker in (add_worker(), add_worker())}

@@ -15,7 +15,7 @@ from support.pages import PHONE, colour, compare, copied, found, shown, unfold
 from support.runs import OLD, torchmatrix
 from torchmatrix.workflows.context import Context
 
-pytestmark = pytest.mark.installs
+pytestmark = [pytest.mark.installs, pytest.mark.acceptance]
 
 
 @pytest.fixture(scope="module")
@@ -251,7 +251,6 @@ def test_a_report_that_is_still_being_written_says_so(open_page, nights):
     expect(open_page(nights.explained).locator("#in-progress")).to_have_count(0)
 
 
-@pytest.mark.acceptance
 def test_an_upgrade_of_several_pins_has_before_and_after_in_one_row(open_page, index_server, tmp_path):
     project = Project.create(tmp_path, index_server)
     sides = ("--from", f"{KIT}==1.1", "--from", f"{CORE}==1.0", "--to", f"{KIT}==1.4", "--to", f"{CORE}==2.0")
@@ -264,7 +263,6 @@ def test_an_upgrade_of_several_pins_has_before_and_after_in_one_row(open_page, i
     expect(page.get_by_role("dialog").get_by_role("link", name=f"{KIT} 1.1")).to_be_visible()
 
 
-@pytest.mark.acceptance
 def test_the_supported_range_is_a_strip_of_versions(open_page, index_server, tmp_path):
     project = Project.create(tmp_path, index_server)
     flags = ("--from", "1.0", "--to", "1.3", "--model", "gate_a.py", "--backend", "eager")

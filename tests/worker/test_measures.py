@@ -61,6 +61,7 @@ def test_eager_torch_scores_the_data_once_for_all_back_ends(tmp_path):
     assert (tmp_path / "passes").read_text() == "x"
 
 
+@pytest.mark.acceptance
 def test_data_comes_in_any_of_its_forms_and_is_never_calibrated_on(tmp_path):
     generator = np.random.default_rng(0)
     for number in range(150):

@@ -99,6 +99,7 @@ def test_a_runtime_is_brought_along_and_started_once(tmp_path, sshd, backends):
 
 
 @real
+@pytest.mark.acceptance
 def test_a_model_that_fails_there_costs_only_its_cell(tmp_path, sshd):
     settings = moody(tmp_path, sshd, "crash", "hang", "raise", "terminate", "custom", "fine", timeout=4)
     (tmp_path / "custom.py").write_text(CUSTOM_OP)
