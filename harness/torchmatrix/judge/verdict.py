@@ -30,7 +30,8 @@ def judge_calls(evidence: Evidence, overrides: Overrides, allowed: Allowed, metr
         return not_repeatable(evidence, reference) or judge_lossy(evidence, reference, allowed, metric)
 
     verdict = judge_inputs(evidence)
-    if verdict.status == "mismatch" and any(evidence.paddings):
+    # A lossy verdict has used up the data set's calls, and their padding is not known.
+    if verdict.status == "mismatch" and any(evidence.paddings) and not (is_lossy and evidence.data):
         verdict = _unless_only_padding(verdict, judge_inputs(_with_padding_mended(evidence)))
     if is_lossy and overrides:
         verdict = _worse(verdict, Verdict("pass", _IDLE_TOLERANCE))

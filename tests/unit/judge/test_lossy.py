@@ -337,3 +337,11 @@ def test_rows_that_follow_sorted_scores_are_neither_accused_nor_passed():
     outputs = [top(noisy(one, 0.05)) for one in (*inputs, inputs[0])]
     found = judge_calls(Evidence(eager, top(inputs[0]), [], outputs, precision="int8"), {}, Allowed(), None)
     assert (found.status, "may follow the order of scores" in found.message) == ("unverified", True)
+
+
+def test_a_drop_on_the_data_set_stands_beside_padded_inputs():
+    answers, data = draw(4, 1, 10), DataSet(iter(classified(400, 40).calls), "numbers")
+    eager, outputs = [{"output": one} for one in answers], [[noisy(one)] for one in (*answers, answers[0])]
+    evidence = Evidence(eager, answers[:1], [], outputs, (), "int8", paddings=[[Padding(8, [[6, 7]])]] * 4, data=data)
+    found = judge_calls(evidence, {}, Allowed(), None)
+    assert (found.status, found.accuracy.value) == ("mismatch", 0.9)
