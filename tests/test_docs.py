@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from support.docs import fenced_blocks
 from support.runs import ROOT
 from torchmatrix.cli.commands import app
 
@@ -12,7 +13,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+    return [text for own, text in fenced_blocks(page) if own == language]
 
 
 def commands(page):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support.docs import fenced_blocks
 from support.runs import ROOT
 
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
@@ -26,15 +27,15 @@ def follow(command, folder):
 
 
 def lines_not_printed(shown, printed):
-    printed = " ".join(printed.split())
+    printed = "\n".join(" ".join(line.split()) for line in printed.splitlines())
     parts = {line: VARYING.split(" ".join(line.split())) for line in shown.splitlines()}
     return [line for line, fixed in parts.items() if not re.search(".*".join(map(re.escape, fixed)), printed)]
 
 
 def test_only_figures_may_differ_from_what_a_guide_shows():
-    shown = "Broke with torch 1.12.1 in 12 s.\n  Cost: size 3.4 KB, …error 6e-08.\nSafe."
-    printed = "Broke with torch 1.12.2 in 9 s. Cost:\n size 3.5 KB, largest error 1.2e-07. Unsafe."
-    assert lines_not_printed(shown, printed) == ["Broke with torch 1.12.1 in 12 s.", "Safe."]
+    shown = "Broke with torch 1.12.1 in 12 s.\n  Cost: size 3.4 KB, …error 6e-08.\nSafe.\nBroke with … Unsafe."
+    printed = "Broke with torch 1.12.2 in 9 s.\nCost:  size 3.5 KB, largest error 1.2e-07. Unsafe."
+    assert lines_not_printed(shown, printed) == ["Broke with torch 1.12.1 in 12 s.", "Safe.", "Broke with … Unsafe."]
 
 
 @pytest.mark.installs
@@ -42,7 +43,7 @@ def test_only_figures_may_differ_from_what_a_guide_shows():
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
 def test_a_guide_does_what_it_says(guide, tmp_path):
     printed, missing = "", []
-    for language, text in re.findall(r"```(\w+)\n(.*?)```", guide.read_text(encoding="utf-8"), re.S):
+    for language, text in fenced_blocks(guide):
         if language == "sh":
             printed = "".join(follow(command, tmp_path) for command in text.splitlines())
         elif language == "text":

@@ -66,6 +66,7 @@ def test_a_cause_leads_to_its_cells(show):
     page.get_by_role("link", name="All cells with this failure").click()
     expect(page.locator("#matching")).to_have_text("2 of 3 cells with one cause of failure: b, c.")
     assert shown(page) == ["b-1.0", "c-1.0"]
+    expect(page.locator("#cells")).to_be_focused()
 
 
 def test_a_cell_has_an_address_and_works_by_keyboard(show):
@@ -328,11 +329,32 @@ def test_a_log_can_be_copied_and_an_address_is_a_link(show, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("query", "torch"), [("the kernel is missing", "3.0"), ("median 12 ms", "2.0"), ("went from passing", "3.0")]
+    ("query", "torch"),
+    [("the kernel is missing", "3.0"), ("median 12 ms", "2.0"), ("went from passing", "3.0"), ("fastest", "1.0")],
 )
 def test_search_finds_whatever_the_page_shows_of_a_cell(show, query, torch):
     run = results(timed("1.0", 10), timed("2.0", 12), cell("3.0", "fail", "no", expected="The kernel is missing."))
     assert found(show(run), query) == [f"net-{torch}"]
+
+
+def test_each_link_of_the_masthead_leads_to_a_section_in_the_pages_order(show):
+    page = show()
+    sections = [page.locator(link.get_attribute("href")) for link in page.locator("nav a").all()]
+    tops = [section.bounding_box()["y"] for section in sections]
+    assert len(tops) > 3 and tops == sorted(tops)
+
+
+def test_the_dialog_of_a_cell_over_budget_opens_with_the_amount(show):
+    page = show(results(timed("1.0", 9, budget={"latency_ms": 5})), "#net-1.0")
+    expect(page.locator("#cell-body > :nth-child(3)")).to_have_text(re.compile("Over budget .*9 ms.*5 ms"))
+
+
+def test_on_a_phone_a_long_side_takes_more_lines(show):
+    pins = {"torchvision": "0.31.0.dev20261230", "python": "3.13"}
+    nightly = cell("2.16.0.dev20261230", pins=pins)
+    page = show(results(cell("1.0", pins={"torchvision": "0.2", "python": "3.9"}), nightly), **PHONE)
+    short, long = (select.bounding_box() for select in page.locator("#versions select").all())
+    assert long["height"] > short["height"] and long["x"] + long["width"] <= PHONE["viewport"]["width"]
 
 
 def test_a_compared_row_has_the_version_of_each_side(show):

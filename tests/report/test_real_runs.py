@@ -81,11 +81,11 @@ def test_commands_copied_from_a_red_page_explain_it_and_accept_it(open_page, ind
     assert project.night("1.3", *flags).exit_code == 0
 
 
-def test_each_way_out_has_requirements_and_going_back_is_last_and_no_fix(open_page, nights):
+def test_each_way_out_has_requirements_and_going_back_is_last(open_page, nights):
     page = open_page(nights.explained)
     fix, back = page.locator(".way").all()
     expect(fix).to_contain_text(f"{KIT} 1.4 fixes this failure")
-    expect(back).to_contain_text(f"Going back to {KIT} 1.1 is no fix")
+    expect(back).to_contain_text(f"Going back to {KIT} 1.1 avoids this failure")
     expect(back).to_contain_text(f"{CORE} back to 1.0")
     assert {f"{KIT}==1.4", f"{CORE}==2.0", "torch==1.12.1"} <= set(copied(fix.get_by_role("button")).splitlines())
     assert {f"{KIT}==1.1", f"{CORE}==1.0"} <= set(copied(back.get_by_role("button")).splitlines())

@@ -1,5 +1,7 @@
 """A kept artifact has the model's own names, as its runtime reads them."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -28,8 +30,10 @@ def test_kept_files_have_the_models_names(tmp_path, stack, backends):
         config += "\nexclude: [{model: twice, backend: coreml}]"
     run = torchmatrix(tmp_path, "run", *stack, "--keep-artifacts", config=config)
     for cell in run.results["cells"]:
-        # Without VNNI, OpenVINO's int8 kernels saturate on so small a layer.
-        assert cell["status"] in ("pass", "converted") or (cell["lossy"] and "signal-to-noise" in cell["message"])
+        if cell["status"] not in ("pass", "converted"):
+            # Without VNNI, OpenVINO's int8 kernels saturate on so small a layer.
+            assert (cell["backend"], cell["lossy"]) == ("openvino", True) and "signal-to-noise" in cell["message"]
+            assert "vnni" not in Path("/proc/cpuinfo").read_text()
     for cell in (cell for cell in run.results["cells"] if cell["model"] == "named"):
         # A recording has the names that the runtime gave for the file.
         names = [name for name in np.load(run.out / cell["recording"]).files if not name.startswith("__")]

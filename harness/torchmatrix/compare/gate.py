@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -36,7 +37,11 @@ OK, FAILED, MISUSED, NO_ANSWER, INTERRUPTED = 0, 1, 2, 3, 130
 VERDICTS: dict[Colour, UpgradeVerdict] = {"green": "safe", "red": "unsafe", "unknown": "unknown"}
 NOT_CHECKED: tuple[Status, ...] = ("converted", "unverified", "unavailable")
 _EXIT_CODES: dict[Colour, int] = {"green": OK, "red": FAILED, "unknown": NO_ANSWER}
-_NOT_NEW = _STAYED_OVER, _STAYED_SHORT = "stayed over budget", "under `require:` still did not pass"
+
+
+class _Deed(NamedTuple):
+    text: str
+    is_new: bool
 
 
 def decide(results: Results) -> Decision:
@@ -267,22 +272,27 @@ def _new_since_baseline(results: Results) -> str:
         return "Yes: this run has none of the baseline's cells"
     worse, counterparts = _worse_by_cell(results, "red"), results.counterparts
     counts = Counter(_deeds(cell, worse.get(cell.id, []), counterparts.get(cell.id)) for cell in results.cells)
-    counts["of the baseline left the matrix"] = len(results.dropped)
-    facts = [(count, deeds) for deeds, count in counts.items() if deeds and count]
-    facts.sort(key=lambda fact: (not fact[1].startswith("newly"), fact[1] in _NOT_NEW))
-    is_new = any(deeds not in _NOT_NEW for _, deeds in facts)
-    return f"{'Yes' if is_new else 'Nothing new, but still red'}: {'; '.join(map(_some, facts))}"
+    counts[_Deed("of the baseline left the matrix", True)] = len(results.dropped)
+    deeds = [deed for deed, count in counts.items() if deed.text and count]
+    deeds.sort(key=lambda deed: (not deed.text.startswith("newly"), not deed.is_new))
+    lead = "Yes" if any(deed.is_new for deed in deeds) else "Nothing new, but still red"
+    return f"{lead}: {'; '.join(_some((counts[deed], deed.text)) for deed in deeds)}"
 
 
-def _deeds(cell: CellResult, worse: Sequence[Change], old: CellResult | None) -> str:
-    deeds = ["newly failed"] if cell.unexpected and cell.fails_newly else []
-    deeds += [deeds_label(change.kind for change in worse)] if worse else []
+def _deeds(cell: CellResult, worse: Sequence[Change], old: CellResult | None) -> _Deed:
+    deeds = [_Deed("newly failed", True)] if cell.unexpected and cell.fails_newly else []
+    deeds += [_Deed(deeds_label(change.kind for change in worse), True)] if worse else []
+    if cell.unexpected and cell.misses_requirement and not deeds:
+        if old and old.misses_requirement and (old.status, old.signature) == (cell.status, cell.signature):
+            deeds.append(_Deed("under `require:` still did not pass", False))
+        else:
+            deeds.append(_Deed("under `require:` did not pass", True))
     if cell.unexpected and cell.over_budget:
-        deeds.append(_STAYED_OVER if old and set(cell.over_budget) <= set(old.over_budget) else "went over budget")
-    if cell.unexpected and not deeds:
-        was_short = old and old.misses_requirement
-        deeds.append(_STAYED_SHORT if was_short else "under `require:` did not pass")
-    return " and ".join(deeds)
+        if old and set(cell.over_budget) <= set(old.over_budget):
+            deeds.append(_Deed("stayed over budget", False))
+        else:
+            deeds.append(_Deed("went over budget", True))
+    return _Deed(" and ".join(deed.text for deed in deeds), any(deed.is_new for deed in deeds))
 
 
 def _dropped(cells: Sequence[CellResult]) -> list[str]:

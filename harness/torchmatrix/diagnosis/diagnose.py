@@ -201,10 +201,18 @@ def diagnose(cases: Sequence[Case], seconds: float, skipped: Collection[str], sa
         reason = f"the budget of {seconds:g} s ran out. Run it again with a larger --budget; finished trials are cached"
     finally:
         for case in cases:
-            if left := dict.fromkeys(turn.name for turn in turns if turn.case is case and turn.is_open):
-                case.leave_undone(list(left), f"{reason}.")
+            _say_what_is_left(case, [turn.name for turn in turns if turn.case is case and turn.is_open], reason)
             add_blockers_line(case)
             write_report_for_upstream(case)
+
+
+def _say_what_is_left(case: Case, steps: Sequence[str], reason: str) -> None:
+    left = list(dict.fromkeys(steps))
+    if FIX in left and case.fix and not case.fix.partial:
+        left.remove(FIX)
+        case.leave_undone([FIX], f"it is proved, but its script or its list of blockers is unfinished, since {reason}.")
+    if left:
+        case.leave_undone(left, f"{reason}.")
 
 
 def _suits(step: str, case: Case) -> bool:

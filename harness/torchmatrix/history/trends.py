@@ -71,7 +71,7 @@ def add_trends(results: Results, earlier: Sequence[PastRun]) -> None:
     series = series[(series["status_now"] != "pass") | series.groupby("cell")["over_budget"].transform("last")]
     stacks, unlike = all_stacks(runs), _is_unlike_today(series)
     this_bad = _onsets(series, unlike | _was_less_wrong(series, cells, results), stacks)
-    failing = _onsets(series, ~series["status"].isin(FAILURES), stacks)
+    with_another_error = set()
     for number, (onset, status_before) in _onsets(series, unlike, stacks).items():
         cell = cells[number]
         if cell.failed or cell.over_budget or (cell.status != "pass" and status_before == "pass"):
@@ -80,7 +80,11 @@ def add_trends(results: Results, earlier: Sequence[PastRun]) -> None:
             trend.changed, trend.model_edited = onset.changed, onset.model_edited
             trend.got_worse = latest if latest.started > onset.started else None
             if cell.failed and status_before in FAILURES:
-                trend.failing_since, _ = failing[number]
+                with_another_error.add(number)
+    if with_another_error:
+        series = series[series["cell"].isin(with_another_error)]
+        for number, (onset, _) in _onsets(series, ~series["status"].isin(FAILURES), stacks).items():
+            results.history[cells[number].id].failing_since = onset
 
 
 def _series(history: "DataFrame", cells: Sequence[CellResult]) -> "DataFrame":

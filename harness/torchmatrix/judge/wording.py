@@ -143,7 +143,9 @@ def way_out_label(way: WayOut, trouble: str, noun: str) -> str:
         return f"{release}{moved_label(way.moved)} fixes this {trouble}, {then} {outcome_label(way)}."
     moves = [_move_label(name, str(old), str(new)) for name, (old, new) in way.moved.items()]
     also = f" It also takes {' and '.join(moves)}." if moves else ""
-    return f"Going back to {release} is no fix, but avoids this {trouble}.{also} There {noun} {outcome_label(way)}."
+    return (
+        f"Going back to {release} avoids this {trouble}, while you stay there.{also} There {noun} {outcome_label(way)}."
+    )
 
 
 def _move_label(package: str, old: str, new: str) -> str:

@@ -83,6 +83,7 @@ def render_page(results: Results, text_of: TextOf, commands: Commands) -> str:
         red_cells=red_cells,
         shares=_shares(results, red_cells),
         grid=grid,
+        ids_of_model=grouped((cell.model, cell.id) for cell in results.cells),
         choices=shipping.Shipping(results),
         upgrade_rows=upgrade_rows,
         rows_at_first=max(CELLS_AT_FIRST // max(len(grid.columns), 2), 1),

@@ -50,14 +50,13 @@ def page_data(results: Results, red_cells: Container[str], texts: SharedTexts) -
     for number, line in enumerate(lines.values()):
         for place, cell in enumerate(line):
             cells[cell.id] = {
-                **_facts(cell, kinds.get(cell.id, ()), texts),
+                **_facts(cell, kinds.get(cell.id, ()), cell.id in fastest, texts),
                 **_against_its_line(cell, line, judge),
                 "line": number,
                 "place": place,
                 "sides": sides.of(cell),
                 "counterpart": sides.counterparts.get(cell.id),
                 "red": cell.id in red_cells,
-                "isFastest": cell.id in fastest,
                 "caveat": caveats.get(cell.id),
                 "hasDialog": cell.id in with_dialogs,
             }
@@ -82,7 +81,8 @@ def as_script(data: object) -> Markup:
     return Markup(text.replace("<", "\\u003c"))
 
 
-def _facts(cell: CellResult, kinds: Sequence[str], texts: SharedTexts) -> dict[str, Any]:
+def _facts(cell: CellResult, kinds: Sequence[str], is_fastest: bool, texts: SharedTexts) -> dict[str, Any]:
+    tags = [*kinds, *wording.marks(cell), *(["fastest"] if is_fastest else [])]
     facts: dict[str, Any] = {
         "model": cell.model,
         "backend": wording.backend_of(cell),
@@ -91,7 +91,8 @@ def _facts(cell: CellResult, kinds: Sequence[str], texts: SharedTexts) -> dict[s
         "failed": cell.failed,
         "changed": bool(kinds),
         "cause": cause_of(cell),
-        "words": " ".join([cell.backend, cell.stage or "", *kinds, *wording.marks(cell)]),
+        "words": " ".join([cell.backend, cell.stage or "", *tags]),
+        "isFastest": is_fastest,
         "log": cell.log if cell.failed else None,
         "figures": pairs.figures_of(cell),
         # Positions among the shared texts.

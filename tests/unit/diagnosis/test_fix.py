@@ -86,6 +86,17 @@ def test_an_option_comes_before_a_rewrite_and_its_blocker_is_still_named(world, 
     assert Path("matrix.yaml").read_text() == MATRIX
 
 
+def test_a_proved_fix_whose_script_was_cut_off_is_not_called_undone(world, command, without_pages, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("torchmatrix.diagnosis.fixes.find.write_export_script", interrupt)
+    world.outcome_of = Converter(["warp"], from_opset={"warp": 16})
+    run = command("fix", config=MATRIX)
+    assert steps(run) == [{"opset": 16}]
+    assert "Not done: fix: it is proved, but its script" in run.printed
+
+
 def test_an_option_and_a_rewrite_are_combined(world, command, without_pages):
     world.outcome_of = Converter(["warp", "hypot"], {"hypot"}, set(), {"hypot": ["good_hypot"]}, {"warp": 16})
     run = command("fix", config=MATRIX)

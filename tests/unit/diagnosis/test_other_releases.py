@@ -112,3 +112,12 @@ def test_torch_comes_last_and_within_its_limit(cures, more, expected):
     pins, diagnosis = cures(works_if(lambda cell: cell.torch == "2.2.0"), "--more-torches", more)
     assert pins == expected
     assert [what for what in trials(diagnosis) if "torch" in what] == trials(diagnosis)[-1:] * int(more)
+
+
+def test_a_way_out_does_not_deny_a_release_that_the_search_for_a_fix_ran(command, world):
+    world.outcome_of = works_if(lambda cell: cell.torch.startswith("2.0"))
+    command("run", "--model", "net.py", config="{torch: [2.0, 2.1], backends: onnxruntime}")
+    world.outcome_of = lambda _: fails(ERROR)  # so that going back is not proved, and the search goes on
+    command("fix", "reports", "--more-torches", "1")
+    run = command("explain", "reports", "--skip", "fix", "--skip", "repro", "--more-torches", "0")
+    assert "The later releases of torch were not searched. Other trials ran 2.2.0." in run.printed

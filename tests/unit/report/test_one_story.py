@@ -221,14 +221,26 @@ def test_options_narrow_a_run_without_dropping_cells_from_the_baseline(command):
 
 
 def test_an_overrun_that_the_baseline_has_is_red_but_not_new():
-    def large(**more):
-        return cell("1", artifact_bytes=12 * 10**6, budget={"size_mb": 10}, **more)
+    def large():
+        return cell("1", artifact_bytes=12 * 10**6, budget={"size_mb": 10})
 
     decision = decide(against([large()], large()))
     assert decision.answer == "Nothing new, but still red: 1 cell stayed over budget."
     assert decision.exit_code == 1
     run = against([large(), cell("1", model="b")], large(), cell("1", "fail", "OSError: new", model="b"))
     assert decide(run).answer == "Yes: 1 cell newly failed; 1 cell stayed over budget."
+
+
+@pytest.mark.parametrize(
+    ("status", "answer"),
+    [
+        ("converted", "Nothing new, but still red: 1 cell under `require:` still did not pass."),
+        ("unavailable", "Yes: 1 cell under `require:` did not pass."),
+    ],
+)
+def test_a_required_cell_is_old_news_only_if_it_falls_short_as_it_did(status, answer):
+    decision = decide(against([cell("1", status, required=True)], cell("1", "converted", required=True)))
+    assert (decision.answer, decision.exit_code) == (answer, 1)
 
 
 def test_one_error_is_not_quoted_for_a_cell_whose_error_has_other_numbers():

@@ -55,7 +55,7 @@ def test_an_unsafe_upgrade_names_the_package_the_layer_and_both_ways_out(command
     ]
     assert said(run, "Where")[0].startswith("Submodule `head` (Gate) fails the same way when it runs alone")
     assert said(run, "Way out") == [
-        "Going back to onnxruntime 1.17.0 is no fix, but avoids this failure. There the model passes. "
+        "Going back to onnxruntime 1.17.0 avoids this failure, while you stay there. There the model passes. "
         "The failure came with 1.18.0.",
         "onnxruntime 1.21.0 fixes this failure, and the model passes.",
     ]
@@ -131,7 +131,9 @@ def test_a_bisection_follows_a_slowdown(command, world):
 def test_going_back_says_what_goes_back_with_it_and_comes_last(command, world):
     world.outcome_of = fault_in_the_head(lambda cell: cell.torch == "2.1.0")
     run = command("upgrade", "--from", "torch==2.0", "--to", "torch==2.1", *NET)
-    back = "Going back to torch 2.0.0 is no fix, but avoids this failure. It also takes torchvision back to 0.15.0."
+    back = (
+        "Going back to torch 2.0.0 avoids this failure, while you stay there. It also takes torchvision back to 0.15.0."
+    )
     header = run.printed.partition("the cause is torch")[2]
     assert header.index("torch 2.2.0 (with torchvision 0.17.0) fixes this failure") < header.index(back)
     assert run.printed.index("Way out: torch 2.2.0") < run.printed.index("Way out: Going back")

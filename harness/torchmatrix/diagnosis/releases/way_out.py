@@ -201,6 +201,8 @@ class _ForAWayOut(ReleaseSearch):
             return f"{self.case.cell.backend.title} can use no {which} {self.package}, among {among}."
         why = " A larger --more-torches would try more." if self.refused else ""
         if not self.seen:
+            if tried := self._in_other_trials():
+                return f"The {which} releases of {self.package} were not searched. Other trials ran {tried}.{why}"
             return f"No {which} {self.package} was tried, out of {among}.{why}"
         said = [f"No {which} {self.package} was found without this {self.case.trouble}, among {among}."]
         same = "Has it too" if self.case.diagnosis.kind in REGRESSIONS else "Fails the same way"
@@ -212,6 +214,13 @@ class _ForAWayOut(ReleaseSearch):
         if untried := len(self.releases) - len(self.answers):
             said.append(f"Not tried: {counted(untried, 'release')}.{why}")
         return " ".join(said)
+
+    def _in_other_trials(self) -> str:
+        """The releases of this search that another step has run, such as the search for a fix."""
+        name = package_of(self.package)
+        stacks = [one.packages if name == self.package else one.runtime_packages for one in self.case.known.evidence]
+        ran = {stack[name].partition("+")[0] for stack in stacks if name in stack}
+        return ", ".join(str(version) for version in self.releases[1:] if version.public in ran)
 
     def _what(self, position: int, cell: Cell) -> str:
         moved = moved_too(self.failing, cell, [self.package]) if cell.lock else {}

@@ -64,6 +64,6 @@ function inAllThatIsShown(phrase) {
   const boxes = new Map([...document.querySelectorAll("[data-cell]")].map((box) => [box.dataset.cell, box]));
   return (cell) => {
     cell.shown ??= plain([boxes.get(cell.id)?.textContent, ...(byCell[cell.id] ?? []).map((line) => plainLines[line])].join(" "));
-    return named.has(cell.id) || phrase.test(cell.shown) || (cell.isFastest && phrase.test("fastest"));
+    return named.has(cell.id) || phrase.test(cell.shown);
   };
 }
