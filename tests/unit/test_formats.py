@@ -1,13 +1,13 @@
 """The published schemas, and files of format 1, which every later version must open. Never regenerate those."""
 
 import json
-import re
 import shutil
 
 import jsonschema
 import pytest
 import yaml
 
+from support.docs import fenced_blocks
 from support.runs import ROOT, torchmatrix
 from torchmatrix.cli.listings import schema_text
 from torchmatrix.config import selectors, settings
@@ -19,9 +19,7 @@ from torchmatrix.targets.transports import target_types
 FORMAT_1 = ROOT / "tests" / "format-1"
 MATRIX, RESULTS = (json.loads(schema_text(of)) for of in ("matrix", "results"))
 EXAMPLES = [
-    block
-    for page in sorted(ROOT.glob("docs/*.md"))
-    for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
+    text for page in sorted(ROOT.glob("docs/**/*.md")) for language, text in fenced_blocks(page) if language == "yaml"
 ]
 
 
