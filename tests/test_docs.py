@@ -8,6 +8,7 @@ import pytest
 from support.docs import fenced_blocks
 from support.runs import ROOT
 from torchmatrix.cli.commands import app
+from torchmatrix.config.settings import Config
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
@@ -39,6 +40,11 @@ def test_each_link_leads_somewhere(page):
         assert target.exists(), file
         headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (file, anchor)
+
+
+def test_the_reference_names_each_key_of_the_matrix_file():
+    text = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
+    assert [key for key in Config.model_fields if f"`{key}`" not in text] == []
 
 
 def test_each_file_that_the_architecture_names_is_there():

@@ -269,7 +269,7 @@ def test_the_systems_store_is_trusted_only_when_uv_is_told_to(tls, tmp_path, mon
     """A test cannot add to the real store, so uv has no part in this one."""
     company = str(tmp_path / "certs" / "company.crt")
     monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", lambda self: self.load_verify_locations(company))
-    with pytest.raises(HarnessError, match="CERTIFICATE_VERIFY_FAILED"):
+    with pytest.raises(HarnessError, match=r"CERTIFICATE_VERIFY_FAILED.*\nSet UV_SYSTEM_CERTS=1"):
         Toolbox(print).index.project("kit")
     Path("uv.toml").write_text("system-certs = true")
     tools = Toolbox(print)

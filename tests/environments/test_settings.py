@@ -82,6 +82,6 @@ def test_pips_certificates_reach_uv(no_settings, monkeypatch, tmp_path):
 def test_a_refused_password_is_an_error_that_does_not_show_it(private, monkeypatch):
     private.password = "s3cret"
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://me:hunter2@{private.host}/simple")
-    with pytest.raises(HarnessError, match="401") as raised:
+    with pytest.raises(HarnessError, match=r"401.*\nGive the index a login") as raised:
         installed_torch()
     assert "hunter2" not in str(raised.value)

@@ -72,7 +72,7 @@ def remarks(results: Results) -> list[str]:
         if cell.outputs_left_out and not cell.failed and not cell.context
     )
     said += dict.fromkeys(
-        f"{subject(cell)} has no figure for its budget {' or '.join(unmeasured)}."
+        f"{subject(cell)} has no figure for its budget {' or '.join(unmeasured)}, so that was not checked."
         for cell in results.cells
         if not cell.context and not results.upgrade and (unmeasured := unmeasured_budgets(cell))
     )

@@ -99,15 +99,12 @@ class Pages:
                 return kept
             page = _read(name, content, response.headers.get("Content-Type", ""), self.platforms)
         except (OSError, ValueError) as error:
-            if kept and getattr(getattr(error, "response", None), "status_code", None) not in _REFUSED:
+            if kept and _status_of(error) not in _REFUSED:
                 self._index_cache.fall_back_on(key)
                 return kept
             cause = re.sub(r"<[^>]*>:? ?", "", str(error))
             raise HarnessError(
-                without_secrets(
-                    f"The index {index.url} did not list {name}: {cause}\n"
-                    "Check the network and your index, proxy and certificate settings."
-                )
+                without_secrets(f"The index {index.url} did not list {name}: {cause}\n{_remedy_for(error)}")
             ) from None
         self._index_cache.put(key, page)
         return page
@@ -230,3 +227,18 @@ def _file_of(link: "Link", name: str) -> "DistributionPackage":
         uploaded = datetime.fromisoformat(link.get_str_attrib("data-upload-time") or "")
         file.upload_time = uploaded if uploaded.tzinfo else None
     return file
+
+
+def _status_of(error: Exception) -> int | None:
+    return error.response.status_code if isinstance(error, requests.HTTPError) and error.response is not None else None
+
+
+def _remedy_for(error: Exception) -> str:
+    login = "Give the index a login, as in .netrc or with `uv auth login`."
+    if _status_of(error) == 401:
+        return login
+    if _status_of(error) == 403:
+        return f"{login} If it answers 403 for what it lacks, add `ignore-error-codes = [403]` to its entry for uv."
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return "Set UV_SYSTEM_CERTS=1 if your system trusts its authority, or name that certificate in SSL_CERT_FILE."
+    return "Check the network and your index, proxy and certificate settings."

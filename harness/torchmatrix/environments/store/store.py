@@ -258,7 +258,7 @@ class Store:
             raise HarnessError(
                 f"This environment needs about {(self._bytes_needed(lock) + SPARE_BYTES) / GB:.1f} GB, and "
                 f"{self.root} has {shutil.disk_usage(self.root).free / GB:.1f} GB free. "
-                "Free some space, or point TORCHMATRIX_CACHE at a larger disk."
+                "Free some space, as with `torchmatrix cache --prune 10`, or point TORCHMATRIX_CACHE at a larger disk."
             )
 
     def _bytes_needed(self, lock: Lock) -> int:

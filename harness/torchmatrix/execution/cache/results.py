@@ -132,7 +132,8 @@ class ResultCache:
             return
         if hosts := _hosts_used(cell, reads):
             note = (
-                f"{cell.model.name} is not cached: it used the network ({hosts[0]}), and what it gets there may change."
+                f"{cell.model.name} is not cached: it used the network ({hosts[0]}), whose answers may change. "
+                "To have it cached, load from disk, as with HF_HUB_OFFLINE=1."
             )
             self.notes[note] = None
             return

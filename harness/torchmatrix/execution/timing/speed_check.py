@@ -225,5 +225,5 @@ def _decide(check: SpeedCheck, least: Effect, false_alarms: float) -> bool:
     elif reading.outcome == "same":
         check.outcome = "same"
     elif reading.outcome == "unconfirmed":
-        check.reason = f"after {len(fast)} rounds, this machine is too noisy to tell"
+        check.reason = f"after {len(fast)} rounds, this machine is too noisy to tell. Use a quieter one"
     return reading.outcome is not None
