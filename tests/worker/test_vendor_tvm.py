@@ -30,7 +30,8 @@ def inputs(): return (torch.randn(16),)"""
 
 @pytest.fixture
 def sdk(tmp_path):
-    prefix = tmp_path / "sdk"
+    # micromamba lists it in ~/.conda. Under another name, the tests beside this one would build on its Python.
+    prefix = tmp_path / ".conda-sdk"
     subprocess.run(
         ["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "-c", "conda-forge", *SYSTEM], check=True
     )
