@@ -183,10 +183,11 @@ def test_nor_does_a_token_in_the_path_of_an_index(project, monkeypatch):
     assert [path for path in written if token in path.read_text(errors="replace")] == []
 
 
-def test_an_environment_damaged_under_a_cell_is_not_the_models_failure(project):
+@pytest.mark.parametrize("lost", [".gitignore", "bin/python"])
+def test_an_environment_damaged_under_a_cell_is_not_the_models_failure(project, lost):
     version = f"1.{int.from_bytes(os.urandom(3))}"  # which nothing else will use
     project.release(version)
-    project.model("net", "import sys\nos.unlink(sys.prefix + '/.gitignore')\nraise ImportError('a file is gone')")
+    project.model("net", f"import sys\nos.unlink(sys.prefix + '/{lost}')\nraise ImportError('a file is gone')")
     project.configure(version)
     run = project("run")
     assert (run.exit_code, statuses(run)) == (3, [("error", False)])

@@ -157,9 +157,9 @@ class Store:
         return None
 
     def was_disturbed(self, lock: Lock, built_at: int | None) -> bool:
-        """Whether it was damaged in use, or built again by another run. If so, its next use checks it."""
+        """Whether it was damaged in use, lost its Python, or was built again. If so, its next use checks it."""
         folder = self._folder / lock.key
-        if disturbed := bool(damaged_file(folder)) or self.built_at(lock) != built_at:
+        if disturbed := not _is_whole(folder) or bool(damaged_file(folder)) or self.built_at(lock) != built_at:
             self._sound.discard(folder)
         return disturbed
 
